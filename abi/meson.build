@@ -1,0 +1,3 @@
+abi_dep = declare_dependency(include_directories: '.')
+
+install_headers('opdock/abi.h', subdir: 'opdock')

@@ -1,0 +1,320 @@
+/* libopdock: loads plugins and calls their operators.
+ *
+ *   host -> opdock_plugin_load -> plugin -> opdock_bind -> binding -> opdock_forward
+ *
+ * Handles are opaque and own what they need: each keeps alive the handles it came from, so they may
+ * be released in any order. Every release function takes NULL. Any handle may be used from many
+ * threads at once, and in a forked child. The library has no global state, and never prints or
+ * aborts.
+ *
+ * A function that can fail returns a status and, if `error` is not NULL, describes the failure
+ * there. It then has created nothing and leaves its handles usable.
+ *
+ * Functions are only ever added, and structs grow only at their end. Set `struct_size` to the
+ * struct's sizeof and leave the fields that you do not need zero.
+ */
+#ifndef OPDOCK_HOST_H
+#define OPDOCK_HOST_H
+
+#include <stddef.h>
+
+#include <opdock/abi.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OPDOCK_API __attribute__((visibility("default")))
+
+typedef struct OpdockHost OpdockHost;
+typedef struct OpdockPlugin OpdockPlugin;
+typedef struct OpdockBinding OpdockBinding;
+typedef struct OpdockTensor OpdockTensor;
+
+/* The one struct that never grows. */
+typedef struct OpdockError {
+    OpdockStatus code;
+    char message[2044];
+} OpdockError;
+
+/* Passes a failure up to the caller. */
+#ifndef OPDOCK_TRY
+#define OPDOCK_TRY(expression)                                                                     \
+    do {                                                                                           \
+        const OpdockStatus opdock_status = (expression);                                           \
+        if (opdock_status != OPDOCK_OK) {                                                          \
+            return opdock_status;                                                                  \
+        }                                                                                          \
+    } while (0)
+#endif
+
+/* ---- Names --------------------------------------------------------------------------------- */
+
+/* The library's release, such as "1.0.0". */
+OPDOCK_API const char *opdock_version(void);
+
+/* These give NULL for a code that the library does not know. */
+OPDOCK_API const char *opdock_dtype_name(OpdockDType dtype);
+OPDOCK_API const char *opdock_storage_name(OpdockStorage stype);
+OPDOCK_API const char *opdock_device_name(OpdockDeviceType device_type);
+OPDOCK_API const char *opdock_isa_name(OpdockIsa isa);
+
+/* These give 0 and -1 for a name that it does not know. */
+OPDOCK_API OpdockDType opdock_dtype_named(const char *name);
+OPDOCK_API OpdockStorage opdock_storage_named(const char *name);
+
+/* ---- The host ------------------------------------------------------------------------------ */
+
+typedef struct OpdockHostOptions {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /* Caps the instruction set: "baseline", "avx2" or "avx512". The default is $OPDOCK_ISA. */
+    const char *isa;
+    /* How much released memory to keep for reuse: 0 for 1 GiB, or negative for none. */
+    int64_t pool_bytes;
+    /* Receives warnings, on any thread. */
+    void (*log)(void *context, const char *message);
+    /* Together these replace the pool as the source of values, index arrays and scratch. `bytes` is
+     * exact and never 0, and `alignment` is the least that will do. They are called on any thread,
+     * until the last tensor is released. */
+    void *(*allocate)(void *context, size_t bytes, size_t alignment);
+    void (*deallocate)(void *context, void *block, size_t bytes);
+    void *context;
+} OpdockHostOptions;
+
+/* `options` may be NULL. */
+OPDOCK_API OpdockStatus opdock_host_create(const OpdockHostOptions *options, OpdockHost **host,
+                                           OpdockError *error);
+OPDOCK_API void opdock_host_release(OpdockHost *host);
+
+/* The threads that one call may use, the caller's included: 1 to 1024. It starts as
+ * $OPDOCK_NUM_THREADS, else as the number of CPUs that the process may run on. */
+OPDOCK_API int32_t opdock_host_threads(const OpdockHost *host);
+OPDOCK_API OpdockStatus opdock_host_set_threads(OpdockHost *host, int32_t count,
+                                                OpdockError *error);
+
+/* Restarts the sequence of keys for random operators. A new host has seed 0. */
+OPDOCK_API void opdock_host_set_seed(OpdockHost *host, uint64_t seed);
+
+/* The folders in which a plugin is sought by name, then NULL: those of $OPDOCK_PLUGIN_PATH as it
+ * was when the host was created, and last opdock/plugins beside this library. */
+OPDOCK_API const char *const *opdock_host_plugin_folders(const OpdockHost *host);
+
+/* ---- Plugins ------------------------------------------------------------------------------- */
+
+/* Loads a file, if `name_or_path` has a slash or ends in ".so", and otherwise NAME.so from the
+ * first plugin folder that has it. Each load gives a handle of its own, to the file as it is now:
+ * to reload a rebuilt plugin, load it again. */
+OPDOCK_API OpdockStatus opdock_plugin_load(OpdockHost *host, const char *name_or_path,
+                                           OpdockPlugin **plugin, OpdockError *error);
+
+/* Makes a plugin from a descriptor in memory. If this succeeds, `release` (which may be NULL) is
+ * called with `context` once the descriptor is no longer needed. */
+OPDOCK_API OpdockStatus opdock_plugin_register(OpdockHost *host, const OpdockPluginDef *def,
+                                               void (*release)(void *context), void *context,
+                                               OpdockPlugin **plugin, OpdockError *error);
+
+/* The plugin is unloaded when its last binding has been released too. */
+OPDOCK_API void opdock_plugin_release(OpdockPlugin *plugin);
+
+/* The file's absolute path, or NULL for a registered descriptor. */
+OPDOCK_API const char *opdock_plugin_path(const OpdockPlugin *plugin);
+
+/* The host's checked copy of the descriptor: skipped kernels are gone, and each kernel has a name
+ * and a device type. Step through its lists with OPDOCK_AT, since a later library's elements may be
+ * larger than this header's. */
+OPDOCK_API const OpdockPluginDef *opdock_plugin_def(const OpdockPlugin *plugin);
+#define OPDOCK_AT(def, list, i)                                                                    \
+    ((__typeof__((def)->list))(const void *)((const char *)(def)->list +                           \
+                                             (size_t)(i) * (def)->list##_stride))
+
+/* Finds an operator. The error suggests the nearest name. */
+OPDOCK_API OpdockStatus opdock_plugin_op(const OpdockPlugin *plugin, const char *name,
+                                         const OpdockOpDef **op, OpdockError *error);
+
+/* ---- Tensors ------------------------------------------------------------------------------- */
+
+/* A new dense tensor on the CPU, to be filled through its view. */
+OPDOCK_API OpdockStatus opdock_tensor_zeros(OpdockHost *host, OpdockDType dtype, int32_t ndim,
+                                            const int64_t *shape, OpdockTensor **tensor,
+                                            OpdockError *error);
+
+/* OpdockArray.flags */
+#define OPDOCK_ARRAY_READ_ONLY 0x1U
+
+/* Dense values in the caller's memory. */
+typedef struct OpdockArray {
+    uint32_t struct_size;
+    int32_t ndim;
+    const int64_t *shape;
+    /* In bytes, of any sign; NULL for compact and row-major. An input that is strided or
+     * misaligned is copied for each call. */
+    const int64_t *strides;
+    void *data;
+    OpdockDType dtype;
+    uint32_t flags;
+    OpdockDeviceType device_type; /* 0 is OPDOCK_CPU */
+    int32_t device_id;
+    /* Called, on any thread, when no tensor needs `data` any more; never if wrapping fails. */
+    void (*release)(void *owner);
+    void *owner;
+} OpdockArray;
+
+/* A dense tensor that uses the caller's memory. */
+OPDOCK_API OpdockStatus opdock_tensor_wrap(OpdockHost *host, const OpdockArray *array,
+                                           OpdockTensor **tensor, OpdockError *error);
+
+/* OpdockEntries.flags */
+/* Where the index arrays are sorted and free of repeats, use them instead of a prepared copy. They
+ * must then stay unchanged while the tensor lives; no result refers to them, and nothing derived
+ * from them is kept between calls. */
+#define OPDOCK_ENTRIES_BORROW 0x1U
+/* Keep repeats as parallel edges, and number the edges in the order given. */
+#define OPDOCK_ENTRIES_GRAPH 0x2U
+/* Make a copy of the indices int64, even where int32 would hold them. */
+#define OPDOCK_ENTRIES_INDEX64 0x4U
+
+/* Where a sparse tensor has entries, counted from 0, in any order and with any repeats. Give
+ *   indptr and indices   for csr or csc, compressed as `stype` says; or
+ *   rows and columns     for csr or csc, as a list of coordinates; or
+ *   indices              for row_sparse, the stored rows. */
+typedef struct OpdockEntries {
+    uint32_t struct_size;
+    int32_t ndim;
+    const int64_t *shape;
+    OpdockStorage stype;
+    OpdockDType index_dtype; /* OPDOCK_INT32 or OPDOCK_INT64 */
+    int64_t count;           /* the length of indices, or of rows and columns */
+    const void *indptr;
+    const void *indices;
+    const void *rows;
+    const void *columns;
+    uint32_t flags;
+    uint32_t reserved;
+} OpdockEntries;
+
+/* A sparse tensor, validated. `values` is dense, with one value (for row_sparse, one row) for each
+ * entry. If the entries are in storage order and the values compact, the tensor shares them;
+ * otherwise it has a sorted copy in which repeats are summed. A graph takes NULL, and is bool. */
+OPDOCK_API OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,
+                                             OpdockTensor *values, OpdockTensor **tensor,
+                                             OpdockError *error);
+
+/* A sparse tensor with the pattern of `like` and these dense values, in storage order. With NULL
+ * for `values`, a tensor of any storage type that is like it but has no values, which can stand in
+ * for an OPDOCK_ARG_UNREAD argument in opdock_backward(). */
+OPDOCK_API OpdockStatus opdock_tensor_with_values(const OpdockTensor *like, OpdockTensor *values,
+                                                  OpdockTensor **tensor, OpdockError *error);
+
+/* A tensor with neither values nor pattern, for opdock_infer(); a dense one also stands in for an
+ * unread argument. It takes the shape, dtype, stype and device of `like`, and its count if it is
+ * sparse. Dimensions and count may be OPDOCK_UNKNOWN. */
+OPDOCK_API OpdockStatus opdock_tensor_outline(OpdockHost *host, const MXTensor *like,
+                                              OpdockTensor **tensor, OpdockError *error);
+
+/* The transpose of a csr matrix as csc, or the reverse, sharing its pattern and values. */
+OPDOCK_API OpdockStatus opdock_tensor_transposed(OpdockTensor *matrix, OpdockTensor **tensor,
+                                                 OpdockError *error);
+
+/* The same values, dense and compact: `source` itself if it is so already. */
+OPDOCK_API OpdockStatus opdock_tensor_to_dense(OpdockTensor *source, OpdockTensor **tensor,
+                                               OpdockError *error);
+
+/* Valid while the tensor lives. Its values may be written, its pattern never. A wrapped array keeps
+ * its strides, which the view does not show. */
+OPDOCK_API const MXTensor *opdock_tensor_view(const OpdockTensor *tensor);
+
+/* Adds a reference, and returns its argument. */
+OPDOCK_API OpdockTensor *opdock_tensor_retain(OpdockTensor *tensor);
+OPDOCK_API void opdock_tensor_release(OpdockTensor *tensor);
+
+/* ---- Bindings ------------------------------------------------------------------------------ */
+
+/* Binds an operator to its attributes, each written "name=value". A binding holds the parsed
+ * attributes, what inference last said, and the state of a stateful operator. */
+OPDOCK_API OpdockStatus opdock_bind(OpdockPlugin *plugin, const char *op_name,
+                                    const char *const *attrs, size_t num_attrs,
+                                    OpdockBinding **binding, OpdockError *error);
+OPDOCK_API void opdock_binding_release(OpdockBinding *binding);
+
+/* The operator as these attributes make it: its inputs and outputs, with their flags, are those
+ * that parseAttrs left. */
+OPDOCK_API const OpdockOpDef *opdock_binding_op(const OpdockBinding *binding);
+
+/* ---- Calls --------------------------------------------------------------------------------- */
+
+typedef void (*OpdockTask)(void *arg, int64_t index, int32_t worker);
+
+/* The embedder's threads. `run` calls task(arg, index, worker) once for each index below `count`,
+ * in any order and on any threads, and returns when all are done. Tasks that run at the same time
+ * get different `worker` numbers, each below `num_workers`. */
+typedef struct OpdockExecutor {
+    uint32_t struct_size;
+    int32_t num_workers;
+    void (*run)(void *context, int64_t count, OpdockTask task, void *arg);
+    void *context;
+} OpdockExecutor;
+
+/* OpdockInvocation.flags */
+/* If no kernel matches and the operator is OPDOCK_OP_ZERO_IS_ABSENT, run a dense kernel on dense
+ * copies. Each binding logs that once for each combination of storage types. */
+#define OPDOCK_ALLOW_FALLBACK 0x1U
+#define OPDOCK_USE_RANDOM_KEY 0x2U /* use `random_key` as given */
+
+/* One call of a binding. */
+typedef struct OpdockInvocation {
+    uint32_t struct_size;
+    uint32_t flags;
+    /* NULL leaves out an optional input, and so does a list that ends early. */
+    OpdockTensor *const *inputs;
+    /* One for each output, saved ones included. The host stores a new tensor in place of each NULL,
+     * for the caller to release. Any other is written into, and must be dense, compact, of the
+     * right dtype and shape, and overlap no other argument. */
+    OpdockTensor **outputs;
+    uint32_t num_inputs;
+    uint32_t num_outputs;
+    uint64_t random_key; /* without OPDOCK_USE_RANDOM_KEY, forward stores the key that it drew */
+    void *stream;        /* a cudaStream_t, for tensors on a GPU */
+    const OpdockExecutor *executor; /* NULL for the host's threads */
+
+    /* The host fills in the rest. */
+    const OpdockKernelDef *kernel; /* the one chosen; it lives as long as the binding */
+    OpdockIsa isa;                 /* the instruction set that it was given */
+    uint32_t fell_back;            /* 1 if it runs on dense copies */
+} OpdockInvocation;
+
+/* Runs the operator. A repeated call with like inputs repeats no inference, and with prepared
+ * patterns makes no heap allocation. A call that fails may have written to mutated inputs and to
+ * the caller's outputs only if the kernel had started. */
+OPDOCK_API OpdockStatus opdock_forward(OpdockBinding *binding, OpdockInvocation *invocation,
+                                       OpdockError *error);
+
+/* Does what opdock_forward() would up to choosing the kernel, and stores an outline of each output.
+ * The inputs may be outlines. */
+OPDOCK_API OpdockStatus opdock_infer(OpdockBinding *binding, OpdockInvocation *invocation,
+                                     OpdockError *error);
+
+/* OpdockGradients.wanted */
+#define OPDOCK_GRAD_NONE 0
+#define OPDOCK_GRAD_LIKE_INPUT 1 /* with the input's storage type and pattern */
+#define OPDOCK_GRAD_ROW_SPARSE 2 /* for a dense OPDOCK_ARG_ROW_SPARSE_GRAD input */
+
+typedef struct OpdockGradients {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /* One for each output, with its shape and dtype but of any storage type. NULL means zero. */
+    OpdockTensor *const *output_grads;
+    const uint8_t *wanted;      /* one for each input of the invocation */
+    OpdockTensor **input_grads; /* likewise; receives a new tensor where one is wanted, else NULL */
+} OpdockGradients;
+
+/* Runs backward for an invocation as opdock_forward() left it. Its inputs and outputs may have been
+ * replaced with equal tensors, and the unread ones with tensors that have no values. */
+OPDOCK_API OpdockStatus opdock_backward(OpdockBinding *binding, const OpdockInvocation *invocation,
+                                        const OpdockGradients *gradients, OpdockError *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,3 @@
+subdir('io')
+subdir('check')
+subdir('cli')
