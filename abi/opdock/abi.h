@@ -282,8 +282,9 @@ typedef struct OpdockSetup {
 #define OPDOCK_ARG_OPTIONAL 0x2U
 #define OPDOCK_ARG_MUTATED 0x4U /* forward updates its values in place; it overlaps nothing */
 #define OPDOCK_ARG_GRAPH 0x8U   /* only the pattern counts, which may have parallel edges */
-#define OPDOCK_ARG_ROW_SPARSE_GRAD 0x10U /* if it is dense, backward can give row_sparse instead   \
-                                          */
+#define OPDOCK_ARG_ROW_SPARSE_GRAD                                                                 \
+    0x10U /* if it is dense, backward can give row_sparse instead                                  \
+           */
 /* for outputs */
 #define OPDOCK_ARG_SAVED 0x20U /* exists for backward alone; these follow the other outputs */
 /* for both */
@@ -375,15 +376,19 @@ typedef struct OpdockOpDef {
      *
      *   lhs=csr|csc:float32[m,k] rhs=float32[k,n] transpose_a=false
      *
-     *   sample    = item {" " item}
-     *   item      = attribute "=" value {"|" value} | input "=" tensor
-     *   tensor    = [storage {"|" storage} ":"] dtype "[" [size {"," size}] "]"
-     *               ["{" size "}"] ["(" bound "," bound ")"] ["!"]
+     *   sample  = item {" " item}
+     *   item    = [input "="] tensor | attribute "=" value {"|" value} | name "=" size {"|" size}
+     *   tensor  = [storage {"|" storage} ":"] dtype {"|" dtype} "[" [size {"," size}] "]"
+     *             ["{" size "}"] ["(" bound "," bound ")"] ["!"]
+     *   size    = (number | name) {("+" | "*") (number | name)}
      *
-     * One of each group of alternatives is drawn. A size is a number, or a name that stands for the
-     * same drawn number throughout the line, also as a bound or as an int attribute's value. Braces
-     * give a sparse tensor's nnz. Values lie from the first bound up to, but not including, the
-     * second; "!" makes them distinct. */
+     * One of each group of alternatives is drawn. A name stands for one number throughout the line,
+     * which is drawn (0 included) unless an item gives it. A size also serves as a bound, and as
+     * the value of an int attribute or an item of a list. A tensor with no name is the next input.
+     * Braces give a sparse tensor's nnz, which for a graph counts parallel edges. Values lie from
+     * the first bound up to, but not including, the second; "!" makes integers distinct, as floats
+     * are anyway. The checker also tries the other dtypes and storage types that kernels declare,
+     * and other values of the attributes that a line leaves out: an operator may refuse those. */
     const char *samples;
 } OpdockOpDef;
 
