@@ -1,0 +1,72 @@
+/* What the subcommands of `opdock` share: how each is declared, its options, and how it fails. */
+#ifndef OPDOCK_CLI_COMMAND_H
+#define OPDOCK_CLI_COMMAND_H
+
+#include <stdbool.h>
+
+#include <opdock/host.h>
+
+/* Beside EXIT_SUCCESS, and EXIT_FAILURE for work that failed. */
+#define EXIT_USAGE 2
+
+typedef struct Option {
+    const char *name;  /* "threads", for --threads */
+    char letter;       /* its short form, or 0 */
+    const char *value; /* what the help calls its value, or NULL if it takes none */
+    const char *help;  /* one line; NULL hides the option */
+} Option;
+
+typedef struct Arguments Arguments;
+
+/* A subcommand. The table in main.c lists them all; each gets --help for free. */
+typedef struct Command {
+    const char *name;
+    const char *usage;     /* its words: "PLUGIN OP INPUT... [NAME=VALUE...]" */
+    const char *summary;   /* one line */
+    const char *details;   /* paragraphs for --help, each line ended; may be NULL */
+    const Option *options; /* ended by one with no name; may be NULL */
+    int min_words;
+    int max_words;                          /* or INT_MAX */
+    int (*run)(const Arguments *arguments); /* returns the exit status */
+} Command;
+
+typedef struct GivenOption {
+    const char *name;
+    const char *value; /* "" if the option takes none */
+} GivenOption;
+
+/* A subcommand's part of the command line. Options may stand anywhere among the words. */
+struct Arguments {
+    const Command *command;
+    const char **words;
+    int num_words;
+    GivenOption *options;
+    int num_options;
+};
+
+/* Parses argv, whose first element is the subcommand's name, and runs the subcommand. */
+int command_main(const Command *command, int argc, char **argv);
+
+/* The value that an option was last given, or NULL. */
+const char *option_text(const Arguments *arguments, const char *name);
+
+/* The value that a repeatable option was given the nth time, counting from 0, or NULL. */
+const char *option_nth(const Arguments *arguments, const char *name, int nth);
+
+/* Reads a whole number from `least` to `most`, and leaves *value alone if the option is absent.
+ * Returns an exit status, having reported wrong usage. */
+int option_number(const Arguments *arguments, const char *name, uint64_t least, uint64_t most,
+                  uint64_t *value);
+
+/* Reports wrong usage on standard error, and returns EXIT_USAGE. */
+__attribute__((format(printf, 2, 3))) int usage_error(const Arguments *arguments,
+                                                      const char *format, ...);
+
+/* Reports a failure on standard error, and returns EXIT_FAILURE. */
+int report_error(const OpdockError *error);
+
+/* Creates a host that logs to standard error and obeys --threads and --seed, where the subcommand
+ * has them. Returns an exit status, having reported any failure. */
+int open_host(const Arguments *arguments, OpdockHost **host);
+
+#endif
