@@ -1,0 +1,56 @@
+# The builds of each *_kernel.c, by the suffix of their functions (see variants.h).
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mfma', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
+  }
+endif
+vector_bytes = {'baseline': '16', 'avx2': '32', 'avx512': '64'}
+
+kernel_variants = {}
+generic_avx512_variants = {} # for tests: 64-byte vectors that run on any machine
+foreach isa, target_args : instruction_sets
+  foreach dtype, real : {'float32': 'float', 'float64': 'double'}
+    suffix = isa + '_' + dtype
+    variant_args = [
+      '-DVARIANT_SUFFIX=' + suffix,
+      '-DREAL=' + real,
+      '-DVECTOR_BYTES=' + vector_bytes[isa],
+      '-ffp-contract=fast',
+    ]
+    kernel_variants += {suffix: variant_args + target_args}
+    if isa == 'avx512'
+      generic_avx512_variants += {suffix: variant_args + ['-O1', '-Wno-psabi']}
+    endif
+  endforeach
+endforeach
+
+common_kernel_sources = files('entry_dot_kernel.c', 'row_sum_kernel.c')
+common_libraries = [
+  static_library(
+    'common',
+    'entry_dot.c',
+    'pattern.c',
+    'row_sum.c',
+    'split.c',
+    'transpose.c',
+    'values.c',
+    dependencies: sdk_dep,
+  ),
+]
+foreach suffix, variant_args : kernel_variants
+  common_libraries += static_library(
+    'common_' + suffix,
+    common_kernel_sources,
+    c_args: variant_args,
+    dependencies: sdk_dep,
+  )
+endforeach
+
+# For #include "common/pattern.h".
+common_dep = declare_dependency(
+  include_directories: '..',
+  link_with: common_libraries,
+  dependencies: [sdk_dep, libm],
+)

@@ -1,0 +1,13 @@
+/* The inner loops of entry_dot(). */
+#ifndef OPDOCK_COMMON_ENTRY_DOT_KERNEL_H
+#define OPDOCK_COMMON_ENTRY_DOT_KERNEL_H
+
+#include "entry_dot.h"
+#include "split.h"
+#include "variants.h"
+
+/* Needs at least one head, of at least one value. */
+typedef void DotSpan(const Pattern *pattern, const Span *span, const EntryDot *dot);
+DECLARE_VARIANTS(DotSpan, dot_span);
+
+#endif

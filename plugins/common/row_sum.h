@@ -1,0 +1,27 @@
+/* out[i] = the sum, over the entries p of row i, of weights[slot(p)] * source[column(p)],
+ * where out[i] and source[j] are rows of `width` values: a sparse matrix times a dense one. */
+#ifndef OPDOCK_COMMON_ROW_SUM_H
+#define OPDOCK_COMMON_ROW_SUM_H
+
+#include "pattern.h"
+
+typedef struct RowSum {
+    OpdockIsa isa;
+    OpdockDType dtype; /* float32 or float64 */
+    int64_t width;
+    /* A row is this many equal parts, and each entry has a weight for each. 0 means 1. */
+    int64_t heads;
+    const void *weights; /* nnz x heads, or NULL for ones */
+    const void *source;  /* columns x width */
+    void *out;           /* rows x width; all of it is written */
+    /* Optional. Runs once for each run of rows whose sums are complete, on any thread and while
+     * they are still in the cache: the place to scale them or add to them. */
+    void (*finish)(void *arg, int64_t first_row, int64_t end_row);
+    void *finish_arg;
+} RowSum;
+
+/* Rows need not be sorted or free of repeats. Of what can be derived from `pattern` this reads only
+ * the split, so a caller may swap in other `indices` (with their `columns`) and `slots`. */
+OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum);
+
+#endif

@@ -1,0 +1,57 @@
+#include "values.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "any_nonzero() finds sign bits by place");
+
+/* The bits of a value, or of each half of a complex128, that are all clear only in a zero. */
+static uint64_t magnitude_bits(OpdockDType dtype) {
+    switch (dtype) {
+    case OPDOCK_FLOAT16:
+    case OPDOCK_BFLOAT16:
+        return INT16_MAX;
+    case OPDOCK_FLOAT32:
+        return INT32_MAX;
+    case OPDOCK_COMPLEX64:
+        return (uint64_t)INT32_MAX << 32 | INT32_MAX;
+    case OPDOCK_FLOAT64:
+    case OPDOCK_COMPLEX128:
+        return INT64_MAX;
+    default:
+        return UINT64_MAX;
+    }
+}
+
+bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count) {
+    const int64_t parts = dtype == OPDOCK_COMPLEX128 ? 2 : 1;
+    const int64_t size = min64(OPDOCK_DTYPE_BYTES(dtype), sizeof(uint64_t));
+    const uint64_t mask = magnitude_bits(dtype);
+    for (int64_t i = first * parts; i < (first + count) * parts; i++) {
+        uint64_t bits = 0;
+        copy_value(&bits, 0, data, i, size);
+        if (bits & mask) {
+            return true;
+        }
+    }
+    return false;
+}
+
+typedef struct Copy {
+    char *to;
+    const char *from;
+} Copy;
+
+static void copy_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Copy *copy = arg;
+    memcpy(copy->to + begin, copy->from + begin, (size_t)(end - begin));
+}
+
+static void zero_chunk(void *to, int64_t begin, int64_t end, int32_t worker) {
+    memset((char *)to + begin, 0, (size_t)(end - begin));
+}
+
+OpdockStatus copy_bytes(OpResource *res, void *to, const void *from, int64_t bytes) {
+    return res->parallel_for(res, bytes, grain_for(1), copy_chunk, &(Copy){to, from});
+}
+
+OpdockStatus zero_bytes(OpResource *res, void *to, int64_t bytes) {
+    return res->parallel_for(res, bytes, grain_for(1), zero_chunk, to);
+}

@@ -1,0 +1,60 @@
+/* Small helpers for sizes, and for moving values of any dtype. */
+#ifndef OPDOCK_COMMON_VALUES_H
+#define OPDOCK_COMMON_VALUES_H
+
+#include <string.h>
+
+#include <opdock/plugin.h>
+
+/* For a function whose callers pass constants, each to get a loop of its own. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+static inline int64_t min64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t max64(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* For a >= 0 and b > 0. */
+static inline int64_t ceil_div(int64_t a, int64_t b) {
+    return a / b + (a % b != 0);
+}
+
+/* For sizes. One that overflows becomes INT64_MAX, which no allocator grants. */
+static inline int64_t saturating_add(int64_t a, int64_t b) {
+    int64_t sum;
+    return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
+}
+
+/* The grain that makes each chunk of a parallel loop worth a thread's while, if one step of the
+ * loop touches `bytes`. */
+static inline int64_t grain_for(int64_t bytes) {
+    return max64(1, (128 << 10) / max64(1, bytes));
+}
+
+/* to[i] = from[j], for elements of `size` bytes. */
+SPECIALISED void copy_value(void *to, int64_t i, const void *from, int64_t j, int64_t size) {
+    if (size == 4) {
+        memcpy((char *)to + i * 4, (const char *)from + j * 4, 4);
+    } else if (size == 8) {
+        memcpy((char *)to + i * 8, (const char *)from + j * 8, 8);
+    } else {
+        memcpy((char *)to + i * size, (const char *)from + j * size, (size_t)size);
+    }
+}
+
+/* Whether any of data[first] to data[first + count - 1] is not zero. -0.0 is zero; NaN is not. */
+bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count);
+
+/* memcpy() and memset() on the host's threads. The pointers may be NULL if `bytes` is 0. */
+OpdockStatus copy_bytes(OpResource *res, void *to, const void *from, int64_t bytes);
+OpdockStatus zero_bytes(OpResource *res, void *to, int64_t bytes);
+
+/* The size of a tensor's stored values. */
+static inline int64_t value_bytes(const MXTensor *tensor) {
+    return tensor->count * OPDOCK_DTYPE_BYTES(tensor->dtype);
+}
+
+#endif

@@ -1,0 +1,19 @@
+#include "operators.h"
+
+static const OpdockOpDef *const listed[] = {
+    &dot_op,
+    &transpose_op,
+    &cast_storage_op,
+};
+
+static OpdockOpDef operators[sizeof listed / sizeof listed[0]];
+
+/* The descriptor needs one array, which C cannot initialise from other files' constants. */
+__attribute__((constructor)) static void collect_operators(void) {
+    for (size_t i = 0; i < sizeof operators / sizeof operators[0]; i++) {
+        operators[i] = *listed[i];
+    }
+}
+
+OPDOCK_PLUGIN("sparse", "1.0.0", "Products, conversions and other operators on sparse matrices.",
+              operators)

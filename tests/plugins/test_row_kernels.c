@@ -1,0 +1,190 @@
+/* Every build of row_sum() and entry_dot() against plain loops.
+ *
+ * With GENERIC_AVX512 the program is linked with 64-byte vectors compiled for the baseline, and
+ * tests only those. That checks the AVX-512 source on any x86-64 machine. */
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/entry_dot.h"
+#include "common/row_sum.h"
+#include "common/split.h"
+#include "plain_resource.h"
+#include "random_pattern.h"
+
+#include <cmocka.h>
+
+typedef struct Case {
+    OpdockIsa isa;
+    OpdockDType dtype;
+    PatternShape shape;
+    int64_t head_width;
+    int64_t heads;
+    bool weighted;
+} Case;
+
+static bool is_tested(OpdockIsa isa) {
+#if defined(GENERIC_AVX512)
+    return isa == OPDOCK_ISA_AVX512;
+#elif defined(__x86_64__)
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                        __builtin_cpu_supports("avx512vl");
+    return isa == OPDOCK_ISA_BASELINE || (isa == OPDOCK_ISA_AVX2 ? avx2 : avx512);
+#else
+    return isa == OPDOCK_ISA_BASELINE;
+#endif
+}
+
+/* `scale` is the sum of the terms' magnitudes. */
+static void assert_close(const Case *c, double value, long double expected, long double scale) {
+    if (!(fabsl(value - expected) <= scale * (c->dtype == OPDOCK_FLOAT32 ? 1e-6 : 2e-15))) {
+        fail_msg("isa %d, %d-byte values, %d heads of %d, %d rows: expected %Lg, got %g", c->isa,
+                 (int)OPDOCK_DTYPE_BYTES(c->dtype), (int)c->heads, (int)c->head_width,
+                 (int)c->shape.rows, expected, value);
+    }
+}
+
+static void count_finished(void *counts, int64_t first_row, int64_t end_row) {
+    for (int64_t row = first_row; row < end_row; row++) {
+        ((int8_t *)counts)[row]++;
+    }
+}
+
+static void check_row_sum(OpResource *res, const Case *c) {
+    const Pattern pattern = random_pattern(res, c->head_width, c->shape);
+    const int64_t width = c->heads * c->head_width;
+    const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz * c->heads);
+    const MXTensor source = random_values(res, 2, c->dtype, pattern.columns * width);
+    const MXTensor out = random_values(res, 3, c->dtype, pattern.rows * width);
+    RowSum sum = {
+        c->isa,      c->dtype, .width = width, c->heads, c->weighted ? weights.data : NULL,
+        source.data, out.data};
+    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    for (int64_t i = 0; i < out.count; i++) {
+        const int64_t row = i / width, j = i % width, head = j / c->head_width;
+        long double expected = 0, scale = 0;
+        for (int64_t p = pattern_start(&pattern, row); p < pattern_start(&pattern, row + 1); p++) {
+            long double term = opdock_value(&source, pattern_column(&pattern, p) * width + j);
+            if (c->weighted) {
+                term *= opdock_value(&weights, pattern_slot(&pattern, p) * c->heads + head);
+            }
+            expected += term;
+            scale += fabsl(term);
+        }
+        assert_close(c, opdock_value(&out, i), expected, scale);
+    }
+
+    /* Other workers and another alignment give the same bits, and finish each row once. */
+    int8_t *finished = res->alloc_cpu(res, pattern.rows, 1);
+    memset(finished, 0, pattern.rows);
+    sum.source =
+        memcpy(res->alloc_cpu(res, value_bytes(&source), 1), source.data, value_bytes(&source));
+    sum.out = res->alloc_cpu(res, value_bytes(&out), 1);
+    sum.finish = count_finished;
+    sum.finish_arg = finished;
+    res->num_workers = 7;
+    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    assert_memory_equal(sum.out, out.data, value_bytes(&out));
+    for (int64_t row = 0; width > 0 && row < pattern.rows; row++) {
+        assert_int_equal(finished[row], 1);
+    }
+}
+
+static void check_entry_dot(OpResource *res, const Case *c) {
+    const Pattern pattern = random_pattern(res, c->head_width, c->shape);
+    const int64_t width = c->heads * c->head_width;
+    const MXTensor a = random_values(res, 1, c->dtype, pattern.rows * width);
+    const MXTensor b = random_values(res, 2, c->dtype, pattern.columns * width);
+    const MXTensor out = random_values(res, 3, c->dtype, pattern.nnz * c->heads);
+    const EntryDot dot = {c->isa, c->dtype, width, c->heads, a.data, b.data, out.data};
+    assert_int_equal(entry_dot(res, &pattern, &dot), OPDOCK_OK);
+    for (int64_t i = 0, row = 0; i < out.count; i++) {
+        const int64_t p = i / c->heads, head = i % c->heads;
+        while (pattern_start(&pattern, row + 1) <= p) {
+            row++;
+        }
+        long double expected = 0, scale = 0;
+        for (int64_t j = head * c->head_width; j < (head + 1) * c->head_width; j++) {
+            const long double term = (long double)opdock_value(&a, row * width + j) *
+                                     opdock_value(&b, pattern_column(&pattern, p) * width + j);
+            expected += term;
+            scale += fabsl(term);
+        }
+        assert_close(c, opdock_value(&out, pattern_slot(&pattern, p) * c->heads + head), expected,
+                     scale);
+    }
+}
+
+/* Runs a case in every build, with both widths of index. */
+static void run(void (*check)(OpResource *res, const Case *c), Case c) {
+    for (int i = 0; i < 12; i++) {
+        c.isa = i / 4;
+        c.dtype = i & 1 ? OPDOCK_FLOAT64 : OPDOCK_FLOAT32;
+        c.shape.index_dtype = i & 2 ? OPDOCK_INT64 : OPDOCK_INT32;
+        if (is_tested(c.isa)) {
+            PlainResource resource = plain_resource(1);
+            check(&resource.table, &c);
+            plain_resource_clear(&resource);
+        }
+    }
+}
+
+static void run_both(PatternShape shape, int64_t head_width, int64_t heads, bool weighted) {
+    const Case c = {.shape = shape, .head_width = head_width, .heads = heads, .weighted = weighted};
+    run(check_row_sum, c);
+    run(check_entry_dot, c);
+}
+
+static void every_width(void **state) {
+    for (int64_t width = 0; width <= 300; width += width < 135 ? 1 : 11) {
+        run_both((PatternShape){9, 13, 19, .slots = width % 3 == 0}, width, 1, true);
+        run_both((PatternShape){4, 13, 11, .slots = width % 2}, width, 1, false);
+    }
+    run_both((PatternShape){2, 3, 3, .slots = false}, 20011, 1, true);
+}
+
+static void one_weight_a_head(void **state) {
+    static const int64_t widths[] = {1, 2, 3, 4, 7, 8, 16, 24, 32, 33, 64, 160};
+    for (size_t i = 0; i < sizeof widths / sizeof widths[0]; i++) {
+        for (int64_t heads = 2; heads <= 9; heads++) {
+            run_both((PatternShape){6, 9, 7, .slots = heads % 2}, widths[i], heads, true);
+        }
+    }
+}
+
+static void empty_and_long_rows(void **state) {
+    static const int64_t widths[] = {1, 7, 16, 33};
+    for (size_t i = 0; i < sizeof widths / sizeof widths[0]; i++) {
+        run_both((PatternShape){0, 0, .longest = 0}, widths[i], 1, true);
+        run_both((PatternShape){3, 0, .longest = 0}, widths[i], 1, true);
+        run_both((PatternShape){2500, 50, .longest = 1}, widths[i], 1, true);
+        run_both((PatternShape){7, 50, 40, 2 * SPAN_ENTRIES + 1, .slots = i % 2}, widths[i],
+                 1 + (i > 1), true);
+    }
+}
+
+/* One running float32 total would stop growing at 2^24 times the term, and be far off before. */
+static void a_huge_row_stays_accurate(void **state) {
+    PlainResource resource = plain_resource(2);
+    const PatternShape shape = {1, 1, .long_row = 2000000, .index_dtype = OPDOCK_INT32};
+    const Pattern pattern = random_pattern(&resource.table, 1, shape);
+    const float source[2] = {0.1F, 0.7F};
+    float out[2];
+    const RowSum sum = {.dtype = OPDOCK_FLOAT32, .width = 2, .source = source, .out = out};
+    assert_int_equal(row_sum(&resource.table, &pattern, &sum), OPDOCK_OK);
+    assert_true(fabs(out[0] / 200000.0 - 1) < 2e-5 && fabs(out[1] / 1400000.0 - 1) < 2e-5);
+    plain_resource_clear(&resource);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_width),
+        cmocka_unit_test(one_weight_a_head),
+        cmocka_unit_test(empty_and_long_rows),
+        cmocka_unit_test(a_huge_row_stays_accurate),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
