@@ -1,1 +1,52 @@
-host_dep = declare_dependency(include_directories: '.', dependencies: abi_dep)
+host_sources = files(
+  'src/attrs.c',
+  'src/backward.c',
+  'src/bind.c',
+  'src/construct.c',
+  'src/convert.c',
+  'src/descriptor.c',
+  'src/dispatch.c',
+  'src/entries.c',
+  'src/error.c',
+  'src/fallback.c',
+  'src/forward.c',
+  'src/frame.c',
+  'src/host.c',
+  'src/library.c',
+  'src/load.c',
+  'src/memory.c',
+  'src/names.c',
+  'src/parallel.c',
+  'src/pattern.c',
+  'src/plan.c',
+  'src/plugin.c',
+  'src/resource.c',
+  'src/scratch.c',
+  'src/signature.c',
+  'src/sizing.c',
+  'src/state.c',
+  'src/tensor.c',
+  'src/threads.c',
+  'src/validate.c',
+  'src/values.c',
+)
+
+libopdock = shared_library(
+  'opdock',
+  host_sources,
+  c_args: [
+    '-DOPDOCK_RELEASE="@0@"'.format(meson.project_version()),
+    '-DOPDOCK_PLUGIN_FOLDER="opdock/plugins"',
+    '-fno-semantic-interposition',
+  ],
+  link_args: '-Wl,-Bsymbolic-functions',
+  dependencies: [abi_dep, libm, dependency('dl'), dependency('threads')],
+  soversion: 1,
+  install: true,
+)
+
+host_dep = declare_dependency(include_directories: '.', link_with: libopdock, dependencies: abi_dep)
+
+install_headers('opdock/host.h', subdir: 'opdock')
+
+pkgconfig.generate(libopdock, description: 'Loads opdock plugins and calls their operators')

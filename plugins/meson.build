@@ -3,3 +3,10 @@ shipped_plugins = {}
 
 subdir('common')
 subdir('sparse')
+
+# The host finds plugins in opdock/plugins beside itself, in the build tree as in an installed one.
+built_plugin_dir = meson.project_build_root() / 'host' / 'opdock' / 'plugins'
+run_command('mkdir', '-p', built_plugin_dir, check: true)
+foreach name, plugin : shipped_plugins
+  run_command('ln', '-sfr', plugin.full_path(), built_plugin_dir / name + '.so', check: true)
+endforeach

@@ -281,10 +281,8 @@ typedef struct OpdockSetup {
 #define OPDOCK_ARG_DIFFERENTIABLE 0x1U
 #define OPDOCK_ARG_OPTIONAL 0x2U
 #define OPDOCK_ARG_MUTATED 0x4U /* forward updates its values in place; it overlaps nothing */
-#define OPDOCK_ARG_GRAPH 0x8U   /* only the pattern counts, which may have parallel edges */
-#define OPDOCK_ARG_ROW_SPARSE_GRAD                                                                 \
-    0x10U /* if it is dense, backward can give row_sparse instead                                  \
-           */
+#define OPDOCK_ARG_GRAPH 0x8U   /* a csr or csc pattern, perhaps with parallel edges */
+#define OPDOCK_ARG_ROW_SPARSE_GRAD 0x10U /* if it is dense, its gradient can be row_sparse */
 /* for outputs */
 #define OPDOCK_ARG_SAVED 0x20U /* exists for backward alone; these follow the other outputs */
 /* for both */
@@ -311,7 +309,8 @@ typedef struct OpdockArgDef {
  *
  * The arguments that name no dtypes all have the same one, out of `dtypes`. "..." repeats the last
  * argument. "*" stands for the names that ABI 1.0 has, and will never match a later one. An absent
- * input matches anything. Spaces mean nothing. */
+ * input matches anything. A graph matches any dtype, and hooks see it as bool. Spaces may stand
+ * between the parts. Inference runs only for inputs that some kernel takes. */
 typedef struct OpdockKernelDef {
     const char *name; /* for people; the signature serves if there is none */
     const char *signature;
@@ -328,7 +327,8 @@ typedef struct OpdockKernelDef {
 #define OPDOCK_OP_RANDOM 0x1U     /* uses OpResource.random_key */
 #define OPDOCK_OP_TEXT_ATTRS 0x2U /* has no schema, and takes any attributes as text */
 /* A stored zero means the same as an absent entry. So sparse and dense kernels must agree, and the
- * host may densify a call that has no kernel, if the caller allows that. */
+ * host may densify a call that has no kernel, if the caller allows that. Inference then sees the
+ * caller's storage types, and the host casts each result to the one that inferSType picks. */
 #define OPDOCK_OP_ZERO_IS_ABSENT 0x4U
 
 /* An operator. All hooks are optional. Names of operators, arguments and attributes are C
@@ -358,10 +358,10 @@ typedef struct OpdockOpDef {
 
     /* Inference checks the inputs and describes call->outputs: their ndim and shape, their dtype,
      * their stype. It is pure, since the host remembers its answers, and sees no values or indices.
-     * Each output starts with the first input's shape and dtype. An output dimension may be left
-     * OPDOCK_UNKNOWN for the kernel to fill in. An input's dimensions and count may be unknown too,
-     * when a compiler is asking. Without inferSType, the first kernel that takes the inputs
-     * decides; where it allows several, the first input's storage type is preferred. */
+     * Each output starts dense, with the shape and dtype of the first input that is no graph. An
+     * output dimension may be left OPDOCK_UNKNOWN for the kernel to fill in. An input's dimensions
+     * and count may be unknown too, when a compiler is asking. Without inferSType, the first kernel
+     * that takes the inputs decides; where it allows several, that same input's is preferred. */
     OpdockHook inferShape;
     OpdockHook inferType;
     OpdockHook inferSType;

@@ -132,6 +132,16 @@ OPDOCK_API const OpdockPluginDef *opdock_plugin_def(const OpdockPlugin *plugin);
 OPDOCK_API OpdockStatus opdock_plugin_op(const OpdockPlugin *plugin, const char *name,
                                          const OpdockOpDef **op, OpdockError *error);
 
+#define OPDOCK_INPUT 0U
+#define OPDOCK_OUTPUT 1U
+#define OPDOCK_OWN_DTYPE 1U    /* the argument names its own dtypes */
+#define OPDOCK_SHARED_DTYPE 2U /* all such arguments must have the same one */
+
+/* Reads a kernel's signature: 0 if the OPDOCK_INPUT or OPDOCK_OUTPUT at `position` cannot have this
+ * storage type and dtype, and otherwise how its dtype is bound. */
+OPDOCK_API uint32_t opdock_kernel_allows(const OpdockKernelDef *kernel, uint32_t side,
+                                         uint32_t position, OpdockStorage stype, OpdockDType dtype);
+
 /* ---- Tensors ------------------------------------------------------------------------------- */
 
 /* A new dense tensor on the CPU, to be filled through its view. */

@@ -1,0 +1,29 @@
+/* An operator with its attributes. */
+#ifndef OPDOCK_HOST_BINDING_H
+#define OPDOCK_HOST_BINDING_H
+
+#include "plugin.h"
+
+enum { KEPT_FRAMES = 32 }; /* concurrent callers that need no allocation */
+
+/* Only the atomic fields change after opdock_bind(). */
+struct OpdockBinding {
+    _Atomic(struct Frame *) frames[KEPT_FRAMES];
+    OpdockOpDef op; /* with the arguments that parseAttrs left */
+    const Signature *signatures;
+    uint32_t input_flags; /* the union of all inputs' */
+    OpdockTextAttrs *given_attrs;
+    void *attrs; /* what hooks get */
+    OpdockHost *host;
+    OpdockPlugin *plugin;
+    Arena *arena;
+    _Atomic(struct State *) states;
+    _Atomic(struct Fallback *) fallbacks; /* those that have been logged */
+};
+
+/* Whether a run of its kernel that stops halfway leaves no trace. */
+static inline bool binding_can_run_again(const OpdockBinding *binding) {
+    return !binding->op.createOpState && !(binding->input_flags & OPDOCK_ARG_MUTATED);
+}
+
+#endif

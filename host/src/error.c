@@ -1,0 +1,105 @@
+#include "error.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+void error_append_list(OpdockError *error, const char *format, va_list args) {
+    if (error) {
+        const size_t used = strlen(error->message);
+        (void)vsnprintf(error->message + used, sizeof error->message - used, format, args);
+    }
+}
+
+void error_append(OpdockError *error, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    error_append_list(error, format, args);
+    va_end(args);
+}
+
+void error_set(OpdockError *error, OpdockStatus code, const char *format, ...) {
+    if (error) {
+        error->code = code;
+        va_list args;
+        va_start(args, format);
+        (void)vsnprintf(error->message, sizeof error->message, format, args);
+        va_end(args);
+    }
+}
+
+void error_prepend(OpdockError *error, const char *format, ...) {
+    if (error) {
+        const OpdockError rest = *error;
+        error->message[0] = '\0';
+        va_list args;
+        va_start(args, format);
+        error_append_list(error, format, args);
+        va_end(args);
+        error_append(error, "%s", rest.message);
+    }
+}
+
+enum { LONGEST_COMPARED = 64 };
+
+static size_t least(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+/* Levenshtein's, without regard to case. */
+static size_t edit_distance(const char *a, const char *b) {
+    const size_t width = strnlen(b, LONGEST_COMPARED);
+    size_t row[LONGEST_COMPARED + 1];
+    for (size_t j = 0; j <= LONGEST_COMPARED; j++) {
+        row[j] = j;
+    }
+    for (size_t i = 0; i < LONGEST_COMPARED && a[i]; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= width; j++) {
+            const size_t differs = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]);
+            const size_t best = least(diagonal + differs, least(row[j], row[j - 1]) + 1);
+            diagonal = row[j];
+            row[j] = best;
+        }
+    }
+    return row[width];
+}
+
+static const char *name_at(const void *named, size_t i, size_t stride) {
+    return *(const char *const *)((const char *)named + i * stride);
+}
+
+void error_suggest(OpdockError *error, const char *wrong, const void *named, size_t count,
+                   size_t stride) {
+    const char *nearest = NULL;
+    size_t distance = strnlen(wrong, LONGEST_COMPARED) / 4 + 3;
+    for (size_t i = 0; i < count; i++) {
+        const size_t next = edit_distance(wrong, name_at(named, i, stride));
+        if (next < distance) {
+            distance = next;
+            nearest = name_at(named, i, stride);
+        }
+    }
+    if (nearest) {
+        error_append(error, "; did you mean '%s'?", nearest);
+        return;
+    }
+    error_append(error, "; it has%s", count ? "" : " none");
+    for (size_t i = 0; i < count; i++) {
+        error_append(error, "%s %s", i ? "," : "", name_at(named, i, stride));
+    }
+}
+
+ShapeText shape_text(const MXTensor *tensor) {
+    ShapeText out = {"a scalar"};
+    char *end = out.text;
+    for (int32_t d = 0; d < tensor->ndim; d++) {
+        end = stpcpy(end, d ? "x" : "");
+        if (tensor->shape[d] == OPDOCK_UNKNOWN) {
+            end = stpcpy(end, "?");
+        } else {
+            end += snprintf(end, 21, "%" PRId64, tensor->shape[d]);
+        }
+    }
+    return out;
+}

@@ -1,0 +1,34 @@
+/* Writing failures down. Every function takes a NULL error, and cuts a message that is too long. */
+#ifndef OPDOCK_HOST_ERROR_H
+#define OPDOCK_HOST_ERROR_H
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include <opdock/host.h>
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+/* Describes a failure, and is its code. A macro, so that analysers see which code comes back. */
+#define FAIL(error, code, ...) (error_set(error, code, __VA_ARGS__), (code))
+#define FAIL_NO_MEMORY(error) FAIL(error, OPDOCK_NO_MEMORY, "out of memory")
+
+__attribute__((cold))
+PRINTF_LIKE(3) void error_set(OpdockError *error, OpdockStatus code, const char *format, ...);
+PRINTF_LIKE(2) void error_append(OpdockError *error, const char *format, ...);
+void error_append_list(OpdockError *error, const char *format, va_list args);
+PRINTF_LIKE(2) void error_prepend(OpdockError *error, const char *format, ...);
+
+/* Ends a message about an unknown name with the nearest of `count` names, or else with all of them.
+ * Each is the first field of an element `stride` bytes long. */
+void error_suggest(OpdockError *error, const char *wrong, const void *named, size_t count,
+                   size_t stride);
+
+typedef struct ShapeText {
+    char text[OPDOCK_MAX_RANK * 21 + 1];
+} ShapeText;
+
+/* "3x4", "?x4" or "a scalar". */
+ShapeText shape_text(const MXTensor *tensor);
+
+#endif

@@ -1,0 +1,167 @@
+#include "frame.h"
+
+#include "convert.h"
+
+static Frame *frame_new(OpdockBinding *binding) {
+    const OpdockOpDef *op = &binding->op;
+    /* Not zeroed: it is large, and a binding may be made for a single call. */
+    Frame *frame = malloc(sizeof *frame + (op->inputs_count + op->outputs_count) * sizeof(Outline));
+    if (!frame) {
+        return NULL;
+    }
+    resource_init(&frame->resource);
+    frame->call = (OpdockCall){.struct_size = sizeof(OpdockCall),
+                               .num_inputs = op->inputs_count,
+                               .num_outputs = op->outputs_count,
+                               .inputs = frame->inputs,
+                               .outputs = frame->outputs,
+                               .attrs = binding->attrs,
+                               .user = op->user};
+    frame->binding = binding;
+    frame->memory = binding->host->memory;
+    frame->too_narrow = false;
+    frame->num_held = 0;
+    frame->derived = NULL;
+
+    Plan *plan = &frame->plan;
+    plan->kernel = NULL;
+    plan->inputs = frame->outlines;
+    plan->outputs = frame->outlines + op->inputs_count;
+    plan->call = frame->call;
+    plan->call.inputs = plan->input_views;
+    plan->call.outputs = plan->output_views;
+    return frame;
+}
+
+Frame *frame_find(OpdockBinding *binding) {
+    for (int i = 1; i < KEPT_FRAMES; i++) {
+        Frame *frame = binding->frames[i] ? atomic_exchange(&binding->frames[i], NULL) : NULL;
+        if (frame) {
+            return frame;
+        }
+    }
+    return frame_new(binding);
+}
+
+void frame_put_away(Frame *frame) {
+    for (int i = 0; i < KEPT_FRAMES; i++) {
+        Frame *none = NULL;
+        if (atomic_compare_exchange_strong(&frame->binding->frames[i], &none, frame)) {
+            return;
+        }
+    }
+    free(frame);
+}
+
+void frame_let_go(Frame *frame) {
+    derived_free_list(frame->memory, frame->derived);
+    frame->derived = NULL;
+    while (frame->num_held) {
+        opdock_tensor_release(frame->held[--frame->num_held]);
+    }
+}
+
+static void clear_failure(Frame *frame) {
+    frame_let_go(frame);
+    frame->resource.status = OPDOCK_OK;
+    frame->too_narrow = false;
+}
+
+OpdockStatus frame_report(Frame *frame, OpdockStatus status, OpdockError *error) {
+    error_set(error, status, "%s.%s: %s", frame->binding->plugin->descriptor.def.name,
+              frame->binding->op.name, frame->resource.error.message);
+    clear_failure(frame);
+    frame_put_away(frame);
+    return status;
+}
+
+bool frame_retry_wide(Frame *frame) {
+    const OpdockBinding *binding = frame->binding;
+    if (!frame->too_narrow || !binding_can_run_again(binding)) {
+        return false;
+    }
+    clear_failure(frame);
+    return true;
+}
+
+OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invocation) {
+    OpdockError *error = &frame->resource.error;
+    const OpdockCall *call = &frame->call;
+    if (invocation->struct_size < sizeof *invocation) {
+        return FAIL(error, OPDOCK_INVALID, "set invocation->struct_size to sizeof *invocation");
+    }
+    if (invocation->num_inputs > call->num_inputs) {
+        return FAIL(error, OPDOCK_INVALID, "it takes %u input%s, but got %u", call->num_inputs,
+                    call->num_inputs == 1 ? "" : "s", invocation->num_inputs);
+    }
+    if (invocation->num_outputs != call->num_outputs) {
+        return FAIL(error, OPDOCK_INVALID,
+                    "it has %u output%s, counting saved ones, but the invocation has room for %u",
+                    call->num_outputs, call->num_outputs == 1 ? "" : "s", invocation->num_outputs);
+    }
+    const OpdockExecutor *executor = invocation->executor;
+    if (executor && (executor->struct_size < sizeof *executor || !executor->run ||
+                     executor->num_workers < 1 || executor->num_workers > MAX_THREADS)) {
+        return FAIL(error, OPDOCK_INVALID,
+                    "an executor needs its struct_size, a run function and 1 to %d workers",
+                    MAX_THREADS);
+    }
+    return check_known_flags("invocation", invocation->flags,
+                             OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY, error);
+}
+
+OpdockStatus frame_hold(Frame *frame, OpdockTensor *tensor, const char *role, const char *name,
+                        MXTensor **view) {
+    if (!tensor) {
+        return FAIL(&frame->resource.error, OPDOCK_NO_MEMORY, "out of memory for %s '%s'", role,
+                    name);
+    }
+    frame->held[frame->num_held++] = tensor;
+    *view = &tensor->view;
+    return OPDOCK_OK;
+}
+
+OpdockStatus frame_present(Frame *frame, const OpdockArgDef *arg, bool reads,
+                           const MXTensor **view) {
+    MXTensor *shown = (MXTensor *)*view;
+    const bool graph = arg->flags & OPDOCK_ARG_GRAPH;
+    reads &= !graph;
+    if ((reads && !shown->data) || (shown->stype != OPDOCK_DENSE && !shown->sparse) ||
+        shown->count < 0) {
+        return FAIL(&frame->resource.error, OPDOCK_INVALID,
+                    "'%s' has no %s, and the kernel needs %s", arg->name,
+                    reads ? "values" : "pattern or size", reads ? "them" : "that");
+    }
+    OpdockTensor *tensor = tensor_of(shown);
+    if ((frame->plan.falls_back && shown->sparse && !graph) ||
+        (reads && tensor->flags & TENSOR_STRIDED)) {
+        MXTensor dense = *shown;
+        dense.stype = OPDOCK_DENSE;
+        OPDOCK_TRY(frame_hold(frame,
+                              reads ? convert_to_dense(tensor) : tensor_new(frame->memory, &dense),
+                              "a dense copy of", arg->name, &shown));
+        tensor = tensor_of(shown);
+    }
+    Pattern *pattern = tensor->pattern;
+    if ((pattern && pattern->view.index_dtype != frame->index_dtype) || (!reads && shown->data) ||
+        (graph && shown->dtype != OPDOCK_BOOL)) {
+        pattern = pattern ? pattern_widened(pattern, frame->index_dtype) : NULL;
+        OPDOCK_TRY(frame_hold(frame, tensor_alias(tensor, pattern, reads), "the pattern of",
+                              arg->name, &shown));
+        shown->dtype = graph ? OPDOCK_BOOL : shown->dtype;
+    }
+    *view = shown;
+    return OPDOCK_OK;
+}
+
+Pattern *frame_pattern_of(const Frame *frame, const MXTensor *view) {
+    const OpdockCall *call = &frame->call;
+    bool found = false;
+    for (uint32_t i = 0; i < call->num_inputs; i++) {
+        found |= call->inputs[i] == view;
+    }
+    for (uint32_t i = 0; call->output_grads && i < call->num_outputs; i++) {
+        found |= call->outputs[i] == view || call->output_grads[i] == view;
+    }
+    return found && view ? tensor_of(view)->pattern : NULL;
+}

@@ -1,0 +1,32 @@
+/* Sleeping on a word. Unlike a mutex or a condition variable, a word has no hidden state that a
+ * fork could leave half changed. */
+#ifndef OPDOCK_HOST_FUTEX_H
+#define OPDOCK_HOST_FUTEX_H
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+typedef struct Futex {
+    _Atomic uint32_t value;
+    _Atomic uint32_t sleepers;
+} Futex;
+
+/* Returns when the value is no longer `old`, or for no reason. */
+static inline void futex_sleep(Futex *futex, uint32_t old) {
+    futex->sleepers++;
+    (void)syscall(SYS_futex, &futex->value, FUTEX_WAIT_PRIVATE, old, NULL, NULL, 0);
+    futex->sleepers--;
+}
+
+/* Call this after changing the value. */
+static inline void futex_wake(Futex *futex) {
+    if (futex->sleepers) {
+        (void)syscall(SYS_futex, &futex->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    }
+}
+
+#endif

@@ -1,0 +1,158 @@
+#include "host.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static OpdockIsa machine_isa(void) {
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+        return OPDOCK_ISA_BASELINE;
+    }
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")
+               ? OPDOCK_ISA_AVX512
+               : OPDOCK_ISA_AVX2;
+#else
+    return OPDOCK_ISA_BASELINE;
+#endif
+}
+
+static OpdockStatus choose_isa(OpdockHost *host, const char *option, OpdockError *error) {
+    const char *cap = option ?: getenv("OPDOCK_ISA");
+    host->isa = machine_isa();
+    if (!cap || !*cap) {
+        return OPDOCK_OK;
+    }
+    for (OpdockIsa isa = 0; opdock_isa_name(isa); isa++) {
+        if (strcasecmp(cap, opdock_isa_name(isa)) == 0) {
+            host->isa = isa < host->isa ? isa : host->isa;
+            return OPDOCK_OK;
+        }
+    }
+    return FAIL(error, OPDOCK_INVALID, "%s is '%s'; it must be baseline, avx2 or avx512",
+                option ? "the instruction set" : "OPDOCK_ISA", cap);
+}
+
+static OpdockStatus choose_threads(OpdockHost *host, OpdockError *error) {
+    const char *text = getenv("OPDOCK_NUM_THREADS");
+    if (!text || !*text) {
+        cpu_set_t cpus; /* asking fails on a machine with more CPUs than this holds */
+        host->num_threads =
+            sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MAX_THREADS;
+        return OPDOCK_OK;
+    }
+    char *end = NULL;
+    const long count = strtol(text, &end, 10);
+    if (*end || count < 1 || count > MAX_THREADS) {
+        return FAIL(error, OPDOCK_INVALID,
+                    "OPDOCK_NUM_THREADS is '%s'; it must be a number from 1 to %d", text,
+                    MAX_THREADS);
+    }
+    host->num_threads = (int32_t)count;
+    return OPDOCK_OK;
+}
+
+/* Found from this library's own file, so that an installed tree can move. */
+static const char *install_folder(OpdockHost *host) {
+    Dl_info library;
+    char path[PATH_MAX + sizeof OPDOCK_PLUGIN_FOLDER];
+    if (!dladdr(memory_nothing(), &library) || !realpath(library.dli_fname, path)) {
+        return "";
+    }
+    const char *end = stpcpy(strrchr(path, '/') + 1, OPDOCK_PLUGIN_FOLDER);
+    return arena_text(&host->arena, path, end - path);
+}
+
+static OpdockStatus list_plugin_folders(OpdockHost *host, OpdockError *error) {
+    const char *variable = secure_getenv("OPDOCK_PLUGIN_PATH") ?: "";
+    const size_t length = strlen(variable);
+    char *rest = arena_text(&host->arena, variable, length);
+    const char **next = arena_zeros(&host->arena, (length / 2 + 3) * sizeof *next);
+    const char *installed = install_folder(host);
+    if (!rest || !next || !installed) {
+        return FAIL_NO_MEMORY(error);
+    }
+    host->plugin_folders = next;
+    while (rest) {
+        const char *folder = strsep(&rest, ":");
+        if (*folder) { /* unlike in PATH, an empty entry is not the current folder */
+            *next++ = folder;
+        }
+    }
+    *next = *installed ? installed : NULL;
+    return OPDOCK_OK;
+}
+
+static OpdockStatus set_up(OpdockHost *host, const OpdockHostOptions *options, OpdockError *error) {
+    if (!options->allocate != !options->deallocate) {
+        return FAIL(error, OPDOCK_INVALID, "give both allocate and deallocate, or neither");
+    }
+    host->log = options->log;
+    host->log_context = options->context;
+    OPDOCK_TRY(choose_isa(host, options->isa, error));
+    OPDOCK_TRY(choose_threads(host, error));
+    OPDOCK_TRY(list_plugin_folders(host, error));
+    host->memory = memory_create(options);
+    return host->memory ? OPDOCK_OK : FAIL_NO_MEMORY(error);
+}
+
+OpdockStatus opdock_host_create(const OpdockHostOptions *options, OpdockHost **host,
+                                OpdockError *error) {
+    OpdockHostOptions known = {0};
+    if (options) {
+        OPDOCK_TRY(READ_STRUCT(&known, options, error));
+    }
+    OpdockHost *made = calloc(1, sizeof *made);
+    if (!made) {
+        return FAIL_NO_MEMORY(error);
+    }
+    made->references = 1;
+    const OpdockStatus status = set_up(made, &known, error);
+    if (status != OPDOCK_OK) {
+        opdock_host_release(made);
+        return status;
+    }
+    *host = made;
+    return OPDOCK_OK;
+}
+
+void opdock_host_release(OpdockHost *host) {
+    if (host && references_drop(&host->references)) {
+        thread_pool_stop(&host->pool);
+        memory_close(host->memory);
+        arena_free(host->arena);
+        free(host);
+    }
+}
+
+int32_t opdock_host_threads(const OpdockHost *host) {
+    return host->num_threads;
+}
+
+OpdockStatus opdock_host_set_threads(OpdockHost *host, int32_t count, OpdockError *error) {
+    if (count < 1 || count > MAX_THREADS) {
+        return FAIL(error, OPDOCK_INVALID, "the number of threads must be from 1 to %d, not %d",
+                    MAX_THREADS, count);
+    }
+    host->num_threads = count;
+    return OPDOCK_OK;
+}
+
+void opdock_host_set_seed(OpdockHost *host, uint64_t seed) {
+    host->random_state = seed;
+}
+
+/* SplitMix64 (Steele, Lea and Flood, 2014), whose state is one atomic addition. */
+uint64_t host_draw_key(OpdockHost *host) {
+    uint64_t key = host->random_state += 0x9E3779B97F4A7C15U;
+    key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9U;
+    key = (key ^ key >> 27) * 0x94D049BB133111EBU;
+    return key ^ key >> 31;
+}
+
+const char *const *opdock_host_plugin_folders(const OpdockHost *host) {
+    return host->plugin_folders;
+}

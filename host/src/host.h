@@ -1,0 +1,31 @@
+/* The host object, from which everything else hangs. */
+#ifndef OPDOCK_HOST_HOST_H
+#define OPDOCK_HOST_HOST_H
+
+#include "error.h"
+#include "memory.h"
+#include "object.h"
+#include "threads.h"
+
+struct OpdockHost {
+    References references;
+    Arena *arena;
+    Memory *memory;
+    OpdockIsa isa;
+    _Atomic int32_t num_threads;
+    ThreadPool pool;
+    _Atomic uint64_t random_state;
+    const char **plugin_folders;
+    void (*log)(void *context, const char *message);
+    void *log_context;
+};
+
+static inline void host_log(const OpdockHost *host, const char *message) {
+    if (host->log) {
+        host->log(host->log_context, message);
+    }
+}
+
+uint64_t host_draw_key(OpdockHost *host);
+
+#endif

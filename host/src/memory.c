@@ -1,0 +1,196 @@
+#include "memory.h"
+
+#include <sys/mman.h>
+
+#include "object.h"
+
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, bytes) ((void)0)
+#endif
+
+/* Sizes are rounded up to one of four classes for each power of two, which wastes a fifth at most,
+ * and nothing where the pages are never touched. */
+enum { SMALLEST_BITS = 8, LARGEST_BITS = 47, CLASSES = (LARGEST_BITS - SMALLEST_BITS) * 4 + 1 };
+enum { SLOTS = 32, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+#define DEFAULT_LIMIT ((int64_t)1 << 30)
+
+struct Memory {
+    References references;
+    void *(*allocate)(void *context, size_t bytes, size_t alignment);
+    void (*deallocate)(void *context, void *block, size_t bytes);
+    void *context;
+    _Atomic int64_t limit;
+    _Atomic int64_t kept;
+    _Atomic(void *) slots[CLASSES][SLOTS];
+};
+
+static int class_of(size_t bytes) {
+    if (bytes <= 1U << SMALLEST_BITS) {
+        return 0;
+    }
+    const int bits = 63 - __builtin_clzll(bytes - 1);
+    return (bits - SMALLEST_BITS) * 4 + (int)((bytes - 1) >> (bits - 2) & 3) + 1;
+}
+
+static int64_t class_bytes(int size_class) {
+    return (int64_t)(4 + size_class % 4) << (size_class / 4 + SMALLEST_BITS - 2);
+}
+
+static void *take_kept(Memory *memory, int size_class) {
+    for (int i = 0; i < SLOTS; i++) {
+        _Atomic(void *) *slot = &memory->slots[size_class][i];
+        void *data =
+            atomic_load_explicit(slot, memory_order_relaxed) ? atomic_exchange(slot, NULL) : NULL;
+        if (data) {
+            memory->kept -= class_bytes(size_class);
+            return data;
+        }
+    }
+    return NULL;
+}
+
+/* Frees what is kept, largest first, until no more than `bytes` are left. */
+static void shrink(Memory *memory, int64_t bytes) {
+    for (int size_class = CLASSES - 1; size_class >= 0 && memory->kept > bytes;) {
+        void *data = take_kept(memory, size_class);
+        size_class -= !data;
+        free(data);
+    }
+}
+
+static void *take_fresh(size_t bytes) {
+    void *data = NULL;
+    if (posix_memalign(&data, bytes < HUGE_PAGE ? CACHE_LINE : HUGE_PAGE, bytes) != 0) {
+        return NULL;
+    }
+    if (bytes >= HUGE_PAGE) {
+        (void)madvise(data, bytes, MADV_HUGEPAGE);
+    }
+    return data;
+}
+
+/* Lets AddressSanitizer see the end of a block that is smaller than its class. */
+static void *fence(void *data, size_t bytes) {
+    if (data) {
+        ASAN_POISON_MEMORY_REGION(data, class_bytes(class_of(bytes)));
+        ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+    }
+    return data;
+}
+
+static void *pool_take(Memory *memory, size_t bytes) {
+    const int size_class = class_of(bytes);
+    void *data = take_kept(memory, size_class);
+    if (!data) {
+        data = take_fresh(class_bytes(size_class));
+    }
+    if (!data && memory->kept > 0) {
+        shrink(memory, 0);
+        data = take_fresh(class_bytes(size_class));
+    }
+    return fence(data, bytes);
+}
+
+static void pool_give(Memory *memory, void *data, size_t bytes) {
+    const int size_class = class_of(bytes);
+    const int64_t size = class_bytes(size_class);
+    const int64_t room = memory->limit - size;
+    if (room >= 0) {
+        shrink(memory, room); /* the newest block is the likeliest to be wanted again */
+        ASAN_POISON_MEMORY_REGION(data, size);
+        for (int i = 0; i < SLOTS; i++) {
+            _Atomic(void *) *slot = &memory->slots[size_class][i];
+            void *empty = NULL;
+            if (!atomic_load_explicit(slot, memory_order_relaxed) &&
+                atomic_compare_exchange_strong(slot, &empty, data)) {
+                memory->kept += size;
+                return;
+            }
+        }
+    }
+    free(data);
+}
+
+Memory *memory_create(const OpdockHostOptions *options) {
+    Memory *memory = calloc(1, sizeof *memory);
+    if (memory) {
+        memory->references = 1;
+        memory->allocate = options->allocate;
+        memory->deallocate = options->deallocate;
+        memory->context = options->context;
+        memory->limit = options->pool_bytes < 0 ? 0 : options->pool_bytes ?: DEFAULT_LIMIT;
+    }
+    return memory;
+}
+
+static void memory_release(Memory *memory) {
+    if (references_drop(&memory->references)) {
+        shrink(memory, 0);
+        free(memory);
+    }
+}
+
+void memory_close(Memory *memory) {
+    if (memory) {
+        memory->limit = 0;
+        shrink(memory, 0);
+        memory_release(memory);
+    }
+}
+
+void *memory_new_object(Memory *memory, size_t bytes) {
+    void *object = pool_take(memory, bytes);
+    if (object) {
+        references_add(&memory->references);
+    }
+    return object;
+}
+
+void memory_free_object(Memory *memory, void *object, size_t bytes) {
+    pool_give(memory, object, bytes);
+    memory_release(memory);
+}
+
+void *memory_nothing(void) {
+    static const _Alignas(256) char nothing[1];
+    return (void *)nothing;
+}
+
+bool block_resize(Memory *memory, Block *block, int64_t count, int64_t item_size,
+                  size_t alignment) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, item_size, &bytes) || bytes > (size_t)1 << LARGEST_BITS) {
+        return false;
+    }
+    if (bytes && bytes == block->bytes) {
+        return true;
+    }
+    if (!memory->allocate && bytes && block->bytes && class_of(bytes) == class_of(block->bytes)) {
+        *block = (Block){fence(block->data, bytes), bytes};
+        return true;
+    }
+    void *data = !bytes             ? memory_nothing()
+                 : memory->allocate ? memory->allocate(memory->context, bytes, alignment)
+                                    : pool_take(memory, bytes);
+    if (!data) {
+        return false;
+    }
+    if (block->bytes) {
+        memcpy(data, block->data, bytes < block->bytes ? bytes : block->bytes);
+        block_free(memory, block);
+    }
+    *block = (Block){data, bytes};
+    return true;
+}
+
+void block_free(Memory *memory, Block *block) {
+    if (block->bytes && memory->deallocate) {
+        memory->deallocate(memory->context, block->data, block->bytes);
+    } else if (block->bytes) {
+        pool_give(memory, block->data, block->bytes);
+    }
+    *block = (Block){0};
+}

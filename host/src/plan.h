@@ -1,0 +1,51 @@
+/* What inference and dispatch decided for inputs of some kinds and shapes. Each frame remembers
+ * its last plan, so a repeated call only compares. */
+#ifndef OPDOCK_HOST_PLAN_H
+#define OPDOCK_HOST_PLAN_H
+
+#include "binding.h"
+#include "resource.h"
+#include "tensor.h"
+
+/* A tensor as inference sees it. */
+typedef struct Outline {
+    uint64_t kind; /* 0 for an absent input; for an output, 0 unless it is dense and fully known */
+    MXTensor view;
+    int64_t shape[OPDOCK_MAX_RANK];
+} Outline;
+
+typedef struct Plan {
+    const OpdockKernelDef *kernel; /* NULL while there is no plan */
+    OpdockIsa isa;
+    OpdockDType index_dtype;
+    bool falls_back;
+    bool plain; /* inputs with no flags can go to forward as they are */
+    OpdockDeviceType device_type;
+    int32_t device_id;
+    Outline *inputs;
+    Outline *outputs;
+    OpdockCall call; /* on the outlines, for inference and createOpState */
+    const MXTensor *input_views[OPDOCK_MAX_ARGS];
+    MXTensor *output_views[OPDOCK_MAX_ARGS];
+} Plan;
+
+static inline bool outline_matches(const Outline *outline, const OpdockTensor *tensor) {
+    if (outline->kind != tensor->kind || outline->view.count != tensor->view.count) {
+        return false;
+    }
+    for (int32_t d = tensor->view.ndim; d-- > 0;) {
+        if (outline->shape[d] != tensor->shape[d]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Whether a shape is fully known, and is the planned one wherever that is known. */
+bool shape_agrees(const MXTensor *view, const MXTensor *planned);
+
+/* Plans for these inputs, which are views of tensors or NULL. Failures are in resource->error. */
+OpdockStatus plan_make(Plan *plan, const OpdockBinding *binding, const MXTensor *const *inputs,
+                       bool fallback_allowed, Resource *resource);
+
+#endif

@@ -1,0 +1,60 @@
+#include "plugin.h"
+
+#include <sys/random.h>
+
+OpdockStatus opdock_plugin_register(OpdockHost *host, const OpdockPluginDef *def,
+                                    void (*release)(void *context), void *context,
+                                    OpdockPlugin **plugin, OpdockError *error) {
+    OpdockPlugin *made = calloc(1, sizeof *made);
+    if (!made) {
+        return FAIL_NO_MEMORY(error);
+    }
+    made->references = 1;
+    made->host = host;
+    references_add(&host->references);
+    const OpdockStatus status = getentropy(&made->cache_key, sizeof made->cache_key) == 0
+                                    ? descriptor_copy(host, def, &made->descriptor, error)
+                                    : FAIL(error, OPDOCK_FAILED, "getentropy failed: %m");
+    if (status != OPDOCK_OK) {
+        opdock_plugin_release(made);
+        return status;
+    }
+    made->release = release;
+    made->context = context;
+    *plugin = made;
+    return OPDOCK_OK;
+}
+
+void opdock_plugin_release(OpdockPlugin *plugin) {
+    if (plugin && references_drop(&plugin->references)) {
+        if (plugin->release) {
+            plugin->release(plugin->context);
+        }
+        arena_free(plugin->descriptor.arena);
+        opdock_host_release(plugin->host);
+        free(plugin->path);
+        free(plugin);
+    }
+}
+
+const char *opdock_plugin_path(const OpdockPlugin *plugin) {
+    return plugin->path;
+}
+
+const OpdockPluginDef *opdock_plugin_def(const OpdockPlugin *plugin) {
+    return &plugin->descriptor.def;
+}
+
+OpdockStatus opdock_plugin_op(const OpdockPlugin *plugin, const char *name, const OpdockOpDef **op,
+                              OpdockError *error) {
+    const OpdockPluginDef *def = &plugin->descriptor.def;
+    for (uint32_t i = 0; i < def->ops_count; i++) {
+        if (strcmp(def->ops[i].name, name) == 0) {
+            *op = &def->ops[i];
+            return OPDOCK_OK;
+        }
+    }
+    error_set(error, OPDOCK_NOT_FOUND, "plugin '%s' has no operator '%s'", def->name, name);
+    error_suggest(error, name, def->ops, def->ops_count, sizeof *def->ops);
+    return OPDOCK_NOT_FOUND;
+}

@@ -1,0 +1,128 @@
+/* The services that give a kernel working memory: scratch, and the pattern cache. */
+#include "frame.h"
+
+enum { CPU_ALIGNMENT = 64 };
+
+static Derived *derive(Resource *resource, Memory *memory, const char *service,
+                       OpdockDeviceType where, int64_t count, int64_t item_size) {
+    if (count < 0 || item_size < 0) {
+        resource_fail(resource, OPDOCK_BAD_PLUGIN,
+                      "%s was asked for %" PRId64 " items of %" PRId64 " bytes", service, count,
+                      item_size);
+        return NULL;
+    }
+    if (where != OPDOCK_CPU) {
+        resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s was asked for device memory in a CPU kernel",
+                      service);
+        return NULL;
+    }
+    Derived *derived = memory_new_object(memory, sizeof *derived);
+    if (derived) {
+        *derived = (Derived){0};
+        if (block_resize(memory, &derived->block, count, item_size, CPU_ALIGNMENT)) {
+            return derived;
+        }
+        derived_free_list(memory, derived);
+    }
+    resource_fail(resource, OPDOCK_NO_MEMORY,
+                  "out of memory: %s was asked for %" PRId64 " items of %" PRId64 " bytes", service,
+                  count, item_size);
+    return NULL;
+}
+
+static void *keep_for_call(Frame *frame, Derived *derived) {
+    derived->next = frame->derived;
+    frame->derived = derived;
+    return derived->block.data;
+}
+
+static void *allocate(OpResource *res, const char *service, OpdockDeviceType where, int64_t count,
+                      int64_t item_size) {
+    if (resource_check_use((Resource *)res, service) != OPDOCK_OK) {
+        return NULL;
+    }
+    Frame *frame = (Frame *)res;
+    Derived *derived = derive(&frame->resource, frame->memory, service, where, count, item_size);
+    return derived ? keep_for_call(frame, derived) : NULL;
+}
+
+void *service_alloc_cpu(OpResource *res, int64_t count, int64_t item_size) {
+    return allocate(res, "alloc_cpu", OPDOCK_CPU, count, item_size);
+}
+
+void *service_alloc_gpu(OpResource *res, int64_t count, int64_t item_size) {
+    return allocate(res, "alloc_gpu", OPDOCK_CUDA, count, item_size);
+}
+
+static Derived *find(Derived *list, const struct DerivedKey *key) {
+    while (list && memcmp(&list->key, key, sizeof *key) != 0) {
+        list = list->next;
+    }
+    return list;
+}
+
+/* Entries are only ever added, at the head, so readers need no lock. Of two equal ones, the first
+ * stays: every call then reads the same bytes. */
+static const void *publish(Pattern *pattern, Derived *derived) {
+    Derived *head = pattern->cache;
+    do {
+        const Derived *earlier = find(head, &derived->key);
+        if (earlier) {
+            derived->next = NULL;
+            derived_free_list(pattern->memory, derived);
+            return earlier->block.data;
+        }
+        derived->next = head;
+    } while (!atomic_compare_exchange_weak(&pattern->cache, &head, derived));
+    return derived->block.data;
+}
+
+static const void *check_size(Resource *resource, const Derived *found, int64_t count,
+                              int64_t item_size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, item_size, &bytes) || bytes != found->block.bytes) {
+        resource_fail(resource, OPDOCK_BAD_PLUGIN,
+                      "pattern_cache has %zu bytes under tag %" PRIu64 ", not %" PRId64
+                      " items of %" PRId64
+                      "; what depends on more than the pattern needs a tag of its own",
+                      found->block.bytes, found->key.tag, count, item_size);
+        return NULL;
+    }
+    return found->block.data;
+}
+
+const void *service_pattern_cache(OpResource *res, const MXTensor *tensor, uint64_t tag,
+                                  OpdockDeviceType where, int64_t count, int64_t item_size,
+                                  OpdockCacheFill fill, void *arg) {
+    Resource *resource = (Resource *)res;
+    if (resource_check_use(resource, "pattern_cache") != OPDOCK_OK) {
+        return NULL;
+    }
+    Frame *frame = (Frame *)res;
+    Pattern *pattern = frame_pattern_of(frame, tensor);
+    if (!pattern) {
+        resource_fail(
+            resource, OPDOCK_BAD_PLUGIN,
+            "pattern_cache needs one of the call's sparse inputs, not a copy of its view");
+        return NULL;
+    }
+    const bool lasts = pattern->view.flags & OPDOCK_PATTERN_PREPARED;
+    const struct DerivedKey key = {pattern, frame->binding->plugin->cache_key, tag, tensor->stype,
+                                   where};
+    const Derived *found = find(lasts ? pattern->cache : frame->derived, &key);
+    if (found) {
+        return check_size(resource, found, count, item_size);
+    }
+    Memory *memory = lasts ? pattern->memory : frame->memory;
+    Derived *derived = derive(resource, memory, "pattern_cache", where, count, item_size);
+    if (!derived) {
+        return NULL;
+    }
+    if (resource_result(resource, fill(arg, res, derived->block.data), "a cache's fill") !=
+        OPDOCK_OK) {
+        derived_free_list(memory, derived);
+        return NULL;
+    }
+    derived->key = key;
+    return lasts ? publish(pattern, derived) : keep_for_call(frame, derived);
+}

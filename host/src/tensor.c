@@ -1,0 +1,185 @@
+#include "tensor.h"
+
+uint64_t tensor_kind(const MXTensor *view, const Pattern *pattern) {
+    const uint64_t wide = pattern && pattern->view.index_dtype == OPDOCK_INT64;
+    const uint64_t graph = pattern && pattern->is_graph;
+    return view->dtype | (uint64_t)view->ndim << 20 | (uint64_t)view->stype << 24 | wide << 28 |
+           graph << 29 | (uint64_t)view->device_type << 32 | (uint64_t)view->device_id << 40;
+}
+
+int64_t count_values(const MXTensor *view, int64_t nnz) {
+    const bool dense = view->stype == OPDOCK_DENSE;
+    const int32_t first = dense ? 0 : view->stype == OPDOCK_ROW_SPARSE ? 1 : 2;
+    int64_t bytes = OPDOCK_DTYPE_BYTES(view->dtype);
+    bool empty = false;
+    /* Zeros are set aside, so that no product of some of the dimensions can overflow either. */
+    for (int32_t d = first - !dense; d < view->ndim; d++) {
+        const int64_t size = d < first ? nnz : view->shape[d];
+        empty |= size == 0;
+        if (size < 0 || __builtin_mul_overflow(bytes, size ?: 1, &bytes)) {
+            return OPDOCK_UNKNOWN;
+        }
+    }
+    return empty ? 0 : bytes / OPDOCK_DTYPE_BYTES(view->dtype);
+}
+
+OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, OpdockError *error) {
+    if (view->ndim < 0 || view->ndim > OPDOCK_MAX_RANK) {
+        return FAIL(error, OPDOCK_INVALID, "the rank is %d; it must be from 0 to %d", view->ndim,
+                    OPDOCK_MAX_RANK);
+    }
+    if (view->ndim && !view->shape) {
+        return FAIL(error, OPDOCK_INVALID, "the rank is %d, but the shape is NULL", view->ndim);
+    }
+    for (int32_t d = 0; d < view->ndim; d++) {
+        if (view->shape[d] < (unknown_allowed ? OPDOCK_UNKNOWN : 0)) {
+            return FAIL(error, OPDOCK_INVALID, "dimension %d is negative: %" PRId64, d,
+                        view->shape[d]);
+        }
+    }
+    if (!opdock_dtype_name(view->dtype)) {
+        return FAIL(error, OPDOCK_UNSUPPORTED, "there is no dtype 0x%X", view->dtype);
+    }
+    if (!opdock_storage_name(view->stype)) {
+        return FAIL(error, OPDOCK_UNSUPPORTED, "there is no storage type %d", view->stype);
+    }
+    if (!opdock_device_name(view->device_type) || view->device_id < 0 ||
+        view->device_id > (view->device_type == OPDOCK_CPU ? 0 : UINT16_MAX)) {
+        return FAIL(error, OPDOCK_UNSUPPORTED, "there is no device %d of type %d", view->device_id,
+                    view->device_type);
+    }
+    const bool by_rows = view->stype == OPDOCK_ROW_SPARSE;
+    if (view->stype != OPDOCK_DENSE && (by_rows ? view->ndim < 2 : view->ndim != 2)) {
+        return FAIL(error, OPDOCK_INVALID, "a %s tensor has 2 %sdimensions, but this is %s",
+                    opdock_storage_name(view->stype), by_rows ? "or more " : "",
+                    shape_text(view).text);
+    }
+    if (!unknown_allowed && count_values(view, 0) == OPDOCK_UNKNOWN) {
+        return FAIL(error, OPDOCK_INVALID, "the shape %s is too large for 64-bit sizes",
+                    shape_text(view).text);
+    }
+    return OPDOCK_OK;
+}
+
+OpdockTensor *tensor_new(Memory *memory, const MXTensor *like) {
+    OpdockTensor *tensor = memory_new_object(memory, sizeof *tensor);
+    if (!tensor) {
+        return NULL;
+    }
+    *tensor = (OpdockTensor){
+        .view = {.struct_size = sizeof(MXTensor),
+                 .ndim = like->ndim,
+                 .shape = tensor->shape,
+                 .count = count_values(like, OPDOCK_UNKNOWN),
+                 .dtype = like->dtype,
+                 .stype = like->stype,
+                 .device_type = like->device_type,
+                 .device_id = like->device_id},
+        .kind = tensor_kind(like, NULL),
+        .flags = TENSOR_NO_VALUES,
+        .references = 1,
+        .memory = memory,
+    };
+    for (int32_t d = 0; d < like->ndim; d++) {
+        tensor->shape[d] = like->shape[d];
+    }
+    return tensor;
+}
+
+void tensor_set_pattern(OpdockTensor *tensor, Pattern *pattern) {
+    pattern_release(tensor->pattern);
+    tensor->pattern = pattern;
+    tensor->view.sparse = &pattern->view;
+    tensor->view.count = count_values(&tensor->view, pattern->view.nnz);
+    tensor->kind = tensor_kind(&tensor->view, pattern);
+    if (!(pattern->view.flags & OPDOCK_PATTERN_PREPARED)) {
+        tensor->flags |= TENSOR_BORROWS_PATTERN;
+    }
+}
+
+static void set_values(OpdockTensor *tensor, void *data) {
+    const size_t bytes = tensor->view.count * OPDOCK_DTYPE_BYTES(tensor->view.dtype);
+    tensor->view.data = data;
+    tensor->flags &= ~TENSOR_NO_VALUES;
+    tensor->low = bytes ? (uintptr_t)data : 0;
+    tensor->high = tensor->low + bytes;
+}
+
+bool tensor_resize_values(OpdockTensor *tensor) {
+    const int64_t width = OPDOCK_DTYPE_BYTES(tensor->view.dtype);
+    const int64_t count =
+        count_values(&tensor->view, tensor->pattern ? tensor->pattern->view.nnz : 0);
+    if (!block_resize(tensor->memory, &tensor->values, count, width, width)) {
+        return false;
+    }
+    tensor->view.count = count;
+    set_values(tensor, tensor->values.data);
+    return true;
+}
+
+static void release_owner(void *owner) {
+    opdock_tensor_release(owner);
+}
+
+void tensor_share_values(OpdockTensor *tensor, OpdockTensor *owner) {
+    /* Going straight to the first owner keeps aliases of aliases from forming a chain. */
+    tensor->owner = opdock_tensor_retain(owner->release == release_owner ? owner->owner : owner);
+    tensor->release = release_owner;
+    tensor->flags |= owner->flags & TENSOR_READ_ONLY;
+    set_values(tensor, owner->view.data);
+}
+
+static OpdockTensor *tensor_with_pattern(Memory *memory, const MXTensor *like, Pattern *pattern) {
+    OpdockTensor *tensor = like->stype == OPDOCK_DENSE || pattern ? tensor_new(memory, like) : NULL;
+    if (tensor && pattern) {
+        tensor_set_pattern(tensor, pattern);
+    } else {
+        pattern_release(pattern);
+    }
+    return tensor;
+}
+
+OpdockTensor *tensor_alias(OpdockTensor *source, Pattern *pattern, bool with_values) {
+    OpdockTensor *alias = tensor_with_pattern(source->memory, &source->view, pattern);
+    if (alias && with_values && source->view.data) {
+        tensor_share_values(alias, source);
+    }
+    return alias;
+}
+
+OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *like, Pattern *pattern) {
+    OpdockTensor *tensor = tensor_with_pattern(memory, like, pattern);
+    if (tensor && !tensor_resize_values(tensor)) {
+        opdock_tensor_release(tensor);
+        return NULL;
+    }
+    return tensor;
+}
+
+OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *like, Pattern *pattern) {
+    OpdockTensor *tensor = tensor_uninitialised(memory, like, pattern);
+    if (tensor) {
+        memset(tensor->values.data, 0, tensor->values.bytes);
+    }
+    return tensor;
+}
+
+const MXTensor *opdock_tensor_view(const OpdockTensor *tensor) {
+    return &tensor->view;
+}
+
+OpdockTensor *opdock_tensor_retain(OpdockTensor *tensor) {
+    references_add(&tensor->references);
+    return tensor;
+}
+
+void opdock_tensor_release(OpdockTensor *tensor) {
+    if (tensor && references_drop(&tensor->references)) {
+        if (tensor->release) {
+            tensor->release(tensor->owner);
+        }
+        pattern_release(tensor->pattern);
+        block_free(tensor->memory, &tensor->values);
+        memory_free_object(tensor->memory, tensor, sizeof *tensor);
+    }
+}

@@ -1,0 +1,189 @@
+#include "threads.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "futex.h"
+
+/* About 100 microseconds: long enough to bridge the loops of one kernel, or calls in a row. */
+enum { SPINS = 4096, SPINS_PER_YIELD = 256 };
+#define GATE_OPEN 0x80000000U
+
+/* Each worker starts on a range of its own, so that a repeated call finds its data in that core's
+ * cache, and then helps with the others' ranges. */
+typedef struct Worker {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+    struct Team *team;
+    pthread_t thread;
+} Worker;
+
+typedef struct Team {
+    pid_t pid;         /* a forked child has none of the threads */
+    int32_t requested; /* workers, the caller included */
+    int32_t size;      /* of those, how many could be started */
+    atomic_bool stopping;
+    Futex round; /* changes when there is a job, or the team is stopping */
+    /* GATE_OPEN while workers may join the job, plus the number at work. The caller waits only for
+     * those, never for one that has yet to wake. */
+    Futex gate;
+    OpdockTask task;
+    void *arg;
+    femode_t mode;
+    Worker workers[];
+} Team;
+
+static void wait_for_change(Futex *futex, uint32_t old) {
+    for (int spin = 1; spin <= SPINS && futex->value == old; spin++) {
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#else
+        __asm__ volatile("isb");
+#endif
+        if (spin % SPINS_PER_YIELD == 0) {
+            (void)sched_yield(); /* there may be more threads than cores */
+        }
+    }
+    while (futex->value == old) {
+        futex_sleep(futex, old);
+    }
+}
+
+static void run_tasks(Team *team, int32_t worker) {
+    for (int32_t i = 0; i < team->size; i++) {
+        Worker *range = &team->workers[(worker + i) % team->size];
+        int64_t index = 0;
+        while ((index = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed)) <
+               range->end) {
+            team->task(team->arg, index, worker);
+        }
+    }
+}
+
+static bool pass_gate(Team *team) {
+    uint32_t gate = team->gate.value;
+    while (gate & GATE_OPEN) {
+        if (atomic_compare_exchange_weak(&team->gate.value, &gate, gate + 1)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void *serve(void *arg) {
+    Worker *self = arg;
+    Team *team = self->team;
+    for (;;) {
+        const uint32_t round = team->round.value;
+        if (team->stopping) {
+            return NULL;
+        }
+        if (pass_gate(team)) {
+            (void)fesetmode(&team->mode);
+            run_tasks(team, (int32_t)(self - team->workers));
+            team->gate.value--;
+            futex_wake(&team->gate);
+        }
+        wait_for_change(&team->round, round);
+    }
+}
+
+static Team *team_start(pid_t pid, int32_t num_workers) {
+    const size_t bytes = sizeof(Team) + num_workers * sizeof(Worker);
+    Team *team = aligned_alloc(_Alignof(Team), bytes);
+    if (!team) {
+        return NULL;
+    }
+    memset(team, 0, bytes);
+    team->pid = pid;
+    team->requested = num_workers;
+
+    /* The embedder's signals are for its own threads; faults belong to whoever caused them. */
+    static const int faults[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGTRAP};
+    sigset_t blocked;
+    sigset_t before;
+    (void)sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof faults / sizeof faults[0]; i++) {
+        (void)sigdelset(&blocked, faults[i]);
+    }
+    (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    for (team->size = 1; team->size < num_workers; team->size++) {
+        Worker *worker = &team->workers[team->size];
+        worker->team = team;
+        if (pthread_create(&worker->thread, NULL, serve, worker) != 0) {
+            break;
+        }
+        (void)pthread_setname_np(worker->thread, "opdock");
+    }
+    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return team;
+}
+
+static void team_run(Team *team, int64_t count, OpdockTask task, void *arg) {
+    team->task = task;
+    team->arg = arg;
+    (void)fegetmode(&team->mode);
+    int64_t next = 0;
+    for (int32_t i = 0; i < team->size; i++) {
+        atomic_store_explicit(&team->workers[i].next, next, memory_order_relaxed);
+        next += count / team->size + (i < count % team->size);
+        team->workers[i].end = next;
+    }
+    team->gate.value = GATE_OPEN;
+    team->round.value++;
+    futex_wake(&team->round);
+
+    run_tasks(team, 0);
+
+    team->gate.value &= ~GATE_OPEN;
+    for (uint32_t at_work = 0; (at_work = team->gate.value) != 0;) {
+        wait_for_change(&team->gate, at_work);
+    }
+}
+
+void thread_pool_stop(ThreadPool *pool) {
+    Team *team = pool->team;
+    pool->team = NULL;
+    if (team && team->pid == getpid()) {
+        team->stopping = true;
+        team->round.value++;
+        futex_wake(&team->round);
+        for (int32_t i = 1; i < team->size; i++) {
+            (void)pthread_join(team->workers[i].thread, NULL);
+        }
+    }
+    free(team);
+}
+
+static bool run_on_team(ThreadPool *pool, int32_t num_workers, int64_t count, OpdockTask task,
+                        void *arg) {
+    /* Any user but this process is an ancestor, whose thread did not survive the fork. */
+    const pid_t pid = getpid();
+    if (atomic_exchange(&pool->user, pid) == pid) {
+        return false;
+    }
+    if (!pool->team || pool->team->pid != pid || pool->team->requested != num_workers) {
+        thread_pool_stop(pool);
+        pool->team = team_start(pid, num_workers);
+    }
+    Team *team = pool->team;
+    if (team) {
+        team_run(team, count, task, arg);
+    }
+    pool->user = 0;
+    return team != NULL;
+}
+
+void thread_pool_run(ThreadPool *pool, int32_t num_workers, int64_t count, OpdockTask task,
+                     void *arg) {
+    if (num_workers == 1 || !run_on_team(pool, num_workers, count, task, arg)) {
+        for (int64_t index = 0; index < count; index++) {
+            task(arg, index, 0);
+        }
+    }
+}

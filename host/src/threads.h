@@ -1,0 +1,26 @@
+/* The host's thread pool. */
+#ifndef OPDOCK_HOST_THREADS_H
+#define OPDOCK_HOST_THREADS_H
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include <opdock/host.h>
+
+enum { MAX_THREADS = 1024 };
+
+/* A zeroed pool is ready, and starts its threads when it first has work for them. */
+typedef struct ThreadPool {
+    _Atomic pid_t user; /* the process, one of whose threads is running a job; or 0 */
+    struct Team *team;
+} ThreadPool;
+
+/* Does what OpdockExecutor.run does, on up to `num_workers` threads, of which the caller is worker
+ * 0. Workers take the caller's floating-point mode. While the pool serves another caller, or if no
+ * thread can be started, the caller runs all tasks itself. */
+void thread_pool_run(ThreadPool *pool, int32_t num_workers, int64_t count, OpdockTask task,
+                     void *arg);
+
+void thread_pool_stop(ThreadPool *pool);
+
+#endif
