@@ -1,0 +1,67 @@
+/* y = x / (1 - rate) or, with probability `rate`, 0: random numbers. Each element's fate depends on
+ * the call's key and its own place alone. So any number of threads gives the same result, and
+ * backward, which gets the same key, needs no stored mask. */
+#include <opdock/plugin.h>
+
+typedef struct Attrs {
+    double rate;
+} Attrs;
+
+typedef struct Job {
+    const MXTensor *from, *to;
+    double rate;
+    uint64_t key;
+} Job;
+
+static void drop_some(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    for (int64_t i = begin; i < end; i++) {
+        const bool kept = opdock_uniform(job->key, i) >= job->rate;
+        opdock_set_value(job->to, i, kept ? opdock_value(job->from, i) / (1 - job->rate) : 0);
+    }
+}
+
+static OpdockStatus drop(const OpdockCall *call, OpResource *res, const MXTensor *from,
+                         const MXTensor *to) {
+    const Attrs *attrs = call->attrs;
+    Job job = {from, to, attrs->rate, res->random_key};
+    return res->parallel_for(res, from->count, 4096, drop_some, &job);
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    return drop(call, res, call->inputs[0], call->outputs[0]);
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    return drop(call, res, call->output_grads[0], call->input_grads[0]);
+}
+
+static const OpdockArgDef inputs[] = {
+    {.name = "x", .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD},
+};
+static const OpdockArgDef outputs[] = {{.name = "y", .flags = OPDOCK_ARG_UNREAD}};
+static const OpdockAttrDef attrs[] = {{
+    OPDOCK_ATTR(Attrs, rate, FLOAT),
+    .default_value = "0.5",
+    .range = "[0,1)",
+    .doc = "The probability that an element is dropped.",
+}};
+static const OpdockKernelDef kernels[] = {{
+    .signature = "dense->dense",
+    .dtypes = "float32|float64",
+    .flags = OPDOCK_KERNEL_WRITES_GRADS,
+    .forward = forward,
+    .backward = backward,
+}};
+static const OpdockOpDef ops[] = {{
+    .name = "dropout",
+    .doc = "Zeroes elements at random, and scales the others to keep the mean.",
+    .flags = OPDOCK_OP_RANDOM,
+    OPDOCK_LIST(inputs, inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, attrs),
+    OPDOCK_LIST(kernels, kernels),
+    .samples = "x=float32[m,n]",
+}};
+
+OPDOCK_PLUGIN("dropout", "1.0.0", "Dropout, from a counter-based generator.", ops)
