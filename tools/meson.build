@@ -1,3 +1,42 @@
+libarchive_dep = dependency('libarchive', required: false)
+zlib_dep = dependency('zlib', required: false)
+jansson_dep = dependency('jansson', required: false)
+libelf_dep = dependency('libelf', required: false)
+
+missing_packages = []
+foreach package, library : {
+  'libarchive-dev': libarchive_dep,
+  'zlib1g-dev': zlib_dep,
+  'libjansson-dev': jansson_dep,
+  'libelf-dev': libelf_dep,
+}
+  if not library.found()
+    missing_packages += package
+  endif
+endforeach
+if missing_packages.length() > 0
+  error(
+    'The opdock command needs libraries that pkg-config does not find. On Debian or Ubuntu:\n' +
+    '  sudo apt-get install pkg-config ' + ' '.join(missing_packages),
+  )
+endif
+
 subdir('io')
 subdir('check')
 subdir('cli')
+
+opdock_command = executable(
+  'opdock',
+  cli_sources,
+  c_args: '-DINCLUDEDIR="@0@"'.format('..' / get_option('includedir')),
+  dependencies: [io_dep, jansson_dep, dependency('dl'), get_variable('check_dep', [])],
+  install: true,
+  install_rpath: '$ORIGIN' / '..' / get_option('libdir'),
+)
+
+# Only in the build tree does this lie beside the command, to tell it where the headers are.
+configure_file(
+  input: 'cli' / 'source-tree.in',
+  output: 'source-tree',
+  configuration: {'root': meson.project_source_root()},
+)

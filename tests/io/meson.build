@@ -1,0 +1,11 @@
+test('io numbers', executable('test_numbers', 'test_numbers.c', dependencies: [io_dep, cmocka]))
+
+test(
+  'io streams',
+  executable(
+    'test_streams',
+    'test_streams.c',
+    dependencies: [io_dep, cmocka],
+    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strndup',
+  ),
+)

@@ -3,11 +3,15 @@
 #define OPDOCK_CLI_COMMAND_H
 
 #include <stdbool.h>
+#include <stdlib.h>
 
 #include <opdock/host.h>
 
 /* Beside EXIT_SUCCESS, and EXIT_FAILURE for work that failed. */
 #define EXIT_USAGE 2
+
+/* Passes an exit status other than success up to the caller. */
+#define EXIT_TRY(expression) OPDOCK_TRY(expression)
 
 typedef struct Option {
     const char *name;  /* "threads", for --threads */
@@ -62,8 +66,9 @@ int option_number(const Arguments *arguments, const char *name, uint64_t least, 
 __attribute__((format(printf, 2, 3))) int usage_error(const Arguments *arguments,
                                                       const char *format, ...);
 
-/* Reports a failure on standard error, and returns EXIT_FAILURE. */
+/* These report a failure on standard error, and return EXIT_FAILURE. */
 int report_error(const OpdockError *error);
+int report_no_memory(void);
 
 /* Creates a host that logs to standard error and obeys --threads and --seed, where the subcommand
  * has them. Returns an exit status, having reported any failure. */

@@ -1,0 +1,12 @@
+cli_sources = files(
+  'command.c',
+  'config.c',
+  'input_types.c',
+  'inspect.c',
+  'job.c',
+  'json.c',
+  'list.c',
+  'main.c',
+  'preview.c',
+  'run.c',
+)

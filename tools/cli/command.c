@@ -1,0 +1,190 @@
+#include "command.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "io/error.h"
+#include "io/number.h"
+
+#define MAX_THREADS 1024
+
+static const Option help_option = {"help", 'h', NULL, "Show this text"};
+
+int usage_error(const Arguments *arguments, const char *format, ...) {
+    const Command *command = arguments->command;
+    va_list args;
+    va_start(args, format);
+    (void)fprintf(stderr, "opdock %s: ", command->name);
+    (void)vfprintf(stderr, format, args);
+    (void)fprintf(stderr, "\nUsage: opdock %s %s\n`opdock %s --help` says more.\n", command->name,
+                  command->usage, command->name);
+    va_end(args);
+    return EXIT_USAGE;
+}
+
+int report_error(const OpdockError *error) {
+    (void)fprintf(stderr, "opdock: %s\n", error->message);
+    return EXIT_FAILURE;
+}
+
+static void print_option(const Option *option) {
+    char letter[] = {'-', option->letter, ',', '\0'};
+    const int width = printf("  %3s --%s %s", option->letter ? letter : "", option->name,
+                             option->value ? option->value : "");
+    const int column = 28;
+    printf("%*s%s\n", width < column ? column - width : 1, "", option->help);
+}
+
+static void print_help(const Command *command) {
+    printf("Usage: opdock %s %s\n\n%s.\n\n", command->name, command->usage, command->summary);
+    if (command->details) {
+        printf("%s\n", command->details);
+    }
+    printf("Options:\n");
+    for (const Option *option = command->options; option && option->name; option++) {
+        if (option->help) {
+            print_option(option);
+        }
+    }
+    print_option(&help_option);
+}
+
+/* Whether `word` is this option. *value is then what is joined to it: --name=value or -nvalue. */
+static bool is_option(const Option *option, const char *word, const char **value) {
+    if (word[1] != '-') {
+        *value = word[2] ? word + 2 : NULL;
+        return word[1] == option->letter;
+    }
+    const size_t length = strcspn(word + 2, "=");
+    *value = word[2 + length] ? word + 3 + length : NULL;
+    return strlen(option->name) == length && strncmp(word + 2, option->name, length) == 0;
+}
+
+static const Option *find_option(const Command *command, const char *word, const char **value) {
+    for (const Option *option = command->options; option && option->name; option++) {
+        if (is_option(option, word, value)) {
+            return option;
+        }
+    }
+    return is_option(&help_option, word, value) ? &help_option : NULL;
+}
+
+/* Unlike getopt_long() this takes no abbreviations, which a later option could make ambiguous. */
+static int parse(int argc, char **argv, Arguments *arguments) {
+    bool only_words = false;
+    for (int i = 1; i < argc; i++) {
+        const char *word = argv[i];
+        if (only_words || word[0] != '-' || word[1] == '\0') {
+            arguments->words[arguments->num_words++] = word;
+            continue;
+        }
+        if (strcmp(word, "--") == 0) {
+            only_words = true;
+            continue;
+        }
+        const char *value = NULL;
+        const Option *option = find_option(arguments->command, word, &value);
+        if (!option) {
+            return usage_error(arguments, "there is no option %s", word);
+        }
+        if (value && !option->value) {
+            return usage_error(arguments, "--%s takes no value, but got %s", option->name, word);
+        }
+        if (!value && option->value && i + 1 == argc) {
+            return usage_error(arguments, "%s must be followed by %s", word, option->value);
+        }
+        if (!value) {
+            value = option->value ? argv[++i] : "";
+        }
+        arguments->options[arguments->num_options++] = (GivenOption){option->name, value};
+    }
+    return EXIT_SUCCESS;
+}
+
+static int parse_and_run(int argc, char **argv, Arguments *arguments) {
+    const Command *command = arguments->command;
+    EXIT_TRY(parse(argc, argv, arguments));
+    if (option_text(arguments, help_option.name)) {
+        print_help(command);
+        return EXIT_SUCCESS;
+    }
+    if (arguments->num_words < command->min_words) {
+        return usage_error(arguments, "too few arguments");
+    }
+    if (arguments->num_words > command->max_words) {
+        return usage_error(arguments, "did not expect \"%s\"",
+                           arguments->words[command->max_words]);
+    }
+    return command->run(arguments);
+}
+
+int command_main(const Command *command, int argc, char **argv) {
+    Arguments arguments = {.command = command,
+                           .words = calloc((size_t)argc, sizeof *arguments.words),
+                           .options = calloc((size_t)argc, sizeof *arguments.options)};
+    const int status = arguments.words && arguments.options ? parse_and_run(argc, argv, &arguments)
+                                                            : report_no_memory();
+    free(arguments.words);
+    free(arguments.options);
+    return status;
+}
+
+int report_no_memory(void) {
+    return report_error(&(OpdockError){OPDOCK_NO_MEMORY, "out of memory"});
+}
+
+const char *option_nth(const Arguments *arguments, const char *name, int nth) {
+    for (int i = 0; i < arguments->num_options; i++) {
+        if (strcmp(arguments->options[i].name, name) == 0 && nth-- == 0) {
+            return arguments->options[i].value;
+        }
+    }
+    return NULL;
+}
+
+const char *option_text(const Arguments *arguments, const char *name) {
+    int count = 0;
+    while (option_nth(arguments, name, count)) {
+        count++;
+    }
+    return option_nth(arguments, name, count - 1);
+}
+
+int option_number(const Arguments *arguments, const char *name, uint64_t least, uint64_t most,
+                  uint64_t *value) {
+    const char *text = option_text(arguments, name);
+    if (!text) {
+        return EXIT_SUCCESS;
+    }
+    char *end = (char *)text;
+    uint64_t number = 0;
+    if (scan_uint64(&end, &number) != SCAN_OK || *end || number < least || number > most) {
+        return usage_error(
+            arguments, "--%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not \"%s\"",
+            name, least, most, text);
+    }
+    *value = number;
+    return EXIT_SUCCESS;
+}
+
+static void print_warning(void *context, const char *message) {
+    (void)fprintf(stderr, "opdock: warning: %s\n", message);
+}
+
+int open_host(const Arguments *arguments, OpdockHost **host) {
+    uint64_t threads = 0;
+    uint64_t seed = 0;
+    *host = NULL;
+    EXIT_TRY(option_number(arguments, "threads", 1, MAX_THREADS, &threads));
+    EXIT_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &seed));
+    const OpdockHostOptions options = {.struct_size = sizeof options, .log = print_warning};
+    OpdockError error;
+    if (opdock_host_create(&options, host, &error) != OPDOCK_OK ||
+        (threads && opdock_host_set_threads(*host, (int32_t)threads, &error) != OPDOCK_OK)) {
+        opdock_host_release(*host);
+        *host = NULL;
+        return report_error(&error);
+    }
+    opdock_host_set_seed(*host, seed);
+    return EXIT_SUCCESS;
+}

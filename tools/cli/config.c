@@ -1,0 +1,112 @@
+/* opdock config: compiler flags. Every path is found from where the command and its library are
+ * now, so an installed tree can move. */
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+
+#include "command.h"
+#include "io/error.h"
+
+/* Escapes as pkg-config does, for make and for the shell's eval. */
+static void print_flag(const char *flag, const char *folder, const char *rest) {
+    printf("%s", flag);
+    for (; *folder; folder++) {
+        printf(strchr(" \t\n!\"#$&'()*;<>?[\\]`{|}", *folder) ? "\\%c" : "%c", *folder);
+    }
+    printf("%s", rest);
+}
+
+static OpdockStatus find_folder_of(const char *file, char folder[PATH_MAX], OpdockError *error) {
+    if (!realpath(file, folder)) {
+        return io_locate(io_cannot(error, "find"), file, error);
+    }
+    dirname(folder);
+    return OPDOCK_OK;
+}
+
+static OpdockStatus find_library_folder(char folder[PATH_MAX], OpdockError *error) {
+    Dl_info library;
+    if (!dladdr(opdock_version(), &library)) {
+        return io_fail(error, OPDOCK_FAILED, "cannot tell where libopdock is");
+    }
+    return find_folder_of(library.dli_fname, folder, error);
+}
+
+/* In the build tree, a file beside the command says where the sources are. */
+static bool find_source_tree(const char *bin, char root[PATH_MAX]) {
+    char path[PATH_MAX + sizeof "/source-tree"];
+    (void)snprintf(path, sizeof path, "%s/source-tree", bin);
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return false;
+    }
+    const bool found = fgets(root, PATH_MAX, file) != NULL;
+    (void)fclose(file);
+    root[found ? strcspn(root, "\n") : 0] = '\0';
+    return found;
+}
+
+static OpdockStatus print_cflags(OpdockError *error) {
+    char bin[PATH_MAX];
+    char folder[PATH_MAX];
+    OPDOCK_TRY(find_folder_of("/proc/self/exe", bin, error));
+    if (find_source_tree(bin, folder)) {
+        print_flag("-I", folder, "/abi ");
+        print_flag("-I", folder, "/sdk ");
+        print_flag("-I", folder, "/host ");
+    } else {
+        char headers[PATH_MAX + sizeof "/" INCLUDEDIR "/opdock"];
+        (void)snprintf(headers, sizeof headers, "%s/" INCLUDEDIR "/opdock",
+                       INCLUDEDIR[0] == '/' ? "" : bin);
+        OPDOCK_TRY(find_folder_of(headers, folder, error));
+        print_flag("-I", folder, " ");
+    }
+    printf("-fvisibility=hidden");
+    return OPDOCK_OK;
+}
+
+static OpdockStatus print_setting(const char *name, OpdockError *error) {
+    if (strcmp(name, "cflags") == 0) {
+        return print_cflags(error);
+    }
+    char folder[PATH_MAX];
+    OPDOCK_TRY(find_library_folder(folder, error));
+    if (strcmp(name, "libs") == 0) {
+        print_flag("-L", folder, " ");
+        print_flag("-Wl,-rpath,", folder, " -lopdock");
+    } else {
+        printf("%s/opdock/plugins", folder);
+    }
+    return OPDOCK_OK;
+}
+
+static int config(const Arguments *arguments) {
+    if (arguments->num_options == 0) {
+        return usage_error(arguments, "say what to print");
+    }
+    for (int i = 0; i < arguments->num_options; i++) {
+        OpdockError error;
+        if (print_setting(arguments->options[i].name, &error) != OPDOCK_OK) {
+            return report_error(&error);
+        }
+        putchar(i + 1 < arguments->num_options ? ' ' : '\n');
+    }
+    return EXIT_SUCCESS;
+}
+
+static const Option options[] = {
+    {"cflags", 0, NULL, "Flags to compile a plugin, or a program that embeds the host"},
+    {"libs", 0, NULL, "Flags to link such a program; a plugin needs none"},
+    {"plugindir", 0, NULL, "The folder from which plugins load by name"},
+    {0},
+};
+
+const Command config_command = {
+    .name = "config",
+    .usage = "[--cflags] [--libs] [--plugindir]",
+    .summary = "Print the flags for building against opdock",
+    .details = "  cc -shared -fPIC $(opdock config --cflags) my.c -o my.so\n"
+               "  cc program.c $(opdock config --cflags --libs) -o program\n",
+    .options = options,
+    .run = config,
+};

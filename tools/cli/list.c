@@ -1,0 +1,112 @@
+/* opdock list: the plugins that can be loaded by name. */
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "command.h"
+#include "json.h"
+
+#define SUFFIX ".so"
+
+static int is_library(const struct dirent *entry) {
+    const char *dot = strrchr(entry->d_name, '.');
+    return dot && dot != entry->d_name && strcmp(dot, SUFFIX) == 0;
+}
+
+static bool has_name(const json_t *plugins, const json_t *name) {
+    for (size_t i = 0; i < json_array_size(plugins); i++) {
+        if (json_equal(json_object_get(json_array_get(plugins, i), "name"), name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A file that does not load is listed with the reason. */
+static json_t *describe_file(OpdockHost *host, const char *folder, char *file,
+                             const json_t *earlier) {
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, file);
+    *strrchr(file, '.') = '\0';
+    OpdockPlugin *plugin = NULL;
+    OpdockError error;
+    const bool loaded = opdock_plugin_load(host, path, &plugin, &error) == OPDOCK_OK;
+    const OpdockPluginDef *def = loaded ? opdock_plugin_def(plugin) : &(OpdockPluginDef){0};
+    json_t *operators = json_array();
+    for (uint32_t i = 0; i < def->ops_count; i++) {
+        operators = json_with(operators, json_text(OPDOCK_AT(def, ops, i)->name));
+    }
+    json_t *name = json_text(file);
+    json_t *description =
+        json_pack("{so so so so sb so}", "name", name, "version", json_text(def->version), "path",
+                  json_text(path), "operators", operators, "shadowed", has_name(earlier, name),
+                  "error", json_text(loaded ? NULL : error.message));
+    opdock_plugin_release(plugin);
+    return description;
+}
+
+static json_t *find_plugins(OpdockHost *host) {
+    json_t *plugins = json_array();
+    for (const char *const *folder = opdock_host_plugin_folders(host); *folder; folder++) {
+        struct dirent **files = NULL;
+        const int count = scandir(*folder, &files, is_library, alphasort);
+        for (int i = 0; i < count; i++) {
+            plugins = json_with(plugins, describe_file(host, *folder, files[i]->d_name, plugins));
+            free(files[i]);
+        }
+        free(files);
+    }
+    return plugins;
+}
+
+static void print_row(json_t *plugin) {
+    const char *name = json_string_value(json_object_get(plugin, "name"));
+    const char *error = json_string_value(json_object_get(plugin, "error"));
+    if (error) {
+        printf("%-16s does not load: %s\n", name, error);
+        return;
+    }
+    const size_t count = json_array_size(json_object_get(plugin, "operators"));
+    printf("%-16s %-8s %3zu operator%s  %s%s\n", name,
+           json_string_value(json_object_get(plugin, "version")), count, count == 1 ? " " : "s",
+           json_string_value(json_object_get(plugin, "path")),
+           json_is_true(json_object_get(plugin, "shadowed")) ? " (shadowed by the one above)" : "");
+}
+
+static int print_table(const OpdockHost *host, json_t *plugins) {
+    if (!plugins) {
+        return report_no_memory();
+    }
+    for (size_t i = 0; i < json_array_size(plugins); i++) {
+        print_row(json_array_get(plugins, i));
+    }
+    for (const char *const *folder = opdock_host_plugin_folders(host);
+         *folder && json_array_size(plugins) == 0; folder++) {
+        (void)fprintf(stderr, "opdock: no plugins in %s\n", *folder);
+    }
+    json_decref(plugins);
+    return EXIT_SUCCESS;
+}
+
+static int list(const Arguments *arguments) {
+    OpdockHost *host = NULL;
+    EXIT_TRY(open_host(arguments, &host));
+    json_t *plugins = find_plugins(host);
+    const int status =
+        option_text(arguments, "json") ? print_json(plugins) : print_table(host, plugins);
+    opdock_host_release(host);
+    return status;
+}
+
+static const Option options[] = {{"json", 0, NULL, "Print JSON"}, {0}};
+
+const Command list_command = {
+    .name = "list",
+    .usage = "[--json]",
+    .summary = "List the plugins that load by name",
+    .details = "They are sought in the folders of $OPDOCK_PLUGIN_PATH, and then in the one that\n"
+               "`opdock config --plugindir` prints. The first with a name shadows the rest.\n",
+    .options = options,
+    .run = list,
+};

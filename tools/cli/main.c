@@ -1,0 +1,64 @@
+/* The `opdock` command: finds the subcommand and runs it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+extern const Command config_command;
+extern const Command inspect_command;
+extern const Command list_command;
+extern const Command run_command;
+
+static const Command *const commands[] = {
+    &config_command, &list_command, &inspect_command, &run_command, NULL,
+};
+
+static void print_overview(FILE *file) {
+    (void)fputs("Usage: opdock COMMAND ...\n\n"
+                "Builds, checks and runs plugins of tensor operators.\n\nCommands:\n",
+                file);
+    for (const Command *const *command = commands; *command; command++) {
+        (void)fprintf(file, "  %-9s %s\n", (*command)->name, (*command)->summary);
+    }
+    (void)fputs(
+        "\n`opdock COMMAND --help` describes one, and `opdock --version` names the release.\n"
+        "The exit status is 0 for success, 1 if the work failed, and 2 for wrong usage.\n",
+        file);
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("opdock %s (ABI %d.%d)\n", opdock_version(), OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR);
+        return EXIT_SUCCESS;
+    }
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+        if (argc == 2) {
+            print_overview(stdout);
+            return EXIT_SUCCESS;
+        }
+        argv[1] = argv[2];
+        argv[2] = "--help";
+    }
+    for (const Command *const *command = commands; *command; command++) {
+        if (strcmp(argv[1], (*command)->name) == 0) {
+            return command_main(*command, argc - 1, argv + 1);
+        }
+    }
+    (void)fprintf(stderr, "opdock: there is no command \"%s\"\n\n", argv[1]);
+    print_overview(stderr);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv) {
+    const int status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        perror("opdock: cannot write to standard output");
+        return EXIT_FAILURE;
+    }
+    return status;
+}

@@ -1,0 +1,157 @@
+/* opdock run: calls an operator on files. */
+#include <limits.h>
+
+#include "io/io.h"
+#include "job.h"
+#include "preview.h"
+
+/* What a call leaves for the user: its outputs, then the inputs that it updates. */
+typedef struct Results {
+    int count;
+    const char *names[2 * OPDOCK_MAX_ARGS];
+    OpdockTensor *const *tensors[2 * OPDOCK_MAX_ARGS]; /* where each will be */
+} Results;
+
+static void find_results(const Job *job, OpdockTensor *const *outputs, Results *results) {
+    for (uint32_t i = 0; i < job->op->outputs_count; i++) {
+        const OpdockArgDef *output = OPDOCK_AT(job->op, outputs, i);
+        if (!(output->flags & OPDOCK_ARG_SAVED)) {
+            results->names[results->count] = output->name;
+            results->tensors[results->count++] = &outputs[i];
+        }
+    }
+    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
+        const OpdockArgDef *input = OPDOCK_AT(job->op, inputs, i);
+        if ((input->flags & OPDOCK_ARG_MUTATED) && job->paths[i]) {
+            results->names[results->count] = input->name;
+            results->tensors[results->count++] = &job->inputs[i];
+        }
+    }
+}
+
+static int check_output_names(const Arguments *arguments, const Job *job, const Results *results) {
+    const char *path = NULL;
+    for (int i = 0; (path = option_nth(arguments, "output", i)); i++) {
+        OpdockError error;
+        if (i == results->count) {
+            return usage_error(arguments, "%s has %d result%s, so -o %s is one too many",
+                               job->op->name, i, i == 1 ? "" : "s", path);
+        }
+        if (io_check_ending(path, &error) != OPDOCK_OK) {
+            return usage_error(arguments, "%s", error.message);
+        }
+    }
+    return EXIT_SUCCESS;
+}
+
+static void print_inputs(const Job *job) {
+    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
+        if (job->inputs[i]) {
+            print_outline(stderr, OPDOCK_AT(job->op, inputs, i)->name,
+                          opdock_tensor_view(job->inputs[i]));
+        }
+    }
+}
+
+static void print_kernel(const Job *job, const OpdockInvocation *invocation) {
+    const int32_t threads = opdock_host_threads(job->host);
+    (void)fprintf(stderr, "%s.%s ran kernel \"%s\" (%s) on %s, %s, %d thread%s\n",
+                  opdock_plugin_def(job->plugin)->name, job->op->name, invocation->kernel->name,
+                  invocation->fell_back ? "fallback to dense copies" : "native",
+                  opdock_device_name(invocation->kernel->device_type),
+                  opdock_isa_name(invocation->isa), threads, threads == 1 ? "" : "s");
+}
+
+static int report_failed_call(const Job *job, const OpdockInvocation *invocation,
+                              const OpdockError *error) {
+    report_error(error);
+    if (error->code == OPDOCK_UNSUPPORTED && !invocation->kernel) {
+        (void)fprintf(stderr, "--dtype casts the inputs%s.\n",
+                      job->op->flags & OPDOCK_OP_ZERO_IS_ABSENT
+                          ? ", and --fallback allows dense copies of sparse ones"
+                          : "");
+    }
+    return EXIT_FAILURE;
+}
+
+static int deliver(const Arguments *arguments, const Results *results) {
+    for (int i = 0; i < results->count; i++) {
+        OpdockTensor *tensor = *results->tensors[i];
+        const char *path = option_nth(arguments, "output", i);
+        OpdockError error;
+        if (!path) {
+            print_preview(results->names[i], opdock_tensor_view(tensor));
+        } else if (io_write_file(path, tensor, &error) != OPDOCK_OK) {
+            return report_error(&error);
+        } else if (option_text(arguments, "verbose")) {
+            print_outline(stderr, path, opdock_tensor_view(tensor));
+        }
+    }
+    return EXIT_SUCCESS;
+}
+
+static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs) {
+    const bool verbose = option_text(arguments, "verbose") != NULL;
+    Results results = {0};
+    EXIT_TRY(job_bind(arguments, job));
+    find_results(job, outputs, &results);
+    EXIT_TRY(check_output_names(arguments, job, &results));
+    EXIT_TRY(job_read_inputs(arguments, job));
+    if (verbose) {
+        print_inputs(job);
+    }
+    OpdockInvocation invocation = {
+        .struct_size = sizeof invocation,
+        .flags = option_text(arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
+        .inputs = job->inputs,
+        .outputs = outputs,
+        .num_inputs = job->op->inputs_count,
+        .num_outputs = job->op->outputs_count};
+    OpdockError error;
+    if (opdock_forward(job->binding, &invocation, &error) != OPDOCK_OK) {
+        return report_failed_call(job, &invocation, &error);
+    }
+    if (verbose) {
+        print_kernel(job, &invocation);
+    }
+    return deliver(arguments, &results);
+}
+
+static int run(const Arguments *arguments) {
+    Job job;
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS] = {0};
+    const int status = run_job(arguments, &job, outputs);
+    for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
+        opdock_tensor_release(outputs[i]);
+    }
+    job_release(&job);
+    return status;
+}
+
+static const Option options[] = {
+    {"output", 'o', "FILE", "Write the next result here; the ending picks the format"},
+    {"dtype", 0, "DTYPE", "Cast the inputs that hold values, say to float32"},
+    {"threads", 0, "N", "Use N threads (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
+    {"seed", 0, "N", "Seed a random operator (default: 0)"},
+    {"fallback", 0, NULL, "If no kernel takes the sparse inputs, run on dense copies"},
+    {"verbose", 'v', NULL, "Name the inputs, kernel and instruction set on standard error"},
+    {0},
+};
+
+const Command run_command = {
+    .name = "run",
+    .usage = "PLUGIN OP INPUT... [NAME=VALUE...] [-o OUTPUT]... [OPTION...]",
+    .summary = "Run an operator on files",
+    .details =
+        "  opdock run sparse dot a.mtx x.npy transpose_a=true -o y.npy\n\n"
+        "PLUGIN is a name from `opdock list` or the path of a library. Inputs go in order, or by\n"
+        "name as in rhs=x.npy; any other NAME=VALUE sets an attribute. The results are the\n"
+        "outputs, then any inputs that the operator updates. One with no -o is summarised.\n\n"
+        "Files are .npy, SciPy's .npz, and Matrix Market: .mtx, .mtx.gz, .mtx.bz2, or a .tar.gz\n"
+        "of the SuiteSparse collection. Values in text take the float type of the other inputs,\n"
+        "or else float64.\n",
+    .options = options,
+    .min_words = 2,
+    .max_words = INT_MAX,
+    .run = run,
+};

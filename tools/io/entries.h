@@ -1,0 +1,38 @@
+/* Walks the stored values of a sparse matrix in storage order:
+ *
+ *   for (Entry entry = {.position = -1}; next_entry(matrix, &entry);)
+ *
+ * A row_sparse tensor of a higher rank counts as a matrix whose rows are flattened. */
+#ifndef OPDOCK_IO_ENTRIES_H
+#define OPDOCK_IO_ENTRIES_H
+
+#include <opdock/plugin.h>
+
+typedef struct Entry {
+    int64_t position; /* among the values */
+    int64_t row;
+    int64_t column;
+} Entry;
+
+static inline bool next_entry(const MXTensor *matrix, Entry *entry) {
+    const MXSparse *pattern = matrix->sparse;
+    const int64_t position = ++entry->position;
+    if (position >= matrix->count) {
+        return false;
+    }
+    if (matrix->stype == OPDOCK_ROW_SPARSE) {
+        const int64_t length = matrix->count / pattern->nnz;
+        entry->row = opdock_index(pattern->indices, pattern->index_dtype, position / length);
+        entry->column = position % length;
+        return true;
+    }
+    int64_t *outer = matrix->stype == OPDOCK_CSR ? &entry->row : &entry->column;
+    int64_t *inner = matrix->stype == OPDOCK_CSR ? &entry->column : &entry->row;
+    while (opdock_index(pattern->indptr, pattern->index_dtype, *outer + 1) <= position) {
+        ++*outer;
+    }
+    *inner = opdock_index(pattern->indices, pattern->index_dtype, position);
+    return true;
+}
+
+#endif

@@ -1,0 +1,29 @@
+/* The reader and writer of each format. A reader starts from empty contents, which its caller frees
+ * if it fails. A writer leaves the errors of `file` for its caller to find. */
+#ifndef OPDOCK_IO_FORMATS_H
+#define OPDOCK_IO_FORMATS_H
+
+#include "unpack.h"
+
+#define NPY_MAGIC "\x93NUMPY"
+
+OpdockStatus mtx_read(Stream *stream, Contents *contents, OpdockError *error);
+OpdockStatus mtx_write(FILE *file, const MXTensor *tensor, OpdockError *error);
+
+OpdockStatus npy_read(Stream *stream, Contents *contents, OpdockError *error);
+/* Reads a lone string, as a vector of its characters. */
+OpdockStatus npy_read_string(Stream *stream, Contents *contents, OpdockError *error);
+/* The tensor is dense. */
+OpdockStatus npy_write(FILE *file, const MXTensor *tensor, OpdockError *error);
+/* Writes a vector of uint8 as a lone string. */
+OpdockStatus npy_write_string(FILE *file, const MXTensor *characters, OpdockError *error);
+
+typedef struct Packer Packer;
+
+OpdockStatus npz_read(Unpacker *zip, Contents *contents, OpdockError *error);
+OpdockStatus npz_write(Packer *zip, const MXTensor *tensor, OpdockError *error);
+
+/* Reads the matrix of a tar archive from the SuiteSparse collection. */
+OpdockStatus suitesparse_read(Unpacker *tar, Contents *contents, OpdockError *error);
+
+#endif

@@ -1,0 +1,65 @@
+/* Tensors in files: Matrix Market, NumPy's .npy and SciPy's .npz, plain or packed.
+ *
+ *   file -> io_read -> Contents -> contents_cast -> contents_to_tensor -> io_write_file -> file
+ *
+ * Reading stops short of a tensor because text has no precision, and a matrix may be meant as a
+ * graph: the caller decides both. Numbers are parsed and printed in the "C" locale, so the program
+ * must not choose another for LC_NUMERIC. `error` is never NULL here.
+ */
+#ifndef OPDOCK_IO_H
+#define OPDOCK_IO_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include <opdock/host.h>
+
+/* What a file holds. Zero is an empty value that can be freed. */
+typedef struct Contents {
+    int64_t shape[OPDOCK_MAX_RANK];
+    int32_t ndim;
+    OpdockStorage stype; /* dense, or the one of csr and csc that the file suggests */
+    /* Text gives float64, complex128, int64 or uint64, and a pattern gives ones as int8. */
+    OpdockDType dtype;
+    bool is_text;
+    bool is_pattern;
+    int64_t count;
+    void *values; /* row-major, or one for each entry */
+    /* Where the entries are: from 0, in range, in the file's order and with its repeats. */
+    OpdockDType index_dtype;
+    void *rows;
+    void *columns;
+} Contents;
+
+/* Reads `file` to its end, never seeking, and tells the format from the bytes. Messages start with
+ * `name`. A slow read shows how far it is on `progress`, a terminal, unless that is NULL. */
+OpdockStatus io_read(FILE *file, const char *name, FILE *progress, Contents *contents,
+                     OpdockError *error);
+OpdockStatus io_read_file(const char *path, FILE *progress, Contents *contents, OpdockError *error);
+
+/* Rounds to the nearest float, but refuses a value that `dtype` has no room for: one too large, a
+ * fraction for an integer type, or an imaginary part for a real one. */
+OpdockStatus contents_cast(Contents *contents, OpdockDType dtype, OpdockError *error);
+
+/* Makes a tensor, which may take the values away from `contents`. `flags` are those of
+ * OpdockEntries. A caller may first set the stype of sparse contents to any other sparse one. */
+OpdockStatus contents_to_tensor(Contents *contents, OpdockHost *host, uint32_t flags,
+                                OpdockTensor **tensor, OpdockError *error);
+
+void contents_free(Contents *contents);
+
+/* Fails unless the ending of `path` names a format. */
+OpdockStatus io_check_ending(const char *path, OpdockError *error);
+
+/* Writes a tensor that is on the CPU. The file appears whole or not at all. */
+OpdockStatus io_write_file(const char *path, OpdockTensor *tensor, OpdockError *error);
+
+/* Describes a failure. As a macro it lets an analyser see that the result is `status`. */
+#define io_fail(error, status, ...) (io_describe((error), (status), __VA_ARGS__), (status))
+__attribute__((format(printf, 3, 4))) void io_describe(OpdockError *error, OpdockStatus code,
+                                                       const char *format, ...);
+
+/* Puts "`place`: " before the message if `status` is a failure, and returns `status`. */
+OpdockStatus io_locate(OpdockStatus status, const char *place, OpdockError *error);
+
+#endif

@@ -1,0 +1,18 @@
+/* Decimal numbers in text. Each scanner reads as much of a number as there is at *cursor, and moves
+ * the cursor past it if it succeeds. Some other character must follow the number. */
+#ifndef OPDOCK_IO_NUMBER_H
+#define OPDOCK_IO_NUMBER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum Scan { SCAN_OK, SCAN_NO_NUMBER, SCAN_OUT_OF_RANGE } Scan;
+
+Scan scan_int64(char **cursor, int64_t *value);
+Scan scan_uint64(char **cursor, uint64_t *value);
+
+/* Rounds correctly. Takes inf and nan, and Fortran's D for the exponent, which it may overwrite
+ * with an E. */
+Scan scan_double(char **cursor, double *value);
+
+#endif

@@ -1,0 +1,123 @@
+/* Opens a file, takes off its packing, and hands it to the reader of its format. */
+#include <sys/stat.h>
+#include <time.h>
+
+#include "error.h"
+#include "formats.h"
+
+#define TAR_MAGIC_OFFSET 257
+#define FIRST_PROGRESS_SECONDS 0.3
+#define PROGRESS_SECONDS 0.1
+
+typedef struct Source {
+    FILE *file;
+    const char *name;
+    int64_t bytes_read;
+    FILE *progress;
+    double progress_due;
+    bool progress_shown;
+} Source;
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void show_progress(Source *source) {
+    struct stat about;
+    const bool sized = fstat(fileno(source->file), &about) == 0 && about.st_size > 0;
+    (void)fprintf(source->progress, "\rreading %.50s: %" PRId64 "%s\033[K", basename(source->name),
+                  sized ? 100 * source->bytes_read / about.st_size : source->bytes_read >> 20,
+                  sized ? "%" : " MiB");
+    source->progress_due = seconds() + PROGRESS_SECONDS;
+    source->progress_shown = true;
+}
+
+static OpdockStatus pull_file(void *context, char *into, size_t room, size_t *got,
+                              OpdockError *error) {
+    Source *source = context;
+    *got = fread(into, 1, room, source->file);
+    if (ferror(source->file)) {
+        return io_cannot(error, "read");
+    }
+    source->bytes_read += (int64_t)*got;
+    if (source->progress && seconds() >= source->progress_due) {
+        show_progress(source);
+    }
+    return OPDOCK_OK;
+}
+
+/* Reads what is not compressed as a whole. The magic numbers at the very start come first, since
+ * the data of a .npy file may look like anything. */
+static OpdockStatus read_plain(Stream *stream, const Source *source, Contents *contents,
+                               OpdockError *error) {
+    OPDOCK_TRY(stream_fill(stream, STREAM_WINDOW, error));
+    if (stream_has(stream, 0, NPY_MAGIC)) {
+        return npy_read(stream, contents, error);
+    }
+    const bool is_zip = stream_has(stream, 0, "PK");
+    if (!is_zip && !stream_has(stream, TAR_MAGIC_OFFSET, "ustar\0") &&
+        !stream_has(stream, TAR_MAGIC_OFFSET, "ustar  \0")) {
+        return mtx_read(stream, contents, error);
+    }
+    Unpacker archive;
+    OpdockStatus status = unpacker_open(&archive, is_zip ? PACKING_ZIP : PACKING_TAR, stream,
+                                        &source->bytes_read, error);
+    if (status == OPDOCK_OK) {
+        status = (is_zip ? npz_read : suitesparse_read)(&archive, contents, error);
+    }
+    unpacker_close(&archive);
+    return status == OPDOCK_OK ? stream_drain(stream, error) : status;
+}
+
+static OpdockStatus read_any(Stream *stream, const Source *source, Contents *contents,
+                             OpdockError *error) {
+    OPDOCK_TRY(stream_fill(stream, STREAM_WINDOW, error));
+    const bool is_gzip = stream_has(stream, 0, "\x1f\x8b");
+    if (!is_gzip && !(stream_has(stream, 0, "BZh") && stream_has(stream, 4, "1AY&SY"))) {
+        return read_plain(stream, source, contents, error);
+    }
+    Unpacker compressed;
+    OpdockStatus status = unpacker_open(&compressed, is_gzip ? PACKING_GZIP : PACKING_BZIP2, stream,
+                                        &source->bytes_read, error);
+    if (status == OPDOCK_OK) {
+        status = read_plain(&compressed.stream, source, contents, error);
+    }
+    unpacker_close(&compressed);
+    return status;
+}
+
+OpdockStatus io_read(FILE *file, const char *name, FILE *progress, Contents *contents,
+                     OpdockError *error) {
+    *contents = (Contents){0};
+    Source source = {.file = file,
+                     .name = name,
+                     .progress = progress,
+                     .progress_due = seconds() + FIRST_PROGRESS_SECONDS};
+    Stream stream;
+    OpdockStatus status = stream_open(&stream, pull_file, &source, error);
+    if (status == OPDOCK_OK) {
+        status = read_any(&stream, &source, contents, error);
+    }
+    stream_close(&stream);
+    if (source.progress_shown) {
+        (void)fputs("\r\033[K", progress);
+    }
+    if (status != OPDOCK_OK) {
+        contents_free(contents);
+    }
+    return io_locate(status, name, error);
+}
+
+OpdockStatus io_read_file(const char *path, FILE *progress, Contents *contents,
+                          OpdockError *error) {
+    *contents = (Contents){0};
+    FILE *file = fopen(path, "rbe");
+    if (!file) {
+        return io_locate(io_cannot(error, "open"), path, error);
+    }
+    const OpdockStatus status = io_read(file, path, progress, contents, error);
+    (void)fclose(file);
+    return status;
+}

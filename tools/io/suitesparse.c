@@ -1,0 +1,45 @@
+/* A tarball of the SuiteSparse collection has the matrix in NAME/NAME.mtx, and may have right-hand
+ * sides, coordinates and more beside it. */
+#include "error.h"
+#include "formats.h"
+
+static bool is_main_matrix(const char *path) {
+    const char *slash = strrchr(path, '/');
+    if (!slash) {
+        return false;
+    }
+    const char *above = memrchr(path, '/', (size_t)(slash - path));
+    const char *folder = above ? above + 1 : path;
+    const size_t length = (size_t)(slash - folder);
+    return strncmp(slash + 1, folder, length) == 0 && strcmp(slash + 1 + length, ".mtx") == 0;
+}
+
+OpdockStatus suitesparse_read(Unpacker *tar, Contents *contents, OpdockError *error) {
+    char members[1024] = "";
+    Excerpt found = {""};
+    for (;;) {
+        const char *path = NULL;
+        OPDOCK_TRY(unpacker_next_member(tar, &path, error));
+        if (!path) {
+            break;
+        }
+        const Excerpt shown = io_excerpt(path, strlen(path));
+        const size_t used = strlen(members);
+        (void)snprintf(members + used, sizeof members - used, "%s%s", used ? ", " : "", shown.text);
+        if (!is_main_matrix(path)) {
+            continue;
+        }
+        if (*found.text) {
+            return io_malformed(error, "the archive has two matrices, %s and %s; unpack one",
+                                found.text, shown.text);
+        }
+        found = shown;
+        OPDOCK_TRY(io_locate(mtx_read(&tar->stream, contents, error), found.text, error));
+    }
+    if (!*found.text) {
+        return io_malformed(error, "expected NAME/NAME.mtx in the archive, but it has %s%s",
+                            *members ? members : "no files",
+                            strlen(members) + 1 == sizeof members ? "..." : "");
+    }
+    return OPDOCK_OK;
+}

@@ -1,0 +1,36 @@
+/* Streams of the bytes inside gzip, bzip2, tar and zip. */
+#ifndef OPDOCK_IO_UNPACK_H
+#define OPDOCK_IO_UNPACK_H
+
+#include <archive.h>
+#include <zlib.h>
+
+#include "stream.h"
+
+/* A file may unpack to this many bytes, plus so many for each of its own. */
+#define UNPACK_ALLOWANCE ((int64_t)128 << 20)
+#define UNPACK_RATIO 200
+
+typedef enum Packing { PACKING_GZIP, PACKING_BZIP2, PACKING_TAR, PACKING_ZIP } Packing;
+
+typedef struct Unpacker {
+    Stream stream; /* of what is inside; for tar and zip, of the current member */
+    Stream *packed;
+    const int64_t *file_bytes;
+    int64_t unpacked_bytes;
+    struct archive *archive; /* NULL for gzip */
+    z_stream gzip;
+    bool gzip_is_whole;
+    OpdockError failure; /* of `packed`, on its way through libarchive */
+} Unpacker;
+
+/* `file_bytes` counts what has been read of the outermost file. The unpacker must not move, and
+ * needs closing even after a failure. */
+OpdockStatus unpacker_open(Unpacker *unpacker, Packing packing, Stream *packed,
+                           const int64_t *file_bytes, OpdockError *error);
+void unpacker_close(Unpacker *unpacker);
+
+/* Moves to the next regular file of a tar or zip archive. *name is NULL after the last. */
+OpdockStatus unpacker_next_member(Unpacker *unpacker, const char **name, OpdockError *error);
+
+#endif
