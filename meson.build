@@ -24,7 +24,17 @@ add_project_arguments(
 )
 
 libm = cc.find_library('m')
-plugin_install_dir = get_option('libdir') / 'opdock' / 'plugins'
+
+with_python = get_option('wheel') or get_option('python') != ''
+if with_python
+  python = import('python').find_installation(get_option('python'), pure: false)
+endif
+
+# A wheel carries the whole installed tree inside the Python package.
+install_root = get_option('wheel') ? python.get_install_dir() / 'opdock' : ''
+library_install_dir = install_root / get_option('libdir')
+header_install_dir = install_root / get_option('includedir') / 'opdock'
+plugin_install_dir = library_install_dir / 'opdock' / 'plugins'
 
 subdir('abi')
 subdir('sdk')
@@ -32,4 +42,7 @@ subdir('host')
 subdir('plugins')
 subdir('example_ops')
 subdir('tools')
+if with_python
+  subdir('host/python')
+endif
 subdir('tests')

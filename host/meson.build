@@ -43,10 +43,11 @@ libopdock = shared_library(
   dependencies: [abi_dep, libm, dependency('dl'), dependency('threads')],
   soversion: 1,
   install: true,
+  install_dir: library_install_dir,
 )
 
 host_dep = declare_dependency(include_directories: '.', link_with: libopdock, dependencies: abi_dep)
 
-install_headers('opdock/host.h', subdir: 'opdock')
+install_headers('opdock/host.h', install_dir: header_install_dir)
 
 pkgconfig.generate(libopdock, description: 'Loads opdock plugins and calls their operators')

@@ -1,6 +1,6 @@
 sdk_dep = declare_dependency(include_directories: '.', dependencies: [abi_dep, libm])
 
-install_headers('opdock/plugin.h', subdir: 'opdock')
+install_headers('opdock/plugin.h', install_dir: header_install_dir)
 
 pkgconfig.generate(
   name: 'opdock-plugin',

@@ -2,16 +2,22 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("OPDOCK_BUILD", ROOT / "build")).resolve()
+
+# Tests, and the processes that they start, import the package that -Dpython=... lays out.
+sys.path.insert(0, str(BUILD / "host" / "python"))
+os.environ["PYTHONPATH"] = sys.path[0]
 
 
 @pytest.fixture(scope="session")
 def build():
-    return Path(os.environ.get("OPDOCK_BUILD", ROOT / "build")).resolve()
+    return BUILD
 
 
 @pytest.fixture(scope="session")

@@ -11,3 +11,6 @@ subdir('cli')
 subdir('fuzz')
 subdir('check')
 subdir('abi')
+if with_python
+  subdir('python')
+endif

@@ -1,0 +1,16 @@
+numpy_include = run_command(python, '-c', 'import numpy; print(numpy.get_include())', check: true)
+numpy_dep = declare_dependency(compile_args: ['-isystem', numpy_include.stdout().strip()])
+python_dep = python.dependency().partial_dependency(compile_args: true, includes: true).as_system()
+
+native_sources = files(
+  'native/calls.c',
+  'native/dlpack.c',
+  'native/module.c',
+  'native/numpy.c',
+  'native/plugins.c',
+  'native/shortcut.c',
+  'native/tensors.c',
+  'native/torch.c',
+)
+
+subdir('opdock')

@@ -1,0 +1,154 @@
+/* Forward, inference and backward on tuples of handles. Tuples cannot change, so they keep their
+ * tensors alive while the GIL is released. */
+#include "native.h"
+
+typedef struct Tensors {
+    uint32_t count;
+    OpdockTensor *items[OPDOCK_MAX_ARGS];
+} Tensors;
+
+static int parse_tensors(PyObject *tuple, void *result) {
+    Tensors *tensors = result;
+    const Py_ssize_t count = PyTuple_Size(tuple);
+    if (count > OPDOCK_MAX_ARGS) {
+        raise_message(OPDOCK_INVALID,
+                      "a call has at most " Py_STRINGIFY(OPDOCK_MAX_ARGS) " inputs or outputs");
+    }
+    *tensors = (Tensors){.count = (uint32_t)count};
+    for (Py_ssize_t i = 0; !PyErr_Occurred() && i < count; i++) {
+        parse_optional_tensor(PyTuple_GetItem(tuple, i), &tensors->items[i]);
+    }
+    return !PyErr_Occurred();
+}
+
+/* Takes over the references, even on failure. */
+static PyObject *tensors_tuple(const Tensors *tensors) {
+    PyObject *tuple = PyTuple_New(tensors->count);
+    for (uint32_t i = 0; i < tensors->count; i++) {
+        if (!tuple) {
+            opdock_tensor_release(tensors->items[i]);
+            continue;
+        }
+        PyObject *capsule = tensor_capsule(tensors->items[i]);
+        if (!capsule || PyTuple_SetItem(tuple, i, capsule) < 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}
+
+/* What Python's `Request` holds. */
+typedef struct Request {
+    OpdockBinding *binding;
+    Tensors inputs;
+    Tensors outputs;
+    int torch_threads;
+    OpdockInvocation invocation;
+} Request;
+
+static int parse_request(PyObject *tuple, void *result) {
+    Request *request = result;
+    PyObject *binding;
+    int fallback;
+    PyObject *key;
+    unsigned long long stream;
+    if (!PyArg_ParseTuple(tuple, "OO&O&pOKp", &binding, parse_tensors, &request->inputs,
+                          parse_tensors, &request->outputs, &fallback, &key, &stream,
+                          &request->torch_threads)) {
+        return false;
+    }
+    request->invocation = (OpdockInvocation){
+        .struct_size = sizeof request->invocation,
+        .flags =
+            (fallback ? OPDOCK_ALLOW_FALLBACK : 0) | (key == Py_None ? 0 : OPDOCK_USE_RANDOM_KEY),
+        .inputs = request->inputs.items,
+        .outputs = request->outputs.items,
+        .num_inputs = request->inputs.count,
+        .num_outputs = request->outputs.count,
+        .random_key = key == Py_None ? 0 : PyLong_AsUnsignedLongLong(key),
+        .stream = (void *)(uintptr_t)stream,
+    };
+    request->binding = PyErr_Occurred() ? NULL : PyCapsule_GetPointer(binding, BINDING_CAPSULE);
+    return request->binding != NULL;
+}
+
+OpdockStatus run_forward(OpdockBinding *binding, OpdockInvocation *invocation, bool torch_threads,
+                         OpdockError *error) {
+    OpdockExecutor executor;
+    invocation->executor = torch_threads ? torch_executor(&executor) : NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const OpdockStatus status = opdock_forward(binding, invocation, error);
+    PyEval_RestoreThread(thread);
+    invocation->executor = NULL;
+    return status;
+}
+
+static PyObject *forward(PyObject *module, PyObject *tuple) {
+    Request request;
+    if (!parse_request(tuple, &request)) {
+        return NULL;
+    }
+    const Tensors given = request.outputs;
+    OpdockError error;
+    if (run_forward(request.binding, &request.invocation, request.torch_threads, &error)) {
+        return raise_error(&error);
+    }
+    for (uint32_t i = 0; i < given.count; i++) {
+        if (given.items[i]) {
+            opdock_tensor_retain(given.items[i]);
+        }
+    }
+    return Py_BuildValue("NK", tensors_tuple(&request.outputs),
+                         (unsigned long long)request.invocation.random_key);
+}
+
+static PyObject *infer(PyObject *module, PyObject *tuple) {
+    Request request;
+    if (!parse_request(tuple, &request)) {
+        return NULL;
+    }
+    request.outputs = (Tensors){.count = request.outputs.count};
+    OpdockError error;
+    if (opdock_infer(request.binding, &request.invocation, &error) != OPDOCK_OK) {
+        return raise_error(&error);
+    }
+    return tensors_tuple(&request.outputs);
+}
+
+/* The host finds forward's kernel again from the inputs. So Python keeps only tensors and the
+ * random key, which is all that a compiled graph can keep. */
+static PyObject *backward(PyObject *module, PyObject *args) {
+    Request request;
+    Tensors output_grads;
+    const char *wanted;
+    Py_ssize_t num_wanted;
+    if (!PyArg_ParseTuple(args, "O&O&y#", parse_request, &request, parse_tensors, &output_grads,
+                          &wanted, &num_wanted)) {
+        return NULL;
+    }
+    if (num_wanted != request.inputs.count) {
+        return raise_message(OPDOCK_INVALID, "expected one wish for each input");
+    }
+    Tensors input_grads = {.count = request.inputs.count};
+    const OpdockGradients gradients = {
+        .struct_size = sizeof gradients,
+        .output_grads = output_grads.items,
+        .wanted = (const uint8_t *)wanted,
+        .input_grads = input_grads.items,
+    };
+    OpdockExecutor executor;
+    request.invocation.executor = request.torch_threads ? torch_executor(&executor) : NULL;
+    OpdockError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    const OpdockStatus status =
+        opdock_backward(request.binding, &request.invocation, &gradients, &error);
+    PyEval_RestoreThread(thread);
+    return status == OPDOCK_OK ? tensors_tuple(&input_grads) : raise_error(&error);
+}
+
+PyMethodDef call_functions[] = {
+    {"forward", forward, METH_O, NULL},
+    {"infer", infer, METH_O, NULL},
+    {"backward", backward, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,92 @@
+/* NumPy arrays in and out. NumPy's C API is several times quicker than the buffer protocol, which
+ * the limited API of Python 3.10 also lacks. */
+#include "native.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+_Static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes and strides are passed as they are");
+
+static const struct {
+    OpdockDType dtype;
+    int number;
+} types[] = {
+    {OPDOCK_FLOAT32, NPY_FLOAT32},     {OPDOCK_FLOAT64, NPY_FLOAT64},
+    {OPDOCK_INT64, NPY_INT64},         {OPDOCK_INT32, NPY_INT32},
+    {OPDOCK_BOOL, NPY_BOOL},           {OPDOCK_FLOAT16, NPY_FLOAT16},
+    {OPDOCK_INT16, NPY_INT16},         {OPDOCK_INT8, NPY_INT8},
+    {OPDOCK_UINT64, NPY_UINT64},       {OPDOCK_UINT32, NPY_UINT32},
+    {OPDOCK_UINT16, NPY_UINT16},       {OPDOCK_UINT8, NPY_UINT8},
+    {OPDOCK_COMPLEX64, NPY_COMPLEX64}, {OPDOCK_COMPLEX128, NPY_COMPLEX128},
+    {OPDOCK_INT64, NPY_LONGLONG},      {OPDOCK_UINT64, NPY_ULONGLONG},
+};
+
+bool import_numpy(void) {
+    return _import_array() == 0;
+}
+
+bool is_numpy(PyObject *object) {
+    return PyArray_CheckExact(object);
+}
+
+/* 0 for a type that opdock does not have. */
+static OpdockDType dtype_of(PyArrayObject *source) {
+    for (size_t i = 0; i < sizeof types / sizeof types[0]; i++) {
+        if (types[i].number == PyArray_TYPE(source)) {
+            return PyArray_ISNOTSWAPPED(source) ? types[i].dtype : 0;
+        }
+    }
+    return 0;
+}
+
+bool describe_numpy(PyObject *object, OpdockArray *array) {
+    if (!is_numpy(object)) {
+        return raise_message(OPDOCK_INVALID, "expected a NumPy array");
+    }
+    PyArrayObject *source = (PyArrayObject *)object;
+    *array = (OpdockArray){
+        .struct_size = sizeof *array,
+        .ndim = PyArray_NDIM(source),
+        .shape = PyArray_DIMS(source),
+        .strides = PyArray_IS_C_CONTIGUOUS(source) ? NULL : PyArray_STRIDES(source),
+        .data = PyArray_DATA(source),
+        .dtype = dtype_of(source),
+        .flags = PyArray_ISWRITEABLE(source) ? 0 : OPDOCK_ARRAY_READ_ONLY,
+    };
+    return array->dtype || raise_message(OPDOCK_UNSUPPORTED, "opdock does not have this dtype");
+}
+
+/* An array over `data`, or with memory of its own if that is NULL. */
+static PyObject *new_array(OpdockDType dtype, int32_t ndim, int64_t *shape, void *data) {
+    for (size_t i = 0; i < sizeof types / sizeof types[0]; i++) {
+        if (types[i].dtype == dtype) {
+            return PyArray_SimpleNewFromData(ndim, shape, types[i].number, data);
+        }
+    }
+    return raise_message(OPDOCK_UNSUPPORTED, "NumPy has no bfloat16; pass torch tensors");
+}
+
+PyObject *export_numpy(OpdockTensor *tensor) {
+    const MXTensor *view = opdock_tensor_view(tensor);
+    if (view->device_type != OPDOCK_CPU) {
+        return raise_message(OPDOCK_INVALID, "NumPy cannot hold values that are on a GPU");
+    }
+    int64_t shape[OPDOCK_MAX_RANK];
+    PyObject *array = new_array(view->dtype, values_shape(view, shape), shape, view->data);
+    if (array && view->data) {
+        PyObject *owner = tensor_capsule(opdock_tensor_retain(tensor));
+        if (!owner || PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0) {
+            Py_CLEAR(array);
+        }
+    }
+    return array;
+}
+
+PyObject *copy_to_numpy(const void *items, int64_t count, OpdockDType dtype) {
+    PyObject *array = new_array(dtype, 1, &count, NULL);
+    if (array && count) {
+        memcpy(PyArray_DATA((PyArrayObject *)array), items,
+               (size_t)(count * OPDOCK_DTYPE_BYTES(dtype)));
+    }
+    return array;
+}

@@ -1,0 +1,198 @@
+/* The common call, without a step in Python: a binding that the operator has used before, inputs by
+ * position that are plain arrays or prepared tensors on the CPU, and no gradient to record.
+ *
+ * Anything else gives NotImplemented before a kernel has run. The general path in _operator.py then
+ * does the same work, and words the error if there is one. */
+#include "native.h"
+
+/* As use_classes() got them, and kept for good. */
+static PyObject *tensor_class;
+static PyObject *graph_class;
+static PyObject *make_tensor;
+static PyObject *parts_name;
+
+static PyObject *use_classes(PyObject *module, PyObject *args) {
+    if (!PyArg_ParseTuple(args, "OOOU", &tensor_class, &graph_class, &make_tensor, &parts_name)) {
+        return NULL;
+    }
+    Py_INCREF(args);
+    return Py_NewRef(Py_None);
+}
+
+/* ---- Keywords ------------------------------------------------------------------------------ */
+
+/* Names, values and types in one tuple, since 1, 1.0 and True are equal but bind differently. None
+ * if a value might change or hold memory, or is the -0.0 that equals 0.0. */
+static PyObject *binding_key(PyObject *module, PyObject *keywords) {
+    const Py_ssize_t count = PyDict_Size(keywords);
+    PyObject *key = count < 0 ? NULL : PyTuple_New(3 * count);
+    PyObject *name;
+    PyObject *value;
+    for (Py_ssize_t at = 0, i = 0; key && PyDict_Next(keywords, &at, &name, &value); i += 3) {
+        const bool plain = PyFloat_CheckExact(value)
+                               ? PyFloat_AsDouble(value) != 0 || !signbit(PyFloat_AsDouble(value))
+                               : value == Py_None || PyBool_Check(value) ||
+                                     PyLong_CheckExact(value) || PyUnicode_CheckExact(value);
+        if (!plain) {
+            Py_DECREF(key);
+            return Py_NewRef(Py_None);
+        }
+        PyTuple_SetItem(key, i, Py_NewRef(name));
+        PyTuple_SetItem(key, i + 1, Py_NewRef(value));
+        PyTuple_SetItem(key, i + 2, Py_NewRef((PyObject *)Py_TYPE(value)));
+    }
+    return key;
+}
+
+/* A new reference to the binding's capsule, or NULL. */
+static PyObject *find_binding(PyObject *bindings, PyObject *keywords) {
+    PyObject *key = binding_key(NULL, keywords);
+    PyObject *capsule = key ? PyDict_GetItemWithError(bindings, key) : NULL;
+    Py_XINCREF(capsule);
+    Py_XDECREF(key);
+    return capsule;
+}
+
+/* ---- Inputs -------------------------------------------------------------------------------- */
+
+/* These give NULL, perhaps with an exception, for an input that needs the general path. */
+
+static OpdockTensor *wrap_dense(PyObject *object, bool transient, bool *holds_torch) {
+    if (is_numpy(object)) {
+        return wrap_object(object, transient);
+    }
+    PyObject *capsule = is_torch(object) ? plain_torch_capsule(object) : NULL;
+    if (!capsule) {
+        return NULL;
+    }
+    *holds_torch = true;
+    OpdockTensor *tensor = wrap_object(capsule, false);
+    Py_DECREF(capsule);
+    return tensor;
+}
+
+static OpdockTensor *wrap_prepared(PyObject *object, bool *holds_torch) {
+    PyObject *parts = PyObject_CallMethodObjArgs(object, parts_name, NULL);
+    OpdockTensor *pattern;
+    PyObject *values;
+    OpdockTensor *tensor = NULL;
+    if (parts && PyArg_ParseTuple(parts, "O&O", parse_optional_tensor, &pattern, &values)) {
+        if (!pattern) {
+            tensor = wrap_dense(values, false, holds_torch);
+        } else if (values == Py_None) {
+            tensor = opdock_tensor_retain(pattern);
+        } else {
+            OpdockTensor *dense = wrap_dense(values, false, holds_torch);
+            if (dense && opdock_tensor_with_values(pattern, dense, &tensor, NULL) != OPDOCK_OK) {
+                tensor = NULL;
+            }
+            opdock_tensor_release(dense);
+        }
+    }
+    Py_XDECREF(parts);
+    return tensor;
+}
+
+/* Counts the inputs in `invocation` as it stores them in `tensors`. */
+static bool wrap_inputs(PyObject *inputs, OpdockTensor **tensors, OpdockInvocation *invocation,
+                        bool *holds_torch) {
+    const Py_ssize_t count = PyTuple_Size(inputs);
+    if (count < 0 || count > OPDOCK_MAX_ARGS) {
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *object = PyTuple_GetItem(inputs, i);
+        PyObject *type = (PyObject *)Py_TYPE(object);
+        OpdockTensor *tensor = type == tensor_class || type == graph_class
+                                   ? wrap_prepared(object, holds_torch)
+                                   : wrap_dense(object, true, holds_torch);
+        tensors[invocation->num_inputs++] = tensor;
+        if (tensor ? opdock_tensor_view(tensor)->device_type != OPDOCK_CPU : object != Py_None) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Results ------------------------------------------------------------------------------- */
+
+static PyObject *export_result(OpdockTensor *tensor, bool as_torch) {
+    if (opdock_tensor_view(tensor)->stype != OPDOCK_DENSE) {
+        return PyObject_CallFunction(make_tensor, "NO",
+                                     tensor_capsule(opdock_tensor_retain(tensor)),
+                                     as_torch ? Py_True : Py_False);
+    }
+    return as_torch ? export_torch(tensor) : export_numpy(tensor);
+}
+
+/* None, one result or a tuple. */
+static PyObject *export_results(const OpdockOpDef *op, OpdockTensor **outputs, bool as_torch) {
+    uint32_t count = op->outputs_count;
+    while (count && OPDOCK_AT(op, outputs, count - 1)->flags & OPDOCK_ARG_SAVED) {
+        count--;
+    }
+    if (count < 2) {
+        return count ? export_result(outputs[0], as_torch) : Py_NewRef(Py_None);
+    }
+    PyObject *tuple = PyTuple_New(count);
+    for (uint32_t i = 0; tuple && i < count; i++) {
+        PyObject *result = export_result(outputs[i], as_torch);
+        if (!result || PyTuple_SetItem(tuple, i, result) < 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}
+
+/* ---- The call ------------------------------------------------------------------------------ */
+
+static PyObject *decline(void) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) {
+        return NULL; /* KeyboardInterrupt */
+    }
+    PyErr_Clear();
+    return Py_NewRef(Py_NotImplemented);
+}
+
+static PyObject *run(OpdockBinding *binding, OpdockInvocation invocation, bool as_torch) {
+    const OpdockOpDef *op = opdock_binding_op(binding);
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+    for (uint32_t i = 0; i < op->outputs_count; i++) {
+        outputs[i] = NULL;
+    }
+    invocation.outputs = outputs;
+    invocation.num_outputs = op->outputs_count;
+    OpdockError error;
+    if (run_forward(binding, &invocation, as_torch, &error) != OPDOCK_OK) {
+        return invocation.kernel ? raise_error(&error) : decline();
+    }
+    PyObject *results = export_results(op, outputs, as_torch);
+    for (uint32_t i = 0; i < op->outputs_count; i++) {
+        opdock_tensor_release(outputs[i]);
+    }
+    return results;
+}
+
+/* shortcut(bindings, inputs, keywords) */
+static PyObject *shortcut(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    PyObject *capsule = count == 3 ? find_binding(args[0], args[2]) : NULL;
+    OpdockBinding *binding = capsule ? PyCapsule_GetPointer(capsule, BINDING_CAPSULE) : NULL;
+    OpdockTensor *inputs[OPDOCK_MAX_ARGS];
+    OpdockInvocation invocation = {.struct_size = sizeof invocation, .inputs = inputs};
+    bool holds_torch = false;
+    PyObject *results = binding && wrap_inputs(args[1], inputs, &invocation, &holds_torch)
+                            ? run(binding, invocation, holds_torch)
+                            : decline();
+    for (uint32_t i = 0; i < invocation.num_inputs; i++) {
+        opdock_tensor_release(inputs[i]);
+    }
+    Py_XDECREF(capsule);
+    return results;
+}
+
+PyMethodDef shortcut_functions[] = {
+    {"use_classes", use_classes, METH_VARARGS, NULL},
+    {"binding_key", binding_key, METH_O, NULL},
+    {"shortcut", (PyCFunction)(void (*)(void))shortcut, METH_FASTCALL, NULL},
+    {0},
+};

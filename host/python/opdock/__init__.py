@@ -1,0 +1,34 @@
+"""Custom tensor operators, dense and sparse, for NumPy, SciPy and PyTorch.
+
+import opdock
+
+sparse = opdock.load("sparse")
+y = sparse.dot(A, x, transpose_a=True)
+"""
+
+from opdock import _native
+from opdock._command import check, get_include
+from opdock._errors import Error, FallbackWarning
+from opdock._graph import Graph
+from opdock._operator import Operator
+from opdock._plugin import Plugin, load
+from opdock._settings import get_num_threads, set_num_threads, set_seed
+from opdock._tensor import Tensor, tensor
+
+__version__ = _native.version
+
+__all__ = [
+    "Error",
+    "FallbackWarning",
+    "Graph",
+    "Operator",
+    "Plugin",
+    "Tensor",
+    "check",
+    "get_include",
+    "get_num_threads",
+    "load",
+    "set_num_threads",
+    "set_seed",
+    "tensor",
+]

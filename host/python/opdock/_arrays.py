@@ -1,0 +1,157 @@
+"""Dense arrays of every framework, and the devices that they are on.
+
+Inside the package, dense values are a NumPy array or a strided torch tensor. A handle over them
+lasts for one call, since between calls their owner may move or resize their memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdock import _native
+from opdock._errors import UNSUPPORTED, Error
+
+if TYPE_CHECKING:
+    from opdock._native import Handle
+
+Array: TypeAlias = Any  # there is no type for "ndarray or torch.Tensor" without importing torch
+
+CPU = (1, 0)  # DLPack's device type and number
+
+# ---- Frameworks ----------------------------------------------------------------------------------
+
+
+def is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, getattr(sys.modules["torch"], "Tensor", ()))
+
+
+def is_dense_torch(value: Any) -> bool:
+    return is_torch(value) and value.layout is sys.modules["torch"].strided
+
+
+@functools.cache
+def torch_module() -> Any:
+    """torch, made known to the extension. Only for callers that got or were asked for it."""
+    import torch
+    from torch import is_grad_enabled, strided
+    from torch.utils.dlpack import to_dlpack
+
+    def plain_capsule(tensor: torch.Tensor) -> object:
+        if (tensor.requires_grad and is_grad_enabled()) or tensor.layout is not strided:
+            return None
+        return None if tensor.is_neg() or tensor.is_conj() else to_dlpack(tensor)
+
+    _native.use_torch(torch.Tensor, torch.nn.Parameter, plain_capsule, torch.from_dlpack)
+    return torch
+
+
+def as_array(value: Any) -> Array:
+    """`value` as dense values, sharing its memory if it has any in a form that kernels read."""
+    if is_torch(value):
+        if value.layout is not torch_module().strided:
+            raise Error(f"expected a dense tensor, but got one with layout {value.layout}")
+        return value.resolve_conj().resolve_neg()
+    if type(value) is np.ndarray:
+        array = value
+    elif isinstance(value, np.ma.MaskedArray):
+        raise Error("a masked array would lose its mask; pass its .filled(0)")
+    else:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        try:
+            array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        except (TypeError, ValueError, BufferError, RuntimeError) as cause:
+            raise Error(f"cannot read this {type(value).__name__} as an array: {cause}") from cause
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
+        raise Error(
+            f"expected an array of booleans, integers or floats of up to 64 bits, "
+            f"but got {type(value).__name__} with dtype {array.dtype}"
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def wrap(array: Array) -> Handle:
+    if not is_torch(array):
+        return _native.wrap(array)
+    try:
+        capsule = torch_module().utils.dlpack.to_dlpack(array)
+    except (BufferError, RuntimeError) as cause:
+        raise Error(f"torch cannot share this tensor's memory: {cause}", UNSUPPORTED) from cause
+    return _native.wrap(capsule)
+
+
+def values_of(handle: Handle, as_torch: bool) -> Array:
+    """The stored values of a tensor that the host made."""
+    if as_torch:
+        return torch_module().from_dlpack(_native.to_dlpack(handle))
+    return _native.to_numpy(handle)
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    if not is_torch(array):
+        return np.asarray(array)
+    try:
+        return np.asarray(array.numpy(force=True))
+    except (TypeError, RuntimeError) as cause:
+        raise Error(f"NumPy cannot hold this tensor: {cause}", UNSUPPORTED) from cause
+
+
+def to_torch(array: Array) -> Array:
+    if is_torch(array):
+        return array
+    shareable = array.flags.writeable and all(
+        stride >= 0 and stride % array.itemsize == 0 for stride in array.strides
+    )
+    return torch_module().from_numpy(array if shareable else array.copy())
+
+
+def detached(array: Array) -> Array:
+    """The same memory, out of reach of autograd and of changes to the shape of `array`."""
+    return array.detach() if is_torch(array) else array.view()
+
+
+def same_memory(array: Array, value: Any) -> bool:
+    """Whether writing to `array`, which is as_array(value), changes `value`."""
+    if array is value or is_torch(array):
+        return array is value
+    return array.base is not None
+
+
+def dtype_name(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+# ---- Devices -------------------------------------------------------------------------------------
+
+
+def device_name(handle: Handle) -> str:
+    device = _native.describe(handle)[4]
+    return "cpu" if device[0] == CPU[0] else f"cuda:{device[1]}"
+
+
+def device_code(device: object) -> tuple[int, int]:
+    """DLPack's pair for "cpu", "cuda", "cuda:1" or a torch.device."""
+    kind, _, number = str(device).partition(":")
+    if kind == "cpu":
+        return CPU
+    if kind == "cuda" and (number or "0").isdecimal():
+        return 2, int(number or 0)
+    raise Error(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {str(device)!r}")
+
+
+def require_cpu(device: object) -> None:
+    if device_code(device) != CPU:
+        raise Error(f"the Python package takes tensors on the CPU, not on {device}", UNSUPPORTED)
+
+
+def current_stream(inputs: Iterable[Array]) -> int:
+    """The stream on which a call with these values runs."""
+    for array in inputs:
+        if is_torch(array):
+            require_cpu(array.device)
+    return 0

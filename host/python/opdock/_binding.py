@@ -1,0 +1,89 @@
+"""An operator bound to its attributes."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdock import _arrays, _native
+from opdock._descriptors import (
+    MUTATED,
+    RANDOM,
+    ROW_SPARSE_GRAD,
+    SAVED,
+    TEXT_ATTRS,
+    Descriptor,
+    arguments,
+    python_name,
+)
+from opdock._errors import Error
+
+if TYPE_CHECKING:
+    from opdock._native import PluginHandle
+
+
+class Binding:
+    """`keywords` holds the attributes, and the options `fallback` and `sparse_grad`."""
+
+    def __init__(
+        self, plugin: PluginHandle, name: str, descriptor: Descriptor, keywords: dict[str, Any]
+    ) -> None:
+        self.name = name
+        attributes = dict(keywords)
+        options = {
+            option: attributes.pop(option)
+            for option in ("fallback", "sparse_grad")
+            if option in attributes and option not in descriptor.own_names()
+        }
+        texts = tuple(self._texts(descriptor, attributes))
+        self.handle, inputs, outputs = _native.bind(plugin, descriptor.name, texts)
+        self.inputs = arguments(inputs)
+        self.outputs = arguments(outputs)
+        self.num_results = sum(not output.flags & SAVED for output in self.outputs)
+        self.mutated = [i for i, item in enumerate(self.inputs) if item.flags & MUTATED]
+        self.random = bool(descriptor.flags & RANDOM)
+        self.fallback = bool(options.get("fallback"))
+        self.sparse_grads = self._offering_sparse_grads(options.get("sparse_grad"))
+
+    def _texts(self, descriptor: Descriptor, attributes: dict[str, Any]) -> list[bytes]:
+        spellings = {python_name(item.name): item.name for item in descriptor.attributes}
+        texts = []
+        for name, value in attributes.items():
+            if value is None and (name in spellings or descriptor.flags & TEXT_ATTRS):
+                continue
+            text = str(value) if descriptor.flags & TEXT_ATTRS else _as_text(value)
+            if "=" in name or re.search("[\0\ud800-\udfff]", name + text):
+                raise Error(f"{self.name}: {name!r}={text!r} cannot be passed as an attribute")
+            texts.append(f"{spellings.get(name, name)}={text}".encode())
+        return texts
+
+    def _offering_sparse_grads(self, names: Any) -> list[int]:
+        offered = {
+            python_name(item.name): i
+            for i, item in enumerate(self.inputs)
+            if item.flags & ROW_SPARSE_GRAD
+        }
+        listed = names if isinstance(names, list | tuple) else [] if names is None else [names]
+        for name in listed:
+            if not isinstance(name, str) or name not in offered:
+                raise Error(
+                    f"{self.name}: sparse_grad names inputs that offer a row_sparse gradient "
+                    f"({', '.join(offered) or 'there are none'}), but got {name!r}"
+                )
+        return [offered[name] for name in listed]
+
+
+def _as_text(value: Any) -> str:
+    """In the host's syntax. The host judges whether the value suits the attribute."""
+    if isinstance(value, np.ndarray | np.generic) or _arrays.is_torch(value):
+        value = value.tolist()
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return repr(float(value))
+    if isinstance(value, list | tuple | range):
+        return f"[{','.join(map(_as_text, value))}]"
+    return str(value)

@@ -1,0 +1,173 @@
+"""An operator's descriptor in Python, and the signature and docstring that follow from it."""
+
+import inspect
+import keyword
+import textwrap
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+# OpdockArgDef.flags
+DIFFERENTIABLE, OPTIONAL, MUTATED, GRAPH, ROW_SPARSE_GRAD, SAVED, UNREAD = (
+    1 << i for i in range(7)
+)
+# OpdockOpDef.flags
+RANDOM, TEXT_ATTRS, ZERO_IS_ABSENT = (1 << i for i in range(3))
+# OpdockAttrDef.type and OpdockAttrDef.flags
+BOOL, INT, FLOAT, CHOICE, STRING, INT_LIST = range(1, 7)
+ATTRIBUTE_OPTIONAL = 1
+
+_TYPES = {BOOL: bool, INT: int, FLOAT: float, CHOICE: str, STRING: str, INT_LIST: list[int]}
+_NOTES = {
+    OPTIONAL: "optional",
+    GRAPH: "a graph",
+    MUTATED: "updated in place",
+    DIFFERENTIABLE: "differentiable",
+    ROW_SPARSE_GRAD: "offers a row_sparse gradient",
+}
+
+
+def python_name(name: str) -> str:
+    """`lambda` is a C identifier, and is spelt `lambda_` here."""
+    return name + "_" if keyword.iskeyword(name) else name
+
+
+class Argument(NamedTuple):
+    name: str
+    flags: int
+    doc: str | None
+
+
+class Attribute(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    default: str | None
+    choices: str | None
+    range: str | None
+    doc: str | None
+
+    def default_value(self) -> Any:
+        if self.default is None:
+            return None if self.flags & ATTRIBUTE_OPTIONAL else inspect.Parameter.empty
+        try:
+            if self.type == INT_LIST:
+                return [int(item) for item in self.default.strip("[]()").replace(",", " ").split()]
+            if self.type == BOOL:
+                return self.default.lower() in ("true", "1")
+            return _TYPES[self.type](self.default)
+        except ValueError:  # a spelling of C's that Python lacks
+            return self.default
+
+
+class Kernel(NamedTuple):
+    signature: str
+    dtypes: str | None
+    device: str
+    has_backward: bool
+
+
+class Descriptor(NamedTuple):
+    """OpdockOpDef, without its hooks."""
+
+    name: str
+    doc: str | None
+    flags: int
+    stateful: bool
+    samples: str | None
+    inputs: tuple[Argument, ...]
+    outputs: tuple[Argument, ...]
+    attributes: tuple[Attribute, ...]
+    kernels: tuple[Kernel, ...]
+
+    @classmethod
+    def from_record(cls, record: tuple[Any, ...]) -> "Descriptor":
+        name, doc, flags, stateful, samples, inputs, outputs, attributes, kernels = record
+        return cls(
+            name,
+            doc,
+            flags,
+            stateful,
+            samples,
+            arguments(inputs),
+            arguments(outputs),
+            tuple(Attribute(*fields) for fields in attributes),
+            tuple(Kernel(*fields) for fields in kernels),
+        )
+
+    def own_names(self) -> list[str]:
+        """The keywords that the operator declares. They hide the package's own, such as `out`."""
+        return [python_name(item.name) for item in self.inputs + self.attributes]
+
+    def signature(self, with_attributes: bool) -> inspect.Signature:
+        Parameter = inspect.Parameter
+        required = [i for i, item in enumerate(self.inputs) if not item.flags & OPTIONAL]
+        parameters = [
+            Parameter(
+                python_name(item.name),
+                Parameter.POSITIONAL_OR_KEYWORD,
+                default=Parameter.empty if required and i <= required[-1] else None,
+            )
+            for i, item in enumerate(self.inputs)
+        ]
+        if self.flags & TEXT_ATTRS:
+            parameters.append(Parameter("more_inputs", Parameter.VAR_POSITIONAL))
+        parameters += [
+            Parameter(
+                python_name(item.name),
+                Parameter.KEYWORD_ONLY,
+                default=item.default_value(),
+                annotation=_TYPES[item.type],
+            )
+            for item in (self.attributes if with_attributes else ())
+        ]
+        parameters += [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=default)
+            for name, default in self._options(with_attributes)
+            if name not in self.own_names()
+        ]
+        if self.flags & TEXT_ATTRS and with_attributes:
+            parameters.append(Parameter("attributes", Parameter.VAR_KEYWORD))
+        return inspect.Signature(parameters)
+
+    def _options(self, with_attributes: bool) -> Iterable[tuple[str, object]]:
+        if self.outputs:
+            yield "out", None
+        if with_attributes and any(item.flags & ROW_SPARSE_GRAD for item in self.inputs):
+            yield "sparse_grad", None
+        if with_attributes and self.flags & ZERO_IS_ABSENT:
+            yield "fallback", False
+
+    def docstring(self, signature: inspect.Signature) -> str:
+        sections = {
+            "Inputs": [_argument_line(item) for item in self.inputs],
+            "Attributes": [_attribute_line(item) for item in self.attributes],
+            "Returns": [_argument_line(item) for item in self.outputs if not item.flags & SAVED],
+            "Kernels": [
+                f"{item.device}: {item.signature}" + (f" for {item.dtypes}" if item.dtypes else "")
+                for item in self.kernels
+            ],
+        }
+        parts = [f"{python_name(self.name)}{signature}", self.doc]
+        parts += [
+            f"{title}:\n" + textwrap.indent("\n".join(lines), "    ")
+            for title, lines in sections.items()
+            if lines
+        ]
+        return "\n\n".join(part for part in parts if part)
+
+
+def arguments(records: Iterable[tuple[Any, ...]]) -> tuple[Argument, ...]:
+    return tuple(Argument(*fields) for fields in records)
+
+
+def _line(name: str, notes: Iterable[str | None], doc: str | None) -> str:
+    noted = ", ".join(note for note in notes if note)
+    return python_name(name) + (f" ({noted})" if noted else "") + (f": {doc}" if doc else "")
+
+
+def _argument_line(item: Argument) -> str:
+    return _line(item.name, (note for flag, note in _NOTES.items() if item.flags & flag), item.doc)
+
+
+def _attribute_line(item: Attribute) -> str:
+    return _line(item.name, [item.choices, item.range and f"in {item.range}"], item.doc)

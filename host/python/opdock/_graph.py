@@ -1,0 +1,144 @@
+"""opdock.Graph: a prepared pattern whose entries are numbered edges."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdock import _arrays, _native
+from opdock._arrays import Array
+from opdock._entries import Entries, entries_of, index_array
+from opdock._errors import Error
+from opdock._pattern import Operand, Pattern
+from opdock._tensor import Tensor
+
+if TYPE_CHECKING:
+    from opdock._native import Handle
+
+
+class Graph:
+    """Directed edges from sources to destinations. Parallel edges and self-loops are kept.
+
+    `Graph(matrix)` makes each stored entry (u, v) of a sparse matrix an edge u -> v, numbered in
+    the matrix's own entry order. Its methods give torch tensors if it was built from torch's.
+    """
+
+    __module__ = "opdock"
+
+    def __init__(self, matrix: Any) -> None:
+        self._pattern: Pattern
+        self._from_torch: bool
+        if isinstance(matrix, Graph):
+            self._pattern, self._from_torch = matrix._pattern, matrix._from_torch
+        elif isinstance(matrix, Tensor) and matrix._pattern and matrix.stype != "row_sparse":
+            self._pattern, self._from_torch = matrix._pattern, _arrays.is_torch(matrix.values)
+        elif entries := entries_of(matrix.detach() if _arrays.is_torch(matrix) else matrix):
+            self._pattern, self._from_torch = entries.to_graph(), _arrays.is_torch(matrix)
+        else:
+            raise Error(
+                f"Graph takes a coo, csr or csc matrix, not {type(matrix).__name__}; "
+                "for lists of node ids, call Graph.from_edges"
+            )
+
+    @classmethod
+    def from_edges(
+        cls,
+        src: Array,
+        dst: Array,
+        num_nodes: int | None = None,
+        *,
+        num_src: int | None = None,
+        num_dst: int | None = None,
+    ) -> Graph:
+        """Edge k goes from src[k] to dst[k].
+
+        Give `num_nodes`, or `num_src` and `num_dst` for a bipartite graph. With none of them, the
+        largest id decides.
+        """
+        if num_src is None and num_dst is None:
+            num_src = num_dst = _count_nodes(src, dst) if num_nodes is None else num_nodes
+        elif num_nodes is not None or num_src is None or num_dst is None:
+            raise Error("Graph.from_edges: give either num_nodes, or both num_src and num_dst")
+        graph = cls.__new__(cls)
+        try:
+            graph._pattern = Entries("csc", (num_src, num_dst), None, dst, rows=src).to_graph()
+        except Error as error:
+            raise error.within(
+                "Graph.from_edges (sources are rows, destinations columns)"
+            ) from None
+        graph._from_torch = _arrays.is_torch(src) or _arrays.is_torch(dst)
+        return graph
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Sources by destinations."""
+        return self._pattern.shape
+
+    @property
+    def num_src(self) -> int:
+        return self.shape[0]
+
+    @property
+    def num_dst(self) -> int:
+        return self.shape[1]
+
+    @property
+    def num_edges(self) -> int:
+        return self._pattern.nnz
+
+    @property
+    def device(self) -> str:
+        return _arrays.device_name(self._pattern.handle)
+
+    def edges(self) -> tuple[Array, Array]:
+        """The source and the destination of each edge, in the order of the edges' numbers."""
+        ends = np.stack(self._pattern.coordinates())
+        numbers = _native.copy_index_array(self._pattern.handle, "edge_ids")
+        if numbers is not None:
+            ends[:, numbers] = ends.copy()
+        return self._result(ends[0]), self._result(ends[1])
+
+    def in_degrees(self) -> Array:
+        """The edges that arrive at each destination."""
+        return self._degrees(1)
+
+    def out_degrees(self) -> Array:
+        """The edges that leave each source."""
+        return self._degrees(0)
+
+    def to(self, device: object) -> Graph:
+        """The graph on "cpu", "cuda" or "cuda:N"."""
+        _arrays.require_cpu(device)
+        return self
+
+    def _degrees(self, dim: int) -> Array:
+        pattern = self._pattern
+        if pattern.stype == ("csr", "csc")[dim]:
+            return self._result(np.diff(pattern.indptr()).astype(np.int64))
+        return self._result(np.bincount(pattern.indices(), minlength=self.shape[dim]))
+
+    def _result(self, array: NDArray[Any]) -> Array:
+        return _arrays.to_torch(array).to(self.device) if self._from_torch else array
+
+    def _operand(self) -> Operand:
+        return Operand(self._pattern, None)
+
+    def _parts(self) -> tuple[Handle, None]:
+        return self._pattern.handle, None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (*self.edges(), *self.shape)
+
+    def __repr__(self) -> str:
+        return f"<opdock.Graph {self.num_src}x{self.num_dst}, {self.num_edges} edges>"
+
+
+def _count_nodes(*ends: Array) -> int:
+    arrays = [index_array("node ids", ids) for ids in ends]
+    return max([0, *(int(ids.max()) + 1 for ids in arrays if len(ids))])
+
+
+def _rebuild(src: Array, dst: Array, num_src: int, num_dst: int) -> Graph:
+    return Graph.from_edges(src, dst, num_src=num_src, num_dst=num_dst)

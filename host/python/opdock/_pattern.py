@@ -1,0 +1,112 @@
+"""Patterns, and operands: any tensor, as a pattern and its dense values."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdock import _arrays, _native
+from opdock._arrays import Array
+from opdock._errors import Error
+
+if TYPE_CHECKING:
+    from opdock._native import Handle
+
+_OTHER_WAY = {"csr": "csc", "csc": "csr"}
+
+# By the number in a token, for as long as that token lives: the handle, and what it borrows.
+_handles: dict[int, tuple[Handle, object]] = {}
+_numbers = itertools.count()
+
+
+class Pattern:
+    """The index arrays of a sparse tensor or a graph, which the host holds.
+
+    A compiled graph can carry only arrays and numbers. So a pattern is known by its `token`, an
+    array of one number, and finds its handle from that when it is first needed.
+    """
+
+    def __init__(self, token: Array, stype: str, shape: tuple[int, ...], nnz: int) -> None:
+        self.token = token
+        self.stype = stype
+        self.shape = shape
+        self.nnz = nnz
+
+    @classmethod
+    def of(cls, tensor: Handle, borrowed: object = None) -> Pattern:
+        stype, shape, _, nnz, _, _ = _native.describe(tensor)
+        number = next(_numbers)
+        pattern = cls(np.array([number]), stype, shape, nnz)
+        pattern.handle = _native.with_values(tensor, None)
+        _handles[number] = pattern.handle, borrowed
+        weakref.finalize(pattern.token, _handles.pop, number)
+        return pattern
+
+    @classmethod
+    def find(cls, token: Array, stype: str) -> Pattern:
+        """The pattern of a token, read as csr or csc whichever it was made as."""
+        if (number := int(token[0])) not in _handles:
+            raise Error("a compiled graph has outlived the pattern of a sparse tensor")
+        handle = _handles[number][0]
+        if _native.describe(handle)[0] != stype:
+            handle = _native.transposed(handle)
+        _, shape, _, nnz, _, _ = _native.describe(handle)
+        pattern = cls(token, stype, shape, nnz)
+        pattern.handle = handle
+        return pattern
+
+    @functools.cached_property
+    def handle(self) -> Handle:
+        """A tensor with this pattern and no values."""
+        return self.find(self.token, self.stype).handle
+
+    def transposed(self) -> Pattern:
+        return Pattern(self.token, _OTHER_WAY[self.stype], self.shape[::-1], self.nnz)
+
+    def values_shape(self) -> tuple[int, ...]:
+        return (self.nnz, *self.shape[1:]) if self.stype == "row_sparse" else (self.nnz,)
+
+    def indices(self) -> NDArray[Any]:
+        indices = _native.copy_index_array(self.handle, "indices")
+        assert indices is not None
+        return indices
+
+    def indptr(self) -> NDArray[Any]:
+        indptr = _native.copy_index_array(self.handle, "indptr")
+        assert indptr is not None
+        return indptr
+
+    def coordinates(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The row and the column of each entry of a matrix, in storage order."""
+        major, minor = expand_indptr(self.indptr()), self.indices().astype(np.int64)
+        return (major, minor) if self.stype == "csr" else (minor, major)
+
+
+def expand_indptr(indptr: NDArray[Any]) -> NDArray[np.int64]:
+    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int64), np.diff(indptr))
+
+
+class Operand(NamedTuple):
+    """A dense tensor has no pattern, and a graph no values."""
+
+    pattern: Pattern | None
+    values: Array | None
+
+    @classmethod
+    def of(cls, tensor: Handle, as_torch: bool) -> Operand:
+        """From a tensor that the host made."""
+        dense = _native.describe(tensor)[0] == "dense"
+        return cls(None if dense else Pattern.of(tensor), _arrays.values_of(tensor, as_torch))
+
+    def handle(self) -> Handle:
+        """For use in one call."""
+        if self.pattern is None:
+            return _arrays.wrap(self.values)
+        if self.values is None:
+            return self.pattern.handle
+        return _native.with_values(self.pattern.handle, _arrays.wrap(self.values))

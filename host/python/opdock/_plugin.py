@@ -1,0 +1,133 @@
+"""Finding and loading plugins."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opdock import _native
+from opdock._descriptors import Descriptor, python_name
+from opdock._errors import NOT_FOUND, Error, issue_warnings
+from opdock._operator import Operator
+
+if TYPE_CHECKING:
+    from opdock._native import PluginHandle
+
+ENTRY_POINT_GROUP = "opdock.plugins"
+
+
+def load(name_or_path: str | os.PathLike[str]) -> Plugin:
+    """Loads a plugin as its file is now.
+
+    A path has a slash or ends in ".so". A name is sought in $OPDOCK_PLUGIN_PATH, among opdock's own
+    plugins, and then among those that installed packages register.
+    """
+    source = os.fspath(name_or_path)
+    if "\0" in source:
+        raise Error(f"{source!r} is not a plugin's name or path")
+    is_path = not isinstance(name_or_path, str) or "/" in source or source.endswith(".so")
+    return Plugin(Library(os.path.abspath(source) if is_path else source))
+
+
+class Library:
+    """A loaded file. It pickles as the name or absolute path by which it was loaded."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.handle: PluginHandle
+        self.handle, path, self.name, self.version, self.doc, operators = _open(source)
+        issue_warnings(RuntimeWarning)
+        self.path = Path(os.fsdecode(path))
+        self.modified = self.path.stat().st_mtime_ns
+        self.descriptors = [Descriptor.from_record(record) for record in operators]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.source, self.version, self.modified)
+
+
+@functools.lru_cache(maxsize=64)
+def _reopen(source: str, version: str, modified: int) -> Library:
+    """Loads once for all the tasks that a worker receives, and again after a rebuild."""
+    library = Library(source)
+    if library.version != version:
+        raise Error(f"{library.path} has version {library.version}, but the pickle needs {version}")
+    return library
+
+
+def _open(source: str) -> tuple[Any, ...]:
+    try:
+        return _native.load(os.fsencode(source))
+    except Error as error:
+        if error.code != NOT_FOUND or os.path.isabs(source):
+            raise
+        if path := registered_plugins().get(source):
+            return _native.load(os.fsencode(path))
+        raise Error(f"{error}; nor does an installed package register it", NOT_FOUND) from None
+
+
+def registered_plugins() -> dict[str, Path]:
+    """The entry point `NAME = "package"` stands for NAME.so in that package's folder."""
+    from importlib import metadata, util
+
+    found = {}
+    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        spec = util.find_spec(entry.module)
+        for folder in (spec and spec.submodule_search_locations) or []:
+            found[entry.name] = Path(folder) / f"{entry.name}.so"
+    return found
+
+
+class Plugin:
+    """A plugin's operators, as attributes. `plugin["name"]` finds one too, and iterating gives all.
+
+    An operator called `name`, `version` or `path` hides the property.
+    """
+
+    __module__ = "opdock"
+
+    def __init__(self, library: Library) -> None:
+        operators = {each.name: Operator(library, each) for each in library.descriptors}
+        self.name: str = library.name
+        self.version: str = library.version
+        self.path = library.path
+        vars(self).update({python_name(name): each for name, each in operators.items()})
+        self._library = library
+        self._operators = operators
+        summaries = [
+            f"    {each.name}: {(each.doc or '').partition(chr(10))[0]}"
+            for each in library.descriptors
+        ]
+        self.__doc__ = "\n".join([library.doc or library.name, "", "Operators:", *summaries])
+
+    def __getitem__(self, name: str) -> Operator:
+        if name not in self._operators:
+            _native.check_operator_name(self._library.handle, name)
+        return self._operators[name]
+
+    def __getattr__(self, name: str) -> Operator:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except Error as error:
+            raise _NoSuchOperator(str(error), error.code) from None
+
+    def __iter__(self) -> Iterator[Operator]:
+        return iter(self._operators.values())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._operators
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plugin, (self._library,)
+
+    def __repr__(self) -> str:
+        library = self._library
+        return f"<opdock.Plugin {library.name} {library.version} from {library.path}>"
+
+
+class _NoSuchOperator(Error, AttributeError):
+    """Is both, so that hasattr() works."""

@@ -1,0 +1,278 @@
+"""opdock.Tensor: a prepared sparse tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdock import _arrays, _native
+from opdock._arrays import Array
+from opdock._entries import Entries, entries_of
+from opdock._errors import Error
+from opdock._pattern import Operand, Pattern
+
+if TYPE_CHECKING:
+    from opdock._native import Handle
+    from opdock._plugin import Plugin
+
+
+def tensor(source: Any) -> Tensor:
+    """Prepares a SciPy or torch sparse matrix, or wraps a dense array.
+
+    The indices are copied, sorted and validated once, and what kernels derive from them is kept.
+    The values are shared, unless sorting or summing repeats has to move them.
+    """
+    if isinstance(source, Tensor):
+        return source
+    entries = entries_of(source)
+    return Tensor(*entries.to_operand()) if entries else Tensor(None, _arrays.as_array(source))
+
+
+class Tensor:
+    """An immutable pattern, and values that are a NumPy array or a torch tensor.
+
+    Make one with `opdock.tensor()` or a `from_` method. Autograd reaches it through `values`.
+    """
+
+    __module__ = "opdock"
+    __array_ufunc__ = None  # makes NumPy leave `x @ A` to __rmatmul__
+    __iter__ = None  # keeps Python from iterating with __getitem__
+
+    def __init__(self, pattern: Pattern | None, values: Array) -> None:
+        if not (pattern is None or isinstance(pattern, Pattern)):
+            raise Error("make a Tensor with opdock.tensor() or a from_ method")
+        self._pattern = pattern
+        self._values = values
+
+    # ---- From index arrays, in any order; repeats are summed -------------------------------------
+
+    @classmethod
+    def from_csr(cls, values: Array, indices: Array, indptr: Array, shape: Sequence[int]) -> Tensor:
+        """Row i has the entries from indptr[i] up to indptr[i + 1], in the columns `indices`."""
+        return cls(*Entries("csr", shape, values, indices, indptr).to_operand())
+
+    @classmethod
+    def from_csc(cls, values: Array, indices: Array, indptr: Array, shape: Sequence[int]) -> Tensor:
+        """Column j has the entries from indptr[j] up to indptr[j + 1], in the rows `indices`."""
+        return cls(*Entries("csc", shape, values, indices, indptr).to_operand())
+
+    @classmethod
+    def from_coo(cls, values: Array, rows: Array, columns: Array, shape: Sequence[int]) -> Tensor:
+        """A csr matrix with values[k] at (rows[k], columns[k])."""
+        return cls(*Entries("csr", shape, values, columns, rows=rows).to_operand())
+
+    @classmethod
+    def from_rows(cls, values: Array, rows: Array, shape: Sequence[int]) -> Tensor:
+        """A row_sparse tensor whose row rows[k] is values[k]."""
+        return cls(*Entries("row_sparse", shape, values, rows).to_operand())
+
+    # ---- Parts -----------------------------------------------------------------------------------
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._values.shape) if self._pattern is None else self._pattern.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def stype(self) -> str:
+        """One of "dense", "csr", "csc" and "row_sparse"."""
+        return "dense" if self._pattern is None else self._pattern.stype
+
+    @property
+    def dtype(self) -> Any:
+        """That of `values`."""
+        return self._values.dtype
+
+    @property
+    def device(self) -> str:
+        return _arrays.device_name(self._operand().handle())
+
+    @property
+    def nnz(self) -> int:
+        """The stored entries; for row_sparse, the stored rows."""
+        return int(np.prod(self.shape)) if self._pattern is None else self._pattern.nnz
+
+    @property
+    def values(self) -> Array:
+        """The stored values in storage order. Writing to them changes the tensor."""
+        return self._values
+
+    @property
+    def indices(self) -> Array | None:
+        """A copy of the columns (csr), the rows (csc) or the stored rows (row_sparse)."""
+        return self._pattern and self._like_values(self._pattern.indices())
+
+    @property
+    def indptr(self) -> Array | None:
+        """A copy of where each row (csr) or column (csc) starts."""
+        if self._pattern is None or self.stype == "row_sparse":
+            return None
+        return self._like_values(self._pattern.indptr())
+
+    def _like_values(self, array: NDArray[Any]) -> Array:
+        if not _arrays.is_torch(self._values):
+            return array
+        return _arrays.to_torch(array).to(self._values.device)
+
+    def _operand(self) -> Operand:
+        return Operand(self._pattern, self._values)
+
+    def _parts(self) -> tuple[Handle | None, Array]:
+        return None if self._pattern is None else self._pattern.handle, self._values
+
+    # ---- Related tensors -------------------------------------------------------------------------
+
+    def with_values(self, values: Array) -> Tensor:
+        """The same pattern, and all that is cached on it, with other values in storage order."""
+        values = values if _arrays.is_dense_torch(values) else _arrays.as_array(values)
+        expected = self.shape if self._pattern is None else self._pattern.values_shape()
+        if tuple(values.shape) != expected:
+            raise Error(f"expected values of shape {expected}, but got {tuple(values.shape)}")
+        return Tensor(self._pattern, values)
+
+    def astype(self, dtype: Any) -> Tensor:
+        """With the values cast to a dtype of their own framework."""
+        values = self._values
+        return self.with_values(
+            values.to(dtype) if _arrays.is_torch(values) else values.astype(dtype)
+        )
+
+    def to(self, device: object) -> Tensor:
+        """The tensor on "cpu", "cuda" or "cuda:N"."""
+        _arrays.require_cpu(device)
+        return self
+
+    @property
+    def T(self) -> Tensor:
+        """The transpose. That of csr is csc and the reverse, sharing the pattern and the values."""
+        if self._pattern is None:
+            return Tensor(None, self._values.T)
+        if self.stype == "row_sparse":
+            return Tensor(*_sparse().transpose(self)._operand())
+        return Tensor(self._pattern.transposed(), self._values)
+
+    def __matmul__(self, other: Any) -> Any:
+        return _sparse().dot(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _sparse().dot(other, self)
+
+    def select(self, dim: int, ids_or_slice: Any) -> Tensor:
+        """Rows (dim 0) or columns (dim 1), by a slice, a mask, one id or a vector of ids.
+
+        Ids may repeat and come in any order, and none may be negative. One id gives one row or
+        column of a matrix.
+        """
+        if dim not in (0, 1) or dim >= self.ndim:
+            raise Error(f"select: dim must be 0 or 1 and below the rank {self.ndim}, not {dim!r}")
+        size = self.shape[dim]
+        if isinstance(ids_or_slice, slice) and ids_or_slice.step in (None, 1):
+            start, end, _ = ids_or_slice.indices(size)
+            result = _sparse().range_select(self, dim=dim, start=start, end=max(start, end))
+        else:
+            result = _sparse().index_select(self, self._ids(ids_or_slice, size), dim=dim)
+        return result if isinstance(result, Tensor) else Tensor(None, result)
+
+    def _ids(self, key: Any, size: int) -> Array:
+        if isinstance(key, slice):
+            return self._like_values(np.arange(*key.indices(size)))
+        ids = key if _arrays.is_dense_torch(key) else _arrays.as_array(key)
+        if _arrays.dtype_name(ids) == "bool":
+            if tuple(ids.shape) != (size,):
+                raise Error(f"select: a mask must have shape {(size,)}, not {tuple(ids.shape)}")
+            return ids.nonzero()[:, 0] if _arrays.is_torch(ids) else np.flatnonzero(ids)
+        if not _arrays.is_torch(ids) and (ids.dtype.kind in "iu" or not ids.size):
+            ids = ids.astype(np.int64, copy=False)
+        return ids.reshape(1) if ids.ndim == 0 else ids
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """`A[rows]` or `A[rows, columns]`, each as in `select`. At most one may be a vector."""
+        keys = key if isinstance(key, tuple) else (key,)
+        if len(keys) > 2:
+            raise Error(f"a Tensor takes one index or two, but got {len(keys)}")
+        if sum(not isinstance(each, slice) and np.ndim(each) > 0 for each in keys) == 2:
+            raise Error(
+                "two vectors of ids are ambiguous: write A[rows][:, columns] for a submatrix, "
+                "or call sparse.element for single entries"
+            )
+        result = self
+        for dim, each in enumerate(keys):
+            if not (isinstance(each, slice) and each == slice(None)):
+                result = result.select(dim, each)
+        return result
+
+    # ---- Other libraries' forms ------------------------------------------------------------------
+
+    def to_numpy(self) -> NDArray[Any]:
+        """As a dense array."""
+        values = _arrays.to_numpy(self._values)
+        if self._pattern is None:
+            return values
+        return _native.to_numpy(_native.to_dense(Operand(self._pattern, values).handle()))
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
+        raise Error("a Tensor is never made dense by accident; call its to_numpy()")
+
+    def to_scipy(self) -> Any:
+        """A csc_array for csc, else a csr_array. csr and csc share their values with it."""
+        import scipy.sparse
+
+        if self.ndim != 2:
+            raise Error(f"SciPy holds matrices, but the shape is {self.shape}")
+        pattern, values = self._pattern, _arrays.to_numpy(self._values)
+        if pattern is None:
+            return scipy.sparse.csr_array(values)
+        if pattern.stype == "row_sparse":
+            height, width = self.shape
+            indices = np.tile(np.arange(width), pattern.nnz)
+            indptr = np.searchsorted(pattern.indices(), np.arange(height + 1)) * width
+        else:
+            indices, indptr = pattern.indices(), pattern.indptr()
+        kind = scipy.sparse.csc_array if self.stype == "csc" else scipy.sparse.csr_array
+        return kind((values.reshape(-1), indices, indptr), shape=self.shape)
+
+    def to_torch(self) -> Any:
+        """A strided, CSR or CSC tensor; for row_sparse, COO with one sparse dimension."""
+        torch = _arrays.torch_module()
+        pattern, values = self._pattern, _arrays.to_torch(self._values)
+        if pattern is None:
+            return values
+        options = {"size": self.shape, "device": values.device, "check_invariants": False}
+        if pattern.stype == "row_sparse":
+            rows = torch.from_numpy(pattern.indices()).long()[None]
+            return torch.sparse_coo_tensor(rows, values, is_coalesced=True, **options)
+        layout = torch.sparse_csr if self.stype == "csr" else torch.sparse_csc
+        if values.requires_grad and torch.is_grad_enabled():
+            # The backward of torch's compressed constructors builds a dense matrix.
+            coordinates = torch.from_numpy(np.stack(pattern.coordinates()))
+            return torch.sparse_coo_tensor(coordinates, values, **options).to_sparse(layout=layout)
+        indptr, indices = map(torch.from_numpy, (pattern.indptr(), pattern.indices()))
+        return torch.sparse_compressed_tensor(indptr, indices, values, layout=layout, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pattern = self._pattern
+        if pattern is None:
+            return tensor, (self._values,)
+        indptr = None if self.stype == "row_sparse" else pattern.indptr()
+        return _rebuild, (self.stype, self.shape, self._values, pattern.indices(), indptr)
+
+    def __repr__(self) -> str:
+        shape = "x".join(map(str, self.shape)) or "scalar"
+        dtype = _arrays.dtype_name(self._values)
+        return f"<opdock.Tensor {self.stype} {shape} {dtype}, nnz={self.nnz}>"
+
+
+def _rebuild(*fields: Any) -> Tensor:
+    return Tensor(*Entries(*fields).to_operand())
+
+
+def _sparse() -> Plugin:
+    from opdock._sparse import plugin
+
+    return plugin

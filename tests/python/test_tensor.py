@@ -1,0 +1,240 @@
+"""SciPy matrices, opdock.Tensor and opdock.Graph."""
+
+import pickle
+import threading
+
+import numpy as np
+import opdock
+import pytest
+import scipy.io
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from opdock import Graph, Tensor
+
+
+@pytest.mark.parametrize("kind", ["array", "matrix"])
+@pytest.mark.parametrize("name", ["csr", "csc", "coo", "bsr", "dia", "lil", "dok"])
+def test_every_scipy_format(sparse, matrix, rng, name, kind):
+    source, x = getattr(scipy.sparse, f"{name}_{kind}")(matrix), rng.normal(size=(5, 3))
+    for operand in [source, opdock.tensor(source), opdock.tensor(source)]:
+        y = sparse.dot(operand, x)
+        assert type(y) is np.ndarray
+        assert_allclose(y, matrix @ x)
+
+
+def test_cora(sparse, data):
+    adjacency = scipy.io.mmread(data / "graphs/cora/adj.mtx").astype(float)
+    features = scipy.io.mmread(data / "graphs/cora/features.mtx").toarray().astype(float)
+    assert_allclose(sparse.dot(adjacency, features), adjacency @ features)
+
+
+@pytest.mark.parametrize("index_dtype", [np.int32, np.int64, np.uint8])
+def test_unsorted_and_repeated_entries_are_summed_in_a_copy(sparse, index_dtype):
+    source = scipy.sparse.csr_array(([1.0, 2, 3, 4], [2, 0, 2, 1], [0, 3, 4]), shape=(2, 3))
+    source.indices = source.indices.astype(index_dtype)
+    assert_array_equal(sparse.dot(source, np.eye(3)), [[2, 0, 4], [0, 4, 0]])
+    prepared = opdock.tensor(source)
+    assert (prepared.shape, prepared.stype, prepared.nnz) == ((2, 3), "csr", 3)
+    assert_array_equal(prepared.indptr, [0, 2, 3])
+    assert_array_equal(prepared.indices, [0, 2, 1])
+    assert_array_equal(prepared.values, [2, 4, 4])
+    assert_array_equal(source.indices, [2, 0, 2, 1])
+
+
+def test_a_scipy_matrix_may_change_between_calls(sparse):
+    source = scipy.sparse.csr_array(np.diag([1.0, 2.0]))
+    assert_array_equal(sparse.dot(source, np.eye(2), transpose_a=True), [[1, 0], [0, 2]])
+    source.indices[:] = [1, 0]
+    assert_array_equal(sparse.dot(source, np.eye(2), transpose_a=True), [[0, 2], [1, 0]])
+
+
+def test_a_prepared_tensor_shares_values_and_never_indices(matrix):
+    prepared, expected = opdock.tensor(matrix), matrix.toarray()
+    exported = prepared.to_scipy()
+    assert np.shares_memory(prepared.values, matrix.data)
+    assert np.shares_memory(prepared.values, exported.data)
+    for indices in [matrix.indices, prepared.indices, prepared.indptr, exported.indices]:
+        indices[:] = 10**9
+    matrix.data *= 2
+    assert_array_equal(prepared @ np.eye(5), 2 * expected)
+
+
+BREAKAGES = {
+    "index too large": lambda m: m.indices.__setitem__(0, 5),
+    "index negative": lambda m: m.indices.__setitem__(0, -1),
+    "indptr falls": lambda m: m.indptr.__setitem__(1, 10**6),
+    "indptr from 1": lambda m: m.indptr.__setitem__(0, 1),
+    "indptr past the end": lambda m: m.indptr.__setitem__(-1, 10**6),
+    "indptr ends below 0": lambda m: m.indptr.__setitem__(-1, -1),
+    "indptr short": lambda m: setattr(m, "indptr", m.indptr[:-1]),
+    "indptr empty": lambda m: setattr(m, "indptr", m.indptr[:0]),
+    "indices short": lambda m: setattr(m, "indices", m.indices[:-1]),
+    "indices float": lambda m: setattr(m, "indices", m.indices + 0.5),
+    "values short": lambda m: setattr(m, "data", m.data[:-1]),
+    "values matrix": lambda m: setattr(m, "data", np.ones((m.nnz, 2))),
+}
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES)
+def test_a_broken_matrix_is_refused(sparse, matrix, breakage):
+    BREAKAGES[breakage](matrix)
+    with pytest.raises(opdock.Error, match=r"^sparse\.dot: lhs: "):
+        sparse.dot(matrix, np.ones(5))
+    with pytest.raises(opdock.Error):
+        opdock.tensor(matrix)
+
+
+def test_another_thread_cannot_break_a_validated_pattern(sparse):
+    source = scipy.sparse.csr_array(np.ones((100, 100)))
+    x, good, stop = np.ones((100, 64)), source.indices.copy(), threading.Event()
+
+    def scribble():
+        while not stop.wait(0.0001):
+            source.indices[:] = good if source.indices[0] else 2**30
+
+    thread = threading.Thread(target=scribble)
+    thread.start()
+    outcomes = set()
+    for _ in range(1000):
+        try:
+            outcomes.add(sparse.dot(source, x).min())
+        except opdock.Error:
+            outcomes.add("refused")
+    stop.set()
+    thread.join()
+    assert outcomes <= {100, "refused"}
+
+
+def test_values_that_change_shape_are_refused(matrix):
+    values = matrix.data.copy()
+    prepared = opdock.tensor(matrix).with_values(values)
+    prepared @ np.ones(5)
+    values.resize(2, refcheck=False)
+    with pytest.raises(opdock.Error, match=r"^sparse\.dot: lhs: "):
+        prepared @ np.ones(5)
+    with pytest.raises(opdock.Error, match=rf"shape \({matrix.nnz},\)"):
+        prepared.with_values(np.ones(2))
+
+
+def test_the_kind_of_a_sparse_result_follows_the_inputs(sparse, matrix):
+    result = sparse.transpose(scipy.sparse.csc_matrix(matrix))
+    assert type(result) is scipy.sparse.csc_array
+    assert_array_equal(result.toarray(), matrix.T.toarray())
+    for _ in range(2):
+        assert_array_equal(sparse.transpose(opdock.tensor(matrix)).to_numpy(), matrix.T.toarray())
+    assert type(sparse.cast_storage(matrix.toarray(), stype="csr")) is Tensor
+    rows = sparse.cast_storage(matrix, stype="row_sparse")
+    assert (rows.stype, rows.indptr, list(rows.indices)) == ("row_sparse", None, [0, 1, 3, 4, 5])
+
+
+def test_vjp_of_the_known_answer(sparse):
+    diagonal = scipy.sparse.csr_array(np.diag([1.0, 2.0, 3.0]))
+    _, pullback = sparse.dot.vjp(diagonal, np.ones(3))
+    diagonal.indices[:] = 10**9
+    d_matrix, d_vector = pullback(np.ones(3))
+    assert_array_equal(d_matrix.toarray(), np.eye(3))
+    assert_array_equal(d_vector, [1, 2, 3])
+
+
+def test_vjp_with_a_row_sparse_gradient(sparse, matrix, rng):
+    x, dy = rng.normal(size=(5, 2)), rng.normal(size=(6, 2))
+    _, d_table = sparse.dot.vjp(matrix, x, sparse_grad="rhs")[1](dy)
+    assert (d_table.stype, list(d_table.indices)) == ("row_sparse", [0, 1, 2, 4])
+    assert_allclose(d_table.to_numpy(), matrix.T @ dy)
+
+
+def test_updating_a_sparse_matrix_in_place(stranger, matrix):
+    expected = matrix.data + 2
+    stranger.increment(matrix)
+    stranger.increment(opdock.tensor(matrix))
+    assert_allclose(matrix.data, expected)
+    for copied in [matrix.tolil(), matrix.tocsc().tocoo()]:
+        with pytest.raises(opdock.Error, match="in place"):
+            stranger.increment(copied)
+
+
+def every_storage(matrix):
+    coo, csc, dense = matrix.tocoo(), matrix.tocsc(), matrix.toarray()
+    return [
+        opdock.tensor(dense),
+        Tensor.from_csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape),
+        Tensor.from_csc(csc.data, csc.indices, csc.indptr, csc.shape),
+        Tensor.from_coo(coo.data[::-1], coo.row[::-1], coo.col[::-1], coo.shape),
+        Tensor.from_rows(dense[[5, 0, 1, 3, 4]], [5, 0, 1, 3, 4], dense.shape),
+    ]
+
+
+def test_conversions_and_products(matrix, rng):
+    dense, x = matrix.toarray(), rng.normal(size=(2, 6))
+    for each in every_storage(matrix):
+        assert_array_equal(each.to_numpy(), dense)
+        assert_array_equal(each.to_scipy().toarray(), dense)
+        assert_array_equal(each.with_values(-each.values).to_numpy(), -dense)
+        assert_array_equal(each.astype(np.float32).to_numpy(), dense.astype(np.float32))
+        copy = pickle.loads(pickle.dumps(each))
+        assert (copy.stype, copy.to("cpu").device) == (each.stype, "cpu")
+        assert_array_equal(copy.to_numpy(), dense)
+        assert_array_equal(each.T.to_numpy(), dense.T)
+        if each.stype == "row_sparse":
+            continue
+        assert_allclose(each.T.T @ x.T[:5], dense @ x.T[:5])
+        assert_allclose(x @ each, x @ dense)
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3), (3, 0), (3, 3)])
+def test_no_entries(shape):
+    for each in [opdock.tensor(scipy.sparse.csc_array(shape)), Tensor.from_coo([], [], [], shape)]:
+        assert_array_equal(each @ np.ones((shape[1], 2)), np.zeros((shape[0], 2)))
+        assert pickle.loads(pickle.dumps(each)).to_scipy().shape == shape
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: Tensor.from_coo([1.0], [0, 1], [0], (2, 2)), "2 row or source ids, but 1"),
+        (lambda: Tensor.from_coo([1.0], None, [0], (2, 2)), "None"),
+        (lambda: Tensor.from_coo([1.0], [2], [0], (2, 2)), "2"),
+        (lambda: Tensor.from_coo([1.0], [0], [0], (2, 2.0)), "tuple of integers"),
+        (lambda: Tensor.from_coo([1.0], [0], [0], (2, -2)), "from 0"),
+        (lambda: Tensor.from_coo([1.0], [0], [0], (2**62, 2)), "memory|large"),
+        (lambda: Tensor.from_csr([1.0], [0], [0, 1], (1, 1, 1)), "2 dimensions"),
+        (lambda: Tensor.from_rows([1.0], [0], (1,) * 9), "at most 8"),
+        (lambda: Tensor(np.ones(2), None), "opdock.tensor"),
+        (lambda: opdock.tensor(scipy.sparse.coo_array(np.ones(3))), "2 dimensions"),
+        (lambda: np.asarray(opdock.tensor([1.0])), "to_numpy"),
+        (lambda: opdock.tensor([1.0]).to("tpu"), "'cpu', 'cuda'"),
+        (lambda: Graph(np.ones((2, 2))), "from_edges"),
+        (lambda: Graph.from_edges([0], [7], num_nodes=3), "7"),
+        (lambda: Graph.from_edges([-1], [0]), "-1"),
+        (lambda: Graph.from_edges(["a"], [0]), "expected an array"),
+        (lambda: Graph.from_edges([0], [0], num_src=3), "both num_src and num_dst"),
+    ],
+)
+def test_bad_constructions(make, cause):
+    with pytest.raises(opdock.Error, match=cause):
+        make()
+
+
+def test_graph_keeps_the_order_and_the_repeats_of_its_edges():
+    src, dst = [2, 0, 2, 1, 2], [1, 3, 1, 1, 0]
+    listed = scipy.sparse.coo_array((np.ones(5), (src, dst)), shape=(3, 4))
+    graphs = [Graph.from_edges(src, dst, num_src=3, num_dst=4), Graph(listed)]
+    for graph in [*graphs, pickle.loads(pickle.dumps(graphs[0]))]:
+        assert (graph.num_src, graph.num_dst, graph.num_edges) == (3, 4, 5)
+        assert_array_equal(graph.edges(), [src, dst])
+        assert_array_equal(graph.in_degrees(), [1, 3, 0, 1])
+        assert_array_equal(graph.out_degrees(), [1, 1, 3])
+
+
+def test_graph_of_a_compressed_matrix():
+    unsorted = scipy.sparse.csr_array((np.ones(3), [2, 0, 1], [0, 2, 3]), shape=(2, 3))
+    assert_array_equal(Graph(unsorted).edges(), [[0, 0, 1], [2, 0, 1]])
+    assert_array_equal(Graph(unsorted.T).edges(), [[2, 0, 1], [0, 0, 1]])
+    assert_array_equal(Graph(opdock.tensor(unsorted)).edges(), [[0, 0, 1], [0, 2, 1]])
+    assert_array_equal(Graph(unsorted).out_degrees(), [2, 1])
+
+
+def test_graph_sizes():
+    assert Graph.from_edges([0, 4], [1, 2]).shape == (5, 5)
+    assert Graph.from_edges([], []).shape == (0, 0)
+    assert_array_equal(Graph.from_edges([], [], num_nodes=2).in_degrees(), [0, 0])
