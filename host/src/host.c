@@ -147,7 +147,8 @@ void opdock_host_set_seed(OpdockHost *host, uint64_t seed) {
 
 /* SplitMix64 (Steele, Lea and Flood, 2014), whose state is one atomic addition. */
 uint64_t host_draw_key(OpdockHost *host) {
-    uint64_t key = host->random_state += 0x9E3779B97F4A7C15U;
+    const uint64_t step = 0x9E3779B97F4A7C15U;
+    uint64_t key = atomic_fetch_add(&host->random_state, step) + step;
     key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9U;
     key = (key ^ key >> 27) * 0x94D049BB133111EBU;
     return key ^ key >> 31;
