@@ -42,7 +42,7 @@ static bool is_digit(char character) {
 
 static bool skip_sign(char **cursor) {
     const bool negative = **cursor == '-';
-    *cursor += negative || **cursor == '+';
+    *cursor += negative | (**cursor == '+');
     return negative;
 }
 
@@ -104,15 +104,16 @@ static double scale(uint64_t digits, int power) {
     if (power >= 0) {
         return (double)((__uint128_t)digits * powers_of_five[power]) * power_of_two(power);
     }
-    /* With the top bit of both set, the quotient has 63 or 64 bits. Its lowest is set if anything
+    /* With the top bit of both set, the quotient has 62 or 63 bits. Its lowest is set if anything
      * remains, which keeps an inexact quotient from looking like a tie. */
     const int digits_shift = __builtin_clzll(digits | 1);
     const int divisor_shift = __builtin_clzll(powers_of_five[-power]);
-    const __uint128_t dividend = (__uint128_t)(digits << digits_shift) << 63;
+    const __uint128_t dividend = (__uint128_t)(digits << digits_shift) << 62;
     const uint64_t divisor = powers_of_five[-power] << divisor_shift;
     const uint64_t quotient = (uint64_t)(dividend / divisor);
     const bool inexact = (__uint128_t)quotient * divisor != dividend;
-    return (double)(quotient | inexact) * power_of_two(power + divisor_shift - digits_shift - 63);
+    return (double)(int64_t)(quotient | inexact) *
+           power_of_two(power + divisor_shift - digits_shift - 62);
 }
 
 /* For what is rare: inf, nan, long numbers and large exponents. */
@@ -162,8 +163,8 @@ Scan scan_double(char **cursor, double *value) {
         exponent > EXACT_POWER - power) {
         return scan_slowly(cursor, true, value);
     }
-    const double size = scale(digits, (int)(power + exponent));
-    *value = negative ? -size : size;
+    /* A branch on the sign would be mispredicted half the time. */
+    *value = scale(digits, (int)(power + exponent)) * (1 - 2 * negative);
     *cursor = at;
     return SCAN_OK;
 }
