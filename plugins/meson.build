@@ -2,6 +2,7 @@
 shipped_plugins = {}
 
 subdir('common')
+subdir('optim')
 subdir('sparse')
 
 # The host finds plugins in opdock/plugins beside itself, in the build tree as in an installed one.

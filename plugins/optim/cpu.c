@@ -1,0 +1,50 @@
+#include "cpu.h"
+
+#include "common/values.h"
+
+enum { CHUNK = 8192 }; /* values of the gradient */
+
+typedef struct Job {
+    Step step;
+    const MXTensor *grad;
+    UpdateRange *kernel;
+    double *sums; /* one for each chunk, so that their total does not depend on the threads */
+} Job;
+
+static void update_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    job->sums[begin / CHUNK] = job->kernel(&job->step, job->grad, begin, end);
+}
+
+static OpdockStatus count_step(Step *step, OpResource *res) {
+    if (*step->counter < 0 || *step->counter == INT64_MAX) {
+        return opdock_fail(res, OPDOCK_INVALID,
+                           "step is %" PRId64 "; it counts the steps so far, so start it at 0",
+                           *step->counter);
+    }
+    step->settings.lr = adam_corrected(&step->settings, ++*step->counter);
+    return OPDOCK_OK;
+}
+
+/* All that can fail comes before the first write, so a refused call has changed nothing. */
+OpdockStatus step_on_cpu(const OpdockCall *call, OpResource *res) {
+    Job job = {.step = step_of(call), .grad = call->inputs[GRAD]};
+    const int64_t chunks = ceil_div(job.step.count, CHUNK);
+    job.kernel = PICK_VARIANT(update_range, call->isa, job.grad->dtype, job.step.width);
+    job.sums = res->alloc_cpu(res, chunks, sizeof *job.sums);
+    if (!job.sums) {
+        return OPDOCK_NO_MEMORY;
+    }
+    if (job.step.counter) {
+        OPDOCK_TRY(count_step(&job.step, res));
+    }
+    OPDOCK_TRY(res->parallel_for(res, job.step.count, CHUNK, update_chunk, &job));
+    if (job.step.rule == ADAGRAD) {
+        double sum = 0;
+        for (int64_t i = 0; i < chunks; i++) {
+            sum += job.sums[i];
+        }
+        opdock_set_value(call->outputs[0], 0, adagrad_mean(&job.step, sum));
+    }
+    return OPDOCK_OK;
+}

@@ -1,0 +1,14 @@
+/* The optimisers' kernel on the CPU. */
+#ifndef OPDOCK_OPTIM_CPU_H
+#define OPDOCK_OPTIM_CPU_H
+
+#include "common/variants.h"
+#include "step.h"
+
+OpdockStatus step_on_cpu(const OpdockCall *call, OpResource *res);
+
+/* Applies values [begin, end) of `grad`, and returns the sum of what update() did. */
+typedef double UpdateRange(const Step *step, const MXTensor *grad, int64_t begin, int64_t end);
+DECLARE_VARIANTS(UpdateRange, update_range);
+
+#endif

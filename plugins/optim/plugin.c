@@ -1,0 +1,152 @@
+/* Optimisers that touch a weight and its state only where the gradient stores a value. The
+ * formulas are in update.h. */
+#include "cpu.h"
+
+/* ---- Inference ----------------------------------------------------------------------------- */
+
+static bool shapes_differ(const MXTensor *a, const MXTensor *b) {
+    bool differ = a->ndim != b->ndim;
+    for (int32_t d = 0; !differ && d < a->ndim; d++) {
+        differ = opdock_sizes_differ(a->shape[d], b->shape[d]);
+    }
+    return differ;
+}
+
+static const OpdockOpDef operators[ADAM + 1];
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const Rule rule = *(const Rule *)call->user;
+    const MXTensor *weight = call->inputs[WEIGHT];
+    for (uint32_t i = GRAD; i < call->num_inputs; i++) {
+        const MXTensor *input = call->inputs[i];
+        if (i == STEP_COUNT && opdock_sizes_differ(input->count, 1)) {
+            return opdock_fail(res, OPDOCK_INVALID, "step must have one element, but is %s",
+                               opdock_shape_text(input).text);
+        }
+        if (i != STEP_COUNT && shapes_differ(input, weight)) {
+            return opdock_fail(res, OPDOCK_INVALID,
+                               "weight is %s but %s is %s; they must have the same shape",
+                               opdock_shape_text(weight).text, operators[rule].inputs[i].name,
+                               opdock_shape_text(input).text);
+        }
+    }
+    if (rule == ADAGRAD) {
+        call->outputs[0]->ndim = 0;
+    }
+    return OPDOCK_OK;
+}
+
+/* ---- What the four share ------------------------------------------------------------------- */
+
+#define WEIGHT_AND_GRAD                                                                            \
+    {.name = "weight", .flags = OPDOCK_ARG_MUTATED, .doc = "The parameters."}, {                   \
+        .name = "grad", .doc = "Their gradient. Only the values that it stores take a step."       \
+    }
+
+#define STATE(state, meaning)                                                                      \
+    { .name = (state), .flags = OPDOCK_ARG_MUTATED, .doc = meaning " Start it at 0." }
+
+#define LEARNING_RATE                                                                              \
+    { OPDOCK_ATTR(Settings, lr, FLOAT), .range = "[0,inf)", .doc = "The learning rate." }
+
+#define DECAY(field, value, of)                                                                    \
+    {                                                                                              \
+        OPDOCK_ATTR(Settings, field, FLOAT), .default_value = (value), .range = "[0,1)",           \
+                                             .doc = "The share of " of " that a step keeps."       \
+    }
+
+#define EPS(value, meaning)                                                                        \
+    {                                                                                              \
+        OPDOCK_ATTR(Settings, eps, FLOAT), .default_value = (value), .range = "(0,inf)",           \
+                                           .doc = (meaning)                                        \
+    }
+
+/* `rest` is the signature after the gradient. */
+#define KERNELS(rest)                                                                              \
+    {                                                                                              \
+        .name = "stored_values", .signature = "dense,*," rest, .dtypes = "float32|float64",        \
+        .isa = BEST_ISA, .flags = OPDOCK_KERNEL_INDEX32, .forward = step_on_cpu                    \
+    }
+
+#define OPTIMISER(op, rule)                                                                        \
+    .name = #op, .user = &(Rule){rule}, .inferShape = infer_shape,                                 \
+    OPDOCK_LIST(inputs, op##_inputs), OPDOCK_LIST(attrs, op##_attrs),                              \
+    OPDOCK_LIST(kernels, op##_kernels)
+
+/* ---- Each one's own ------------------------------------------------------------------------ */
+
+static const OpdockArgDef sgd_momentum_inputs[] = {WEIGHT_AND_GRAD, STATE("m", "The momentum.")};
+static const OpdockAttrDef sgd_momentum_attrs[] = {
+    LEARNING_RATE,
+    DECAY(momentum, "0.9", "m"),
+    {OPDOCK_ATTR(Settings, unit_gain, BOOL), .default_value = "false",
+     .doc = "Scale the gradient by 1 - momentum."},
+};
+static const OpdockKernelDef sgd_momentum_kernels[] = {KERNELS("dense->")};
+
+static const OpdockArgDef adagrad_inputs[] = {
+    WEIGHT_AND_GRAD,
+    STATE("h", "The sum of squared gradients."),
+};
+static const OpdockArgDef adagrad_outputs[] = {
+    {.name = "multiplier", .doc = "The mean of 1 / d, or 1 if grad stores nothing."},
+};
+static const OpdockAttrDef adagrad_attrs[] = {
+    LEARNING_RATE,
+    EPS("1e-16", "Added inside the root, as in CNTK and unlike in PyTorch."),
+};
+static const OpdockKernelDef adagrad_kernels[] = {KERNELS("dense->dense")};
+
+static const OpdockArgDef adadelta_inputs[] = {
+    WEIGHT_AND_GRAD,
+    STATE("G", "The running mean of squared gradients."),
+    STATE("X", "The running mean of squared steps."),
+};
+static const OpdockAttrDef adadelta_attrs[] = {
+    LEARNING_RATE,
+    DECAY(rho, "0.95", "G and X"),
+    EPS("1e-8", "Added inside both roots."),
+};
+static const OpdockKernelDef adadelta_kernels[] = {KERNELS("dense,dense->")};
+
+static const OpdockArgDef adam_inputs[] = {
+    WEIGHT_AND_GRAD,
+    STATE("m", "The running mean of gradients."),
+    STATE("v", "The running mean of squared gradients."),
+    STATE("step", "One int64 that counts the calls."),
+};
+static const OpdockAttrDef adam_attrs[] = {
+    LEARNING_RATE,
+    DECAY(beta1, "0.9", "m"),
+    DECAY(beta2, "0.999", "v"),
+    EPS("1e-8", "Added to the root of v."),
+};
+static const OpdockKernelDef adam_kernels[] = {KERNELS("dense,dense,dense:int64->")};
+
+#define MATRIX "weight=float32[r,c] grad=dense|row_sparse|csr|csc:float32[r,c] lr=0.1 "
+#define CUBE "weight=float64[r,c,9] grad=dense|row_sparse:float64[r,c,9] lr=0.1 "
+
+static const OpdockOpDef operators[] = {
+    [SGD_MOMENTUM] = {OPTIMISER(sgd_momentum, SGD_MOMENTUM),
+                      .doc = "For each stored g: m = momentum m + f g, where f is 1 - momentum "
+                             "with unit_gain and otherwise 1; weight -= lr m.",
+                      .samples = MATRIX "m=float32[r,c]\n" CUBE "m=float64[r,c,9]\n"},
+    [ADAGRAD] = {OPTIMISER(adagrad, ADAGRAD), OPDOCK_LIST(outputs, adagrad_outputs),
+                 .doc = "For each stored g: h += g^2; d = sqrt(h + eps); weight -= lr g / d.",
+                 .samples = MATRIX "h=float32[r,c](0,1)\n" CUBE "h=float64[r,c,9](0,1)\n"},
+    [ADADELTA] = {OPTIMISER(adadelta, ADADELTA),
+                  .doc = "For each stored g: G = rho G + (1 - rho) g^2; d = -g sqrt(X + eps) / "
+                         "sqrt(G + eps); X = rho X + (1 - rho) d^2; weight += lr d.",
+                  .samples = MATRIX "G=float32[r,c](0,1) X=float32[r,c](0,1)\n" CUBE
+                                    "G=float64[r,c,9](0,1) X=float64[r,c,9](0,1)\n"},
+    [ADAM] = {OPTIMISER(adam, ADAM),
+              .doc = "Lazy Adam, as torch.optim.SparseAdam. First step += 1; then for each stored "
+                     "g: m = beta1 m + (1 - beta1) g; v = beta2 v + (1 - beta2) g^2; weight -= lr "
+                     "sqrt(1 - beta2^step) / (1 - beta1^step) m / (sqrt(v) + eps).",
+              .samples = MATRIX "m=float32[r,c] v=float32[r,c](0,1) step=int64[1](0,100)\n" CUBE
+                                "m=float64[r,c,9] v=float64[r,c,9](0,1) step=int64[](0,100)\n"},
+};
+
+OPDOCK_PLUGIN("optim", "1.0.0",
+              "Optimisers that update a weight in place, only where its gradient stores a value.",
+              operators)

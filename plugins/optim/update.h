@@ -1,0 +1,61 @@
+/* What the optimisers do to one value. The CPU and CUDA kernels differ only in how they walk. */
+#ifndef OPDOCK_OPTIM_UPDATE_H
+#define OPDOCK_OPTIM_UPDATE_H
+
+#include "step.h"
+
+/* C compiles this file once for each type `Real`; in C++ that is a template parameter. */
+#ifdef __cplusplus
+#define FOR_EACH_REAL template <typename Real>
+#else
+#include <tgmath.h>
+#define FOR_EACH_REAL
+#endif
+
+FOR_EACH_REAL OPDOCK_INLINE void update_sgd_momentum(const Settings *s, Real g, Real *w, Real *m) {
+    *m = (Real)s->momentum * *m + (Real)(1 - s->unit_gain * s->momentum) * g;
+    *w -= (Real)s->lr * *m;
+}
+
+FOR_EACH_REAL OPDOCK_INLINE Real update_adagrad(const Settings *s, Real g, Real *w, Real *h) {
+    *h += g * g;
+    const Real multiplier = 1 / sqrt(*h + (Real)s->eps);
+    *w -= (Real)s->lr * g * multiplier;
+    return multiplier;
+}
+
+FOR_EACH_REAL OPDOCK_INLINE void update_adadelta(const Settings *s, Real g, Real *w, Real *G,
+                                                 Real *X) {
+    *G = (Real)s->rho * *G + (Real)(1 - s->rho) * g * g;
+    const Real d = -g * sqrt((*X + (Real)s->eps) / (*G + (Real)s->eps));
+    *X = (Real)s->rho * *X + (Real)(1 - s->rho) * d * d;
+    *w += (Real)s->lr * d;
+}
+
+/* s->lr is that of adam_corrected(). */
+FOR_EACH_REAL OPDOCK_INLINE void update_adam(const Settings *s, Real g, Real *w, Real *m, Real *v) {
+    *m += (Real)(1 - s->beta1) * (g - *m);
+    *v += (Real)(1 - s->beta2) * (g * g - *v);
+    *w -= (Real)s->lr * *m / (sqrt(*v) + (Real)s->eps);
+}
+
+/* Applies the gradient `g` at position i of the weight and its states. Returns adagrad's
+ * multiplier, and 0 for the other rules. */
+FOR_EACH_REAL OPDOCK_INLINE Real update(Rule rule, const Settings *s, Real g, Real *weight,
+                                        Real *first, Real *second, int64_t i) {
+    switch (rule) {
+    case SGD_MOMENTUM:
+        update_sgd_momentum(s, g, &weight[i], &first[i]);
+        return 0;
+    case ADAGRAD:
+        return update_adagrad(s, g, &weight[i], &first[i]);
+    case ADADELTA:
+        update_adadelta(s, g, &weight[i], &first[i], &second[i]);
+        return 0;
+    default:
+        update_adam(s, g, &weight[i], &first[i], &second[i]);
+        return 0;
+    }
+}
+
+#endif
