@@ -9,13 +9,13 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* The host, which validates on its own, must accept whatever a reader has accepted. */
+/* The host, which validates on its own, must find no fault with what a reader has accepted. */
 static inline void make_tensor(Contents *contents, uint32_t flags) {
     OpdockHost *host = NULL;
     OpdockTensor *tensor = NULL;
     OpdockError error;
     if (opdock_host_create(NULL, &host, &error) ||
-        contents_to_tensor(contents, host, flags, &tensor, &error)) {
+        contents_to_tensor(contents, host, flags, &tensor, &error) == OPDOCK_INVALID) {
         (void)fprintf(stderr, "%s\n", error.message);
         abort();
     }

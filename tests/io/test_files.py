@@ -145,8 +145,9 @@ def test_vectors(convert):
     assert np.load(convert(sparse, ".npy")).tolist() == [[0], [0.5], [0]]
 
 
-def test_more_columns_than_32_bits_count(convert):
+def test_more_columns_than_32_bits_count(convert, refusal):
     wide = CLEAN.replace(b"2 3 ", b"2 5000000000 ")
+    assert "more columns than entries" in refusal(wide, op="copy_csc")
     assert_same(load(convert(wide, ".npz")), mmread(wide))
 
 
@@ -204,6 +205,10 @@ def test_damaged_archives_are_refused(refusal):
         assert "cut short" in refusal(VARIANTS[packed][:-6])
 
 
+def test_only_one_layer_of_compression_is_taken_off(refusal):
+    assert '"BZh' in refusal(bz2.compress(VARIANTS["bzip2"]))
+
+
 def test_a_tarball_must_have_one_main_matrix(refusal):
     assert "a/b.mtx, a/a_b.mtx" in refusal(tarball({"a/b.mtx": CLEAN, "a/a_b.mtx": CLEAN}))
     assert "two matrices" in refusal(tarball({"a/a.mtx": CLEAN, "b/b.mtx": CLEAN}))
@@ -248,6 +253,8 @@ def test_bad_npy_is_refused(refusal):
     assert "goes on" in refusal(good + good)
     assert "cut short" in refusal(good[:40])
     assert "ends after 3" in refusal(good.replace(b"(3,), }" + b" " * 12, b"(1000000000000,), }"))
+    empty = good.replace(b"(3,), }" + b" " * 22, b"(0,5000000000,5000000000,), }")
+    assert "more than 2^63 bytes" in refusal(empty[:-24])
     assert "limit is 8" in refusal(saved(np.save, np.ones((1,) * 9)))
     assert "save_npz" in refusal(saved(np.save, sp.csr_matrix(np.eye(2))))
     assert "<U1" in refusal(saved(np.save, np.array(["a"])))

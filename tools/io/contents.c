@@ -11,32 +11,39 @@ void contents_free(Contents *contents) {
     *contents = (Contents){0};
 }
 
-OpdockStatus contents_start_sparse(Contents *contents, OpdockStorage stype, int64_t rows,
-                                   int64_t columns, int64_t count, OpdockError *error) {
-    const bool by_column = stype == OPDOCK_CSC;
-    if ((by_column ? columns : rows) - count > MAX_EMPTY_ROWS) {
+OpdockStatus contents_check_empty_rows(const Contents *contents, int64_t count,
+                                       OpdockError *error) {
+    const bool by_column = contents->stype == OPDOCK_CSC;
+    if (contents->shape[by_column] - count > MAX_EMPTY_ROWS) {
         return io_malformed(error,
                             "a matrix of %" PRId64 " x %" PRId64 " with %" PRId64
                             " entries is past the limit of %" PRId64 " more %s than entries",
-                            rows, columns, count, MAX_EMPTY_ROWS, by_column ? "columns" : "rows");
+                            contents->shape[0], contents->shape[1], count, MAX_EMPTY_ROWS,
+                            by_column ? "columns" : "rows");
     }
+    return OPDOCK_OK;
+}
+
+OpdockStatus contents_start_sparse(Contents *contents, OpdockStorage stype, int64_t rows,
+                                   int64_t columns, int64_t count, OpdockError *error) {
     contents->stype = stype;
     contents->ndim = 2;
     contents->shape[0] = rows;
     contents->shape[1] = columns;
     contents->index_dtype = rows > INT32_MAX || columns > INT32_MAX ? OPDOCK_INT64 : OPDOCK_INT32;
-    return OPDOCK_OK;
+    return contents_check_empty_rows(contents, count, error);
 }
 
 OpdockStatus contents_dense_count(const Contents *contents, int64_t *count, OpdockError *error) {
-    const int64_t item_size = OPDOCK_DTYPE_BYTES(contents->dtype);
-    int64_t bytes = item_size;
+    int64_t bytes = OPDOCK_DTYPE_BYTES(contents->dtype);
+    *count = 1;
     for (int32_t d = 0; d < contents->ndim; d++) {
-        if (__builtin_mul_overflow(bytes, contents->shape[d], &bytes)) {
+        /* An empty array too must have strides that fit. */
+        if (contents->shape[d] > 0 && __builtin_mul_overflow(bytes, contents->shape[d], &bytes)) {
             return io_malformed(error, "the shape claims more than 2^63 bytes");
         }
+        *count *= contents->shape[d];
     }
-    *count = bytes / item_size;
     return OPDOCK_OK;
 }
 

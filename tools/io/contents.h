@@ -7,6 +7,7 @@
 /* How many more rows (for csc, columns) than entries a sparse matrix may have. Each takes memory,
  * though nothing in the file stands behind it. */
 #define MAX_EMPTY_ROWS ((int64_t)1 << 27)
+OpdockStatus contents_check_empty_rows(const Contents *contents, int64_t count, OpdockError *error);
 
 /* Sets the shape and stype of a sparse matrix that is to have up to `count` entries. */
 OpdockStatus contents_start_sparse(Contents *contents, OpdockStorage stype, int64_t rows,

@@ -94,9 +94,7 @@ static OpdockStatus to_compressed(Contents *contents, OpdockHost *host, uint32_t
                                    .columns = contents->columns,
                                    .flags = flags};
     /* The caller may have chosen another axis than the one that the reader checked. */
-    Contents checked = {0};
-    OPDOCK_TRY(contents_start_sparse(&checked, entries.stype, contents->shape[0],
-                                     contents->shape[1], contents->count, error));
+    OPDOCK_TRY(contents_check_empty_rows(contents, contents->count, error));
     OpdockTensor *values = NULL;
     if (!(flags & OPDOCK_ENTRIES_GRAPH)) {
         OPDOCK_TRY(take_values(contents, host, &values, error));

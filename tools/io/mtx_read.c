@@ -50,12 +50,15 @@ static OpdockStatus read_choice(Lines *lines, const char *what, const char *choi
 
 static OpdockStatus read_banner(Lines *lines, Header *header) {
     const Excerpt word = lines_word(lines);
+    if (!*word.text) {
+        return lines_fail(lines, "the file is empty");
+    }
     if (strcasecmp(word.text, "%%MatrixMarket") != 0 &&
         strcasecmp(word.text, "%MatrixMarket") != 0) {
         return lines_fail(lines,
                           "expected a .npy or .npz file, or ASCII or UTF-8 text that starts with "
-                          "%%%%MatrixMarket, but %s\"%s\"",
-                          *word.text ? "found " : "the file is empty: ", word.text);
+                          "%%%%MatrixMarket, but found \"%s\"",
+                          word.text);
     }
     OPDOCK_TRY(read_choice(lines, "object", objects, &header->object));
     OPDOCK_TRY(read_choice(lines, "format", formats, &header->format));

@@ -93,7 +93,8 @@ static OpdockStatus open_archive(Unpacker *unpacker, Packing packing, OpdockErro
         return io_no_memory(error);
     }
     if (packing == PACKING_BZIP2) {
-        archive_read_support_filter_bzip2(archive);
+        /* Exactly one layer: those between the first and the last would go uncounted. */
+        archive_read_append_filter(archive, ARCHIVE_FILTER_BZIP2);
         archive_read_support_format_raw(archive);
     } else if (packing == PACKING_TAR) {
         archive_read_support_format_tar(archive);
