@@ -1,0 +1,57 @@
+fixtures = []
+foreach name, macros : {
+  'one': [],
+  'two': ['-DVERSION=2'],
+  'refusing': ['-DVERSION=0'],
+  'major': ['-DMAJOR=2'],
+  'minor': ['-DMINOR=99'],
+  'unresolved': ['-DMISSING=omp_get_thread_num'],
+}
+  fixtures += shared_module(
+    'fixture_' + name,
+    'fixture.c',
+    name_prefix: '',
+    c_args: macros,
+    dependencies: sdk_dep,
+  )
+endforeach
+
+host_tests = {}
+foreach name : [
+  'attributes',
+  'backward',
+  'descriptors',
+  'examples',
+  'forward',
+  'loading',
+  'services',
+  'tensors',
+  'threads',
+]
+  program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: support_dep)
+  host_tests += {name: program}
+endforeach
+
+wrapped = []
+foreach name : ['malloc', 'calloc', 'aligned_alloc', 'posix_memalign', 'realpath', 'free']
+  wrapped += '-Wl,--wrap=' + name
+endforeach
+host_tests += {
+  'allocation': executable(
+    'test_allocation',
+    'test_allocation.c',
+    objects: libopdock.extract_all_objects(recursive: true),
+    link_args: wrapped,
+    dependencies: [support_core_dep, dependency('dl')],
+  ),
+}
+
+loaded = [fixtures, shipped_plugins['sparse']]
+foreach name, plugin : example_plugins
+  loaded += plugin
+endforeach
+foreach name, program : host_tests
+  test(name, program, suite: 'host', depends: loaded, env: test_env, timeout: 120)
+endforeach
+
+executable('warm_call', 'warm_call.c', dependencies: support_dep)

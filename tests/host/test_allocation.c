@@ -1,0 +1,224 @@
+/* Linked with the library's objects and --wrap, so that it sees, and can fail, each allocation. */
+#include <errno.h>
+#include <stdatomic.h>
+
+#include "support.h"
+
+static _Atomic int64_t allocations, live, doomed = -1;
+
+void *__real_malloc(size_t bytes);
+int __real_posix_memalign(void **block, size_t alignment, size_t bytes);
+char *__real_realpath(const char *path, char *resolved);
+void __real_free(void *block);
+void *__wrap_malloc(size_t bytes);
+void *__wrap_calloc(size_t count, size_t bytes);
+void *__wrap_aligned_alloc(size_t alignment, size_t bytes);
+int __wrap_posix_memalign(void **block, size_t alignment, size_t bytes);
+char *__wrap_realpath(const char *path, char *resolved);
+void __wrap_free(void *block);
+
+static bool may_allocate(void) {
+    const bool allowed = allocations++ != doomed;
+    live += allowed;
+    errno = allowed ? errno : ENOMEM;
+    return allowed;
+}
+
+void *__wrap_malloc(size_t bytes) {
+    return may_allocate() ? __real_malloc(bytes) : NULL;
+}
+
+int __wrap_posix_memalign(void **block, size_t alignment, size_t bytes) {
+    return may_allocate() ? __real_posix_memalign(block, alignment, bytes) : ENOMEM;
+}
+
+void *__wrap_aligned_alloc(size_t alignment, size_t bytes) {
+    void *block = NULL;
+    return __wrap_posix_memalign(&block, alignment, bytes) == 0 ? block : NULL;
+}
+
+void *__wrap_calloc(size_t count, size_t bytes) {
+    void *block = __wrap_aligned_alloc(16, count * bytes);
+    return block ? memset(block, 0, count * bytes) : NULL;
+}
+
+char *__wrap_realpath(const char *path, char *resolved) {
+    return resolved || may_allocate() ? __real_realpath(path, resolved) : NULL;
+}
+
+void __wrap_free(void *block) {
+    live -= block != NULL;
+    __real_free(block);
+}
+
+typedef struct Story {
+    const char *file, *op, *attr;
+    OpdockStorage stype;
+    uint32_t entry_flags;
+    uint8_t rhs_gradient; /* 0 for an operator with one input */
+} Story;
+
+static const Story stories[] = {
+    {"plugins/sparse/sparse", "dot", "transpose_a=true", OPDOCK_CSR, 0, OPDOCK_GRAD_ROW_SPARSE},
+    {"plugins/sparse/sparse", "dot", "transpose_a=false", OPDOCK_CSC, OPDOCK_ENTRIES_BORROW,
+     OPDOCK_GRAD_LIKE_INPUT},
+    {"example_ops/gemm", "gemm_stateful", "alpha=2", OPDOCK_CSR, 0, OPDOCK_GRAD_LIKE_INPUT},
+    {"example_ops/transpose_csr", "transpose_csr", NULL, OPDOCK_CSR, OPDOCK_ENTRIES_BORROW, 0},
+    {"example_ops/relu", "relu", NULL, OPDOCK_CSC, 0, 0},
+};
+
+typedef struct Cast {
+    OpdockHost *host;
+    OpdockPlugin *plugin;
+    OpdockBinding *binding;
+    OpdockTensor *values, *inputs[2];
+} Cast;
+
+static OpdockStatus prepare(const Story *story, int64_t pool_bytes, Cast *cast) {
+    static const int64_t shape[] = {3, 3};
+    static const int32_t indptr[] = {0, 2, 2, 3};
+    static const int32_t sorted[] = {0, 2, 1};
+    static const int32_t unsorted[] = {2, 0, 1};
+    static const int64_t strides[] = {4, 12};
+    static float numbers[9];
+    const OpdockHostOptions options = {.struct_size = sizeof options, .pool_bytes = pool_bytes};
+    const OpdockEntries entries = {.struct_size = sizeof entries,
+                                   .ndim = 2,
+                                   .shape = shape,
+                                   .stype = story->stype,
+                                   .index_dtype = OPDOCK_INT32,
+                                   .count = 3,
+                                   .indptr = indptr,
+                                   .indices = story->entry_flags ? sorted : unsorted,
+                                   .flags = story->entry_flags};
+    const OpdockArray rhs = {.struct_size = sizeof rhs,
+                             .ndim = 2,
+                             .shape = shape,
+                             .strides = strides,
+                             .data = numbers,
+                             .dtype = OPDOCK_FLOAT32};
+    char path[1024];
+    (void)snprintf(path, sizeof path, "%s/%s.so", BUILD_FOLDER, story->file);
+    OPDOCK_TRY(opdock_host_create(&options, &cast->host, &error));
+    OPDOCK_TRY(opdock_plugin_load(cast->host, path, &cast->plugin, &error));
+    OPDOCK_TRY(opdock_bind(cast->plugin, story->op, &story->attr, story->attr != NULL,
+                           &cast->binding, &error));
+    OPDOCK_TRY(opdock_tensor_zeros(cast->host, OPDOCK_FLOAT32, 1, shape, &cast->values, &error));
+    OPDOCK_TRY(opdock_tensor_sparse(cast->host, &entries, cast->values, &cast->inputs[0], &error));
+    return opdock_tensor_wrap(cast->host, &rhs, &cast->inputs[1], &error);
+}
+
+static OpdockStatus compute(const Story *story, const Cast *cast) {
+    OpdockTensor *made[3] = {0};
+    OpdockInvocation call = {.struct_size = sizeof call,
+                             .flags = OPDOCK_ALLOW_FALLBACK,
+                             .inputs = cast->inputs,
+                             .num_inputs = story->rhs_gradient ? 2 : 1,
+                             .outputs = made,
+                             .num_outputs = 1};
+    const OpdockGradients gradients = {.struct_size = sizeof gradients,
+                                       .output_grads = cast->inputs,
+                                       .wanted =
+                                           (uint8_t[]){OPDOCK_GRAD_LIKE_INPUT, story->rhs_gradient},
+                                       .input_grads = made + 1};
+    const OpdockStatus status = opdock_forward(cast->binding, &call, &error)
+                                    ?: opdock_backward(cast->binding, &call, &gradients, &error);
+    for (size_t i = 0; i < COUNT(made); i++) {
+        opdock_tensor_release(made[i]);
+    }
+    return status;
+}
+
+static void dismiss(const Cast *cast) {
+    opdock_host_release(cast->host);
+    opdock_plugin_release(cast->plugin);
+    opdock_binding_release(cast->binding);
+    opdock_tensor_release(cast->values);
+    opdock_tensor_release(cast->inputs[0]);
+    opdock_tensor_release(cast->inputs[1]);
+}
+
+static void each_allocation_can_fail_with_no_leak(void **state) {
+    for (const Story *story = stories; story < stories + COUNT(stories); story++) {
+        int failures = 0;
+        allocations = 1;
+        for (doomed = 0; doomed < allocations; doomed++) {
+            Cast cast = {0};
+            allocations = live = 0;
+            const OpdockStatus prepared = prepare(story, -1, &cast);
+            const OpdockStatus status = prepared ?: compute(story, &cast);
+            if (status != OPDOCK_OK) {
+                failures++;
+                FAILS(status, OPDOCK_NO_MEMORY, "memory");
+                OK(prepared ? OPDOCK_OK : compute(story, &cast)); /* all is still usable */
+            }
+            dismiss(&cast);
+            assert_int_equal(live, 0);
+        }
+        assert_in_range(failures, allocations - 1, allocations); /* all but logging the fallback */
+    }
+    doomed = -1;
+}
+
+static void a_warm_call_allocates_nothing(void **state) {
+    for (const Story *story = stories; story < stories + COUNT(stories); story++) {
+        Cast cast = {0};
+        OK(prepare(story, 0, &cast));
+        for (int round = 0; round < 4; round++) {
+            allocations = 0;
+            OK(compute(story, &cast));
+            assert_true(round < 2 || allocations == 0);
+        }
+        dismiss(&cast);
+    }
+}
+
+static void the_pool_is_bounded(void **state) {
+    const OpdockHostOptions options = {.struct_size = sizeof options, .pool_bytes = 5 << 20};
+    OpdockHost *bounded = NULL;
+    OpdockTensor *tensors[8];
+    OK(opdock_host_create(&options, &bounded, &error));
+    const int64_t before = live;
+    for (size_t i = 0; i < COUNT(tensors); i++) {
+        OK(opdock_tensor_zeros(bounded, OPDOCK_INT8, 1, (int64_t[]){2 << 20}, &tensors[i], &error));
+    }
+    for (size_t i = 0; i < COUNT(tensors); i++) {
+        opdock_tensor_release(tensors[i]);
+    }
+    assert_int_equal(live - before, COUNT(tensors) + 2); /* the handles, and two blocks */
+    opdock_host_release(bounded);
+}
+
+static void *take(void *bytes_out, size_t bytes, size_t alignment) {
+    *(size_t *)bytes_out += bytes;
+    return __wrap_aligned_alloc(64, bytes);
+}
+
+static void give(void *bytes_out, void *block, size_t bytes) {
+    *(size_t *)bytes_out -= bytes;
+    __wrap_free(block);
+}
+
+static void an_embedder_can_supply_the_memory(void **state) {
+    size_t bytes_out = 0;
+    const OpdockHostOptions options = {
+        .struct_size = sizeof options, .allocate = take, .deallocate = give, .context = &bytes_out};
+    OpdockHost *supplied = NULL;
+    OpdockTensor *tensor = NULL;
+    OK(opdock_host_create(&options, &supplied, &error));
+    OK(opdock_tensor_zeros(supplied, OPDOCK_INT16, 1, (int64_t[]){7}, &tensor, &error));
+    opdock_host_release(supplied);
+    assert_int_equal(bytes_out, 14);
+    opdock_tensor_release(tensor);
+    assert_int_equal(bytes_out, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(each_allocation_can_fail_with_no_leak),
+        TEST(a_warm_call_allocates_nothing),
+        TEST(the_pool_is_bounded),
+        TEST(an_embedder_can_supply_the_memory),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

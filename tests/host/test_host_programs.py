@@ -1,0 +1,39 @@
+"""What only a whole process shows of libopdock."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+
+def output_of(*words):
+    return subprocess.run(words, capture_output=True, text=True, check=True)
+
+
+def test_the_embedding_example_prints_the_known_answers(examples):
+    assert output_of(examples / "embed").stdout == "A x = 1 2 3\ndA = 1 1 1\ndx = 1 2 3\n"
+
+
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind is not installed")
+def test_a_warm_call_costs_at_most_300_instructions(build, tmp_path):
+    def instructions(calls):
+        tool = ["--tool=callgrind", f"--callgrind-out-file={tmp_path / 'counts'}"]
+        log = output_of("valgrind", *tool, build / "tests/host/warm_call", str(calls)).stderr
+        return int(re.search(r"Collected : (\d+)", log)[1])
+
+    each = (instructions(20_000) - instructions(10_000)) / 10_000
+    print(f"{each:.0f} instructions a call, the kernel and the caller's loop included")
+    assert 50 < each <= 300
+
+
+def test_the_library_and_the_plugins_need_only_the_c_library(build, examples):
+    plugins = [*(build / "host/opdock/plugins").glob("*.so"), *examples.glob("*.so")]
+    assert len(plugins) >= 6
+    for file in [build / "host/libopdock.so", *plugins]:
+        needed = re.findall(r"NEEDED.*\[(.*?)\.so", output_of("readelf", "-d", file).stdout)
+        others = set(needed) - {"libc", "libm", "libdl", "libpthread", "librt"}
+        assert all(name.startswith("ld-linux") for name in others), file
+    for file in plugins:
+        exports = output_of("nm", "-D", "--defined-only", "--format=just-symbols", file).stdout
+        assert exports == "opdock_plugin\n", file

@@ -1,0 +1,248 @@
+#include <pthread.h>
+
+#include "support.h"
+
+#define HOOK(name) static OpdockStatus name(const OpdockCall *call, OpResource *res)
+
+static OpdockStatus run(const char *signature, OpdockHook hook, OpdockTensor *x) {
+    return forward(CALL(bind_op(&unary(signature, hook)->op, ""), x));
+}
+
+static OpdockTensor *csr(void) {
+    return stored_as(OPDOCK_CSR, MATRIX(2, 3, 1, 0, 2, 0, 3, 0), 0);
+}
+
+/* ---- Failing ------------------------------------------------------------------------------- */
+
+HOOK(fail_twice_and_return_ok) {
+    res->fail(res, OPDOCK_INVALID, "first");
+    res->fail(res, OPDOCK_FAILED, "second");
+    return OPDOCK_OK;
+}
+
+HOOK(fail_silently) {
+    return -5;
+}
+
+static void the_first_failure_stands(void **state) {
+    FAILS(run("csr->csr", fail_twice_and_return_ok, csr()), OPDOCK_INVALID, "test.op: first");
+    FAILS(run("csr->csr", fail_silently, csr()), OPDOCK_FAILED,
+          "forward returned -5 and gave no message");
+}
+
+/* ---- Scratch ------------------------------------------------------------------------------- */
+
+static int64_t asked;
+
+HOOK(ask_for_scratch) {
+    char *blocks[40];
+    for (size_t i = 0; i < COUNT(blocks); i++) {
+        blocks[i] = res->alloc_cpu(res, asked, 8);
+        if (!blocks[i]) {
+            return OPDOCK_FAILED;
+        }
+        assert_int_equal((uintptr_t)blocks[i] % 64, 0);
+        memset(blocks[i], (int)i, asked * 8);
+    }
+    for (size_t i = 0; asked && i < COUNT(blocks); i++) {
+        assert_true(blocks[i][0] == (char)i && blocks[i][asked * 8 - 1] == (char)i);
+    }
+    return OPDOCK_OK;
+}
+
+HOOK(ask_for_device_scratch) {
+    return res->alloc_gpu(res, 1, 1) ? OPDOCK_OK : OPDOCK_FAILED;
+}
+
+static void scratch_blocks_are_separate_aligned_and_checked(void **state) {
+    for (asked = 0; asked < 5000; asked += 1 + asked / 3) {
+        OK(run("csr->dense", ask_for_scratch, csr()));
+    }
+    asked = INT64_MAX / 4;
+    FAILS(run("csr->dense", ask_for_scratch, csr()), OPDOCK_NO_MEMORY, "alloc_cpu was asked for");
+    asked = -1;
+    FAILS(run("csr->dense", ask_for_scratch, csr()), OPDOCK_BAD_PLUGIN, "-1 items");
+    FAILS(run("csr->dense", ask_for_device_scratch, csr()), OPDOCK_BAD_PLUGIN, "in a CPU kernel");
+}
+
+static void allocate_in_chunk(void *res, int64_t begin, int64_t end, int32_t worker) {
+    (void)((OpResource *)res)->alloc_cpu(res, 1, 1);
+}
+
+static void *allocate_in_thread(void *res) {
+    return ((OpResource *)res)->alloc_cpu(res, 1, 1);
+}
+
+HOOK(allocate_inside_a_loop) {
+    return res->parallel_for(res, 9, 1, allocate_in_chunk, res);
+}
+
+HOOK(allocate_on_another_thread) {
+    pthread_t thread;
+    return pthread_create(&thread, NULL, allocate_in_thread, res) || pthread_join(thread, NULL);
+}
+
+static void services_are_refused_in_the_wrong_place(void **state) {
+    FAILS(run("csr->dense", allocate_inside_a_loop, csr()), OPDOCK_BAD_PLUGIN,
+          "alloc_cpu was called inside parallel_for");
+    FAILS(run("csr->dense", allocate_on_another_thread, csr()), OPDOCK_BAD_PLUGIN,
+          "a thread other than");
+    Unary *u = unary("csr->csr", copy_forward);
+    u->op.inferType = allocate_inside_a_loop;
+    FAILS(forward(CALL(bind_op(&u->op, ""), csr())), OPDOCK_BAD_PLUGIN,
+          "outside forward and backward");
+}
+
+/* ---- Sizing -------------------------------------------------------------------------------- */
+
+static const int64_t *given; /* indptr, then two indices */
+
+HOOK(write_given_pattern) {
+    OPDOCK_TRY(res->alloc_sparse(res, call->outputs[0], 2));
+    memcpy(call->outputs[0]->sparse->indptr, given, 3 * sizeof *given);
+    memcpy(call->outputs[0]->sparse->indices, given + 3, 2 * sizeof *given);
+    return OPDOCK_OK;
+}
+
+HOOK(do_nothing) {
+    return OPDOCK_OK;
+}
+
+HOOK(shrink_by_hand) {
+    OPDOCK_TRY(write_given_pattern(call, res));
+    ((MXSparse *)call->outputs[0]->sparse)->nnz = 1;
+    return OPDOCK_OK;
+}
+
+HOOK(reshape_by_hand) {
+    call->outputs[0]->shape[1] = 50;
+    return OPDOCK_OK;
+}
+
+HOOK(size_an_input) {
+    return res->alloc_sparse(res, (MXTensor *)call->inputs[0], 1);
+}
+
+static void a_broken_result_blames_the_operator(void **state) {
+    static const struct {
+        int64_t arrays[5];
+        const char *text;
+    } cases[] = {
+        {{0, 2, 2, 1, 1},
+         "test.op: the kernel gave the output 'y' a broken pattern: indices[1] is 1 after 1; they "
+         "must ascend strictly within row 0"},
+        {{0, 0, 2, 2, 0}, "within row 1"},
+        {{0, 1, 2, 0, 3}, "there are 3 columns"},
+        {{0, 1, 1, 0, 1}, "indptr ends at 1"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        given = cases[i].arrays;
+        FAILS(run("csr->csr", write_given_pattern, csr()), OPDOCK_BAD_PLUGIN, cases[i].text);
+    }
+    FAILS(run("csr->csr", do_nothing, csr()), OPDOCK_BAD_PLUGIN, "never sized the output 'y'");
+    FAILS(run("csr->csr", shrink_by_hand, csr()), OPDOCK_BAD_PLUGIN, "the kernel changed");
+    FAILS(run("csr->dense", reshape_by_hand, csr()), OPDOCK_BAD_PLUGIN, "the kernel changed");
+    FAILS(run("csr->csr", size_an_input, csr()), OPDOCK_BAD_PLUGIN, "one of call->outputs");
+    FAILS(run("csr->csc", copy_forward, csr()), OPDOCK_BAD_PLUGIN, "cannot share the pattern");
+}
+
+HOOK(leave_columns_unknown) {
+    call->outputs[0]->shape[1] = OPDOCK_UNKNOWN;
+    return OPDOCK_OK;
+}
+
+/* Gives a sparse output no entries. */
+HOOK(choose_columns) {
+    MXTensor *y = call->outputs[0];
+    y->shape[1] = asked;
+    if (y->stype == OPDOCK_DENSE) {
+        return res->alloc_dense(res, y);
+    }
+    OPDOCK_TRY(res->alloc_sparse(res, y, 0));
+    memset(y->sparse->indptr, 0, (y->shape[0] + 1) * OPDOCK_DTYPE_BYTES(y->sparse->index_dtype));
+    return OPDOCK_OK;
+}
+
+static void a_kernel_fills_in_unknown_dimensions_and_gets_wide_enough_indices(void **state) {
+    Unary *u = unary("csr->dense", choose_columns);
+    u->op.inferShape = leave_columns_unknown;
+    u->kernel.flags = OPDOCK_KERNEL_INDEX32;
+    Call *call = CALL(bind_op(&u->op, ""), csr());
+    asked = OPDOCK_UNKNOWN;
+    FAILS(forward(call), OPDOCK_BAD_PLUGIN, "with the shape 2x?");
+    asked = 7;
+    assert_int_equal(VIEW(result(call))->count, 14);
+    FAILS(forward(call), OPDOCK_INVALID, "the caller cannot supply it");
+
+    u->kernel.signature = "csr->csr";
+    OpdockBinding *binding = bind_op(&u->op, "");
+    for (asked = INT32_MAX + 1LL; asked >= INT32_MAX; asked--) {
+        assert_int_equal(VIEW(result(CALL(binding, csr())))->sparse->index_dtype,
+                         asked > INT32_MAX ? OPDOCK_INT64 : OPDOCK_INT32);
+    }
+}
+
+/* ---- The pattern cache --------------------------------------------------------------------- */
+
+static int fills;
+
+static OpdockStatus fill_count(void *tensor, OpResource *res, void *bytes) {
+    fills++;
+    *(int64_t *)bytes = ((const MXTensor *)tensor)->sparse->nnz;
+    return asked ? OPDOCK_OK : res->fail(res, OPDOCK_FAILED, "not today");
+}
+
+HOOK(use_the_cache) {
+    const MXTensor *x = call->inputs[0];
+    for (uint64_t i = 0; i < 4; i++) {
+        const int64_t *count = res->pattern_cache(res, x, i % 2, OPDOCK_CPU, asked ?: 1,
+                                                  sizeof *count, fill_count, (void *)x);
+        if (!count) {
+            return OPDOCK_FAILED;
+        }
+        assert_int_equal(*count, x->sparse->nnz);
+    }
+    return OPDOCK_OK;
+}
+
+static int fills_for(OpdockBinding *binding, OpdockTensor *x) {
+    fills = 0;
+    OK(forward(CALL(binding, x)));
+    return fills;
+}
+
+static void the_cache_is_by_pattern_plugin_and_tag(void **state) {
+    const OpdockOpDef *op = &unary("*->dense", use_the_cache)->op;
+    OpdockBinding *binding = bind_op(op, "");
+    OpdockTensor *x = csr();
+    asked = 0;
+    FAILS(forward(CALL(binding, x)), OPDOCK_FAILED, "not today");
+    asked = 1;
+    assert_int_equal(fills_for(binding, x), 2);
+    assert_int_equal(fills_for(binding, x), 0);
+    assert_int_equal(fills_for(bind_op(op, ""), x), 2);
+
+    OpdockTensor *other = NULL;
+    OK(opdock_tensor_with_values(x, zeros(OPDOCK_FLOAT32, 1, &VIEW(x)->count), &other, &error));
+    assert_int_equal(fills_for(binding, keep(other)), 0);
+    OK(opdock_tensor_transposed(x, &other, &error));
+    assert_int_equal(fills_for(binding, keep(other)), 2);
+    other = stored_as(OPDOCK_CSR, MATRIX(1, 1, 1), OPDOCK_ENTRIES_BORROW);
+    assert_int_equal(fills_for(binding, other) + fills_for(binding, other), 4);
+
+    asked = 2;
+    FAILS(forward(CALL(binding, x)), OPDOCK_BAD_PLUGIN, "has 8 bytes under tag 0");
+    FAILS(forward(CALL(binding, MATRIX(1, 1, 1))), OPDOCK_BAD_PLUGIN, "sparse inputs");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(the_first_failure_stands),
+        TEST(scratch_blocks_are_separate_aligned_and_checked),
+        TEST(services_are_refused_in_the_wrong_place),
+        TEST(a_broken_result_blames_the_operator),
+        TEST(a_kernel_fills_in_unknown_dimensions_and_gets_wide_enough_indices),
+        TEST(the_cache_is_by_pattern_plugin_and_tag),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
