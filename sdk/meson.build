@@ -9,3 +9,5 @@ pkgconfig.generate(
   extra_cflags: '-fvisibility=hidden',
   variables: {'plugindir': '${prefix}' / plugin_install_dir},
 )
+
+subdir('template')

@@ -10,7 +10,6 @@ subdir('io')
 subdir('cli')
 subdir('fuzz')
 subdir('check')
-subdir('abi')
 if with_python
   subdir('python')
 endif

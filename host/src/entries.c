@@ -215,12 +215,17 @@ static Pattern *pattern_of_sorted(Memory *memory, const Source *source, const So
 }
 
 static void gather_values(const Sorted *sorted, const MXTensor *values, const MXTensor *tensor) {
+    enum { AHEAD = 16 };
     const int64_t row = count_values(tensor, 1);
     const int64_t row_bytes = row * OPDOCK_DTYPE_BYTES(values->dtype);
     char *next = tensor->data;
     for (int64_t line = 0; line < sorted->lines; line++) {
         for (int64_t i = sorted->starts[line]; i < sorted->starts[line + 1]; i++) {
             const char *given = (char *)values->data + sorted->entries[i].position * row_bytes;
+            if (i + AHEAD < values->shape[0]) {
+                __builtin_prefetch((char *)values->data +
+                                   sorted->entries[i + AHEAD].position * row_bytes);
+            }
             if (repeats_previous(sorted, line, i)) {
                 values_add(values->dtype, next - row_bytes, given, row);
             } else {

@@ -87,7 +87,7 @@ bool frame_retry_wide(Frame *frame) {
 OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invocation) {
     OpdockError *error = &frame->resource.error;
     const OpdockCall *call = &frame->call;
-    if (invocation->struct_size < sizeof *invocation) {
+    if (invocation->struct_size < SIZE_THROUGH(OpdockInvocation, fell_back)) {
         return FAIL(error, OPDOCK_INVALID, "set invocation->struct_size to sizeof *invocation");
     }
     if (invocation->num_inputs > call->num_inputs) {
@@ -100,8 +100,9 @@ OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invoca
                     call->num_outputs, call->num_outputs == 1 ? "" : "s", invocation->num_outputs);
     }
     const OpdockExecutor *executor = invocation->executor;
-    if (executor && (executor->struct_size < sizeof *executor || !executor->run ||
-                     executor->num_workers < 1 || executor->num_workers > MAX_THREADS)) {
+    if (executor &&
+        (executor->struct_size < SIZE_THROUGH(OpdockExecutor, context) || !executor->run ||
+         executor->num_workers < 1 || executor->num_workers > MAX_THREADS)) {
         return FAIL(error, OPDOCK_INVALID,
                     "an executor needs its struct_size, a run function and 1 to %d workers",
                     MAX_THREADS);

@@ -65,6 +65,9 @@ static inline OpdockStatus check_known_flags(const char *whose, uint32_t flags, 
                           : OPDOCK_OK;
 }
 
+/* The size of a struct in the release in which `field` was its last. */
+#define SIZE_THROUGH(Type, field) (offsetof(Type, field) + sizeof(__typeof__(((Type *)0)->field)))
+
 /* Copies a caller's struct that starts with its size. */
 #define READ_STRUCT(to, from, error)                                                               \
     ((from)->struct_size < sizeof(uint64_t)                                                        \

@@ -8,10 +8,11 @@
 extern const Command config_command;
 extern const Command inspect_command;
 extern const Command list_command;
+extern const Command new_command;
 extern const Command run_command;
 
 static const Command *const commands[] = {
-    &config_command, &list_command, &inspect_command, &run_command, NULL,
+    &new_command, &config_command, &list_command, &inspect_command, &run_command, NULL,
 };
 
 static void print_overview(FILE *file) {

@@ -7,6 +7,7 @@ cli_sources = files(
   'json.c',
   'list.c',
   'main.c',
+  'new.c',
   'preview.c',
   'run.c',
 )

@@ -1,0 +1,196 @@
+"""The ABI only grows, and plugins of any age and from any compiler load."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from abi_record import HEADERS, RECORD, ROOT, breaks, include_flags, measure, parse
+
+HERE = Path(__file__).parent
+X = np.array([[1.0, 0, 2], [0, 3, 0]])
+
+
+def compile_with(compiler, *arguments, headers=ROOT):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    subprocess.run([compiler, *include_flags(headers), *arguments], check=True)
+
+
+def edited_headers(folder, edit):
+    for path in HEADERS.values():
+        (folder / path).parent.mkdir(parents=True)
+        (folder / path).write_text(edit((ROOT / path).read_text()))
+    assert any((folder / p).read_text() != (ROOT / p).read_text() for p in HEADERS.values())
+    return folder
+
+
+def newer(text):
+    """A release in which every struct that may grow has."""
+    growing = r"(struct (?!OpdockError|OpdockShapeText|OpdockRandomBits)\w+ \{.*?)\n\}"
+    text = re.sub(growing, r"\1\n    int64_t appended;\n}", text, flags=re.S)
+    return re.sub(r"(?<=define OPDOCK_ABI_MINOR )\d+", lambda old: str(int(old[0]) + 1), text)
+
+
+def older(text):
+    """A release in which the descriptor's structs end sooner."""
+    for struct, first_missing in [
+        ("OpdockOpDef", r"OpdockStatus \(\*parseAttrs"),
+        ("OpdockKernelDef", "OpdockHook backward"),
+        ("OpdockAttrDef", r"const char \*choices"),
+        ("OpdockArgDef", "uint32_t flags"),
+        ("OpResource", r"const void \*\(\*pattern_cache"),
+    ]:
+        text = re.sub(rf"(struct {struct} \{{.*?){first_missing}.*?\n\}}", r"\1}", text, flags=re.S)
+    return text
+
+
+@pytest.fixture
+def run(command, tmp_path):
+    def run_operator(plugin, *words, x=X, sparse=False, **options):
+        suffix = ".npz" if sparse else ".npy"
+        given, result = tmp_path / f"x{suffix}", tmp_path / f"y{suffix}"
+        if sparse:
+            scipy.sparse.save_npz(given, scipy.sparse.csr_array(x))
+        else:
+            np.save(given, x)
+        done = command("run", plugin, words[0], given, *words[1:], "-o", result, **options)
+        if done.returncode:
+            return done.stderr
+        return scipy.sparse.load_npz(result).toarray() if sparse else np.load(result)
+
+    return run_operator
+
+
+# ---- The record ---------------------------------------------------------------------------------
+
+
+def test_the_headers_keep_every_recorded_promise():
+    assert breaks(measure()) == []
+
+
+def test_the_library_exports_what_the_header_declares_and_the_record_lists(build):
+    symbols = ["nm", "-D", "--defined-only", "--format=just-symbols", build / "host/libopdock.so"]
+    exported = set(subprocess.check_output(symbols, text=True).split())
+    assert exported == {name for name in measure() if name.startswith("opdock_")}
+    assert exported >= {name for name in parse(RECORD.read_text()) if name.startswith("opdock_")}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "finding"),
+    [
+        (r"(    OpdockHook inferShape;\n)(    OpdockHook inferType;\n)", r"\2\1", "inferShape was"),
+        (r"    int32_t device_id;\n\} MXTensor", "uint32_t device_id; } MXTensor", "device_id was"),
+        (r"OPDOCK_CSC 3", "OPDOCK_CSC 4", "OPDOCK_CSC was 3, and is now 4"),
+        (r"MXTensor \*output, int64_t nnz", "MXTensor *output, int nnz", "alloc_sparse was"),
+        (r"opdock_version\(void\)", "opdock_release(void)", "is now gone"),
+    ],
+)
+def test_the_record_catches_a_break(tmp_path, old, new, finding):
+    found = breaks(measure(edited_headers(tmp_path, lambda text: re.sub(old, new, text))))
+    assert any(finding in line for line in found)
+
+
+def test_the_record_allows_appending(tmp_path):
+    assert breaks(measure(edited_headers(tmp_path, newer))) == []
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags"),
+    [
+        ("gcc", "-x c -std=c11 -pedantic -Wall -Wextra -Wpadded -Werror"),
+        ("clang", "-x c -std=c11 -pedantic -Wall -Wextra -Wpadded -Werror"),
+        ("g++", "-x c++ -std=c++20 -pedantic -Wall -Wextra -Werror"),
+        ("nvcc", "-x cu -std=c++20 -Werror all-warnings"),
+    ],
+)
+def test_the_headers_compile_alone_and_have_no_padding(tmp_path, compiler, flags):
+    includes = [f"#include <opdock/{Path(path).name}>\n" for path in HEADERS.values()]
+    for text in ["".join(includes)] if compiler == "nvcc" else includes:  # nvcc is slow to start
+        (tmp_path / "source").write_text(text)
+        compile_with(compiler, *flags.split(), "-c", tmp_path / "source", "-o", tmp_path / "out")
+        assert (tmp_path / "out").stat().st_size > 0
+
+
+# ---- Older and newer ----------------------------------------------------------------------------
+
+
+@pytest.fixture(scope="module")
+def headers(tmp_path_factory):
+    return {
+        "older": edited_headers(tmp_path_factory.mktemp("older"), older),
+        "today": ROOT,
+        "newer": edited_headers(tmp_path_factory.mktemp("newer"), newer),
+    }
+
+
+@pytest.fixture(scope="module")
+def hosts(headers, build):
+    """Environments in which today's command runs on today's library, or on a newer one."""
+    commands = json.loads((build / "compile_commands.json").read_text())
+    sources = [entry for entry in commands if entry["output"].startswith("host/libopdock")]
+    macros = re.findall(r"(?<=')-D[^']*|(?<= )-D\S+", sources[0]["command"])
+    files = [build / entry["file"] for entry in sources]
+    library = ["-shared", "-fPIC", "-lm", "-o", headers["newer"] / "libopdock.so.1"]
+    compile_with("cc", *macros, *files, *library, headers=headers["newer"])
+    return {"today": None, "newer": {**os.environ, "LD_LIBRARY_PATH": str(headers["newer"])}}
+
+
+def any_age(folder, headers, *flags):
+    plugin = folder / "any_age.so"
+    compile_with(
+        "cc", "-shared", "-fPIC", *flags, HERE / "any_age.c", "-o", plugin, headers=headers
+    )
+    return plugin
+
+
+@pytest.mark.parametrize("host", ["today", "newer"])
+@pytest.mark.parametrize("age", ["older", "today", "newer"])
+def test_a_plugin_of_any_age_runs_in_a_host_of_any_age(
+    run, command, tmp_path, headers, hosts, age, host
+):
+    plugin = any_age(tmp_path, headers[age])
+    sign = -1 if age == host == "newer" else 1
+    assert (run(plugin, "first", env=hosts[host]) == sign * 2 * X).all()
+    assert (run(plugin, "second", "factor=3", sparse=True, env=hosts[host]) == sign * 3 * X).all()
+    assert "second" in command("inspect", plugin, env=hosts[host]).stdout
+
+
+def test_a_plugin_that_needs_a_newer_host_says_so(run, tmp_path, headers, hosts):
+    plugin = any_age(tmp_path, headers["newer"], "-DNEEDS_MINOR=OPDOCK_ABI_MINOR")
+    assert re.search(r"needs ABI 1\.\d+, and this host has ABI 1\.", run(plugin, "first", status=1))
+    assert (run(plugin, "first", env=hosts["newer"]) == -2 * X).all()
+
+
+def test_a_program_built_with_a_newer_header_runs_on_todays_library(build, tmp_path, headers):
+    library = [f"-L{build}/host", f"-Wl,-rpath,{build}/host", "-lopdock"]
+    source = ROOT / "example_ops/embed.c"
+    compile_with("cc", source, *library, "-o", tmp_path / "embed", headers=headers["newer"])
+    assert subprocess.check_output(tmp_path / "embed", text=True).endswith("dx = 1 2 3\n")
+
+
+# ---- Compilers ----------------------------------------------------------------------------------
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang", "tcc"])
+def test_any_c_compiler_builds_a_plugin(run, tmp_path, compiler):
+    for name, source in [("t", "example_ops/transpose_csr.c"), ("s", "sdk/template/plugin.c")]:
+        text = (ROOT / source).read_text().replace("@NAME@", name)
+        (tmp_path / "source.c").write_text(text)
+        compile_with(compiler, "-shared", "-fPIC", tmp_path / "source.c", "-o", tmp_path / name)
+    assert (run(tmp_path / "t", "transpose_csr", sparse=True) == X.T).all()
+    assert (run(tmp_path / "s", "square", "alpha=2") == 2 * X**2).all()
+
+
+def test_a_cxx_plugin_keeps_its_exceptions_to_itself(run, tmp_path):
+    plugin = tmp_path / "throwing.so"
+    flags = ["-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden"]
+    compile_with("g++", *flags, HERE / "throwing.cc", "-o", plugin)
+    assert (run(plugin, "twice") == 2 * X).all()
+    assert "throwing.twice: x is negative" in run(plugin, "twice", x=-X, status=1)
+    assert "not a std::exception" in run(plugin, "twice", x=-2 * X, status=1)

@@ -1,0 +1,118 @@
+/* opdock new: writes a plugin project from the SDK's template, which is compiled in. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "template.h"
+
+#define PLACEHOLDER "@NAME@"
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+enum { LONGEST_NAME = 64 };
+
+typedef struct File {
+    const char *name; /* this and the text may hold the placeholder */
+    const char *text;
+} File;
+
+static const File files[] = {
+    {PLACEHOLDER ".c", template_plugin_c},
+    {"meson.build", template_meson_build_in},
+    {"README.md", template_README_md},
+    {".gitignore", template_gitignore},
+    {0},
+};
+
+static void print_filled(FILE *out, const char *text, const char *name) {
+    for (const char *place = NULL; (place = strstr(text, PLACEHOLDER));) {
+        (void)fprintf(out, "%.*s%s", (int)(place - text), text, name);
+        text = place + strlen(PLACEHOLDER);
+    }
+    (void)fputs(text, out);
+}
+
+static void path_of(const File *file, const char *name, char path[PATH_MAX]) {
+    const bool named = strncmp(file->name, PLACEHOLDER, strlen(PLACEHOLDER)) == 0;
+    (void)snprintf(path, PATH_MAX, "%s/%s%s", name, named ? name : "",
+                   file->name + (named ? strlen(PLACEHOLDER) : 0));
+}
+
+static bool write_file(const File *file, const char *name) {
+    char path[PATH_MAX];
+    path_of(file, name, path);
+    FILE *out = fopen(path, "wxe");
+    if (out) {
+        print_filled(out, file->text, name);
+    }
+    if (!out || ferror(out) | fclose(out)) {
+        (void)fprintf(stderr, "opdock: cannot write %s: %m\n", path);
+        return false;
+    }
+    return true;
+}
+
+static void remove_project(const char *name) {
+    for (const File *file = files; file->name; file++) {
+        char path[PATH_MAX];
+        path_of(file, name, path);
+        (void)unlink(path);
+    }
+    (void)rmdir(name);
+}
+
+/* The name goes into C, Meson and file names as it is, so it may need no quoting in any. */
+static int check_name(const Arguments *arguments, const char *name) {
+    static const char *const kept_by_meson[] = {
+        "all",     "benchmark", "clean", "coverage",    "dist", "distcheck",
+        "install", "phony",     "PHONY", "reconfigure", "test", "uninstall",
+    };
+    if (!strspn(name, LETTERS) || name[strspn(name, LETTERS "_0123456789")] ||
+        strlen(name) > LONGEST_NAME) {
+        return usage_error(arguments,
+                           "the name \"%s\" will not do; use a letter, then letters, digits and _, "
+                           "%d at most",
+                           name, LONGEST_NAME);
+    }
+    for (size_t i = 0; i < sizeof kept_by_meson / sizeof kept_by_meson[0]; i++) {
+        if (strcmp(name, kept_by_meson[i]) == 0) {
+            return usage_error(arguments, "Meson keeps the name \"%s\" for itself; try my_%s", name,
+                               name);
+        }
+    }
+    return EXIT_SUCCESS;
+}
+
+static int new_project(const Arguments *arguments) {
+    const char *name = arguments->words[0];
+    EXIT_TRY(check_name(arguments, name));
+    if (mkdir(name, 0777) != 0) {
+        (void)fprintf(stderr, "opdock: cannot make the folder %s: %s\n", name,
+                      errno == EEXIST ? "it exists already" : strerror(errno));
+        return EXIT_FAILURE;
+    }
+    for (const File *file = files; file->name; file++) {
+        if (!write_file(file, name)) {
+            remove_project(name);
+            return EXIT_FAILURE;
+        }
+    }
+    print_filled(stdout,
+                 "Wrote @NAME@/@NAME@.c and its project. To build and check it:\n"
+                 "  cd @NAME@ && meson setup build && meson test -C build\n",
+                 name);
+    return EXIT_SUCCESS;
+}
+
+const Command new_command = {
+    .name = "new",
+    .usage = "NAME",
+    .summary = "Start a plugin project in ./NAME",
+    .details =
+        "It has one operator, with its backward and samples, and a test that runs the checker.\n",
+    .min_words = 1,
+    .max_words = 1,
+    .run = new_project,
+};
