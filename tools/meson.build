@@ -31,6 +31,7 @@ opdock_command = executable(
   c_args: '-DINCLUDEDIR="@0@"'.format('..' / get_option('includedir')),
   dependencies: [io_dep, template_dep, jansson_dep, dependency('dl'), get_variable('check_dep', [])],
   install: true,
+  install_dir: install_root / get_option('bindir'),
   install_rpath: '$ORIGIN' / '..' / get_option('libdir'),
 )
 

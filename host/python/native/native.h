@@ -69,7 +69,7 @@ extern PyMethodDef torch_functions[];
 
 /* Whether this is a torch tensor, not of a subclass, once Python has called use_torch(). */
 bool is_torch(PyObject *object);
-/* A DLPack capsule if the tensor's memory says all about it and autograd has no interest in it.
+/* A DLPack capsule if the tensor is strided, not lazily negated and of no interest to autograd.
  * Otherwise NULL, perhaps with an exception. */
 PyObject *plain_torch_capsule(PyObject *tensor);
 PyObject *export_torch(OpdockTensor *tensor);

@@ -1,23 +1,16 @@
 /* The common call, without a step in Python: a binding that the operator has used before, inputs by
  * position that are plain arrays or prepared tensors on the CPU, and no gradient to record.
  *
- * Anything else gives NotImplemented before a kernel has run. The general path in _operator.py then
- * does the same work, and words the error if there is one. */
+ * Anything else is left, before a kernel has run, to the general path in _operator.py, which also
+ * words the error if there is one. */
 #include "native.h"
 
-/* As use_classes() got them, and kept for good. */
+/* Set once by with_shortcut(), and kept for good. */
 static PyObject *tensor_class;
 static PyObject *graph_class;
 static PyObject *make_tensor;
 static PyObject *parts_name;
-
-static PyObject *use_classes(PyObject *module, PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOU", &tensor_class, &graph_class, &make_tensor, &parts_name)) {
-        return NULL;
-    }
-    Py_INCREF(args);
-    return Py_NewRef(Py_None);
-}
+static PyObject *shortcuts_name;
 
 /* ---- Keywords ------------------------------------------------------------------------------ */
 
@@ -44,12 +37,14 @@ static PyObject *binding_key(PyObject *module, PyObject *keywords) {
     return key;
 }
 
-/* A new reference to the binding's capsule, or NULL. */
-static PyObject *find_binding(PyObject *bindings, PyObject *keywords) {
-    PyObject *key = binding_key(NULL, keywords);
-    PyObject *capsule = key ? PyDict_GetItemWithError(bindings, key) : NULL;
+/* A new reference to the capsule that the operator has filed under these keywords, or NULL. */
+static PyObject *find_binding(PyObject *self, PyObject *keywords) {
+    PyObject *shortcuts = PyObject_GetAttr(self, shortcuts_name);
+    PyObject *key = !shortcuts ? NULL : keywords ? binding_key(NULL, keywords) : PyTuple_New(0);
+    PyObject *capsule = key ? PyDict_GetItemWithError(shortcuts, key) : NULL;
     Py_XINCREF(capsule);
     Py_XDECREF(key);
+    Py_XDECREF(shortcuts);
     return capsule;
 }
 
@@ -68,6 +63,11 @@ static OpdockTensor *wrap_dense(PyObject *object, bool transient, bool *holds_to
     *holds_torch = true;
     OpdockTensor *tensor = wrap_object(capsule, false);
     Py_DECREF(capsule);
+    const OpdockDType dtype = tensor ? opdock_tensor_view(tensor)->dtype : 0;
+    if (dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128) { /* may be conjugated lazily */
+        opdock_tensor_release(tensor);
+        return NULL;
+    }
     return tensor;
 }
 
@@ -146,53 +146,82 @@ static PyObject *export_results(const OpdockOpDef *op, OpdockTensor **outputs, b
 
 /* ---- The call ------------------------------------------------------------------------------ */
 
-static PyObject *decline(void) {
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) {
-        return NULL; /* KeyboardInterrupt */
-    }
-    PyErr_Clear();
-    return Py_NewRef(Py_NotImplemented);
-}
-
-static PyObject *run(OpdockBinding *binding, OpdockInvocation invocation, bool as_torch) {
+/* False if no kernel takes the inputs. */
+static bool run(OpdockBinding *binding, OpdockInvocation *invocation, bool as_torch,
+                PyObject **results) {
     const OpdockOpDef *op = opdock_binding_op(binding);
-    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
-    for (uint32_t i = 0; i < op->outputs_count; i++) {
-        outputs[i] = NULL;
+    for (; invocation->num_outputs < op->outputs_count; invocation->num_outputs++) {
+        invocation->outputs[invocation->num_outputs] = NULL;
     }
-    invocation.outputs = outputs;
-    invocation.num_outputs = op->outputs_count;
     OpdockError error;
-    if (run_forward(binding, &invocation, as_torch, &error) != OPDOCK_OK) {
-        return invocation.kernel ? raise_error(&error) : decline();
+    if (run_forward(binding, invocation, as_torch, &error) != OPDOCK_OK) {
+        *results = invocation->kernel ? raise_error(&error) : NULL;
+        return invocation->kernel != NULL;
     }
-    PyObject *results = export_results(op, outputs, as_torch);
+    *results = export_results(op, invocation->outputs, as_torch);
     for (uint32_t i = 0; i < op->outputs_count; i++) {
-        opdock_tensor_release(outputs[i]);
+        opdock_tensor_release(invocation->outputs[i]);
     }
-    return results;
+    return true;
 }
 
-/* shortcut(bindings, inputs, keywords) */
-static PyObject *shortcut(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    PyObject *capsule = count == 3 ? find_binding(args[0], args[2]) : NULL;
+/* Whether the shortcut has settled the call, with *results or with an exception. */
+static bool take_shortcut(PyObject *self, PyObject *inputs, PyObject *keywords,
+                          PyObject **results) {
+    PyObject *capsule = find_binding(self, keywords);
     OpdockBinding *binding = capsule ? PyCapsule_GetPointer(capsule, BINDING_CAPSULE) : NULL;
-    OpdockTensor *inputs[OPDOCK_MAX_ARGS];
-    OpdockInvocation invocation = {.struct_size = sizeof invocation, .inputs = inputs};
+    OpdockTensor *tensors[OPDOCK_MAX_ARGS];
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+    OpdockInvocation invocation = {
+        .struct_size = sizeof invocation, .inputs = tensors, .outputs = outputs};
     bool holds_torch = false;
-    PyObject *results = binding && wrap_inputs(args[1], inputs, &invocation, &holds_torch)
-                            ? run(binding, invocation, holds_torch)
-                            : decline();
+    const bool settled = binding && wrap_inputs(inputs, tensors, &invocation, &holds_torch) &&
+                         run(binding, &invocation, holds_torch, results);
     for (uint32_t i = 0; i < invocation.num_inputs; i++) {
-        opdock_tensor_release(inputs[i]);
+        opdock_tensor_release(tensors[i]);
     }
     Py_XDECREF(capsule);
+    return settled || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception));
+}
+
+static PyObject *call(PyObject *self, PyObject *inputs, PyObject *keywords) {
+    PyObject *results = NULL;
+    if (take_shortcut(self, inputs, keywords, &results)) {
+        return results;
+    }
+    PyErr_Clear();
+    PyObject *general = PyObject_GetAttrString(self, "__call__");
+    results = general ? PyObject_Call(general, inputs, keywords) : NULL;
+    Py_XDECREF(general);
     return results;
+}
+
+/* Makes a subclass whose instances try the shortcut when called. Its attribute `__call__` stays the
+ * base's Python method, for torch.compile to trace; so the entry that CPython makes for the C
+ * function is taken out, in the one way that leaves the slot as it is. */
+static PyObject *with_shortcut(PyObject *module, PyObject *args) {
+    PyObject *base;
+    if (!PyArg_ParseTuple(args, "OOOO", &base, &tensor_class, &graph_class, &make_tensor)) {
+        return NULL;
+    }
+    Py_INCREF(args);
+    parts_name = PyUnicode_InternFromString("_parts");
+    shortcuts_name = PyUnicode_InternFromString("_shortcuts");
+    PyType_Slot slots[] = {{Py_tp_call, (void *)call}, {0}};
+    PyType_Spec spec = {.name = "opdock.Operator", .flags = Py_TPFLAGS_DEFAULT, .slots = slots};
+    PyObject *type = parts_name && shortcuts_name ? PyType_FromSpecWithBases(&spec, base) : NULL;
+    PyObject *members = type ? PyObject_GenericGetDict(type, NULL) : NULL;
+    if (!members || PyDict_DelItemString(members, "__call__") < 0) {
+        Py_CLEAR(type);
+    } else {
+        PyType_Modified((PyTypeObject *)type);
+    }
+    Py_XDECREF(members);
+    return type;
 }
 
 PyMethodDef shortcut_functions[] = {
-    {"use_classes", use_classes, METH_VARARGS, NULL},
     {"binding_key", binding_key, METH_O, NULL},
-    {"shortcut", (PyCFunction)(void (*)(void))shortcut, METH_FASTCALL, NULL},
+    {"with_shortcut", with_shortcut, METH_VARARGS, NULL},
     {0},
 };

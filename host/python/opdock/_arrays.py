@@ -39,23 +39,29 @@ def is_dense_torch(value: Any) -> bool:
 def torch_module() -> Any:
     """torch, made known to the extension. Only for callers that got or were asked for it."""
     import torch
-    from torch import is_grad_enabled, strided
+    from torch import is_grad_enabled
+    from torch.autograd import forward_ad
     from torch.utils.dlpack import to_dlpack
 
     def plain_capsule(tensor: torch.Tensor) -> object:
-        if (tensor.requires_grad and is_grad_enabled()) or tensor.layout is not strided:
+        if (tensor.requires_grad and is_grad_enabled()) or forward_ad._current_level >= 0:
             return None
-        return None if tensor.is_neg() or tensor.is_conj() else to_dlpack(tensor)
+        return None if tensor.is_neg() else to_dlpack(tensor)
 
-    _native.use_torch(torch.Tensor, torch.nn.Parameter, plain_capsule, torch.from_dlpack)
+    # The public function spends a third of its time finding that it was given a capsule.
+    from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
+    _native.use_torch(torch.Tensor, torch.nn.Parameter, plain_capsule, from_capsule)
     return torch
 
 
 def as_array(value: Any) -> Array:
     """`value` as dense values, sharing its memory if it has any in a form that kernels read."""
     if is_torch(value):
-        if value.layout is not torch_module().strided:
+        torch = torch_module()
+        if value.layout is not torch.strided:
             raise Error(f"expected a dense tensor, but got one with layout {value.layout}")
+        if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+            raise Error("operators have no forward-mode derivative", UNSUPPORTED)
         return value.resolve_conj().resolve_neg()
     if type(value) is np.ndarray:
         array = value

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Hashable
-from typing import Any, NewType, TypeAlias
+from typing import Any, NewType, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
@@ -8,6 +8,7 @@ PluginHandle = NewType("PluginHandle", object)
 BindingHandle = NewType("BindingHandle", object)
 Handle = NewType("Handle", object)
 
+_Class = TypeVar("_Class", bound=type)
 _Shape: TypeAlias = tuple[int, ...]
 _Device: TypeAlias = tuple[int, int]
 _Handles: TypeAlias = tuple[Handle | None, ...]
@@ -69,14 +70,11 @@ def use_torch(
     from_dlpack: Callable[[object], Any],
     /,
 ) -> None: ...
-def use_classes(
+def binding_key(keywords: dict[str, Any], /) -> Hashable | None: ...
+def with_shortcut(
+    base: _Class,
     tensor_class: type,
     graph_class: type,
     make_tensor: Callable[[Handle, bool], object],
-    parts_method: str,
     /,
-) -> None: ...
-def binding_key(keywords: dict[str, Any], /) -> Hashable | None: ...
-def shortcut(
-    bindings: dict[Hashable, BindingHandle], inputs: tuple[Any, ...], keywords: dict[str, Any], /
-) -> Any: ...
+) -> _Class: ...

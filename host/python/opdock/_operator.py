@@ -6,7 +6,9 @@ import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from sys import modules
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from opdock import _arrays, _native
 from opdock._arrays import Array
@@ -16,12 +18,11 @@ from opdock._descriptors import DIFFERENTIABLE, GRAPH, MUTATED, Descriptor, pyth
 from opdock._entries import entries_of, is_scipy
 from opdock._errors import Error
 from opdock._graph import Graph
-from opdock._native import shortcut
 from opdock._pattern import Operand
 from opdock._tensor import Tensor
 
 if TYPE_CHECKING:
-    from opdock._native import BindingHandle, Handle
+    from opdock._native import BindingHandle
     from opdock._plugin import Library
 
 # A learning rate that changes at every step must not fill memory with bindings.
@@ -31,15 +32,25 @@ _MAX_CACHED_BINDINGS = 64
 operators_by_id: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValueDictionary()
 _ids = map(str, itertools.count())
 
+_Class = TypeVar("_Class", bound=type)
 
+
+def _with_shortcut(base: _Class) -> _Class:
+    """Lets the extension serve common calls by itself, from the bindings in `_shortcuts`."""
+    subclass = _native.with_shortcut(
+        base, Tensor, Graph, lambda handle, as_torch: Tensor(*Operand.of(handle, as_torch))
+    )
+    subclass.__doc__ = base.__doc__
+    return subclass
+
+
+@_with_shortcut
 class Operator:
     """Takes inputs by position or name, and attributes as keywords.
 
     `out=` gives memory for dense results. `fallback=True` allows a call that has no sparse kernel
     to run on dense copies. `sparse_grad="name"` asks for that input's gradient as row_sparse.
     """
-
-    __module__ = "opdock"
 
     def __init__(
         self, library: Library, descriptor: Descriptor, bound: dict[str, Any] | None = None
@@ -64,8 +75,7 @@ class Operator:
             from opdock._compile import trace
 
             return trace(self, inputs, keywords)
-        results = shortcut(self._shortcuts, inputs, keywords)
-        return self._call(inputs, keywords) if results is NotImplemented else results
+        return self._call(inputs, keywords)
 
     def bind(self, /, **attributes: Any) -> Operator:
         """The operator with its attributes fixed. The result holds a stateful operator's state."""
@@ -110,7 +120,6 @@ class Operator:
         given, out, attributes = self._sort(inputs, keywords)
         binding = self._binding(attributes)
         targets = _targets(binding, out)
-        # A pattern that backward will read must not change with the user's matrix.
         recording = "torch" in modules and any(_requires_grad(value) for value in given)
         operands = _operands(binding, given, borrow=not recording)
         call = Call(binding, _holds_torch(operands, targets))
@@ -173,6 +182,7 @@ class Operator:
 
 
 def _operand(value: Any, flags: int, borrow: bool) -> Operand | None:
+    """Unless it may `borrow` for one call, it does not change with the user's SciPy matrix."""
     if value is None:
         return None
     if isinstance(value, Tensor | Graph):
@@ -189,6 +199,8 @@ def _operand(value: Any, flags: int, borrow: bool) -> Operand | None:
     )
     if flags & MUTATED and not in_place:
         raise Error("cannot update a matrix in place unless it is sorted and free of repeats")
+    if is_scipy(value) and not (borrow or flags & MUTATED):
+        return Operand(operand.pattern, np.array(operand.values))
     return operand
 
 
@@ -301,10 +313,3 @@ def _results(binding: Binding, outputs: Sequence[Operand], out: Any, as_scipy: b
 def packed(results: Sequence[Any]) -> Any:
     """None, one result or a tuple."""
     return tuple(results) if len(results) > 1 else results[0] if results else None
-
-
-def _make_tensor(handle: Handle, as_torch: bool) -> Tensor:
-    return Tensor(*Operand.of(handle, as_torch))
-
-
-_native.use_classes(Tensor, Graph, _make_tensor, "_parts")

@@ -1,0 +1,125 @@
+"""torch.compile(fullgraph=True), compared with eager mode."""
+
+import numpy as np
+import opdock
+import pytest
+import scipy.sparse
+
+torch = pytest.importorskip("torch")
+assert_close = torch.testing.assert_close
+
+
+class Compiler:
+    """Goes through AOTAutograd as Inductor does, without the C++ compiler, and counts graphs."""
+
+    def __init__(self):
+        self.graphs = 0
+
+    def __call__(self, function, **options):
+        def backend(graph, inputs):
+            self.graphs += 1
+            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+        return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+@pytest.fixture
+def compiler():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    return Compiler()
+
+
+def problem(rows, columns, width):
+    matrix = scipy.sparse.random(rows, columns, 0.5, format="csr", random_state=rows)
+    values = torch.tensor(matrix.data, requires_grad=True)
+    x = torch.randn(columns, width, dtype=torch.float64, requires_grad=True)
+    return opdock.tensor(matrix), values, x
+
+
+def assert_same(compiled, function, *arguments):
+    leaves = [each for each in arguments if torch.is_tensor(each) and each.requires_grad]
+    got, expected = compiled(*arguments), function(*arguments)
+    assert_close(got, expected)
+    assert_close(*(torch.autograd.grad(y.square().sum(), leaves) for y in (got, expected)))
+
+
+@pytest.mark.parametrize(("dynamic", "graphs"), [(True, 1), (None, 2)])
+def test_changing_sizes(compiler, sparse, relu, dynamic, graphs):
+    def layer(matrix, values, x):
+        matrix = matrix.with_values(values.tanh())
+        hidden = relu(sparse.dot(matrix, x))
+        return sparse.dot(matrix, hidden, transpose_a=True) + x * sparse.dot(matrix.T, hidden)
+
+    compiled = compiler(layer, dynamic=dynamic)
+    for sizes in [(4, 5, 3), (7, 6, 2), (9, 11, 8), (12, 4, 5)]:
+        assert_same(compiled, layer, *problem(*sizes))
+    assert compiler.graphs == graphs
+
+
+def test_sparse_results(compiler, sparse):
+    def through(matrix, values, x):
+        return sparse.dot(sparse.transpose(matrix.with_values(values)), x, transpose_a=True)
+
+    compiled = compiler(through, dynamic=True)
+    returned = compiler(lambda x: sparse.cast_storage(x.relu(), stype="csc"), dynamic=True)
+    for sizes in [(4, 5, 3), (7, 6, 2)]:
+        matrix, values, x = problem(*sizes)
+        assert_same(compiled, through, matrix, values, x)
+        assert_close(returned(x) @ torch.eye(sizes[2]).double(), x.relu())
+    assert compiler.graphs == 2
+
+
+def test_results_state_mutation_and_text_attributes(compiler, stranger):
+    counter = stranger.count.bind()
+
+    def function(x, steps):
+        stranger.increment(steps)
+        square, cube = stranger.powers(x)
+        return stranger.total(square, cube, x, num_args=3), counter(steps)
+
+    compiled, steps = compiler(function), torch.zeros(1).double()
+    x = torch.randn(3, dtype=torch.float64, requires_grad=True)
+    for step in [1, 2]:
+        y, calls = compiled(x, steps)
+        assert (steps.item(), calls.item()) == (step, step)
+        assert_close(y, x**2 + x**3 + x)
+        assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * x + 3 * x**2 + 1)
+
+
+def test_attributes_that_change(compiler, stranger):
+    compiled = compiler(lambda x, k: stranger.affine(in_=x, lambda_=k / 2, shifts=[k]))
+    for k in [2, 3, 4]:
+        assert compiled(torch.ones(1).double(), k).item() == 1.5 * k
+
+
+def test_random_keys(compiler, dropout):
+    compiled, x = compiler(lambda x: (dropout(x), dropout(x))), torch.ones(200, requires_grad=True)
+    first, second = compiled(x)
+    assert not torch.equal(first, second)
+    assert not torch.equal(first, compiled(x)[0])
+    assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+def test_errors(compiler, sparse):
+    matrix, _, x = problem(4, 5, 3)
+    with pytest.raises(Exception, match=r"sparse\.dot: .*4x5"):
+        compiler(lambda: sparse.dot(matrix, x[:2]))()
+    with pytest.raises(Exception, match="sparse_grad"):
+        compiler(lambda: sparse.dot(matrix, x, sparse_grad="rhs"))()
+
+
+def test_inductor_on_the_first_call_of_a_process(script):
+    source = """
+        import opdock, scipy.sparse, torch
+        sparse = opdock.load("sparse")
+        matrix = opdock.tensor(scipy.sparse.csr_array([[1.0, 0.0], [2.0, 3.0]]))
+        twice = lambda x: sparse.dot(matrix, sparse.dot(matrix, x))
+        compiled = torch.compile(twice, fullgraph=True, dynamic=True)
+        for width in [3, 4]:
+            x = torch.ones(2, width, dtype=torch.float64, requires_grad=True)
+            y = compiled(x)
+            y.sum().backward()
+            print(*y[:, 0].tolist(), *x.grad[:, 0].tolist())
+    """
+    assert np.array_equal(np.array(script(source).split(), float), [1, 17, 9, 9] * 2)
