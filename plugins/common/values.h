@@ -28,6 +28,11 @@ static inline int64_t saturating_add(int64_t a, int64_t b) {
     return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
 }
 
+static inline int64_t saturating_multiply(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
 /* The grain that makes each chunk of a parallel loop worth a thread's while, if one step of the
  * loop touches `bytes`. */
 static inline int64_t grain_for(int64_t bytes) {

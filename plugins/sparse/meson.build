@@ -1,9 +1,20 @@
 sparse_sources = files(
   'cast_storage.c',
+  'checks.c',
+  'combine.c',
   'dot.c',
+  'gather.c',
+  'lines.c',
+  'map.c',
+  'mask.c',
+  'multiply.c',
+  'one_hot.c',
   'plugin.c',
   'product.c',
+  'range_select.c',
   'recompress.c',
+  'selection.c',
+  'sort.c',
   'transpose.c',
 )
 

@@ -1,9 +1,8 @@
 #include "operators.h"
 
 static const OpdockOpDef *const listed[] = {
-    &dot_op,
-    &transpose_op,
-    &cast_storage_op,
+    &dot_op,    &transpose_op, &cast_storage_op, &index_select_op, &range_select_op,
+    &gather_op, &scatter_op,   &mask_op,         &one_hot_op,
 };
 
 static OpdockOpDef operators[sizeof listed / sizeof listed[0]];

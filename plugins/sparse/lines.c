@@ -1,0 +1,166 @@
+#include "lines.h"
+
+Lines pattern_rows(const Pattern *pattern) {
+    return (Lines){.size = pattern->rows,
+                   .length = pattern->columns,
+                   .stored = pattern->rows,
+                   .count = pattern->nnz,
+                   .index_dtype = pattern->index_dtype,
+                   .ids = pattern->row_ids,
+                   .indptr = pattern->indptr,
+                   .indices = pattern->indices,
+                   .slots = pattern->slots,
+                   .step = 1};
+}
+
+OpdockStatus pattern_columns(OpResource *res, const Pattern *pattern, Lines *lines) {
+    /* Where nearly all columns are empty, it is cheaper to search the others than to list all. */
+    const bool compact = pattern->columns / 16 > pattern->nnz;
+    Pattern columns;
+    OPDOCK_TRY((compact ? pattern_transpose_compact : pattern_transpose)(res, pattern, &columns));
+    *lines = pattern_rows(&columns);
+    lines->size = pattern->columns;
+    return OPDOCK_OK;
+}
+
+static Lines block_rows(const MXTensor *block) {
+    const int64_t rows = block->ndim ? block->shape[0] : 1;
+    int64_t length = 1;
+    for (int32_t d = 1; d < block->ndim; d++) {
+        length = saturating_multiply(length, block->shape[d]);
+    }
+    return (Lines){.size = rows,
+                   .length = length,
+                   .stored = block->sparse ? block->sparse->nnz : rows,
+                   .count = block->count,
+                   .index_dtype = block->sparse ? block->sparse->index_dtype : OPDOCK_INT64,
+                   .ids = block->sparse ? block->sparse->indices : NULL,
+                   .width = length,
+                   .line_step = length,
+                   .step = 1};
+}
+
+static Lines block_columns(const MXTensor *block) {
+    const Lines rows = block_rows(block);
+    return (Lines){.size = rows.length,
+                   .length = rows.size,
+                   .stored = rows.length,
+                   .count = rows.count,
+                   .index_dtype = rows.index_dtype,
+                   .indices = rows.ids,
+                   .width = rows.stored,
+                   .line_step = 1,
+                   .step = rows.length};
+}
+
+Lines stored_lines(const MXTensor *tensor) {
+    if (!is_compressed(tensor)) {
+        return with_values(block_rows(tensor), tensor);
+    }
+    const Pattern pattern = pattern_of(tensor);
+    return with_values(pattern_rows(&pattern), tensor);
+}
+
+OpdockStatus lines_along(OpResource *res, const MXTensor *tensor, int dim, Lines *lines) {
+    if (dim == major_dim(tensor)) {
+        *lines = stored_lines(tensor);
+    } else if (is_compressed(tensor)) {
+        const Pattern pattern = pattern_of(tensor);
+        OPDOCK_TRY(pattern_columns(res, &pattern, lines));
+    } else {
+        *lines = block_columns(tensor);
+    }
+    *lines = with_values(*lines, tensor);
+    return OPDOCK_OK;
+}
+
+OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids) {
+    *ids = (Line){.count = lines->stored, .index_dtype = lines->index_dtype, .indices = lines->ids};
+    if (!lines->indptr) {
+        return OPDOCK_OK;
+    }
+    int64_t *found = res->alloc_cpu(res, min64(lines->stored, lines->count), sizeof *found);
+    if (!found) {
+        return OPDOCK_NO_MEMORY;
+    }
+    *ids = (Line){.index_dtype = OPDOCK_INT64, .indices = found};
+    for (int64_t place = 0; place < lines->stored; place++) {
+        const Line line = stored_line(lines, place);
+        if (line.count > 0) {
+            found[ids->count++] = line.id;
+        }
+    }
+    return OPDOCK_OK;
+}
+
+/* ---- Loops --------------------------------------------------------------------------------- */
+
+typedef struct Loop {
+    const Lines *lines;
+    LineBody *body;
+    const void *job;
+    int64_t share; /* the lines of each worker, or 0 if they take chunks as they come */
+} Loop;
+
+static void visit_lines(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Loop loop = *(const Loop *)arg;
+    const Lines lines = *loop.lines;
+    const int64_t member = loop.share ? begin / loop.share : worker;
+    for (int64_t place = begin; place < end; place++) {
+        const Line line = stored_line(&lines, place);
+        if (line.count > 0) {
+            loop.body(loop.job, &line, member);
+        }
+    }
+}
+
+Team team_for(const OpResource *res, int64_t work, int64_t workspace) {
+    return (Team){work, max64(1, min64(res->num_workers, work / max64(1, workspace)))};
+}
+
+OpdockStatus team_each_line(OpResource *res, Team team, const Lines *lines, LineBody *body,
+                            const void *job) {
+    if (lines->count == 0) {
+        return OPDOCK_OK;
+    }
+    const int64_t grain = max64(1, grain_for(8) / (1 + team.work / lines->stored));
+    Loop loop = {lines, body, job, 0};
+    if (team.workers < res->num_workers) {
+        loop.share = max64(grain, ceil_div(lines->stored, team.workers));
+    }
+    return res->parallel_for(res, lines->stored, max64(grain, loop.share), visit_lines, &loop);
+}
+
+OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, const void *job) {
+    return team_each_line(res, (Team){lines->count, res->num_workers}, lines, body, job);
+}
+
+/* ---- Making results ------------------------------------------------------------------------ */
+
+void *alloc_zeros(OpResource *res, int64_t count, int64_t item_size) {
+    void *block = res->alloc_cpu(res, count, item_size);
+    return block && zero_bytes(res, block, count * item_size) == OPDOCK_OK ? block : NULL;
+}
+
+OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts) {
+    const int64_t size = out->shape[major_dim(out)];
+    int64_t nnz = 0;
+    for (int64_t i = 0; i < size; i++) {
+        nnz = saturating_add(nnz, counts[i]);
+    }
+    OPDOCK_TRY(res->alloc_sparse(res, out, nnz));
+    const MXSparse sparse = *out->sparse;
+    for (int64_t i = 0, start = 0; i < size; start += counts[i++]) {
+        opdock_set_index(sparse.indptr, sparse.index_dtype, i, start);
+    }
+    opdock_set_index(sparse.indptr, sparse.index_dtype, size, nnz);
+    return OPDOCK_OK;
+}
+
+OpdockStatus store_row_ids(OpResource *res, MXTensor *out, const int64_t *ids, int64_t count) {
+    OPDOCK_TRY(res->alloc_sparse(res, out, count));
+    for (int64_t i = 0; i < count; i++) {
+        opdock_set_index(out->sparse->indices, out->sparse->index_dtype, i, ids[i]);
+    }
+    return OPDOCK_OK;
+}

@@ -1,0 +1,90 @@
+#include "map.h"
+
+int64_t list_ones(const MXTensor *index, int64_t size, const MXSparse *pattern) {
+    int64_t nnz = 0;
+    for (int64_t k = 0; k < index->count; k++) {
+        const int64_t id = opdock_index(index->data, index->dtype, k);
+        const bool within = id >= 0 && id < size;
+        if (pattern) {
+            opdock_set_index(pattern->indptr, pattern->index_dtype, k, nnz);
+        }
+        if (pattern && within) {
+            opdock_set_index(pattern->indices, pattern->index_dtype, nnz, id);
+        }
+        nnz += within;
+    }
+    if (pattern) {
+        opdock_set_index(pattern->indptr, pattern->index_dtype, index->count, nnz);
+    }
+    return nnz;
+}
+
+OpdockStatus map_pattern(OpResource *res, const Map *map, OpdockDType index_dtype,
+                         Pattern *pattern) {
+    const int64_t rows = map->index->count;
+    const MXSparse arrays = {.index_dtype = index_dtype,
+                             .indptr =
+                                 res->alloc_cpu(res, rows + 1, OPDOCK_DTYPE_BYTES(index_dtype)),
+                             .indices = res->alloc_cpu(res, rows, OPDOCK_DTYPE_BYTES(index_dtype))};
+    if (!arrays.indptr || !arrays.indices) {
+        return OPDOCK_NO_MEMORY;
+    }
+    *pattern = (Pattern){.rows = rows,
+                         .columns = map->size,
+                         .nnz = list_ones(map->index, map->size, &arrays),
+                         .index_dtype = index_dtype,
+                         .indptr = arrays.indptr,
+                         .indices = arrays.indices};
+    return OPDOCK_OK;
+}
+
+OpdockStatus scatter_factors(OpResource *res, const Map *map, const MXTensor *part, Lines *left,
+                             Lines *right) {
+    Pattern ones;
+    OPDOCK_TRY(map_pattern(res, map, OPDOCK_INT64, &ones));
+    if (map->dim == major_dim(part)) {
+        *right = stored_lines(part);
+        return pattern_columns(res, &ones, left);
+    }
+    *left = stored_lines(part);
+    *right = pattern_rows(&ones);
+    return OPDOCK_OK;
+}
+
+typedef struct Gather {
+    const Map *of_lines; /* at most one of these two is given */
+    const Map *of_indices;
+    Lines whole;
+    void *values;
+} Gather;
+
+static void gather_line(const void *arg, const Line *line, int64_t worker) {
+    static const char zero[16];
+    const Gather job = *(const Gather *)arg;
+    const int64_t size = OPDOCK_DTYPE_BYTES(job.whole.dtype);
+    const Line source =
+        find_line(&job.whole, job.of_lines ? map_source(job.of_lines, line->id) : line->id);
+    char *to = (char *)job.values + line->first * size;
+    if (source.count == 0) {
+        memset(to, 0, (size_t)(line->count * size));
+    } else if (!job.of_indices && !line->indices && !source.indices && source.step == 1) {
+        memcpy(to, (const char *)job.whole.values + source.first * size,
+               (size_t)(line->count * size));
+    } else {
+        for (int64_t i = 0; i < line->count; i++) {
+            const int64_t index = line_index(line, i);
+            const int64_t position =
+                line_find(&source, job.of_indices ? map_source(job.of_indices, index) : index, i);
+            copy_value(to, i, position < 0 ? zero : job.whole.values, max64(0, position), size);
+        }
+    }
+}
+
+OpdockStatus gather_values(OpResource *res, const Map *map, const MXTensor *whole,
+                           const MXTensor *part) {
+    const Lines lines = stored_lines(part);
+    const bool of_lines = map && map->dim == major_dim(part);
+    Gather job = {of_lines ? map : NULL, of_lines ? NULL : map, .values = part->data};
+    OPDOCK_TRY(lines_along(res, whole, major_dim(part), &job.whole));
+    return each_line(res, &lines, gather_line, &job);
+}
