@@ -174,6 +174,10 @@ def test_previews(command, probe):
         "  (0, 3)  0",
         "  (2, 0)  11",
     ]
+    assert command("run", probe, "copy_rows", "edges.mtx").stdout.splitlines()[2:] == [
+        "  row 0        0  7  0  0",
+        "  row 2       11  0  0  0",
+    ]
     np.save("x.npy", np.where(np.eye(100), np.nan, 1))
     lines = preview("x.npy")
     assert lines[1] == "  min 1, max 1, mean 1, apart from 100 NaN"

@@ -54,10 +54,16 @@ static void print_statistics(const MXTensor *tensor) {
     printf("\n");
 }
 
-/* Of a higher rank, this shows the corner of the first matrix. */
+/* Of a higher rank, this shows the corner of the first matrix; of row_sparse, of the stored rows.
+ */
 static void print_corner(const MXTensor *tensor) {
-    const int64_t columns = tensor->ndim > 0 ? tensor->shape[tensor->ndim - 1] : 1;
-    const int64_t rows = tensor->ndim > 1 ? tensor->shape[tensor->ndim - 2] : 1;
+    const MXSparse *stored = tensor->sparse;
+    int64_t columns = tensor->ndim > 0 ? tensor->shape[tensor->ndim - 1] : 1;
+    int64_t rows = tensor->ndim > 1 ? tensor->shape[tensor->ndim - 2] : 1;
+    if (stored) {
+        rows = stored->nnz;
+        columns = tensor->count / rows;
+    }
     const int64_t shown_rows = rows < CORNER ? rows : CORNER;
     const int64_t shown_columns = columns < CORNER ? columns : CORNER;
     int widths[CORNER] = {0};
@@ -68,6 +74,9 @@ static void print_corner(const MXTensor *tensor) {
         }
     }
     for (int64_t row = 0; row < shown_rows; row++) {
+        if (stored) {
+            printf("  row %-6" PRId64, opdock_index(stored->indices, stored->index_dtype, row));
+        }
         for (int64_t column = 0; column < shown_columns; column++) {
             printf("  %*s", widths[column], value_text(tensor, row * columns + column).text);
         }
@@ -93,5 +102,6 @@ void print_preview(const char *name, const MXTensor *tensor) {
     if (tensor->count > 1 && dtype_kind(tensor->dtype) != KIND_COMPLEX) {
         print_statistics(tensor);
     }
-    (tensor->sparse ? print_first_entries : print_corner)(tensor);
+    const bool compressed = tensor->stype == OPDOCK_CSR || tensor->stype == OPDOCK_CSC;
+    (compressed ? print_first_entries : print_corner)(tensor);
 }

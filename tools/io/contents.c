@@ -35,12 +35,12 @@ OpdockStatus contents_start_sparse(Contents *contents, OpdockStorage stype, int6
 }
 
 OpdockStatus contents_dense_count(const Contents *contents, int64_t *count, OpdockError *error) {
-    int64_t bytes = OPDOCK_DTYPE_BYTES(contents->dtype);
+    int64_t bytes = OPDOCK_DTYPE_BYTES(OPDOCK_COMPLEX128); /* a cast may widen the values */
     *count = 1;
     for (int32_t d = 0; d < contents->ndim; d++) {
         /* An empty array too must have strides that fit. */
         if (contents->shape[d] > 0 && __builtin_mul_overflow(bytes, contents->shape[d], &bytes)) {
-            return io_malformed(error, "the shape claims more than 2^63 bytes");
+            return io_malformed(error, "the shape claims 2^59 values or more");
         }
         *count *= contents->shape[d];
     }

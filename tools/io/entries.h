@@ -1,8 +1,7 @@
 /* Walks the stored values of a sparse matrix in storage order:
  *
  *   for (Entry entry = {.position = -1}; next_entry(matrix, &entry);)
- *
- * A row_sparse tensor of a higher rank counts as a matrix whose rows are flattened. */
+ */
 #ifndef OPDOCK_IO_ENTRIES_H
 #define OPDOCK_IO_ENTRIES_H
 
