@@ -1,0 +1,52 @@
+"""Runs clang-tidy once on each tracked source, however many times the build compiles it."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def compile_commands(build: Path) -> list[dict[str, str]]:
+    """One for each source. Those that only tests or users compile get the public headers."""
+    built = {}
+    for entry in reversed(json.loads((build / "compile_commands.json").read_text())):
+        built[(build / entry["file"]).resolve()] = entry
+    tracked = subprocess.check_output(["git", "ls-files", "*.c", "*.cc"], cwd=ROOT, text=True)
+    headers = " ".join(
+        f"-I{os.path.relpath(ROOT / part, build)}" for part in ("abi", "sdk", "host")
+    )
+    commands = []
+    for name in tracked.splitlines():
+        file = os.path.relpath(ROOT / name, build)
+        compiler = "cc -std=c11 -D_GNU_SOURCE" if name.endswith(".c") else "c++ -std=c++20"
+        plain = {"directory": str(build), "file": file, "command": f"{compiler} {headers} {file}"}
+        commands.append(built.get(ROOT / name, plain))
+    return commands
+
+
+def main() -> int:
+    build = Path(sys.argv[1]).resolve()
+    commands = compile_commands(build)
+    with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(os.cpu_count()) as pool:
+        (Path(database) / "compile_commands.json").write_text(json.dumps(commands))
+
+        def is_clean(entry: dict[str, str]) -> bool:
+            tidy = ["clang-tidy", "--quiet", "-p", database, "--extra-arg=-Wno-everything"]
+            done = subprocess.run([*tidy, build / entry["file"]], capture_output=True, text=True)
+            if done.returncode:
+                print(done.stdout or done.stderr, flush=True)
+            return done.returncode == 0
+
+        wanted = [
+            entry for entry in commands if any(w in entry["file"] for w in sys.argv[2:] or [""])
+        ]
+        return 0 if all(list(pool.map(is_clean, wanted))) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
