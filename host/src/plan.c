@@ -152,7 +152,9 @@ static void settle(Plan *plan, const OpdockBinding *binding, const MXTensor *con
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         const MXSparse *sparse = inputs[i] ? inputs[i]->sparse : NULL;
         wide |= sparse && sparse->index_dtype == OPDOCK_INT64;
-        has_narrow_input |= sparse && sparse->index_dtype == OPDOCK_INT32;
+        /* A plan made for an outline, which has no pattern, also serves a tensor with int32. */
+        has_narrow_input |= sparse ? sparse->index_dtype == OPDOCK_INT32
+                                   : inputs[i] && inputs[i]->stype != OPDOCK_DENSE;
     }
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         MXTensor *view = &plan->outputs[i].view;

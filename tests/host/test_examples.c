@@ -52,6 +52,17 @@ static void both_transposes_and_their_gradients(void **state) {
     }
 }
 
+static void indices_are_widened_after_inference_on_an_outline(void **state) {
+    OpdockBinding *binding = bind_plugin(load_example("transpose_csr"), "");
+    OpdockTensor *x = stored_as(OPDOCK_CSR, MATRIX(2, 3, 1, 0, 2, 0, 3, 4), 0);
+    OpdockTensor *outline = NULL;
+    OK(opdock_tensor_outline(host, VIEW(x), &outline, &error));
+    Call *asked = CALL(binding, keep(outline));
+    OK(opdock_infer(binding, &asked->invocation, &error));
+    keep(asked->outputs[0]);
+    EQUAL(result(CALL(binding, x)), plain_transpose(x));
+}
+
 static void dropout_depends_on_its_key_alone(void **state) {
     enum { LENGTH = 20000 };
     OpdockTensor *ones = wrap((double[]){1}, 1, LENGTH, (int64_t[]){0, 0}, 0);
@@ -91,6 +102,7 @@ int main(void) {
         TEST(relu_and_its_gradient),
         TEST(both_gemms_and_their_gradients),
         TEST(both_transposes_and_their_gradients),
+        TEST(indices_are_widened_after_inference_on_an_outline),
         TEST(dropout_depends_on_its_key_alone),
         TEST(philox_gives_the_published_bits),
     };
