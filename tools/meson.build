@@ -29,7 +29,7 @@ opdock_command = executable(
   'opdock',
   cli_sources,
   c_args: '-DINCLUDEDIR="@0@"'.format('..' / get_option('includedir')),
-  dependencies: [io_dep, template_dep, jansson_dep, dependency('dl'), get_variable('check_dep', [])],
+  dependencies: [io_dep, template_dep, jansson_dep, dependency('dl'), check_dep],
   install: true,
   install_dir: install_root / get_option('bindir'),
   install_rpath: '$ORIGIN' / '..' / get_option('libdir'),

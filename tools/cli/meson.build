@@ -1,4 +1,5 @@
 cli_sources = files(
+  'check.c',
   'command.c',
   'config.c',
   'input_types.c',

@@ -1,0 +1,259 @@
+#include "against.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compare.h"
+
+/* ---- Descriptors --------------------------------------------------------------------------- */
+
+static const OpdockOpDef *find_op(const OpdockPlugin *plugin, const char *name) {
+    const OpdockOpDef *op = NULL;
+    return opdock_plugin_op(plugin, name, &op, NULL) == OPDOCK_OK ? op : NULL;
+}
+
+static void compare_inputs(const OpdockOpDef *old, const OpdockOpDef *new) {
+    static const struct {
+        uint32_t flag;
+        bool breaks_when_set;
+        const char *change;
+    } changes[] = {{OPDOCK_ARG_OPTIONAL, false, "is no longer optional"},
+                   {OPDOCK_ARG_DIFFERENTIABLE, false, "is no longer differentiable"},
+                   {OPDOCK_ARG_ROW_SPARSE_GRAD, false, "no longer offers a row_sparse gradient"},
+                   {OPDOCK_ARG_GRAPH, false, "no longer takes a graph"},
+                   {OPDOCK_ARG_MUTATED, false, "is no longer updated"},
+                   {OPDOCK_ARG_MUTATED, true, "is now overwritten"}};
+    for (uint32_t i = 0; i < old->inputs_count; i++) {
+        const OpdockArgDef *was = OPDOCK_AT(old, inputs, i);
+        const OpdockArgDef *is = i < new->inputs_count ? OPDOCK_AT(new, inputs, i) : NULL;
+        if (!is || strcmp(was->name, is->name) != 0) {
+            report(CHECK_CHANGED_ARGUMENTS, "%s: input %u, %s, is %s%s", old->name, i, was->name,
+                   is ? "now " : "gone", is ? is->name : "");
+            continue;
+        }
+        for (int c = 0; c < COUNT_OF(changes); c++) {
+            const uint32_t turned =
+                changes[c].breaks_when_set ? is->flags & ~was->flags : was->flags & ~is->flags;
+            if (turned & changes[c].flag) {
+                report(CHECK_CHANGED_ARGUMENTS, "%s: input %s %s", old->name, was->name,
+                       changes[c].change);
+            }
+        }
+    }
+    for (uint32_t i = old->inputs_count; i < new->inputs_count; i++) {
+        if (!(input_flags(new, i) & OPDOCK_ARG_OPTIONAL)) {
+            report(CHECK_CHANGED_ARGUMENTS, "%s: the new input %s is required", old->name,
+                   OPDOCK_AT(new, inputs, i)->name);
+        }
+    }
+}
+
+static TensorText list_outputs(const OpdockOpDef *op) {
+    TensorText list = {""};
+    for (uint32_t i = 0; i < op->outputs_count; i++) {
+        if (!(OPDOCK_AT(op, outputs, i)->flags & OPDOCK_ARG_SAVED)) {
+            ADD_TEXT(list.text, "%s%s", i ? ", " : "", OPDOCK_AT(op, outputs, i)->name);
+        }
+    }
+    return list;
+}
+
+static bool is_required(const OpdockAttrDef *attr) {
+    return !attr->default_value && !(attr->flags & OPDOCK_ATTR_OPTIONAL);
+}
+
+static const char *default_text(const OpdockAttrDef *attr) {
+    return attr->default_value ? attr->default_value : is_required(attr) ? "none" : "unset";
+}
+
+static bool same_default(const OpdockAttrDef *was, const OpdockAttrDef *is) {
+    if (was->default_value && is->default_value &&
+        (was->type == OPDOCK_ATTR_INT || was->type == OPDOCK_ATTR_FLOAT)) {
+        return strtold(was->default_value, NULL) == strtold(is->default_value, NULL);
+    }
+    return strcmp(default_text(was), default_text(is)) == 0;
+}
+
+static bool has_choice(const char *choices, const char *choice, size_t length) {
+    for (size_t span = 0;; choices += span + 1) {
+        span = strcspn(choices, "|");
+        if ((span == length && memcmp(choices, choice, length) == 0) || !choices[span]) {
+            return span == length && memcmp(choices, choice, length) == 0;
+        }
+    }
+}
+
+/* How far an interval such as "[0,1)" reaches down or up: the further, the greater. */
+static double reach(const char *range, bool upwards) {
+    if (!range) {
+        return INFINITY;
+    }
+    const double end = upwards ? strtod(strchr(range, ',') + 1, NULL) : -strtod(range + 1, NULL);
+    return strchr(range, upwards ? ')' : '(') && isfinite(end) ? nextafter(end, -INFINITY) : end;
+}
+
+static void compare_attr(const char *op, const OpdockAttrDef *was, const OpdockAttrDef *is) {
+    if (!is || (is->type != was->type &&
+                (was->type != OPDOCK_ATTR_INT || is->type != OPDOCK_ATTR_FLOAT))) {
+        report(CHECK_CHANGED_ATTRIBUTE, "%s: attribute %s %s", op, was->name,
+               is ? "has another type" : "is gone");
+        return;
+    }
+    if (!is_required(was) && !same_default(was, is)) {
+        name_difference(report(CHECK_CHANGED_ATTRIBUTE, "%s: the default of %s was %s and is %s",
+                               op, was->name, default_text(was), default_text(is)),
+                        "", default_text(was), default_text(is));
+    }
+    if (reach(is->range, false) < reach(was->range, false) ||
+        reach(is->range, true) < reach(was->range, true)) {
+        report(CHECK_CHANGED_ATTRIBUTE, "%s: the range of %s has narrowed to %s", op, was->name,
+               is->range);
+    }
+    for (const char *choice = was->choices; was->type == OPDOCK_ATTR_CHOICE && *choice;) {
+        const size_t length = strcspn(choice, "|");
+        if (!has_choice(is->choices, choice, length)) {
+            report(CHECK_CHANGED_ATTRIBUTE, "%s: %s can no longer be %.*s", op, was->name,
+                   (int)length, choice);
+        }
+        choice += length + (choice[length] == '|');
+    }
+}
+
+static bool runs_on(const OpdockOpDef *op, OpdockDeviceType device_type) {
+    bool found = false;
+    for (uint32_t k = 0; k < op->kernels_count; k++) {
+        found |= OPDOCK_AT(op, kernels, k)->device_type == device_type;
+    }
+    return found;
+}
+
+static void compare_ops(const OpdockOpDef *old, const OpdockOpDef *new) {
+    compare_inputs(old, new);
+    if (strcmp(list_outputs(old).text, list_outputs(new).text) != 0) {
+        report(CHECK_CHANGED_ARGUMENTS, "%s: the outputs were (%s) and are (%s)", old->name,
+               list_outputs(old).text, list_outputs(new).text);
+    }
+    for (uint32_t i = 0; i < old->attrs_count; i++) {
+        compare_attr(old->name, OPDOCK_AT(old, attrs, i),
+                     find_attr(new, OPDOCK_AT(old, attrs, i)->name));
+    }
+    for (uint32_t i = 0; i < new->attrs_count; i++) {
+        const OpdockAttrDef *attr = OPDOCK_AT(new, attrs, i);
+        if (is_required(attr) && !find_attr(old, attr->name)) {
+            report(CHECK_CHANGED_ATTRIBUTE, "%s: the new attribute %s is required", old->name,
+                   attr->name);
+        }
+    }
+    /* Which calls the kernels of a device take shows only in running them. */
+    for (OpdockDeviceType device = OPDOCK_CPU; device <= OPDOCK_CUDA; device++) {
+        if (runs_on(old, device) && !runs_on(new, device)) {
+            report(CHECK_REMOVED_KERNEL, "%s: its kernels for %s are gone", old->name,
+                   opdock_device_name(device));
+        }
+    }
+}
+
+/* The host has checked that both start with three numbers. */
+static bool admits_breaking(const char *old, const char *new) {
+    for (int part = 0, may_break = true; part < 3; part++) {
+        char *old_end = NULL;
+        char *new_end = NULL;
+        const unsigned long long was = strtoull(old, &old_end, 10);
+        const unsigned long long is = strtoull(new, &new_end, 10);
+        if (was != is) {
+            return is > was ? may_break
+                            : (report(CHECK_VERSION, "the version has gone down"), false);
+        }
+        may_break = may_break && was == 0;
+        old = old_end + 1;
+        new = new_end + 1;
+    }
+    return false;
+}
+
+static void open_plugin(const char *path, OpdockPlugin **plugin) {
+    OpdockHost *host = NULL;
+    REQUIRE(opdock_host_create, NULL, &host);
+    REQUIRE(load_plugin, host, path, plugin);
+    opdock_host_release(host);
+}
+
+bool compare_descriptors(const char *path, const char *old_path) {
+    OpdockPlugin *new = NULL;
+    OpdockPlugin *old = NULL;
+    open_plugin(path, &new);
+    open_plugin(old_path, &old);
+    const OpdockPluginDef *def = opdock_plugin_def(old);
+    for (uint32_t i = 0; i < def->ops_count; i++) {
+        const OpdockOpDef *op = OPDOCK_AT(def, ops, i);
+        if (find_op(new, op->name)) {
+            compare_ops(op, find_op(new, op->name));
+        } else {
+            report(CHECK_REMOVED_OPERATOR, "the operator %s is gone", op->name);
+        }
+    }
+    const bool admits = admits_breaking(def->version, opdock_plugin_def(new)->version);
+    unload_plugin(old);
+    unload_plugin(new);
+    return admits;
+}
+
+/* ---- Results ------------------------------------------------------------------------------- */
+
+/* A call that cannot be bound any more has been reported with the descriptors. */
+static void repeat_on_new(const Subject *subject, const Call *old, const Outcome *expected) {
+    Rig rig;
+    Call call;
+    OpdockError error;
+    journal->is_excused = false;
+    journal_stage(CHECK_CRASH, "against the old plugin");
+    rig_open(&rig, subject->path, subject->op, NULL);
+    if (call_open_like(&call, &rig, old->draft, old, &error) != OPDOCK_OK) {
+        if (call.binding && call.op->inputs_count == old->op->inputs_count) {
+            report(error.code == OPDOCK_UNSUPPORTED ? CHECK_REMOVED_KERNEL : CHECK_CHANGED_RESULT,
+                   "a call that ran is now refused: %s", error.message);
+        }
+    } else if (call_kernel(old)->backward && !call_kernel(&call)->backward) {
+        report(CHECK_REMOVED_KERNEL, "the kernel \"%s\" has no backward", call_kernel(&call)->name);
+    } else {
+        Outcome outcome;
+        run(&call, &(Trial){.copies_inputs = true}, &outcome);
+        (void)compare_outcomes(&call, expected, &outcome, CLOSE, CHECK_CHANGED_RESULT);
+        outcome_release(&outcome);
+    }
+    call_close(&call);
+    rig_close(&rig);
+}
+
+void compare_results(const Subject *subject, const char *old_path, int number) {
+    Random random = random_stream(subject->seed, number);
+    Samples samples = {0};
+    Rig rig;
+    Draft draft;
+    Call call = {0};
+    Outcome outcome = {0};
+    OpdockPlugin *old = NULL;
+    OpdockError error;
+    journal->is_excused = true;
+    open_plugin(old_path, &old);
+    const OpdockOpDef *op = find_op(old, subject->op);
+    if (op && runs_on(op, OPDOCK_CPU)) {
+        rig_open(&rig, old_path, subject->op, NULL);
+        if (samples_add(&samples, rig.op, op->samples ? op->samples : subject->samples, &error) ==
+                OPDOCK_OK &&
+            samples.count && choose_call(&call, &draft, &rig, &samples, number, &random)) {
+            call_draw(&call, &random);
+            run(&call, &(Trial){0}, &outcome);
+            if (outcome.status == OPDOCK_OK) {
+                repeat_on_new(subject, &call, &outcome);
+            }
+        }
+        outcome_release(&outcome);
+        call_close(&call);
+        samples_free(&samples);
+        rig_close(&rig);
+    }
+    unload_plugin(old);
+}

@@ -1,0 +1,351 @@
+#include "check.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "against.h"
+#include "case.h"
+#include "file.h"
+#include "io/error.h"
+
+_Static_assert(sizeof(Survey) <= sizeof journal->answer && sizeof(Plan) <= sizeof journal->answer,
+               "each answer fits the journal");
+
+/* What the cases of an operator have made of one kernel. */
+typedef struct KernelUse {
+    bool has_run;
+    Record refusal; /* the last, if num_cases is not 0 */
+} KernelUse;
+
+typedef struct Checker {
+    const CheckOptions *options;
+    const Listener *listener;
+    Report *report;
+    JobLimits limits;
+    char old_path[PATH_MAX];
+    bool admits_breaking;
+    bool is_out_of_memory;
+
+    /* The operator in hand. */
+    int op;
+    Subject subject;
+    char *samples;
+    KernelUse *kernels;
+    int num_cases;
+    int num_jobs; /* the cases, and then as many comparisons with an older plugin */
+    int num_done;
+} Checker;
+
+/* ---- Records ------------------------------------------------------------------------------- */
+
+static Record make_record(const Checker *checker, const Finding *finding, int case_number) {
+    const Severity severity = checks[finding->check].severity;
+    Record record = {.finding = *finding,
+                     .is_fault =
+                         severity == FAULT || (severity == BREAKING && !checker->admits_breaking),
+                     .op = checker->op,
+                     .case_number = case_number,
+                     .num_cases = 1};
+    if (journal) {
+        SET_TEXT(record.kernel, "%s", journal->kernel_name);
+        SET_TEXT(record.call, "%s", journal->call);
+    }
+    return record;
+}
+
+/* Of the cases that fail one check the first is kept, in whichever order they end. */
+static void add_record(Checker *checker, Record record) {
+    Report *report = checker->report;
+    for (int i = 0; record.case_number != EVERY_CASE && i < report->num_records; i++) {
+        Record *other = &report->records[i];
+        if (other->op == record.op && other->finding.check == record.finding.check) {
+            record.num_cases = ++other->num_cases;
+            *other = record.case_number < other->case_number ? record : *other;
+            return;
+        }
+    }
+    Record *records = reallocarray(report->records, (size_t)report->num_records + 1, sizeof record);
+    checker->is_out_of_memory |= !records;
+    if (records) {
+        report->records = records;
+        records[report->num_records++] = record;
+    }
+}
+
+static void take_findings(Checker *checker, int case_number) {
+    for (int i = 0; i < journal->num_findings; i++) {
+        add_record(checker, make_record(checker, &journal->findings[i], case_number));
+    }
+}
+
+static int by_place(const void *first, const void *second) {
+    const Record *a = first;
+    const Record *b = second;
+    return a->op != b->op                         ? a->op - b->op
+           : a->case_number != b->case_number     ? a->case_number - b->case_number
+           : a->finding.check != b->finding.check ? (int)a->finding.check - (int)b->finding.check
+                                                  : strcmp(a->finding.message, b->finding.message);
+}
+
+static void finish(const Checker *checker) {
+    Report *report = checker->report;
+    if (report->num_records) {
+        qsort(report->records, (size_t)report->num_records, sizeof(Record), by_place);
+    }
+    if (checker->listener) {
+        checker->listener->finished(report, checker->op);
+    }
+}
+
+/* ---- The file ------------------------------------------------------------------------------ */
+
+/* As the host would, but without loading it. */
+static OpdockStatus find_plugin(OpdockHost *host, const char *given, char *path, size_t room,
+                                OpdockError *error) {
+    const char *ending = strrchr(given, '.');
+    if (strchr(given, '/') || (ending && strcmp(ending, ".so") == 0)) {
+        set_text(path, room, "%s%s", strchr(given, '/') ? "" : "./", given);
+        return access(path, F_OK) == 0 ? OPDOCK_OK
+                                       : io_locate(io_cannot(error, "open it"), given, error);
+    }
+    for (const char *const *folder = opdock_host_plugin_folders(host); *folder; folder++) {
+        set_text(path, room, "%s/%s.so", *folder, given);
+        if (access(path, F_OK) == 0) {
+            return OPDOCK_OK;
+        }
+    }
+    OpdockPlugin *none = NULL;
+    return opdock_plugin_load(host, given, &none, error); /* for its message */
+}
+
+static OpdockStatus find_plugins(Checker *checker, OpdockError *error) {
+    const CheckOptions *options = checker->options;
+    OpdockHost *host = NULL;
+    OPDOCK_TRY(opdock_host_create(NULL, &host, error));
+    OpdockStatus status = find_plugin(host, options->plugin, checker->report->path,
+                                      sizeof checker->report->path, error);
+    if (status == OPDOCK_OK && options->against) {
+        status =
+            find_plugin(host, options->against, checker->old_path, sizeof checker->old_path, error);
+    }
+    opdock_host_release(host);
+    return status;
+}
+
+static void survey_job(void *context, int index) {
+    const Checker *checker = context;
+    survey_plugin(checker->report->path, checker->options->against ? checker->old_path : NULL);
+}
+
+static bool survey_done(void *context, int index) {
+    Checker *checker = context;
+    Report *report = checker->report;
+    const Survey *survey = (const Survey *)journal->answer;
+    SET_TEXT(report->name, "%s", survey->name);
+    SET_TEXT(report->version, "%s", survey->version);
+    SET_TEXT(report->glibc, "%s", survey->glibc);
+    checker->admits_breaking = survey->admits_breaking;
+    checker->subject.is_adapted = survey->is_adapted;
+    take_findings(checker, EVERY_CASE);
+    /* What kills a job that only loads the plugin would kill every other. */
+    const int count = journal->has_died ? 0 : survey->num_ops;
+    report->ops = calloc((size_t)count + 1, sizeof *report->ops);
+    checker->is_out_of_memory |= !report->ops;
+    const char *name = survey->ops;
+    for (int i = 0; !checker->is_out_of_memory && i < count; i++, name += strlen(name) + 1) {
+        report->ops[report->num_ops].name = strdup(name);
+        checker->is_out_of_memory |= !report->ops[report->num_ops++].name;
+    }
+    return true;
+}
+
+/* Leaves only the operator that was asked for in the report. */
+static OpdockStatus select_ops(Report *report, OpdockError *error) {
+    const CheckOptions *options = report->options;
+    if (!options->op || report->num_ops == 0) {
+        return options->samples && report->num_ops > 1
+                   ? io_malformed(error,
+                                  "%s has %d operators; say with --op which one --sample is for",
+                                  report->name, report->num_ops)
+                   : OPDOCK_OK;
+    }
+    char names[1024] = "";
+    int kept = 0;
+    for (int i = 0; i < report->num_ops; i++) {
+        ADD_TEXT(names, "%s%s", i ? ", " : "", report->ops[i].name);
+        if (strcmp(report->ops[i].name, options->op) == 0) {
+            report->ops[kept++] = report->ops[i];
+        } else {
+            free(report->ops[i].name);
+        }
+    }
+    report->num_ops = kept;
+    return kept ? OPDOCK_OK
+                : io_fail(error, OPDOCK_NOT_FOUND, "%s has no operator '%s', only %s", report->name,
+                          options->op, names);
+}
+
+/* ---- Operators ----------------------------------------------------------------------------- */
+
+static void plan_job(void *context, int index) {
+    plan_operator(&((const Checker *)context)->subject);
+}
+
+static bool plan_done(void *context, int index) {
+    Checker *checker = context;
+    const Plan *plan = (const Plan *)journal->answer;
+    OpReport *op = &checker->report->ops[checker->op];
+    take_findings(checker, EVERY_CASE);
+    op->kernels = plan->num_kernels;
+    op->samples_are_guessed = checker->subject.samples_are_guessed = plan->samples_are_guessed;
+    checker->subject.samples = checker->samples = strdup(plan->samples);
+    checker->kernels = calloc((size_t)plan->num_kernels + 1, sizeof *checker->kernels);
+    checker->is_out_of_memory |= !checker->samples || !checker->kernels;
+    checker->num_cases = checker->is_out_of_memory || journal->has_died ? 0 : plan->num_cases;
+    return true;
+}
+
+static void case_job(void *context, int index) {
+    const Checker *checker = context;
+    if (index < checker->num_cases) {
+        run_case(&checker->subject, index);
+    } else {
+        compare_results(&checker->subject, checker->old_path, index - checker->num_cases);
+    }
+}
+
+static void count_case(Checker *checker, int index) {
+    OpReport *op = &checker->report->ops[checker->op];
+    KernelUse *use = &checker->kernels[journal->kernel];
+    const bool has_run = journal->kernel_ran || journal->has_fault;
+    op->cases += has_run;
+    op->refused += !has_run;
+    op->kernels_run += has_run && !use->has_run;
+    use->has_run |= has_run;
+    if (!has_run && index >= use->refusal.case_number) {
+        Finding finding = {.check = CHECK_UNCHECKED};
+        SET_TEXT(finding.message, "the kernel refuses every call, the last with: %s",
+                 journal->refusal);
+        use->refusal = make_record(checker, &finding, index);
+    }
+}
+
+static bool case_done(void *context, int index) {
+    Checker *checker = context;
+    take_findings(checker, index);
+    if (journal->kernel != NO_KERNEL) {
+        count_case(checker, index);
+    }
+    if (checker->listener) {
+        checker->listener->progress(checker->report, checker->op, ++checker->num_done,
+                                    checker->num_jobs);
+    }
+    /* Each further hang would cost the whole time limit. */
+    const int count = journal->num_findings;
+    return count == 0 || journal->findings[count - 1].check != CHECK_HANG;
+}
+
+static OpdockStatus run_cases(Checker *checker, int first, int count, OpdockError *error) {
+    const int only = checker->options->only_case;
+    Jobs jobs = {.first = first, .end = first + count, case_job, case_done, checker};
+    if (only != EVERY_CASE) {
+        jobs.end = only >= first && only < first + checker->num_cases ? only + 1 : only;
+        jobs.first = only;
+    }
+    return jobs_run(&jobs, &checker->limits, error);
+}
+
+/* Running nothing is no pass. A run that is cut short may have only been unlucky with a kernel. */
+static void note_unchecked(Checker *checker, bool is_complete) {
+    const OpReport *op = &checker->report->ops[checker->op];
+    for (int k = 0; (is_complete || op->cases == 0) && k < op->kernels; k++) {
+        if (checker->kernels[k].refusal.num_cases && !checker->kernels[k].has_run) {
+            add_record(checker, checker->kernels[k].refusal);
+        }
+    }
+    if (op->cases == 0 && checker->options->only_case < checker->num_cases &&
+        report_verdict(checker->report, checker->op) == PASSED) {
+        add_record(checker,
+                   make_record(checker,
+                               &(Finding){.check = CHECK_UNCHECKED, .message = "no call ran"},
+                               EVERY_CASE));
+    }
+}
+
+static OpdockStatus check_operator(Checker *checker, OpdockError *error) {
+    const CheckOptions *options = checker->options;
+    checker->subject.op = checker->report->ops[checker->op].name;
+    checker->subject.samples = options->samples;
+    OPDOCK_TRY(jobs_run(&(Jobs){0, 1, plan_job, plan_done, checker}, &checker->limits, error));
+    const int limit = options->max_cases ? options->max_cases : checker->num_cases;
+    const int count = limit < checker->num_cases ? limit : checker->num_cases;
+    checker->num_jobs = options->against ? 2 * count : count;
+    checker->num_done = 0;
+    if (checker->num_cases &&
+        options->only_case >= (options->against ? 2 : 1) * checker->num_cases) {
+        return io_malformed(error, "%s has no case %d", checker->subject.op, options->only_case);
+    }
+    OPDOCK_TRY(run_cases(checker, 0, count, error));
+    if (options->against) {
+        OPDOCK_TRY(run_cases(checker, checker->num_cases, count, error));
+    }
+    if (!checker->is_out_of_memory) {
+        note_unchecked(checker, count == checker->num_cases && options->only_case == EVERY_CASE);
+    }
+    return OPDOCK_OK;
+}
+
+/* ---- The plugin ---------------------------------------------------------------------------- */
+
+static void check_version(Checker *checker) {
+    const Report *report = checker->report;
+    checker->op = -1;
+    for (int i = 0; i < report->num_records; i++) {
+        const Record *record = &report->records[i];
+        if (record->is_fault && checks[record->finding.check].severity == BREAKING) {
+            Finding finding = {.check = CHECK_VERSION};
+            SET_TEXT(finding.message, "version %s does not admit changes that break callers",
+                     report->version);
+            add_record(checker, make_record(checker, &finding, EVERY_CASE));
+            return;
+        }
+    }
+}
+
+static OpdockStatus check_all(Checker *checker, OpdockError *error) {
+    Report *report = checker->report;
+    OPDOCK_TRY(find_plugins(checker, error));
+    OPDOCK_TRY(jobs_run(&(Jobs){0, 1, survey_job, survey_done, checker}, &checker->limits, error));
+    OPDOCK_TRY(checker->is_out_of_memory ? io_no_memory(error) : select_ops(report, error));
+    checker->limits.may_print = checker->subject.is_adapted;
+    finish(checker);
+    for (checker->op = 0; checker->op < report->num_ops; checker->op++) {
+        const double started = seconds_now();
+        const OpdockStatus status = check_operator(checker, error);
+        free(checker->samples);
+        free(checker->kernels);
+        checker->samples = NULL;
+        checker->kernels = NULL;
+        OPDOCK_TRY(status);
+        report->ops[checker->op].seconds = seconds_now() - started;
+        finish(checker);
+    }
+    check_version(checker);
+    return checker->is_out_of_memory ? io_no_memory(error) : OPDOCK_OK;
+}
+
+OpdockStatus check_plugin(const CheckOptions *options, const Listener *listener, Report *report,
+                          OpdockError *error) {
+    const double started = seconds_now();
+    *report = (Report){.options = options};
+    Checker checker = {.options = options,
+                       .listener = listener,
+                       .report = report,
+                       .limits = options->limits,
+                       .op = -1,
+                       .subject = {.path = report->path, .seed = options->seed}};
+    checker.limits.may_print = true; /* until it is known that the plugin was written for opdock */
+    const OpdockStatus status = check_all(&checker, error);
+    report->seconds = seconds_now() - started;
+    return status;
+}

@@ -1,0 +1,39 @@
+/* Compares outcomes, and reports the first difference. */
+#ifndef OPDOCK_CHECK_COMPARE_H
+#define OPDOCK_CHECK_COMPARE_H
+
+#include "run.h"
+
+typedef enum Likeness {
+    SAME_BITS, /* but any NaN is like any other */
+    CLOSE,     /* in half the digits, however stored; saved outputs do not count */
+} Likeness;
+
+/* Compares the outputs, the mutated inputs, and the gradients that both have. Returns the finding
+ * of `check` that it has reported, or NULL. */
+Finding *compare_outcomes(const Call *call, const Outcome *expected, const Outcome *actual,
+                          Likeness likeness, Check check);
+
+/* Runs a trial, and compares its outcome under the check of the journal's stage. */
+Finding *expect_outcome(const Call *call, const Trial *trial, const Outcome *expected,
+                        Likeness likeness);
+
+/* Whether two tensors have one storage type, shape and pattern. */
+bool same_structure(const MXTensor *a, const MXTensor *b);
+
+typedef struct TensorText {
+    char text[256];
+} TensorText;
+
+/* As in "csr float32 3x4 with 5 indices". */
+TensorText describe_structure(const MXTensor *tensor);
+
+/* Fills in those fields of a finding, and returns it. */
+Finding *name_difference(Finding *finding, const char *name, const char *expected,
+                         const char *actual);
+
+/* Reports that stored value `i` of a tensor, as in "y[1,2]", is `actual` and not `expected`. */
+Finding *report_value(Check check, const char *name, const MXTensor *tensor, int64_t i,
+                      const char *expected, const char *actual);
+
+#endif

@@ -1,0 +1,373 @@
+#include "draft.h"
+
+#include <math.h>
+
+#include "io/element.h"
+#include "io/error.h"
+
+/* Positions in a matrix are drawn as doubles, which hold whole numbers up to this. */
+#define MAX_POSITIONS ((int64_t)1 << 53)
+#define MAX_STORED ((int64_t)1 << 32)
+
+#define BENCH_MAX_VALUES ((int64_t)1 << 20)
+#define BENCH_MAX_WORK 0x1p25 /* the product of all names */
+#define BENCH_ENTRIES_PER_ROW 16
+
+/* ---- Tensors ------------------------------------------------------------------------------- */
+
+int64_t shape_elements(int32_t ndim, const int64_t *shape) {
+    int64_t product = 1;
+    for (int32_t d = 0; d < ndim; d++) {
+        if (__builtin_mul_overflow(product, shape[d], &product)) {
+            product = INT64_MAX;
+        }
+    }
+    return product;
+}
+
+int64_t draft_count(const DraftTensor *tensor) {
+    if (tensor->stype == OPDOCK_DENSE) {
+        return shape_elements(tensor->ndim, tensor->shape);
+    }
+    const int64_t row = shape_elements(tensor->ndim - 1, tensor->shape + 1);
+    return tensor->stype == OPDOCK_ROW_SPARSE ? shape_elements(2, (int64_t[]){tensor->nnz, row})
+                                              : tensor->nnz;
+}
+
+void draft_bounds(const DraftTensor *tensor, double *low, double *high) {
+    const bool given = !isnan(tensor->low);
+    if (!dtype_is_whole(tensor->dtype)) {
+        *low = given ? tensor->low : -2;
+        *high = given ? tensor->high : 2;
+        return;
+    }
+    const int bits = tensor->dtype == OPDOCK_BOOL ? 1 : 8 * (int)OPDOCK_DTYPE_BYTES(tensor->dtype);
+    const bool is_signed = dtype_kind(tensor->dtype) == KIND_INT;
+    const double limit = fmin(ldexp(1, bits - is_signed), (double)MAX_POSITIONS);
+    const double room = tensor->distinct ? 2 * (double)draft_count(tensor) : 0;
+    *low = fmax(given ? ceil(tensor->low) : -4, is_signed ? -limit : 0);
+    *high = fmin(given ? ceil(tensor->high) : 5 + room, limit);
+}
+
+static int64_t choose_nnz(const DraftTensor *tensor, int64_t capacity, Recipe recipe,
+                          Random *random) {
+    if (recipe.filling == FILL_NONE) {
+        return 0;
+    }
+    const double share = recipe.filling == FILL_ALL ? 1 : 0.15 + 0.55 * random_unit(random);
+    const double nnz = ceil(share * (double)capacity);
+    /* A matrix that is to be timed, or that its sample makes huge, is sparse indeed. */
+    const bool is_huge = recipe.sizing == SIZES_BENCH || capacity > DRAFT_MAX_ELEMENTS;
+    const double rows = (double)tensor->shape[0];
+    return (int64_t)(is_huge ? fmin(nnz, tensor->stype == OPDOCK_ROW_SPARSE
+                                             ? ceil(rows / 8)
+                                             : rows * BENCH_ENTRIES_PER_ROW)
+                             : nnz);
+}
+
+static bool settle_tensor(DraftTensor *tensor, Recipe recipe, Random *random) {
+    if (tensor->stype != OPDOCK_DENSE) {
+        const bool by_rows = tensor->stype == OPDOCK_ROW_SPARSE;
+        const int64_t capacity = shape_elements(by_rows ? 1 : tensor->ndim, tensor->shape);
+        if (tensor->ndim < 2 || (!by_rows && tensor->ndim > 2) || capacity > MAX_POSITIONS) {
+            return false;
+        }
+        if (tensor->nnz == OPDOCK_UNKNOWN) {
+            tensor->nnz = choose_nnz(tensor, capacity, recipe, random);
+        }
+        if (tensor->nnz > capacity && !(tensor->is_graph && capacity > 0)) {
+            return false;
+        }
+    }
+    double low = 0;
+    double high = 0;
+    draft_bounds(tensor, &low, &high);
+    const int64_t count = draft_count(tensor);
+    const bool crowded =
+        tensor->distinct && dtype_is_whole(tensor->dtype) && (double)count > high - low;
+    return count == 0 || (count <= MAX_STORED && low < high && !crowded);
+}
+
+bool draft_settle(Draft *draft, Random *random) {
+    for (uint32_t i = 0; i < draft->num_inputs; i++) {
+        if (draft->inputs[i].dtype && !settle_tensor(&draft->inputs[i], draft->recipe, random)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool draft_tensor(DraftTensor *tensor, const Sample *sample, uint32_t input,
+                         const int64_t *numbers, Random *random) {
+    const SampleTensor *from = &sample->inputs[input];
+    *tensor = (DraftTensor){.nnz = OPDOCK_UNKNOWN, .low = NAN, .high = NAN};
+    if (!from->num_dtypes) {
+        return true;
+    }
+    tensor->dtype = from->dtypes[random_below(random, from->num_dtypes)];
+    tensor->stype = from->stypes[random_below(random, from->num_stypes)];
+    tensor->ndim = from->ndim;
+    tensor->distinct = from->distinct;
+    tensor->is_graph = input_flags(sample->op, input) & OPDOCK_ARG_GRAPH;
+    for (int32_t d = 0; d < from->ndim; d++) {
+        if (!sample_size(sample, from->shape[d], numbers, &tensor->shape[d])) {
+            return false;
+        }
+    }
+    if (from->low) {
+        tensor->low = sample_bound(sample, from->low, numbers);
+        tensor->high = sample_bound(sample, from->high, numbers);
+    }
+    return !from->nnz || sample_size(sample, from->nnz, numbers, &tensor->nnz);
+}
+
+/* ---- Attributes ---------------------------------------------------------------------------- */
+
+/* The attribute after `attr`, or the first for NULL. */
+static const char *next_attr(const Draft *draft, const char *attr) {
+    attr = attr ? attr + strlen(attr) + 1 : draft->attrs;
+    return attr < draft->attrs + draft->attr_bytes ? attr : NULL;
+}
+
+const char *pick_alternative(const char *alternatives, Random *random, size_t *length) {
+    const char *picked = alternatives;
+    int64_t seen = 1;
+    for (const char *bar = alternatives; (bar = strchr(bar, '|')); bar++) {
+        picked = random_one_in(random, ++seen) ? bar + 1 : picked;
+    }
+    *length = strcspn(picked, "|");
+    return picked;
+}
+
+bool draft_has_attr(const Draft *draft, const char *name) {
+    for (const char *attr = NULL; (attr = next_attr(draft, attr));) {
+        if (strncmp(attr, name, strlen(name)) == 0 && attr[strlen(name)] == '=') {
+            return true;
+        }
+    }
+    return false;
+}
+
+void draft_add_attr(Draft *draft, const char *name, const char *value, size_t length) {
+    const size_t room = sizeof draft->attrs - draft->attr_bytes;
+    const size_t used = (size_t)snprintf(draft->attrs + draft->attr_bytes, room, "%s=%.*s", name,
+                                         (int)length, value);
+    if (used < room && draft->num_attrs < OPDOCK_MAX_ARGS) {
+        draft->attr_bytes += used + 1;
+        draft->num_attrs++;
+    }
+}
+
+/* Puts numbers in place of the sizes in a value such as "n+1" or "[m,n]". */
+static void add_sized_attr(Draft *draft, const char *name, const char *value, size_t length,
+                           const int64_t *numbers) {
+    static const char separators[] = "[](),|";
+    char text[2 * SAMPLE_MAX_LENGTH];
+    size_t used = 0;
+    for (const char *at = value; at < value + length && used < SAMPLE_MAX_LENGTH;) {
+        const size_t span = strchr(separators, *at) ? 1 : strcspn(at, separators);
+        int64_t number = 0;
+        used += (size_t)(sample_size(draft->sample, at, numbers, &number) == at + span
+                             ? snprintf(text + used, sizeof text - used, "%" PRId64, number)
+                             : snprintf(text + used, sizeof text - used, "%.*s", (int)span, at));
+        at += span;
+    }
+    draft_add_attr(draft, name, text, used);
+}
+
+static void draft_attrs(Draft *draft, const int64_t *numbers, Random *random) {
+    draft->num_attrs = draft->attr_bytes = 0;
+    for (int i = 0; i < draft->sample->num_settings; i++) {
+        const SampleSetting *setting = &draft->sample->settings[i];
+        size_t length = 0;
+        const char *value = pick_alternative(setting->values, random, &length);
+        if (setting->kind == SETTING_TEXT) {
+            draft_add_attr(draft, setting->name, value, length);
+        } else if (setting->kind == SETTING_SIZES) {
+            add_sized_attr(draft, setting->name, value, length, numbers);
+        }
+    }
+}
+
+OpdockStatus draft_bind(const Draft *draft, OpdockPlugin *plugin, OpdockBinding **binding,
+                        OpdockError *error) {
+    const char *attrs[OPDOCK_MAX_ARGS];
+    size_t count = 0;
+    for (const char *attr = NULL; (attr = next_attr(draft, attr));) {
+        attrs[count++] = attr;
+    }
+    return opdock_bind(plugin, draft->sample->op->name, attrs, count, binding, error);
+}
+
+/* ---- Sizes --------------------------------------------------------------------------------- */
+
+static int64_t special_number(Sizing sizing, Random *random) {
+    static const int64_t widths[] = {7,  8,  9,  15, 16,  17,  24,  31,  32,  33,
+                                     48, 63, 64, 65, 100, 127, 128, 129, 256, 257};
+    switch (sizing) {
+    case SIZES_ONES:
+        return 1;
+    case SIZES_WIDE:
+        return RANDOM_PICK(random, widths);
+    case SIZES_LONG:
+        return (int64_t)(1000 * pow(40, random_unit(random)));
+    case SIZES_LARGE:
+        return random_between(random, 100, 370);
+    default:
+        return 0;
+    }
+}
+
+/* Later attempts range wider, for samples such as "int64[10](0,n)!" that small numbers fail. */
+static void draw_numbers(const Sample *sample, Recipe recipe, int attempt, Random *random,
+                         int64_t *numbers) {
+    const int count = sample->num_names;
+    const bool shrinks = recipe.sizing == SIZES_ONES || recipe.sizing == SIZES_EMPTY;
+    for (int i = 0; i < count; i++) {
+        numbers[i] = random_between(random, 2, 6 + attempt * attempt / 64);
+        if (sample->names[i].counts_entries) {
+            const int64_t scale = recipe.sizing == SIZES_LARGE ? 500
+                                  : recipe.filling == FILL_ALL ? 6
+                                                               : 2;
+            numbers[i] = recipe.filling == FILL_NONE ? 0 : numbers[i] * scale;
+        }
+        if (shrinks && random_one_in(random, 3)) {
+            numbers[i] = special_number(recipe.sizing, random);
+        }
+    }
+    const int special = recipe.sizing == SIZES_SMALL ? 0 : recipe.sizing == SIZES_LARGE ? 2 : 1;
+    const int64_t first = count ? random_below(random, count) : 0;
+    const int64_t step = count > 1 ? random_between(random, 1, count - 1) : 0;
+    for (int i = 0; count && i < special; i++) {
+        numbers[(first + i * step) % count] = special_number(recipe.sizing, random);
+    }
+}
+
+static bool is_pinned(const Sample *sample, int name) {
+    for (int i = 0; i < sample->num_settings; i++) {
+        const char *text = sample->settings[i].name;
+        if (sample->settings[i].kind == SETTING_NAME &&
+            sample_name(sample, text, strlen(text)) == name) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Each attempt halves the one before, from what the number of free names can afford. */
+static void bench_numbers(const Sample *sample, int attempt, int64_t *numbers) {
+    int free_names = 0;
+    for (int i = 0; i < sample->num_names; i++) {
+        free_names += !sample->names[i].counts_entries && !is_pinned(sample, i);
+    }
+    const int bits = (int)log2(BENCH_MAX_WORK) / (free_names ? free_names : 1) - attempt;
+    for (int i = 0; i < sample->num_names; i++) {
+        numbers[i] = ((int64_t)1 << (bits > 1 ? bits : 1)) *
+                     (sample->names[i].counts_entries ? BENCH_ENTRIES_PER_ROW : 1);
+    }
+}
+
+static bool pin_numbers(const Sample *sample, Random *random, int64_t *numbers) {
+    for (int i = 0; i < sample->num_settings; i++) {
+        const SampleSetting *setting = &sample->settings[i];
+        size_t length = 0;
+        int64_t number = 0;
+        if (setting->kind != SETTING_NAME) {
+            continue;
+        }
+        if (!sample_size(sample, pick_alternative(setting->values, random, &length), numbers,
+                         &number)) {
+            return false;
+        }
+        numbers[sample_name(sample, setting->name, strlen(setting->name))] = number;
+    }
+    return true;
+}
+
+/* ---- Drafts -------------------------------------------------------------------------------- */
+
+static bool is_affordable(const Draft *draft, int attempt) {
+    for (uint32_t i = 0; i < draft->num_inputs; i++) {
+        const DraftTensor *input = &draft->inputs[i];
+        if (draft->recipe.sizing == SIZES_BENCH
+                ? draft_count(input) > BENCH_MAX_VALUES && attempt < log2(BENCH_MAX_WORK)
+                : draft->recipe.sizing != SIZES_SMALL &&
+                      shape_elements(input->ndim, input->shape) > DRAFT_MAX_ELEMENTS) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool attempt_draft(Draft *draft, int attempt, Random *random) {
+    const Sample *sample = draft->sample;
+    int64_t numbers[SAMPLE_MAX_NAMES] = {0};
+    if (draft->recipe.sizing == SIZES_BENCH) {
+        bench_numbers(sample, attempt, numbers);
+    } else {
+        draw_numbers(sample, draft->recipe, draft->recipe.sizing == SIZES_SMALL ? attempt : 0,
+                     random, numbers);
+    }
+    bool fits = pin_numbers(sample, random, numbers);
+    draft->num_inputs = sample->num_inputs;
+    for (uint32_t i = 0; fits && i < sample->num_inputs; i++) {
+        fits = draft_tensor(&draft->inputs[i], sample, i, numbers, random);
+    }
+    draft_attrs(draft, numbers, random);
+    return fits && draft_settle(draft, random) && is_affordable(draft, attempt);
+}
+
+OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe, Random *random,
+                               OpdockError *error) {
+    const Recipe recipes[] = {recipe, {SIZES_SMALL, FILL_SOME, recipe.zeros}};
+    const int attempts[] = {40, 1000};
+    draft->sample = sample;
+    for (int r = 0; r < COUNT_OF(recipes); r++) {
+        draft->recipe = recipes[r];
+        for (int attempt = 0; attempt < attempts[r]; attempt++) {
+            if (attempt_draft(draft, attempt, random)) {
+                return OPDOCK_OK;
+            }
+        }
+    }
+    return io_malformed(
+        error,
+        "no tensors fit the sample \"%s\": one has more entries than places, bounds "
+        "with too few values between them, or over %" PRId64 " values",
+        sample->line, MAX_STORED);
+}
+
+static void describe_tensor(FILE *file, const DraftTensor *tensor) {
+    const bool is_sparse = tensor->stype != OPDOCK_DENSE;
+    (void)fprintf(file, "%s%s%s[", is_sparse ? opdock_storage_name(tensor->stype) : "",
+                  is_sparse ? ":" : "", opdock_dtype_name(tensor->dtype));
+    for (int32_t d = 0; d < tensor->ndim; d++) {
+        (void)fprintf(file, "%s%" PRId64, d ? "," : "", tensor->shape[d]);
+    }
+    (void)fprintf(file, is_sparse ? "]{%" PRId64 "}" : "]", tensor->nnz);
+    if (!isnan(tensor->low)) {
+        (void)fprintf(file, "(%.15g,%.15g)", tensor->low, tensor->high);
+    }
+    (void)fputs(tensor->distinct ? "!" : "", file);
+}
+
+void draft_describe(const Draft *draft, char *text, size_t room) {
+    const OpdockOpDef *op = draft->sample->op;
+    *text = '\0';
+    FILE *file = fmemopen(text, room, "w");
+    for (uint32_t i = 0; file && i < draft->num_inputs; i++) {
+        if (draft->inputs[i].dtype) {
+            (void)fputs(ftell(file) ? " " : "", file);
+            if (i < op->inputs_count) {
+                (void)fprintf(file, "%s=", OPDOCK_AT(op, inputs, i)->name);
+            }
+            describe_tensor(file, &draft->inputs[i]);
+        }
+    }
+    if (file) {
+        for (const char *attr = NULL; (attr = next_attr(draft, attr));) {
+            (void)fprintf(file, "%s%s", ftell(file) ? " " : "", attr);
+        }
+        (void)fclose(file);
+    }
+}

@@ -1,0 +1,19 @@
+/* Draws the patterns and values of a draft's inputs. */
+#ifndef OPDOCK_CHECK_DRAW_H
+#define OPDOCK_CHECK_DRAW_H
+
+#include "draft.h"
+
+/* Floats are distinct and, unless the recipe asks for zeros, well away from 0: so a small nudge
+ * crosses neither a tie nor the commonest kink. An input that is absent gives NULL. */
+OpdockStatus draw_input(OpdockHost *host, const Draft *draft, uint32_t input, Random *random,
+                        OpdockTensor **tensor, OpdockError *error);
+
+/* Overwrites the values of a tensor that was drawn for this input. */
+void draw_values(const Draft *draft, uint32_t input, const MXTensor *tensor, Random *random);
+
+/* A dense tensor of zeros with room for the values that `like` stores. */
+OpdockStatus values_like(OpdockHost *host, const MXTensor *like, OpdockTensor **values,
+                         OpdockError *error);
+
+#endif

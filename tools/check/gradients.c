@@ -1,0 +1,258 @@
+/* Backward agrees with finite differences, whichever gradients are asked for and in any form. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "case.h"
+#include "values.h"
+
+/* ---- Subsets and forms --------------------------------------------------------------------- */
+
+static const char *input_name(const Case *c, uint32_t input) {
+    return OPDOCK_AT(c->call.op, inputs, input)->name;
+}
+
+static void ask_for(Case *c, uint32_t input, uint8_t form, bool with_others) {
+    uint8_t wanted[OPDOCK_MAX_ARGS] = {0};
+    for (uint32_t i = 0; with_others && i < c->draft.num_inputs; i++) {
+        wanted[i] = c->reference.gradients[i] ? OPDOCK_GRAD_LIKE_INPUT : OPDOCK_GRAD_NONE;
+    }
+    wanted[input] = form;
+    const Trial trial = {.memory = {.side = GUARD_END, .output_fill = 0xFF}, .wanted = wanted};
+    Outcome outcome;
+    run(&c->call, &trial, &outcome);
+    /* Not every kernel need offer a row_sparse gradient. */
+    if (form != OPDOCK_GRAD_ROW_SPARSE || outcome.status != OPDOCK_UNSUPPORTED) {
+        (void)compare_outcomes(&c->call, &c->reference, &outcome, CLOSE, journal->blame);
+    }
+    outcome_release(&outcome);
+}
+
+static void check_forms_of(Case *c, uint32_t input, int num_gradients) {
+    const DraftTensor *tensor = &c->draft.inputs[input];
+    if (num_gradients > 1) {
+        journal_stage(CHECK_GRADIENT_SUBSET, "when only the gradient of %s is wanted",
+                      input_name(c, input));
+        ask_for(c, input, OPDOCK_GRAD_LIKE_INPUT, false);
+    }
+    if (num_gradients > 2 && !journal->has_fault) {
+        journal_stage(CHECK_GRADIENT_SUBSET, "when all gradients but that of %s are wanted",
+                      input_name(c, input));
+        ask_for(c, input, OPDOCK_GRAD_NONE, true);
+    }
+    if (input_flags(c->call.op, input) & OPDOCK_ARG_ROW_SPARSE_GRAD &&
+        tensor->stype == OPDOCK_DENSE && tensor->ndim >= 2 && !journal->has_fault) {
+        journal_stage(CHECK_GRADIENT_ROW_SPARSE, "when the gradient of %s is wanted as row_sparse",
+                      input_name(c, input));
+        ask_for(c, input, OPDOCK_GRAD_ROW_SPARSE, random_one_in(&c->random, 2));
+    }
+}
+
+void check_gradient_forms(Case *c) {
+    int num_gradients = 0;
+    for (uint32_t i = 0; i < c->draft.num_inputs; i++) {
+        num_gradients += c->reference.gradients[i] != NULL;
+        if (has_gradient(&c->call, i) && is_float32_or_64(c->draft.inputs[i].dtype) &&
+            !call_kernel(&c->call)->backward) {
+            report(CHECK_MISSING_BACKWARD, "%s is differentiable, but the kernel has no backward",
+                   input_name(c, i));
+            return;
+        }
+    }
+    for (uint32_t i = 0; !journal->has_fault && i < c->draft.num_inputs; i++) {
+        if (c->reference.gradients[i]) {
+            check_forms_of(c, i, num_gradients);
+        }
+    }
+}
+
+/* ---- Finite differences -------------------------------------------------------------------- */
+
+/* Nudging many values at once checks them all for the price of one. Where such a group disagrees,
+ * its halves are tried, down to single values; only those can be found at fault. */
+typedef struct Search {
+    Case *c;
+    uint32_t input;
+    const MXTensor *values; /* the call's own, which are nudged and put back */
+    const MXTensor *gradient;
+    char *original;
+    double epsilon;          /* of the least precise tensor */
+    double largest_output;   /* that is finite */
+    double largest_gradient; /* likewise */
+    bool all_finite;         /* are the outputs */
+    int budget;              /* of further nudges */
+} Search;
+
+/* What nudging some values to one side does to the loss. */
+typedef struct Change {
+    double observed; /* NaN if the call failed, or an output changed its pattern or overflowed */
+    double predicted;
+    double squares; /* of the prediction's terms */
+    double distance;
+    int64_t outputs_changed;
+} Change;
+
+static void observe(const Search *search, Change *change) {
+    const Call *call = &search->c->call;
+    Outcome outcome;
+    run(call, &(Trial){.forward_only = true}, &outcome);
+    change->observed = outcome.status == OPDOCK_OK ? 0 : NAN;
+    for (uint32_t k = 0; !isnan(change->observed) && k < call->op->outputs_count; k++) {
+        const MXTensor *before = opdock_tensor_view(search->c->reference.outputs[k]);
+        const MXTensor *after = opdock_tensor_view(outcome.outputs[k]);
+        if (counts_in_loss(call, k) && !same_structure(before, after)) {
+            change->observed = NAN;
+        } else if (counts_in_loss(call, k)) {
+            for (int64_t i = 0; i < before->count; i++) {
+                const double was = real_value(before, i);
+                const double difference = isfinite(was) ? real_value(after, i) - was : 0;
+                if (difference != 0) {
+                    change->observed += loss_weight(k, i) * difference;
+                    change->outputs_changed++;
+                }
+            }
+        }
+    }
+    outcome_release(&outcome);
+}
+
+/* A step relative to the value keeps its sign, and so stays in the domain of a root or logarithm.
+ */
+static Change nudge(const Search *search, int64_t begin, int64_t end, double step) {
+    const int64_t size = OPDOCK_DTYPE_BYTES(search->values->dtype);
+    Change change = {0};
+    for (int64_t i = begin; i < end; i++) {
+        const double value = opdock_value(search->values, i);
+        const double direction = loss_weight(OPDOCK_MAX_ARGS - 1, i);
+        opdock_set_value(search->values, i, value + step * direction * (value == 0 ? 1 : value));
+        change.distance = opdock_value(search->values, i) - value;
+        const double term = opdock_value(search->gradient, i) * change.distance;
+        change.predicted += term;
+        change.squares += term * term;
+    }
+    observe(search, &change);
+    memcpy((char *)search->values->data + begin * size, search->original + begin * size,
+           (size_t)((end - begin) * size));
+    return change;
+}
+
+/* How much rounding can have moved the loss. */
+static double noise(const Search *search, const Change *up, const Change *down) {
+    const double terms = (double)(up->outputs_changed + down->outputs_changed);
+    return search->epsilon * search->largest_output * (4 + sqrt(terms));
+}
+
+typedef struct Steps {
+    double sizes[3];  /* the first suits smooth functions best */
+    double suspicion; /* a group that is further off, relatively, is searched */
+    double tolerance; /* a value that is further off is wrong */
+} Steps;
+
+/* The last steps for float64 are coarse, for a kernel that rounds to float32 on the way. */
+static Steps steps_for(const Search *search) {
+    return search->epsilon < 0x1p-23 ? (Steps){{0x1p-18, 0x1p-12, 0x1p-7}, 1e-6, 1e-4}
+                                     : (Steps){{0x1p-8, 0x1p-10, 0x1p-6}, 2e-3, 5e-3};
+}
+
+/* A value's gradient is wrong only if steps of all sizes, to both sides, agree on another. At a
+ * kink, a tie or a jump they do not. */
+static void judge_value(Search *search, int64_t i) {
+    const Steps steps = steps_for(search);
+    const double claimed = opdock_value(search->gradient, i);
+    double best = 0;
+    for (int s = 0; s < COUNT_OF(steps.sizes); s++) {
+        const Change up = nudge(search, i, i + 1, steps.sizes[s]);
+        const Change down = nudge(search, i, i + 1, -steps.sizes[s]);
+        const double slope = (up.observed - down.observed) / (up.distance - down.distance);
+        const double bend = fabs(up.observed / up.distance - down.observed / down.distance);
+        best = s == 0 ? slope : best;
+        const double doubt =
+            2 * bend + 4 * fabs(slope - best) + 2 * noise(search, &up, &down) / fabs(up.distance) +
+            steps.tolerance * fabs(slope) + 256 * search->epsilon * search->largest_gradient;
+        /* Where a value is 0, ties are the rule, and only a gradient that is no number is wrong. */
+        const bool is_wrong = isfinite(claimed)
+                                  ? !search->c->draft.recipe.zeros && fabs(claimed - slope) > doubt
+                                  : search->all_finite && !search->c->is_large && isfinite(slope) &&
+                                        bend <= fabs(slope) / 8;
+        if (!is_wrong) {
+            return;
+        }
+    }
+    char name[TENSOR_NAME_BYTES];
+    char expected[32];
+    char actual[32];
+    SET_TEXT(name, "the gradient of %s", input_name(search->c, search->input));
+    SET_TEXT(expected, "%.6g", best + 0.0);
+    SET_TEXT(actual, "%.6g", claimed);
+    journal_stage(CHECK_GRADIENT, "by finite differences, where the value is %.6g",
+                  opdock_value(search->values, i));
+    report_value(CHECK_GRADIENT, name, search->values, i, expected, actual);
+}
+
+static void search_values(Search *search, int64_t begin, int64_t end) {
+    if (journal->has_fault || search->budget-- <= 0) {
+        return;
+    }
+    if (end - begin == 1) {
+        judge_value(search, begin);
+        return;
+    }
+    const Steps steps = steps_for(search);
+    const Change up = nudge(search, begin, end, steps.sizes[0]);
+    const Change down = nudge(search, begin, end, -steps.sizes[0]);
+    const double error = (up.observed - down.observed) - (up.predicted - down.predicted);
+    if (!(fabs(error) <= steps.suspicion * sqrt(up.squares) + noise(search, &up, &down))) {
+        const int64_t middle = begin + (end - begin) / 2;
+        const bool from_the_end = random_one_in(&search->c->random, 2);
+        search_values(search, from_the_end ? middle : begin, from_the_end ? end : middle);
+        search_values(search, from_the_end ? begin : middle, from_the_end ? middle : end);
+    }
+}
+
+/* Returns whether all values are finite. */
+static bool raise_to_largest(const MXTensor *tensor, double *largest) {
+    bool all_finite = true;
+    for (int64_t i = 0; i < tensor->count; i++) {
+        const double size = fabs(real_value(tensor, i));
+        all_finite &= isfinite(size) != 0;
+        *largest = size > *largest && isfinite(size) ? size : *largest;
+    }
+    return all_finite;
+}
+
+static void check_values_of(Case *c, uint32_t input) {
+    const MXTensor *values = opdock_tensor_view(c->call.inputs[input]);
+    Search search = {.c = c,
+                     .input = input,
+                     .values = values,
+                     .gradient = opdock_tensor_view(c->reference.gradients[input]),
+                     .epsilon = dtype_epsilon(values->dtype),
+                     .all_finite = true,
+                     .budget = c->is_large ? 20 : 64};
+    for (uint32_t k = 0; k < c->call.op->outputs_count; k++) {
+        const MXTensor *output = opdock_tensor_view(c->reference.outputs[k]);
+        if (counts_in_loss(&c->call, k)) {
+            search.epsilon = fmax(search.epsilon, dtype_epsilon(output->dtype));
+            search.all_finite &= raise_to_largest(output, &search.largest_output);
+        }
+    }
+    if (!is_float32_or_64(values->dtype) || search.epsilon > 0x1p-23 || values->count == 0) {
+        return;
+    }
+    (void)raise_to_largest(search.gradient, &search.largest_gradient);
+    search.original = malloc((size_t)value_bytes(values));
+    if (!search.original) {
+        give_up("out of memory");
+    }
+    memcpy(search.original, values->data, (size_t)value_bytes(values));
+    journal_stage(CHECK_CRASH, "with %s nudged", input_name(c, input));
+    search_values(&search, 0, values->count);
+    free(search.original);
+}
+
+void check_gradient_values(Case *c) {
+    for (uint32_t i = 0; i < c->draft.num_inputs; i++) {
+        if (c->reference.gradients[i]) {
+            check_values_of(c, i);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+#include "jobs.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "io/error.h"
+#include "random.h"
+#include "watch.h"
+
+typedef struct Slot {
+    Journal *journal;
+    int output; /* receives the job's standard output and error */
+    pid_t child;
+    int index;
+    double started;
+} Slot;
+
+double seconds_now(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* ---- In a job ------------------------------------------------------------------------------ */
+
+static timer_t deadline;
+static int timeout; /* 0 in the checker's own process */
+
+void job_heartbeat(void) {
+    if (timeout) {
+        (void)timer_settime(deadline, 0, &(struct itimerspec){.it_value.tv_sec = timeout}, NULL);
+    }
+}
+
+static void show_last_finding(void) {
+    const Finding *finding = &journal->findings[journal->num_findings - 1];
+    (void)dprintf(STDERR_FILENO, "opdock check: %s: %s\n", checks[finding->check].name,
+                  finding->message);
+}
+
+void job_end(void) {
+    journal->has_ended = true;
+    if (!timeout) {
+        show_last_finding();
+    }
+    _exit(EXIT_FAILURE);
+}
+
+static const char *kind_of_access(const ucontext_t *context) {
+#ifdef __x86_64__
+    return context->uc_mcontext.gregs[REG_ERR] & 2 ? "wrote" : "read";
+#else
+    return "touched";
+#endif
+}
+
+/* Formatting is not safe in a handler, but the worst that can follow is the time limit. */
+static void on_bad_access(int signal_number, siginfo_t *info, void *context) {
+    static atomic_flag is_dying = ATOMIC_FLAG_INIT;
+    while (atomic_flag_test_and_set(&is_dying)) {
+        (void)pause();
+    }
+    watch_explain_access(info->si_addr, kind_of_access(context));
+    job_end();
+}
+
+static void catch_bad_accesses(void) {
+    static char spare_stack[1 << 16];
+    (void)sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+    const struct sigaction action = {.sa_sigaction = on_bad_access,
+                                     .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    (void)sigaction(SIGSEGV, &action, NULL);
+}
+
+static _Noreturn void be_child(const Jobs *jobs, const JobLimits *limits, const Slot *slot) {
+    (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
+    (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    (void)dup2(slot->output, STDOUT_FILENO);
+    (void)dup2(slot->output, STDERR_FILENO);
+    catch_bad_accesses();
+    timeout = limits->timeout;
+    struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    if (timer_create(CLOCK_MONOTONIC, &expiry, &deadline) != 0) {
+        give_up(strerror(errno));
+    }
+    job_heartbeat();
+    jobs->work(jobs->context, slot->index);
+    (void)fflush(stdout);
+    job_end();
+}
+
+/* ---- In the parent ------------------------------------------------------------------------- */
+
+static void explain_end(const Slot *slot, int status, const JobLimits *limits) {
+    char what[128];
+    if (WIFEXITED(status)) {
+        SET_TEXT(what, "called exit(%d)", WEXITSTATUS(status));
+        report_death(CHECK_EXIT, what);
+    } else if (WTERMSIG(status) == SIGKILL && seconds_now() - slot->started >= limits->timeout) {
+        SET_TEXT(what, "did not return within %d s", limits->timeout);
+        report_death(CHECK_HANG, what);
+    } else {
+        SET_TEXT(what, "died of signal %d, %s", WTERMSIG(status), strsignal(WTERMSIG(status)));
+        report_death(WTERMSIG(status) == SIGABRT ? CHECK_ABORT : CHECK_CRASH, what);
+    }
+}
+
+/* What a job printed before it died is likely to say why. */
+static void conclude(const Slot *slot, int status, const JobLimits *limits) {
+    char printed[800] = "";
+    const bool has_printed = pread(slot->output, printed, sizeof printed - 1, 0) > 0;
+    journal = slot->journal;
+    if (!journal->has_ended) {
+        explain_end(slot, status, limits);
+        if (has_printed) {
+            ADD_TEXT(journal->findings[journal->num_findings - 1].message, ", after printing: %s",
+                     printed);
+        }
+    } else if (has_printed && !limits->may_print) {
+        journal_plain_stage();
+        report(CHECK_PRINTS, "the plugin printed: %.*s", (int)strcspn(printed, "\n"), printed);
+    }
+    if (journal->is_excused) {
+        journal->num_findings = 0;
+    }
+}
+
+static void begin(Slot *slot, int index) {
+    journal = memset(slot->journal, 0, offsetof(Journal, findings));
+    journal->kernel = NO_KERNEL;
+    slot->index = index;
+    slot->started = seconds_now();
+}
+
+static OpdockStatus start(const Jobs *jobs, const JobLimits *limits, Slot *slot, int index,
+                          OpdockError *error) {
+    begin(slot, index);
+    (void)fflush(NULL);
+    const pid_t child = ftruncate(slot->output, 0) == 0 ? fork() : -1;
+    if (child == 0) {
+        be_child(jobs, limits, slot);
+    }
+    slot->child = child > 0 ? child : 0;
+    return child > 0 ? OPDOCK_OK : io_cannot(error, "start a process");
+}
+
+static OpdockStatus run_in_children(const Jobs *jobs, const JobLimits *limits, Slot *slots,
+                                    int count, OpdockError *error) {
+    OpdockStatus status = OPDOCK_OK;
+    bool goes_on = true;
+    (void)signal(SIGCHLD, SIG_DFL); /* if it were ignored, wait() could not tell how a job ended */
+    for (int next = jobs->first;;) {
+        for (Slot *slot = slots; slot < slots + count; slot++) {
+            if (!slot->child && goes_on && status == OPDOCK_OK && next < jobs->end) {
+                status = start(jobs, limits, slot, next++, error);
+            }
+        }
+        int how = 0;
+        const pid_t child = wait(&how);
+        if (child < 0 && errno != EINTR) {
+            return status;
+        }
+        for (Slot *slot = slots; slot < slots + count; slot++) {
+            if (slot->child == child) {
+                slot->child = 0;
+                conclude(slot, how, limits);
+                goes_on &= jobs->done(jobs->context, slot->index);
+            }
+        }
+    }
+}
+
+static void run_in_this_process(const Jobs *jobs, Slot *slot) {
+    catch_bad_accesses();
+    for (int index = jobs->first; index < jobs->end; index++) {
+        begin(slot, index);
+        jobs->work(jobs->context, index);
+        if (!jobs->done(jobs->context, index)) {
+            return;
+        }
+    }
+}
+
+static OpdockStatus open_slot(Slot *slot, OpdockError *error) {
+    void *shared =
+        mmap(NULL, sizeof(Journal), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    *slot = (Slot){.journal = shared, .output = memfd_create("output", 0)};
+    return shared == MAP_FAILED || slot->output < 0 || fcntl(slot->output, F_SETFL, O_APPEND) != 0
+               ? io_cannot(error, "set up a process")
+               : OPDOCK_OK;
+}
+
+OpdockStatus jobs_run(const Jobs *jobs, const JobLimits *limits, OpdockError *error) {
+    Slot slots[64];
+    int count = 0;
+    OpdockStatus status = OPDOCK_OK;
+    do {
+        status = open_slot(&slots[count++], error);
+    } while (status == OPDOCK_OK && count < limits->processes && count < COUNT_OF(slots) &&
+             count < jobs->end - jobs->first);
+    if (status == OPDOCK_OK && limits->processes) {
+        status = run_in_children(jobs, limits, slots, count, error);
+    } else if (status == OPDOCK_OK) {
+        run_in_this_process(jobs, slots);
+    }
+    for (int i = 0; i < count; i++) {
+        (void)munmap(slots[i].journal, sizeof(Journal));
+        (void)close(slots[i].output);
+    }
+    journal = NULL;
+    return status;
+}

@@ -1,0 +1,83 @@
+/* A state serves more than one call, and a plugin can be loaded more than once. */
+#include <string.h>
+
+#include "case.h"
+
+#define RELOAD_EVERY 8 /* cases */
+
+static void interleave_forwards(Case *c, OpdockBinding *binding) {
+    OpdockTensor *decoys[OPDOCK_MAX_ARGS] = {0};
+    Outcome outcome;
+    draw_decoys(&c->call, &c->random, decoys);
+    journal_stage(CHECK_STATE_REUSE, "when another forward uses the state before this backward");
+    run(&c->call, &(Trial){.binding = binding, .forward_only = true}, &outcome);
+    run_and_forget(&c->call, &(Trial){.binding = binding, .inputs = decoys, .forward_only = true});
+    run_backward(&c->call, &(Trial){0}, &outcome);
+    (void)compare_outcomes(&c->call, &c->reference, &outcome, SAME_BITS, CHECK_STATE_REUSE);
+    outcome_release(&outcome);
+    release_tensors(decoys);
+}
+
+/* Gives a draft the types of `like`. Returns whether one binding can serve both. */
+static bool match_draft(Draft *draft, const Draft *like, Random *random) {
+    for (uint32_t i = 0; i < draft->num_inputs; i++) {
+        draft->inputs[i].dtype = like->inputs[i].dtype;
+        draft->inputs[i].stype = like->inputs[i].stype;
+    }
+    return draft->attr_bytes == like->attr_bytes &&
+           memcmp(draft->attrs, like->attrs, like->attr_bytes) == 0 && draft_settle(draft, random);
+}
+
+/* A state may change results, so this can show only a stray access. */
+static void change_shapes(Case *c, OpdockBinding *binding) {
+    Draft draft;
+    Call other = {0};
+    OpdockError error;
+    if (draft_from_sample(&draft, c->draft.sample, (Recipe){0}, &c->random, &error) == OPDOCK_OK &&
+        match_draft(&draft, &c->draft, &c->random) &&
+        call_open(&other, &c->rig, &draft, &error) == OPDOCK_OK) {
+        char described[sizeof journal->circumstance];
+        draft_describe(&draft, described, sizeof described);
+        journal_stage(CHECK_STATE_REUSE, "when its state then serves %s", described);
+        call_draw(&other, &c->random);
+        run_and_forget(&other, &(Trial){.binding = binding, .memory.side = GUARD_END});
+    }
+    call_close(&other);
+}
+
+void check_state_reuse(Case *c) {
+    OpdockBinding *binding = NULL;
+    if (c->call.op->createOpState) {
+        REQUIRE(draft_bind, &c->draft, c->rig.watched, &binding);
+        interleave_forwards(c, binding);
+    }
+    if (binding && !journal->has_fault) {
+        change_shapes(c, binding);
+    }
+    opdock_binding_release(binding);
+}
+
+/* The inputs and results of the case outlive the plugin and the host that made them. */
+void check_reload(Case *c) {
+    if (c->number % RELOAD_EVERY != 0) {
+        return;
+    }
+    Call before = c->call;
+    opdock_binding_release(before.binding);
+    opdock_binding_release(c->reference.own_binding);
+    before.binding = c->reference.own_binding = NULL;
+    rig_close(&c->rig);
+
+    journal_stage(CHECK_RELOAD, "after the plugin is unloaded and loaded again");
+    rig_open(&c->rig, c->subject->path, c->subject->op, NULL);
+    for (int i = 0; i < c->samples.count; i++) {
+        c->samples.lines[i]->op = c->rig.op;
+    }
+    OpdockError error;
+    if (call_open_like(&c->call, &c->rig, &c->draft, &before, &error) != OPDOCK_OK) {
+        report(CHECK_RELOAD, "a call that had succeeded failed: %s", error.message);
+    } else {
+        (void)expect_outcome(&c->call, &(Trial){.copies_inputs = true}, &c->reference, SAME_BITS);
+    }
+    call_close(&before);
+}

@@ -1,0 +1,251 @@
+#include "plan.h"
+
+#include <string.h>
+
+#include "jobs.h"
+#include "probe.h"
+#include "vary.h"
+#include "watch.h"
+
+#define BASE_CASES 48
+#define CASES_PER_KERNEL 8
+#define CASES_PER_SAMPLE 4
+
+/* A call is left out if inference says that a larger recipe has made an output this large. */
+#define MAX_OUTPUT_ELEMENTS ((int64_t)4 * DRAFT_MAX_ELEMENTS)
+
+/* ---- Choosing calls ------------------------------------------------------------------------ */
+
+static const Recipe recipes[] = {
+    {SIZES_SMALL, FILL_SOME, false},   {SIZES_EMPTY, FILL_SOME, false},
+    {SIZES_WIDE, FILL_SOME, false},    {SIZES_SMALL, FILL_NONE, false},
+    {SIZES_SMALL, FILL_SOME, true},    {SIZES_ONES, FILL_SOME, false},
+    {SIZES_LARGE, FILL_SKEWED, false}, {SIZES_SMALL, FILL_ALL, false},
+    {SIZES_WIDE, FILL_SKEWED, false},  {SIZES_SMALL, FILL_SOME, false},
+    {SIZES_EMPTY, FILL_SOME, false},   {SIZES_SMALL, FILL_SKEWED, false},
+    {SIZES_WIDE, FILL_SOME, true},     {SIZES_LONG, FILL_SOME, false},
+};
+
+/* Draws calls in the hope that a certain kernel gets one. */
+typedef struct Hunt {
+    const Rig *rig;
+    const Samples *samples;
+    int kernel;
+    Offer offers[OPDOCK_MAX_ARGS];
+    OpdockError error; /* of the last attempt */
+} Hunt;
+
+static bool runs_here(const OpdockOpDef *op, int kernel) {
+    return OPDOCK_AT(op, kernels, kernel)->device_type == OPDOCK_CPU;
+}
+
+static int count_kernels_here(const OpdockOpDef *op) {
+    int count = 0;
+    for (int k = 0; k < (int)op->kernels_count; k++) {
+        count += runs_here(op, k);
+    }
+    return count;
+}
+
+static void start_hunt(Hunt *hunt, const Rig *rig, const Samples *samples, int nth_kernel) {
+    *hunt = (Hunt){.rig = rig, .samples = samples};
+    while (!runs_here(rig->op, hunt->kernel) || nth_kernel-- > 0) {
+        hunt->kernel++;
+    }
+    uint32_t known = 0;
+    for (int i = 0; i < samples->count; i++) {
+        for (; known < samples->lines[i]->num_inputs; known++) {
+            hunt->offers[known] =
+                kernel_offer(OPDOCK_AT(rig->op, kernels, hunt->kernel), OPDOCK_INPUT, known);
+        }
+    }
+}
+
+static OpdockStatus open_and_tell(Call *call, const Rig *rig, const Draft *draft,
+                                  OpdockError *error) {
+    draft_describe(draft, journal->call, sizeof journal->call);
+    job_heartbeat();
+    const OpdockStatus status = call_open(call, rig, draft, error);
+    if (status == OPDOCK_BAD_PLUGIN) {
+        report(check_for_complaint(error, call->binding ? CHECK_INFERENCE : CHECK_DESCRIPTOR), "%s",
+               error->message);
+    }
+    return status;
+}
+
+static bool is_affordable(const Call *call) {
+    for (uint32_t i = 0; call->draft->recipe.sizing != SIZES_SMALL && i < call->op->outputs_count;
+         i++) {
+        const MXTensor *output = opdock_tensor_view(call->inferred[i]);
+        if (shape_elements(output->ndim, output->shape) > MAX_OUTPUT_ELEMENTS) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Returns whether some kernel takes the call, which needs closing either way. */
+static bool attempt_call(Hunt *hunt, Recipe recipe, Call *call, Draft *draft, Random *random) {
+    const Sample *sample = hunt->samples->lines[random_below(random, hunt->samples->count)];
+    *call = (Call){0};
+    watch.picked_storage = false;
+    if (draft_from_sample(draft, sample, recipe, random, &hunt->error) != OPDOCK_OK ||
+        !vary_types(draft, hunt->offers, random)) {
+        return false;
+    }
+    if (!random_one_in(random, 3)) {
+        vary_attrs(draft, random);
+    }
+    return open_and_tell(call, hunt->rig, draft, &hunt->error) == OPDOCK_OK && is_affordable(call);
+}
+
+bool choose_call(Call *call, Draft *draft, const Rig *rig, const Samples *samples, int number,
+                 Random *random) {
+    enum { PICKY_ATTEMPTS = 400, ATTEMPTS = 600 };
+    Hunt hunt;
+    if (number < samples->count) {
+        *call = (Call){0};
+        return draft_from_sample(draft, samples->lines[number], recipes[0], random, &hunt.error) ==
+                   OPDOCK_OK &&
+               open_and_tell(call, rig, draft, &hunt.error) == OPDOCK_OK;
+    }
+    /* Every kernel starts with a plain call, and goes on from its own place among the recipes. */
+    const int num_kernels = count_kernels_here(rig->op);
+    const int nth_kernel = (number - samples->count) % num_kernels;
+    const int round = (number - samples->count) / num_kernels;
+    const Recipe recipe = recipes[round ? (round + 3 * nth_kernel) % COUNT_OF(recipes) : 0];
+    start_hunt(&hunt, rig, samples, nth_kernel);
+    for (int attempt = 0; attempt < ATTEMPTS && !journal->has_fault; attempt++) {
+        if (attempt_call(&hunt, recipe, call, draft, random) &&
+            (call->kernel == hunt.kernel || attempt >= PICKY_ATTEMPTS)) {
+            return true;
+        }
+        call_close(call);
+    }
+    return false;
+}
+
+/* ---- Samples and kernels against inference ------------------------------------------------- */
+
+static bool takes_picked_storage(const OpdockKernelDef *kernel, const Call *call) {
+    bool takes = kernel->device_type == OPDOCK_CPU;
+    for (uint32_t i = 0; takes && i < call->draft->num_inputs; i++) {
+        const DraftTensor *input = &call->draft->inputs[i];
+        const Offer offer = kernel_offer(kernel, OPDOCK_INPUT, i);
+        takes = !input->dtype || (offers_stype(&offer, input->stype) &&
+                                  (input->is_graph || offers_dtype(&offer, input->dtype)));
+    }
+    for (uint32_t i = 0; takes && i < call->op->outputs_count; i++) {
+        const Offer offer = kernel_offer(kernel, OPDOCK_OUTPUT, i);
+        takes = offers_stype(&offer, watch.picked[i]);
+    }
+    return takes;
+}
+
+/* For a call that has just been refused. Returns whether that is for lack of a kernel. */
+static bool report_missing_kernel(const Call *call, const OpdockError *refusal) {
+    const OpdockOpDef *op = call->rig ? call->rig->op : NULL;
+    bool is_missing = op && watch.picked_storage && refusal->code == OPDOCK_UNSUPPORTED;
+    for (uint32_t k = 0; is_missing && k < op->kernels_count; k++) {
+        is_missing = !takes_picked_storage(OPDOCK_AT(op, kernels, k), call);
+    }
+    if (is_missing) {
+        report(CHECK_MISSING_KERNEL, "inferSType picks %s, but %s",
+               opdock_storage_name(watch.picked[0]), refusal->message);
+    }
+    return is_missing;
+}
+
+static void check_sample(const Rig *rig, const Sample *sample) {
+    Random random = {0};
+    for (int attempt = 0; attempt < 64 && !journal->has_fault; attempt++) {
+        Draft draft;
+        Call call = {0};
+        OpdockError error;
+        *journal->call = '\0';
+        if (draft_from_sample(&draft, sample, recipes[0], &random, &error) != OPDOCK_OK) {
+            report(CHECK_SAMPLE, "%s", error.message);
+        } else if (open_and_tell(&call, rig, &draft, &error) != OPDOCK_OK && !journal->has_fault &&
+                   !report_missing_kernel(&call, &error)) {
+            report(CHECK_SAMPLE, "the sample \"%s\" allows a call that is refused: %s",
+                   sample->line, error.message);
+        }
+        call_close(&call);
+    }
+}
+
+/* No seed has a say in this, so that no seed raises a false alarm. */
+static void check_kernel(const Rig *rig, const Samples *samples, int nth_kernel) {
+    enum { LEAST_ATTEMPTS = 100, ATTEMPTS = 5000 };
+    /* Where the caller may allow dense copies, inferSType may pick what only those can give. */
+    const bool needs_all_kernels = !(rig->op->flags & OPDOCK_OP_ZERO_IS_ABSENT);
+    Hunt hunt;
+    Random random = {0};
+    const char *rival = NULL;
+    bool is_reached = false;
+    start_hunt(&hunt, rig, samples, nth_kernel);
+    for (int attempt = 0; attempt < (is_reached ? LEAST_ATTEMPTS : ATTEMPTS) && !journal->has_fault;
+         attempt++) {
+        Draft draft;
+        Call call;
+        if (attempt_call(&hunt, recipes[attempt % 3 == 2 ? 2 : 0], &call, &draft, &random)) {
+            is_reached |= call.kernel == hunt.kernel;
+            rival = call_kernel(&call)->name;
+        } else if (needs_all_kernels && call.kernel == NO_KERNEL) {
+            (void)report_missing_kernel(&call, &hunt.error);
+        }
+        call_close(&call);
+    }
+    if (!is_reached && !journal->has_fault) {
+        *journal->call = '\0';
+        report(CHECK_UNREACHABLE_KERNEL, "no call reaches the kernel \"%s\": %s%s%s",
+               OPDOCK_AT(rig->op, kernels, hunt.kernel)->name,
+               rival ? "those that it could take go to \"" : "those that were tried are refused",
+               rival ? rival : "", rival ? "\"" : "");
+    }
+}
+
+/* ---- The plan ------------------------------------------------------------------------------ */
+
+static void gather_samples(const Subject *subject, const Rig *rig, Samples *samples, Plan *plan) {
+    OpdockError error;
+    SET_TEXT(plan->samples, "%s\n%s", rig->op->samples ? rig->op->samples : "",
+             subject->samples ? subject->samples : "");
+    if (samples_add(samples, rig->op, plan->samples, &error) != OPDOCK_OK) {
+        report(CHECK_SAMPLE, "%s", error.message);
+    } else if (samples->count == 0) {
+        plan->samples_are_guessed = true;
+        probe_samples(rig, plan->samples, sizeof plan->samples, &error);
+        REQUIRE(samples_add, samples, rig->op, plan->samples);
+        if (samples->count == 0) {
+            report(CHECK_UNCHECKED, "it has no samples, and refuses every call that was tried%s%s",
+                   error.code ? ", the first with: " : "", error.message);
+        }
+    }
+}
+
+void plan_operator(const Subject *subject) {
+    Plan *plan = (Plan *)journal->answer;
+    Samples samples = {0};
+    Rig rig;
+    rig_open(&rig, subject->path, subject->op, NULL);
+    plan->num_kernels = (int)rig.op->kernels_count;
+    const int num_kernels = count_kernels_here(rig.op);
+    if (num_kernels == 0) {
+        report(CHECK_UNCHECKED, "it has no kernel for the CPU");
+    } else {
+        gather_samples(subject, &rig, &samples, plan);
+    }
+    for (int i = 0; i < samples.count && !plan->samples_are_guessed; i++) {
+        check_sample(&rig, samples.lines[i]);
+    }
+    if (!journal->has_fault) {
+        plan->num_cases =
+            BASE_CASES + CASES_PER_KERNEL * num_kernels + CASES_PER_SAMPLE * samples.count;
+    }
+    for (int k = 0; k < num_kernels && !journal->has_fault; k++) {
+        check_kernel(&rig, &samples, k);
+    }
+    samples_free(&samples);
+    rig_close(&rig);
+}

@@ -1,0 +1,195 @@
+#include "probe.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "io/element.h"
+#include "jobs.h"
+#include "vary.h"
+
+#define MAX_SHAPE_TRIALS 2500
+
+/* The commonest first. Each is tried with numbers that all differ, so that a name then stands only
+ * where inference lets the size vary. */
+static const char *const shapes[][2] = {
+    {"3,4", "m,n"}, {"4,5", "n,k"},     {"5,4", "k,n"}, {"3,5", "m,k"},
+    {"4,3", "n,m"}, {"4", "n"},         {"3", "m"},     {"5", "k"},
+    {"4,4", "n,n"}, {"3,4,5", "m,n,k"}, {"1", "1"},     {"3,4,5,2", "m,n,k,j"},
+    {"", ""}};
+
+typedef struct Line {
+    char text[SAMPLE_MAX_LENGTH];
+} Line;
+
+typedef struct Probe {
+    const Rig *rig;
+    char attrs[SAMPLE_MAX_LENGTH / 2];
+    const OpdockOpDef *op; /* as those bind it */
+    Offer offers[OPDOCK_MAX_ARGS];
+    /* What to prefer, where the kernel leaves a choice. */
+    OpdockStorage first_stype;
+    OpdockStorage other_stype;
+    OpdockDType first_dtype;
+    OpdockDType other_dtype;
+    bool with_optional;
+    int found_trial; /* whose shapes inference last accepted, or -1 */
+    OpdockError *refusal;
+} Probe;
+
+static void note_refusal(const Probe *probe, const OpdockError *error) {
+    if (probe->refusal->code == OPDOCK_OK) {
+        *probe->refusal = *error;
+    }
+}
+
+/* Finds values for the attributes that are required. */
+static OpdockBinding *guess_binding(Probe *probe) {
+    const OpdockOpDef *op = probe->rig->op;
+    Random random = {0};
+    for (int attempt = 0; attempt < 200; attempt++) {
+        Draft draft = {.sample = &(Sample){.op = op}};
+        for (uint32_t i = 0; i < op->attrs_count; i++) {
+            const OpdockAttrDef *attr = OPDOCK_AT(op, attrs, i);
+            size_t length = 0;
+            if (!attr->default_value && !(attr->flags & OPDOCK_ATTR_OPTIONAL)) {
+                const char *value = guess_attr(attr, &random, &length);
+                draft_add_attr(&draft, attr->name, value, length);
+            }
+        }
+        OpdockBinding *binding = NULL;
+        OpdockError error;
+        if (draft_bind(&draft, probe->rig->watched, &binding, &error) == OPDOCK_OK) {
+            draft_describe(&draft, probe->attrs, sizeof probe->attrs);
+            *probe->refusal = (OpdockError){0};
+            return binding;
+        }
+        note_refusal(probe, &error);
+        if (draft.num_attrs == 0) {
+            break;
+        }
+    }
+    return NULL;
+}
+
+/* The first trials give all inputs one shape. The rest count through every combination. */
+static int shape_in_trial(int trial, uint32_t input) {
+    int digits = trial - COUNT_OF(shapes);
+    for (uint32_t i = 0; digits > 0 && i < input; i++) {
+        digits /= COUNT_OF(shapes);
+    }
+    return digits < 0 ? trial : digits % COUNT_OF(shapes);
+}
+
+static void write_input(const Probe *probe, uint32_t input, const char *shape, Line *line) {
+    const Offer *offer = &probe->offers[input];
+    OpdockStorage stype = input ? probe->other_stype : probe->first_stype;
+    OpdockDType dtype = input && !offer->shares_dtype ? probe->other_dtype : probe->first_dtype;
+    stype = offers_stype(offer, stype) ? stype : offer->stypes[0];
+    dtype = offers_dtype(offer, dtype) ? dtype : offer->dtypes[0];
+    if (input < probe->rig->op->inputs_count) {
+        ADD_TEXT(line->text, "%s=", OPDOCK_AT(probe->op, inputs, input)->name);
+    }
+    /* Whole numbers may be ids, and these are safe ones. */
+    ADD_TEXT(line->text, "%s:%s[%s]%s ", opdock_storage_name(stype), opdock_dtype_name(dtype),
+             shape, dtype_is_whole(dtype) ? "(0,2)" : "");
+}
+
+static Line write_line(const Probe *probe, int trial, bool with_names) {
+    Line line = {""};
+    for (uint32_t i = 0; i < probe->op->inputs_count; i++) {
+        if (probe->with_optional || !(input_flags(probe->op, i) & OPDOCK_ARG_OPTIONAL)) {
+            write_input(probe, i, shapes[shape_in_trial(trial, i)][with_names], &line);
+        }
+    }
+    ADD_TEXT(line.text, "%s\n", probe->attrs);
+    return line;
+}
+
+static bool is_accepted(const Probe *probe, int trial) {
+    Samples samples = {0};
+    OpdockError error;
+    Draft draft;
+    Call call = {0};
+    job_heartbeat();
+    const bool accepted = samples_add(&samples, probe->rig->op,
+                                      write_line(probe, trial, false).text, &error) == OPDOCK_OK &&
+                          samples.count &&
+                          draft_from_sample(&draft, samples.lines[0], (Recipe){0}, &(Random){0},
+                                            &error) == OPDOCK_OK &&
+                          call_open(&call, probe->rig, &draft, &error) == OPDOCK_OK;
+    if (!accepted && samples.count) {
+        note_refusal(probe, &error);
+    }
+    call_close(&call);
+    samples_free(&samples);
+    return accepted;
+}
+
+/* Shapes that one form of the call has accepted are likely to suit the others: search only once. */
+static bool find_shapes(Probe *probe) {
+    if (probe->found_trial >= 0 && is_accepted(probe, probe->found_trial)) {
+        return true;
+    }
+    const double combinations = pow(COUNT_OF(shapes), probe->op->inputs_count);
+    const double searched = probe->found_trial < 0 ? fmin(combinations, MAX_SHAPE_TRIALS) : 0;
+    for (int trial = 0; trial < COUNT_OF(shapes) + searched; trial++) {
+        if (is_accepted(probe, trial)) {
+            probe->found_trial = trial;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void find_dtypes(Probe *probe, char *text, size_t room) {
+    static const OpdockDType pairs[][2] = {{OPDOCK_FLOAT32, OPDOCK_FLOAT32},
+                                           {OPDOCK_FLOAT64, OPDOCK_FLOAT64},
+                                           {OPDOCK_FLOAT32, OPDOCK_INT64},
+                                           {OPDOCK_FLOAT32, OPDOCK_INT32},
+                                           {OPDOCK_INT32, OPDOCK_INT32}};
+    for (int i = 0; i < COUNT_OF(pairs); i++) {
+        probe->first_dtype = pairs[i][0];
+        probe->other_dtype = pairs[i][1];
+        if (find_shapes(probe)) {
+            const Line line = write_line(probe, probe->found_trial, true);
+            if (!strstr(text, line.text)) {
+                set_text(text + strlen(text), room - strlen(text), "%s", line.text);
+            }
+            return;
+        }
+    }
+}
+
+static void probe_kernel(Probe *probe, const OpdockKernelDef *kernel, char *text, size_t room) {
+    bool has_optional = false;
+    for (uint32_t i = 0; i < probe->op->inputs_count; i++) {
+        probe->offers[i] = kernel_offer(kernel, OPDOCK_INPUT, i);
+        has_optional |= input_flags(probe->op, i) & OPDOCK_ARG_OPTIONAL;
+        if (probe->offers[i].num_stypes == 0) {
+            return;
+        }
+    }
+    for (OpdockStorage stype = 0; stype < SAMPLE_MAX_STYPES; stype++) {
+        for (int form = 0; form < (has_optional ? 4 : 2); form++) {
+            probe->first_stype = stype;
+            probe->other_stype = form % 2 ? stype : OPDOCK_DENSE;
+            probe->with_optional = form / 2;
+            if (stype != OPDOCK_DENSE || form % 2) {
+                find_dtypes(probe, text, room);
+            }
+        }
+    }
+}
+
+void probe_samples(const Rig *rig, char *text, size_t room, OpdockError *refusal) {
+    Probe probe = {.rig = rig, .found_trial = -1, .refusal = refusal};
+    *refusal = (OpdockError){0};
+    OpdockBinding *binding = guess_binding(&probe);
+    probe.op = binding ? opdock_binding_op(binding) : NULL;
+    for (uint32_t k = 0; binding && k < probe.op->kernels_count; k++) {
+        if (OPDOCK_AT(probe.op, kernels, k)->device_type == OPDOCK_CPU) {
+            probe_kernel(&probe, OPDOCK_AT(probe.op, kernels, k), text, room);
+        }
+    }
+    opdock_binding_release(binding);
+}

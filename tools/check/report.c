@@ -1,0 +1,262 @@
+#include "report.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <wchar.h>
+#include <wctype.h>
+
+/* ---- Reading a report ---------------------------------------------------------------------- */
+
+const char *const verdict_names[] = {"passed", "unchecked", "failed"};
+
+Verdict report_verdict(const Report *report, int op) {
+    Verdict worst = PASSED;
+    for (int i = 0; i < report->num_records; i++) {
+        const Record *record = &report->records[i];
+        const Verdict verdict = record->finding.check == CHECK_UNCHECKED ? UNCHECKED : FAILED;
+        if (record->is_fault && (op == WHOLE_REPORT || record->op == op) && verdict > worst) {
+            worst = verdict;
+        }
+    }
+    return worst;
+}
+
+void report_free(Report *report) {
+    for (int i = 0; i < report->num_ops; i++) {
+        free(report->ops[i].name);
+    }
+    free(report->ops);
+    free(report->records);
+}
+
+static void add_word(Replay *replay, const char *option, const char *word, size_t length) {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./";
+    const char *quote = length && strspn(word, plain) >= length ? "" : "'";
+    ADD_TEXT(replay->text, "%s %s", option, quote);
+    for (size_t i = 0; i < length; i++) {
+        ADD_TEXT(replay->text, word[i] == '\'' ? "'\\''" : "%c", word[i]);
+    }
+    ADD_TEXT(replay->text, "%s", quote);
+}
+
+Replay replay_command(const Report *report, const Record *record) {
+    const CheckOptions *options = report->options;
+    const char *op = record->op < 0 ? options->op : report->ops[record->op].name;
+    Replay replay = {"gdb -q -ex run --args"};
+    add_word(&replay, "", options->program, strlen(options->program));
+    add_word(&replay, " check", options->plugin, strlen(options->plugin));
+    if (op) {
+        add_word(&replay, " --op", op, strlen(op));
+    }
+    for (const char *line = options->samples; line && *line; line += strspn(line, "\n")) {
+        add_word(&replay, " --sample", line, strcspn(line, "\n"));
+        line += strcspn(line, "\n");
+    }
+    if (options->against) {
+        add_word(&replay, " --against", options->against, strlen(options->against));
+    }
+    ADD_TEXT(replay.text, " --seed %" PRIu64 " --case %d", options->seed,
+             record->case_number == EVERY_CASE ? 0 : record->case_number);
+    return replay;
+}
+
+/* ---- Text ---------------------------------------------------------------------------------- */
+
+/* A plugin's messages are any bytes: what is not printable UTF-8 becomes "?". In XML, markup is
+ * escaped; elsewhere, further lines are indented. */
+static void put_text(FILE *file, const char *text, bool as_xml) {
+    locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    locale_t before = uselocale(unicode);
+    for (size_t length = 0; *text; text += length) {
+        wchar_t character = 0;
+        length = mbrtowc(&character, text, strnlen(text, MB_CUR_MAX), &(mbstate_t){0});
+        if (as_xml && strchr("<>&\"\n", *text)) {
+            (void)fprintf(file, "&#%d;", *text);
+        } else if (*text == '\n') {
+            (void)fputs(text[1] ? "\n      " : "", file);
+        } else if (length <= MB_CUR_MAX && iswprint((wint_t)character)) {
+            (void)fwrite(text, 1, length, file);
+        } else {
+            (void)fputc('?', file);
+            length = 1;
+        }
+    }
+    (void)uselocale(before);
+    if (unicode) {
+        freelocale(unicode);
+    }
+}
+
+static void put_detail(FILE *file, const char *label, const char *text, bool as_xml) {
+    if (*text) {
+        (void)fprintf(file, "      %-7s ", label);
+        put_text(file, text, as_xml);
+        (void)fputc('\n', file);
+    }
+}
+
+static void put_record(FILE *file, const Report *report, const Record *record, bool as_xml) {
+    char seen[64] = "";
+    if (record->num_cases > 1) {
+        SET_TEXT(seen, "in %d cases, first in case %d", record->num_cases, record->case_number);
+    }
+    put_text(file, record->finding.message, as_xml);
+    (void)fputc('\n', file);
+    put_detail(file, "call", record->call, as_xml);
+    put_detail(file, "kernel", record->kernel, as_xml);
+    put_detail(file, "seen", seen, as_xml);
+    put_detail(file, "fix", checks[record->finding.check].fix, as_xml);
+    put_detail(file, "replay", replay_command(report, record).text, as_xml);
+}
+
+/* ---- The terminal -------------------------------------------------------------------------- */
+
+typedef enum Colour { RED = 31, GREEN = 32, YELLOW = 33 } Colour;
+
+static bool is_terminal(void) {
+    const char *kind = getenv("TERM");
+    return isatty(STDOUT_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+static void print_coloured(Colour colour, const char *text, int width) {
+    const char *refusal = getenv("NO_COLOR");
+    if (is_terminal() && !(refusal && *refusal)) {
+        printf("\033[1;%dm%-*s\033[0m", colour, width, text);
+    } else {
+        printf("%-*s", width, text);
+    }
+}
+
+static void print_verdict(Verdict verdict, int width) {
+    print_coloured(verdict == PASSED   ? GREEN
+                   : verdict == FAILED ? RED
+                                       : YELLOW,
+                   verdict_names[verdict], width);
+}
+
+static void print_record(const Report *report, const Record *record) {
+    printf("    ");
+    print_coloured(record->is_fault ? RED : YELLOW, record->is_fault ? "fault" : "warning", 0);
+    printf(" [%s] ", checks[record->finding.check].name);
+    put_record(stdout, report, record, false);
+}
+
+static int name_width(const Report *report) {
+    size_t width = 0;
+    for (int i = 0; i < report->num_ops; i++) {
+        width = strlen(report->ops[i].name) > width ? strlen(report->ops[i].name) : width;
+    }
+    return (int)width;
+}
+
+static void show_progress(const Report *report, int op, int done, int total) {
+    if (is_terminal()) {
+        printf("  %-*s  %d/%d\r", name_width(report), report->ops[op].name, done, total);
+        (void)fflush(stdout);
+    }
+}
+
+static const char *plural(int count) {
+    return count == 1 ? "" : "s";
+}
+
+static void show_finished(const Report *report, int place) {
+    if (place < 0) {
+        if (*report->name) {
+            printf("%s %s: ", report->name, report->version);
+        }
+        put_text(stdout, report->path, false);
+        printf("%s%s\n", *report->glibc ? ", needs glibc " : "", report->glibc);
+    } else {
+        const OpReport *op = &report->ops[place];
+        printf("  %-*s  ", name_width(report), op->name);
+        print_verdict(report_verdict(report, place), 9);
+        printf(" %4d case%s, %d of %d kernel%s, %.2f s%s\n", op->cases, plural(op->cases),
+               op->kernels_run, op->kernels, plural(op->kernels), op->seconds,
+               op->samples_are_guessed && op->cases ? "; no samples, so the calls are guesses"
+                                                    : "");
+    }
+    for (int i = 0; i < report->num_records; i++) {
+        /* The version is judged last, when all that breaks callers is known. */
+        if (report->records[i].op == place && report->records[i].finding.check != CHECK_VERSION) {
+            print_record(report, &report->records[i]);
+        }
+    }
+}
+
+const Listener terminal_listener = {show_progress, show_finished};
+
+void print_summary(const Report *report) {
+    int faults = 0;
+    for (int i = 0; i < report->num_records; i++) {
+        const Record *record = &report->records[i];
+        faults += record->is_fault;
+        if (record->finding.check == CHECK_VERSION) {
+            print_record(report, record);
+        }
+    }
+    const int warnings = report->num_records - faults;
+    print_verdict(report_verdict(report, WHOLE_REPORT), 0);
+    printf(": %d operator%s, %d fault%s, %d warning%s, seed %" PRIu64 ", %.2f s\n", report->num_ops,
+           plural(report->num_ops), faults, plural(faults), warnings, plural(warnings),
+           report->options->seed, report->seconds);
+}
+
+/* ---- JUnit --------------------------------------------------------------------------------- */
+
+static void write_attribute(FILE *file, const char *name, const char *value) {
+    (void)fprintf(file, " %s=\"", name);
+    put_text(file, value, true);
+    (void)fputc('"', file);
+}
+
+static void write_records(FILE *file, const Report *report, int op, bool faults,
+                          const char *element) {
+    bool is_open = false;
+    for (const Record *record = report->records; record < report->records + report->num_records;
+         record++) {
+        if (record->op != op || record->is_fault != faults) {
+            continue;
+        }
+        if (!is_open) {
+            (void)fprintf(file, "      <%s", element);
+            if (faults) {
+                write_attribute(file, "type", checks[record->finding.check].name);
+                write_attribute(file, "message", record->finding.message);
+            }
+            (void)fputc('>', file);
+            is_open = true;
+        }
+        (void)fprintf(file, "[%s] ", checks[record->finding.check].name);
+        put_record(file, report, record, true);
+    }
+    if (is_open) {
+        (void)fprintf(file, "</%s>\n", element);
+    }
+}
+
+void write_junit(FILE *file, const Report *report) {
+    const char *suite = *report->name ? report->name : report->path;
+    int failures = 0;
+    for (int op = -1; op < report->num_ops; op++) {
+        failures += report_verdict(report, op) != PASSED;
+    }
+    (void)fputs("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite", file);
+    write_attribute(file, "name", suite);
+    (void)fprintf(file, " tests=\"%d\" failures=\"%d\" errors=\"0\" time=\"%.3f\">\n",
+                  report->num_ops + 1, failures, report->seconds);
+    for (int op = -1; op < report->num_ops; op++) {
+        (void)fputs("    <testcase", file);
+        write_attribute(file, "classname", suite);
+        write_attribute(file, "name", op < 0 ? "(plugin)" : report->ops[op].name);
+        (void)fprintf(file, " time=\"%.3f\">\n", op < 0 ? 0 : report->ops[op].seconds);
+        write_records(file, report, op, true, "failure");
+        write_records(file, report, op, false, "system-out");
+        (void)fputs("    </testcase>\n", file);
+    }
+    (void)fputs("  </testsuite>\n</testsuites>\n", file);
+}

@@ -1,0 +1,87 @@
+/* Parses the sample lines whose grammar <opdock/abi.h> gives. */
+#ifndef OPDOCK_CHECK_SAMPLE_H
+#define OPDOCK_CHECK_SAMPLE_H
+
+#include <stdbool.h>
+
+#include <opdock/host.h>
+
+#define SAMPLE_MAX_LENGTH 1024
+#define SAMPLE_MAX_NAMES 32
+#define SAMPLE_MAX_DTYPES 16
+#define SAMPLE_MAX_STYPES 4
+
+/* Sizes and bounds stay text, for sample_size() to evaluate. What a line leaves out is NULL. */
+typedef struct SampleTensor {
+    OpdockStorage stypes[SAMPLE_MAX_STYPES];
+    OpdockDType dtypes[SAMPLE_MAX_DTYPES];
+    int num_stypes;
+    int num_dtypes; /* 0 for an input that is absent */
+    int32_t ndim;
+    const char *shape[OPDOCK_MAX_RANK];
+    const char *nnz;
+    const char *low;
+    const char *high;
+    bool distinct;
+} SampleTensor;
+
+typedef enum SettingKind {
+    SETTING_TEXT,  /* an attribute, to be passed on as it stands */
+    SETTING_SIZES, /* an attribute in which sizes stand for numbers */
+    SETTING_NAME,  /* gives a name its number */
+} SettingKind;
+
+typedef struct SampleSetting {
+    SettingKind kind;
+    const char *name;
+    const char *values; /* "a|b|c" */
+} SampleSetting;
+
+typedef struct SampleName {
+    const char *text; /* not terminated */
+    size_t length;
+    bool counts_entries; /* it stands in braces */
+} SampleName;
+
+/* It points into itself, so it must not move. */
+typedef struct Sample {
+    const OpdockOpDef *op;
+    char line[SAMPLE_MAX_LENGTH + 1];
+    char pieces[SAMPLE_MAX_LENGTH + 1];
+    SampleTensor inputs[OPDOCK_MAX_ARGS];
+    SampleSetting settings[OPDOCK_MAX_ARGS];
+    SampleName names[SAMPLE_MAX_NAMES];
+    uint32_t num_inputs;
+    int num_settings;
+    int num_names;
+} Sample;
+
+/* Zero is an empty list. */
+typedef struct Samples {
+    Sample **lines;
+    int count;
+} Samples;
+
+/* Adds each line of `text` that is not blank. NULL has none. */
+OpdockStatus samples_add(Samples *samples, const OpdockOpDef *op, const char *text,
+                         OpdockError *error);
+void samples_free(Samples *samples);
+
+/* The place of a name in sample->names, or -1. */
+int sample_name(const Sample *sample, const char *text, size_t length);
+
+/* Evaluates the size at the start of `text`, with these numbers for the names. Returns its end, or
+ * NULL if there is none, it has a name that the sample lacks, or it overflows. */
+const char *sample_size(const Sample *sample, const char *text, const int64_t *numbers,
+                        int64_t *value);
+
+/* A bound is a real number or a size. Gives NaN for anything else. */
+double sample_bound(const Sample *sample, const char *text, const int64_t *numbers);
+
+/* An operator's attribute of this name, or NULL. */
+const OpdockAttrDef *find_attr(const OpdockOpDef *op, const char *name);
+
+/* The flags of an input, which past the declared ones are those of the last. */
+uint32_t input_flags(const OpdockOpDef *op, uint32_t input);
+
+#endif

@@ -1,0 +1,53 @@
+/* The values and patterns of tensors on the CPU. */
+#ifndef OPDOCK_CHECK_VALUES_H
+#define OPDOCK_CHECK_VALUES_H
+
+#include <string.h>
+
+#include "io/element.h"
+#include "io/entries.h"
+
+static inline bool is_float32_or_64(OpdockDType dtype) {
+    return dtype == OPDOCK_FLOAT32 || dtype == OPDOCK_FLOAT64;
+}
+
+/* Of a complex number, the real part. */
+static inline double real_value(const MXTensor *tensor, int64_t i) {
+    return is_float32_or_64(tensor->dtype)
+               ? opdock_value(tensor, i)
+               : (double)element_get(tensor->data, tensor->dtype, i).real;
+}
+
+static inline void set_value(const MXTensor *tensor, int64_t i, double real, double imaginary) {
+    if (is_float32_or_64(tensor->dtype)) {
+        opdock_set_value(tensor, i, real);
+    } else {
+        (void)element_set(tensor->data, tensor->dtype, i, (Element){real, imaginary});
+    }
+}
+
+static inline int64_t value_bytes(const MXTensor *tensor) {
+    return tensor->count * OPDOCK_DTYPE_BYTES(tensor->dtype);
+}
+
+/* The distance from 1 to the next number, or 0 for whole numbers. */
+static inline double dtype_epsilon(OpdockDType dtype) {
+    return dtype_is_whole(dtype)                                  ? 0
+           : dtype == OPDOCK_BFLOAT16                             ? 0x1p-7
+           : dtype == OPDOCK_FLOAT16                              ? 0x1p-10
+           : dtype == OPDOCK_FLOAT32 || dtype == OPDOCK_COMPLEX64 ? 0x1p-23
+                                                                  : 0x1p-52;
+}
+
+/* With all the digits that tell it from its neighbours. */
+static inline ElementText value_text(const void *values, OpdockDType dtype, int64_t i) {
+    return element_text(element_get(values, dtype, i), dtype,
+                        dtype_epsilon(dtype) < 0x1p-23 ? 17 : 9);
+}
+
+/* The rows of a csr matrix, or the columns of a csc one. */
+static inline int64_t count_lines(const MXTensor *matrix) {
+    return matrix->shape[matrix->stype == OPDOCK_CSC];
+}
+
+#endif

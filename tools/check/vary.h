@@ -1,0 +1,31 @@
+/* Varies a draft within what its operator declares. */
+#ifndef OPDOCK_CHECK_VARY_H
+#define OPDOCK_CHECK_VARY_H
+
+#include "draft.h"
+
+/* What a kernel's signature allows one argument. */
+typedef struct Offer {
+    OpdockStorage stypes[SAMPLE_MAX_STYPES];
+    OpdockDType dtypes[SAMPLE_MAX_DTYPES]; /* the commonest first */
+    int num_stypes;
+    int num_dtypes;
+    bool shares_dtype;
+    bool takes_any_dtype;
+} Offer;
+
+Offer kernel_offer(const OpdockKernelDef *kernel, uint32_t side, uint32_t position);
+bool offers_stype(const Offer *offer, OpdockStorage stype);
+bool offers_dtype(const Offer *offer, OpdockDType dtype);
+
+/* Gives the inputs storage types and dtypes out of these offers, often the ones that they had.
+ * Returns false if no such tensors exist. */
+bool vary_types(Draft *draft, const Offer *offers, Random *random);
+
+/* Sets some of the attributes that the draft leaves out. */
+void vary_attrs(Draft *draft, Random *random);
+
+/* A plausible value for an attribute, which its range may yet exclude. */
+const char *guess_attr(const OpdockAttrDef *attr, Random *random, size_t *length);
+
+#endif

@@ -1,0 +1,171 @@
+/* opdock check: finds a plugin's faults. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+#include "check/report.h"
+#include "command.h"
+#include "io/output.h"
+#include "json.h"
+
+#define DEFAULT_TIMEOUT 10
+
+/* ---- JSON ---------------------------------------------------------------------------------- */
+
+static json_t *text_or_null(const char *text) {
+    return json_text(*text ? text : NULL);
+}
+
+static json_t *record_json(const Report *report, const Record *record) {
+    const Finding *finding = &record->finding;
+    return json_pack(
+        "{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:s, s:o}", "check",
+        checks[finding->check].name, "severity", record->is_fault ? "fault" : "warning", "operator",
+        json_text(record->op < 0 ? NULL : report->ops[record->op].name), "message",
+        json_text(finding->message), "tensor", text_or_null(finding->tensor), "element",
+        finding->has_element ? json_integer(finding->element) : json_null(), "expected",
+        text_or_null(finding->expected), "actual", text_or_null(finding->actual), "call",
+        text_or_null(record->call), "kernel", text_or_null(record->kernel), "case",
+        record->case_number == EVERY_CASE ? json_null() : json_integer(record->case_number),
+        "count", record->num_cases, "fix", checks[finding->check].fix, "replay",
+        json_text(replay_command(report, record).text));
+}
+
+static json_t *op_json(const Report *report, int place) {
+    const OpReport *op = &report->ops[place];
+    return json_pack("{s:s, s:s, s:i, s:i, s:i, s:i, s:b, s:f}", "name", op->name, "verdict",
+                     verdict_names[report_verdict(report, place)], "cases", op->cases, "refused",
+                     op->refused, "kernels", op->kernels, "kernels_run", op->kernels_run,
+                     "guessed_samples", op->samples_are_guessed, "seconds", op->seconds);
+}
+
+static json_t *report_json(const Report *report) {
+    json_t *ops = json_array();
+    json_t *findings = json_array();
+    for (int i = 0; i < report->num_ops; i++) {
+        ops = json_with(ops, op_json(report, i));
+    }
+    for (int i = 0; i < report->num_records; i++) {
+        findings = json_with(findings, record_json(report, &report->records[i]));
+    }
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:I, s:f, s:o, s:o}", "verdict",
+                     verdict_names[report_verdict(report, WHOLE_REPORT)], "plugin",
+                     text_or_null(report->name), "version", text_or_null(report->version), "path",
+                     json_text(report->path), "glibc", text_or_null(report->glibc), "seed",
+                     (json_int_t)report->options->seed, "seconds", report->seconds, "operators",
+                     ops, "findings", findings);
+}
+
+/* ---- The command --------------------------------------------------------------------------- */
+
+static int read_numbers(const Arguments *arguments, CheckOptions *options) {
+    OpdockHost *host = NULL;
+    EXIT_TRY(open_host(arguments, &host));
+    uint64_t processes = (uint64_t)opdock_host_threads(host);
+    opdock_host_release(host);
+    uint64_t max_cases = 0;
+    uint64_t only_case = 0;
+    uint64_t timeout = DEFAULT_TIMEOUT;
+    EXIT_TRY(option_number(arguments, "seed", 0, INT64_MAX, &options->seed));
+    EXIT_TRY(option_number(arguments, "cases", 1, INT_MAX, &max_cases));
+    EXIT_TRY(option_number(arguments, "case", 0, INT_MAX - 1, &only_case));
+    EXIT_TRY(option_number(arguments, "timeout", 1, INT_MAX, &timeout));
+    EXIT_TRY(option_number(arguments, "jobs", 1, INT_MAX, &processes));
+    const bool replays = option_text(arguments, "case") != NULL;
+    options->max_cases = (int)max_cases;
+    options->only_case = replays ? (int)only_case : EVERY_CASE;
+    options->limits =
+        (JobLimits){.processes = replays ? 0 : (int)processes, .timeout = (int)timeout};
+    return EXIT_SUCCESS;
+}
+
+/* Joins the lines of every --sample, in memory that the caller frees. */
+static int read_samples(const Arguments *arguments, char **samples) {
+    const char *line = NULL;
+    for (int i = 0; (line = option_nth(arguments, "sample", i)); i++) {
+        char *before = *samples;
+        if (asprintf(samples, "%s%s\n", before ? before : "", line) < 0) {
+            *samples = before;
+            return report_no_memory();
+        }
+        free(before);
+    }
+    return EXIT_SUCCESS;
+}
+
+static int save_junit(const char *path, const Report *report) {
+    Output output;
+    OpdockError error;
+    OpdockStatus status = output_open(&output, path, &error);
+    if (status == OPDOCK_OK) {
+        write_junit(output.file, report);
+        status = output_commit(&output, &error);
+    }
+    return io_locate(status, path, &error) == OPDOCK_OK ? EXIT_SUCCESS : report_error(&error);
+}
+
+static int check_and_report(const Arguments *arguments, const CheckOptions *options,
+                            Report *report) {
+    const bool as_json = option_text(arguments, "json") != NULL;
+    const char *junit = option_text(arguments, "junit");
+    OpdockError error;
+    if (check_plugin(options, as_json ? NULL : &terminal_listener, report, &error) != OPDOCK_OK) {
+        return error.code == OPDOCK_INVALID ? usage_error(arguments, "%s", error.message)
+                                            : report_error(&error);
+    }
+    if (as_json) {
+        EXIT_TRY(print_json(report_json(report)));
+    } else {
+        print_summary(report);
+    }
+    EXIT_TRY(junit ? save_junit(junit, report) : EXIT_SUCCESS);
+    return report_verdict(report, WHOLE_REPORT) == PASSED ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int check(const Arguments *arguments) {
+    CheckOptions options = {.program = program_invocation_name,
+                            .plugin = arguments->words[0],
+                            .against = option_text(arguments, "against"),
+                            .op = option_text(arguments, "op")};
+    Report report = {0};
+    char *samples = NULL;
+    EXIT_TRY(read_numbers(arguments, &options));
+    int status = read_samples(arguments, &samples);
+    if (status == EXIT_SUCCESS) {
+        options.samples = samples;
+        status = check_and_report(arguments, &options, &report);
+    }
+    report_free(&report);
+    free(samples);
+    return status;
+}
+
+static const Option options[] = {
+    {"op", 0, "OP", "Check only this operator"},
+    {"sample", 0, "TEXT", "Add a sample, such as 'x=csr:float32[m,n] dim=0|1'; may be repeated"},
+    {"seed", 0, "N", "Draw other calls (default: 0)"},
+    {"against", 0, "OLD_PLUGIN", "Also report what would break the callers of an older build"},
+    {"json", 0, NULL, "Print the report as JSON"},
+    {"junit", 0, "FILE", "Also write it as JUnit XML"},
+    {"cases", 0, "N", "Stop after N cases of each operator"},
+    {"timeout", 0, "SECONDS", "Take a call that lasts longer for a hang (default: 10)"},
+    {"jobs", 'j', "N", "Run N cases at once (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
+    {"case", 0, "N", "Run only this case, in this process, for a debugger"},
+    {0},
+};
+
+const Command check_command = {
+    .name = "check",
+    .usage = "PLUGIN [OPTION...]",
+    .summary = "Find a plugin's faults",
+    .details =
+        "  opdock check ./my_plugin.so\n\n"
+        "Checks the file and its descriptor, then draws calls from each operator's samples and\n"
+        "varies them. It looks for stray accesses, unwritten outputs, leaks, wrong gradients, and\n"
+        "results that depend on threads, storage type or luck. Each case runs in a process of its\n"
+        "own. The exit status is 1 if there is a fault, or an operator could not be checked.\n",
+    .options = options,
+    .min_words = 1,
+    .max_words = 1,
+    .run = check,
+};
