@@ -21,7 +21,7 @@ static bool grant(size_t bytes) {
 
 #define WRAP(name, parameters, arguments, bytes)                                                   \
     void *__real_##name parameters;                                                                \
-    void *__wrap_##name parameters;                                                                \
+    __attribute__((visibility("default"))) void *__wrap_##name parameters;                         \
     void *__wrap_##name parameters {                                                               \
         return grant(bytes) ? __real_##name arguments : NULL;                                      \
     }

@@ -247,9 +247,9 @@ static void write_header(FILE *file, char letter, int64_t size, int32_t ndim,
     int used = sprintf(text, "{'descr': '<%c%" PRId64 "', 'fortran_order': False, 'shape': (",
                        letter, size);
     for (int32_t d = 0; d < ndim; d++) {
-        used += sprintf(text + used, "%" PRId64 ", ", shape[d]);
+        used += snprintf(text + used, sizeof text - (size_t)used, "%" PRId64 ", ", shape[d]);
     }
-    used += sprintf(text + used, "), }");
+    used += snprintf(text + used, sizeof text - (size_t)used, "), }");
     const int before = MAGIC_BYTES + 2 + sizeof(uint16_t);
     const int length =
         (before + used) / HEADER_ALIGNMENT * HEADER_ALIGNMENT + HEADER_ALIGNMENT - before;

@@ -8,8 +8,10 @@ static bool is_main_matrix(const char *path) {
     if (!slash) {
         return false;
     }
-    const char *above = memrchr(path, '/', (size_t)(slash - path));
-    const char *folder = above ? above + 1 : path;
+    const char *folder = slash;
+    while (folder > path && folder[-1] != '/') {
+        folder--;
+    }
     const size_t length = (size_t)(slash - folder);
     return strncmp(slash + 1, folder, length) == 0 && strcmp(slash + 1 + length, ".mtx") == 0;
 }
