@@ -2,6 +2,7 @@
 shipped_plugins = {}
 
 subdir('common')
+subdir('graph')
 subdir('optim')
 subdir('sparse')
 

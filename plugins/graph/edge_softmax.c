@@ -1,0 +1,67 @@
+/* out[e] = exp(logits[e]) / the sum of exp(logits[f]) over the edges f that share e's destination,
+ * or its source, for each value of a row. */
+#include "operators.h"
+#include "softmax_kernel.h"
+
+typedef struct SoftmaxAttrs {
+    int32_t norm_by;
+} SoftmaxAttrs;
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    return check_rows(res, "logits", call->inputs[1], call->inputs[0], TARGET_EDGE, "");
+}
+
+static OpdockStatus run(const OpdockCall *call, OpResource *res, const MXTensor *values,
+                        const void *out_gradient, const MXTensor *result) {
+    const SoftmaxAttrs *attrs = call->attrs;
+    if (!result || result->count == 0) {
+        return OPDOCK_OK;
+    }
+    Softmax softmax = {.width = result->count / result->shape[0],
+                       .values = values->data,
+                       .out_gradient = out_gradient,
+                       .result = result->data};
+    OPDOCK_TRY(
+        pattern_by_rows(res, call->inputs[0], attrs->norm_by == TARGET_DST, &softmax.groups));
+    return PICK_VARIANT(softmax, call->isa, result->dtype, INT64_MAX)(res, &softmax);
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    return run(call, res, call->inputs[1], NULL, call->outputs[0]);
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    return run(call, res, call->outputs[0], call->output_grads[0]->data, call->input_grads[1]);
+}
+
+static const OpdockArgDef inputs[] = {
+    {GRAPH_INPUT},
+    {.name = "logits",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD,
+     .doc = "A row for each edge."},
+};
+
+static const OpdockArgDef outputs[] = {{.name = "out", .doc = "Weights, in the shape of logits."}};
+
+static const OpdockAttrDef attrs[] = {
+    {OPDOCK_ATTR(SoftmaxAttrs, norm_by, CHOICE), .choices = "src|dst", .default_value = "dst",
+     .doc = "The end that the edges of one softmax share."},
+};
+
+#define SOFTMAX .signature = "csr|csc,dense->dense", .dtypes = "float32|float64"
+
+static const OpdockKernelDef kernels[] = {
+    {.name = "cpu", SOFTMAX, CPU_HOOKS(forward, backward)},
+};
+
+const OpdockOpDef edge_softmax_op = {
+    .name = "edge_softmax",
+    .doc = "A softmax over the edges of each node. A group that is all -inf gets 0.",
+    OPDOCK_LIST(inputs, inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, attrs),
+    OPDOCK_LIST(kernels, kernels),
+    .inferShape = infer_shape,
+    .samples = "graph=csr|csc:bool[s,d]{e} logits=float32[e] norm_by=dst|src\n"
+               "graph=csr|csc:bool[s,d]{e} logits=float64[e,k,2](-5,5) norm_by=dst|src\n",
+};

@@ -1,0 +1,183 @@
+/* Three steps share one loop, which keeps a tile of a row in registers while it visits the row's
+ * edges. Forward finds the extremes alone. Backward finds the lowest edge that attains each, and
+ * then walks the reverse graph, where each edge takes the gradients that it won. */
+#include "extreme_kernel.h"
+
+#include <stdatomic.h>
+
+#include "lanes.h"
+#include "sweep.h"
+
+typedef enum Step { FIND_MAX, FIND_MIN, FIND_WINNERS, COLLECT } Step;
+
+enum { MOST_VECTORS = 8, NO_EDGE = INT32_MAX };
+
+/* Winners are edge ids, held in the bits of Reals. */
+typedef struct Job {
+    Step step;
+    const Pattern *pattern;
+    int64_t width;
+    Real empty;
+    const Real *gathered; /* by column: the data, or for COLLECT the output's gradient */
+    const Real *known;    /* the extremes by row, or for COLLECT the winners by column */
+    Real *out;
+    atomic_bool *saw_nan;
+} Job;
+
+typedef struct Entries {
+    SpanList rows; /* where each entry's row of `gathered` starts */
+    SpanList edges;
+} Entries;
+
+SPECIALISED Vector start_of(Step step) {
+    return step == FIND_WINNERS ? (Vector)((Bits){0} + NO_EDGE)
+           : step == COLLECT    ? splat(0)
+                                : splat(step == FIND_MAX ? -INFINITY : INFINITY);
+}
+
+SPECIALISED Vector merge(Step step, Vector total, Vector term) {
+    switch (step) {
+    case FIND_MAX:
+        return larger(total, term);
+    case FIND_MIN:
+        return smaller(total, term);
+    case FIND_WINNERS:
+        return choose((Bits)term < (Bits)total, term, total);
+    default:
+        return total + term;
+    }
+}
+
+/* Reduces entries `begin` to `end` of a row, in `count` vectors from column `left`. Returns a sum
+ * of what it gathered: looking for NaN there is cheaper than in each comparison. */
+SPECIALISED Vector reduce_tile(const Job *job, const Entries *entries, int64_t row, int64_t begin,
+                               int64_t end, int64_t left, Real *out, Step step, int count) {
+    const Real *gathered = job->gathered + left;
+    const Real *known = step >= FIND_WINNERS ? job->known + left : NULL;
+    const int64_t own = row * job->width;
+    Vector totals[MOST_VECTORS];
+    Vector probe = {0};
+    UNROLLED for (int64_t v = 0; v < count; v++) {
+        totals[v] = step <= FIND_MIN && begin == end ? splat(job->empty) : start_of(step);
+    }
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t first = entries->rows[i];
+        const Bits edge = (Bits){0} + (Whole)(step >= FIND_WINNERS ? entries->edges[i] : 0);
+        prefetch_row(gathered + entries->rows[i + LOOK_AHEAD], (int64_t)count * VECTOR_BYTES);
+        if (step == COLLECT) {
+            prefetch_row(known + entries->rows[i + LOOK_AHEAD], (int64_t)count * VECTOR_BYTES);
+        }
+        Vector sum = load(gathered + first);
+        UNROLLED for (int64_t v = 0; v < count; v++) {
+            const Vector x = load(gathered + first + v * LANES);
+            if (step == FIND_WINNERS) {
+                const Bits attains = (x == load(known + own + v * LANES)) | is_nan(x);
+                totals[v] = choose(attains & (edge < (Bits)totals[v]), (Vector)edge, totals[v]);
+            } else if (step == COLLECT) {
+                totals[v] += (Vector)((Bits)x & ((Bits)load(known + first + v * LANES) == edge));
+            } else {
+                totals[v] = merge(step, totals[v], x);
+                sum = v > 0 ? sum + x : sum;
+            }
+        }
+        probe += step <= FIND_MIN ? sum : probe;
+    }
+    UNROLLED for (int64_t v = 0; v < count; v++) {
+        store(out + left + v * LANES, totals[v]);
+    }
+    return step <= FIND_MIN ? probe : splat(0);
+}
+
+/* The last tile of a row overlaps the one before it, and both compute the same bits there. */
+SPECIALISED void reduce_rows(const Job *job, const Span *span, const Entries *entries, Real *out,
+                             Step step, int count) {
+    const int64_t tile = (int64_t)count * LANES;
+    Bits nan = {0};
+    for (int64_t row = span->first_row, begin = 0; row < span->end_row; row++, out += job->width) {
+        const int64_t end = span_row_end(job->pattern, span, row) - span->begin;
+        for (int64_t left = 0; left < job->width; left += tile) {
+            const Vector probe = reduce_tile(job, entries, row, begin, end,
+                                             min64(left, job->width - tile), out, step, count);
+            nan |= is_nan(probe);
+        }
+        begin = end;
+    }
+    for (int lane = 0; lane < LANES; lane++) {
+        if (nan[lane]) {
+            atomic_store(job->saw_nan, true);
+        }
+    }
+}
+
+static void reduce_span(const void *arg, const Span *span, void *partial, void *workspace) {
+    const Job job = *(const Job *)arg;
+    Entries *entries = workspace;
+    list_span(job.pattern, span, job.pattern->indices, job.width, entries->rows);
+    if (job.step >= FIND_WINNERS) {
+        list_span(job.pattern, span, job.pattern->slots, 1, entries->edges);
+    }
+    Real *out = partial ? partial : job.out + span->first_row * job.width;
+    const int64_t vectors = job.width / LANES;
+    UNROLLED for (Step step = FIND_MAX; step <= COLLECT; step++) {
+        if (step == job.step) {
+            vectors >= MOST_VECTORS ? reduce_rows(&job, span, entries, out, step, MOST_VECTORS)
+            : vectors >= 2          ? reduce_rows(&job, span, entries, out, step, 2)
+                                    : reduce_rows(&job, span, entries, out, step, 1);
+        }
+    }
+}
+
+/* Pairwise, which keeps the sum over a hub accurate. */
+static Vector merge_pieces(const Job *job, const Real *pieces, int64_t count) {
+    const int64_t half = count / 2;
+    return count == 1 ? load(pieces)
+                      : merge(job->step, merge_pieces(job, pieces, half),
+                              merge_pieces(job, pieces + half * job->width, count - half));
+}
+
+static void join_pieces(const void *arg, int64_t row, void *partials, int64_t count) {
+    const Job *job = arg;
+    for (int64_t next = 0; next < job->width; next += LANES) {
+        const int64_t left = min64(next, job->width - LANES);
+        store(job->out + row * job->width + left,
+              merge_pieces(job, (Real *)partials + left, count));
+    }
+}
+
+static OpdockStatus run(OpResource *res, const Job *job) {
+    const int64_t row_bytes = job->width * (int64_t)sizeof(Real);
+    return sweep_rows(res, job->pattern,
+                      &(Sweep){.job = job,
+                               .entry_bytes = row_bytes,
+                               .partial_bytes = row_bytes,
+                               .workspace_bytes = sizeof(Entries),
+                               .reduce = reduce_span,
+                               .join = join_pieces});
+}
+
+OpdockStatus VARIANT(copy_extremes)(OpResource *res, const Fold *fold, const void *output,
+                                    bool *done) {
+    const Messages *messages = &fold->messages;
+    atomic_bool saw_nan = false;
+    Job job = {.step = messages->reducer == REDUCE_MAX ? FIND_MAX : FIND_MIN,
+               .pattern = &fold->walk.pattern,
+               .width = messages->columns,
+               .empty = (Real)messages->empty,
+               .gathered = messages->sides[LHS].data,
+               .out = fold->result,
+               .saw_nan = &saw_nan};
+    if (fold->kind == FOLD_GRADIENT) {
+        Job search = job;
+        search.step = FIND_WINNERS;
+        search.pattern = &fold->by_output.pattern;
+        search.known = output;
+        search.out = res->alloc_cpu(res, messages->sides[OUT].rows * job.width, sizeof(Real));
+        OPDOCK_TRY(search.out ? run(res, &search) : OPDOCK_NO_MEMORY);
+        job.step = COLLECT;
+        job.gathered = messages->sides[OUT].data;
+        job.known = search.out;
+    }
+    OPDOCK_TRY(run(res, &job));
+    *done = !atomic_load(&saw_nan);
+    return OPDOCK_OK;
+}
