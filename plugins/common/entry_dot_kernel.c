@@ -1,39 +1,107 @@
+/* A row's entries go in groups, which share the loads of the row's own operand and the shuffles
+ * that add up lanes. A product has the same bits wherever in a group it falls. */
 #include "entry_dot_kernel.h"
 
 #include "vector.h"
 
-enum { BLOCK = 256 * LANES }; /* values that are summed before their sum joins the total */
+enum {
+    GROUP = 4,
+    BLOCK = 256 * LANES, /* values that are summed before their sum joins the total */
+    MOST_PREFETCHED = 1024 / sizeof(Real), /* values of a row; the hardware takes over from there */
+};
 
-SPECIALISED Real dot_rows(const Real *a, const Real *b, int64_t width) {
-    const int64_t whole = width / LANES * LANES;
-    Vector total = {0};
-    for (int64_t block = 0; block < whole; block += BLOCK) {
-        Vector part = {0};
-        for (int64_t j = block; j < min64(block + BLOCK, whole); j += LANES) {
-            part += load(a + j) * load(b + j);
-        }
-        total += part;
+typedef Real Products __attribute__((vector_size(GROUP * sizeof(Real)), aligned(sizeof(Real))));
+
+/* Adds the lanes of totals[i] to lane i of the sums. */
+SPECIALISED void add_up(const Vector *totals, Products *sums) {
+    const Short a = fold(totals[0]), b = fold(totals[1]), c = fold(totals[2]), d = fold(totals[3]);
+    if (SHORT_LANES == 2) {
+        *sums += (Products){a[0], b[0], c[0], d[0]} + (Products){a[1], b[1], c[1], d[1]};
+    } else {
+        enum { X = SHORT_LANES - 2, Y = SHORT_LANES - 1 }; /* 2 and 3 wherever this runs */
+        const Products ab = (Products){a[0], b[0], a[1], b[1]} + (Products){a[X], b[X], a[Y], b[Y]};
+        const Products cd = (Products){c[0], d[0], c[1], d[1]} + (Products){c[X], d[X], c[Y], d[Y]};
+        *sums += (Products){ab[0], ab[1], cd[0], cd[1]} + (Products){ab[2], ab[3], cd[2], cd[3]};
     }
-    Real sum = 0;
-    for (int64_t j = whole; j < width; j++) {
-        sum += a[j] * b[j];
-    }
-    UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        sum += total[lane];
-    }
-    return sum;
 }
 
-void VARIANT(dot_span)(const Pattern *pattern, const Span *span, const EntryDot *dot) {
-    const int64_t head_width = dot->width / dot->heads;
-    for (int64_t row = span->first_row, p = span->begin; row < span->end_row; row++) {
-        const Real *a = (const Real *)dot->by_row + row * dot->width;
-        for (const int64_t end = span_row_end(pattern, span, row); p < end; p++) {
-            const Real *b = (const Real *)dot->by_column + pattern_column(pattern, p) * dot->width;
-            Real *out = (Real *)dot->out + pattern_slot(pattern, p) * dot->heads;
-            for (int64_t head = 0; head < dot->heads; head++) {
-                out[head] = dot_rows(a + head * head_width, b + head * head_width, head_width);
+/* Adds a . b[i] over the columns from `begin` to `end`, which is at least a vector into the row. */
+SPECIALISED void dot_block(const Real *a, const Real *const *b, int64_t begin, int64_t end,
+                           Products *sums) {
+    Vector totals[GROUP] = {0};
+    int64_t j = begin;
+    for (; j + LANES <= end; j += LANES) {
+        UNROLLED for (int i = 0; i < GROUP; i++) {
+            totals[i] += load(a + j) * load(b[i] + j);
+        }
+    }
+    if (j < end) { /* the last vector reaches back, and leaves out the lanes that are counted */
+        const Mask fresh = ~first_lanes(LANES - (end - j));
+        UNROLLED for (int i = 0; i < GROUP; i++) {
+            totals[i] += (Vector)((Mask)(load(a + end - LANES) * load(b[i] + end - LANES)) & fresh);
+        }
+    }
+    add_up(totals, sums);
+}
+
+SPECIALISED void dot_head(const Real *a, const Real *const *b, int64_t begin, int64_t width,
+                          Products *sums) {
+    const int64_t end = begin + width;
+    if (VECTOR_BYTES == 16 && width < LANES) {
+        for (int64_t j = begin; j < end; j++) {
+            *sums += a[j] * (Products){b[0][j], b[1][j], b[2][j], b[3][j]};
+        }
+        return;
+    }
+    for (; end - begin > BLOCK; begin += BLOCK) {
+        dot_block(a, b, begin, begin + BLOCK, sums);
+    }
+    dot_block(a, b, begin, end, sums);
+}
+
+SPECIALISED void dot_rows(const Pattern pattern, const Span span, const EntryDot dot, int64_t ahead,
+                          OpdockDType index_dtype, int64_t heads) {
+    const Real *by_column = dot.by_column;
+    const int64_t head_width = dot.width / heads;
+    const int64_t prefetched = min64(dot.width, MOST_PREFETCHED) * (int64_t)sizeof(Real);
+    int64_t fetched = ahead ? span.begin + ahead : pattern.nnz;
+    for (int64_t row = span.first_row, p = span.begin; row < span.end_row; row++) {
+        const Real *a = (const Real *)dot.by_row + row * dot.width;
+        const int64_t end = min64(span.end, opdock_index(pattern.indptr, index_dtype, row + 1));
+        for (; p < end; p = min64(p + GROUP, end)) {
+            int64_t at[GROUP]; /* the row's last entry fills up its last group */
+            const Real *b[GROUP];
+            UNROLLED for (int i = 0; i < GROUP; i++) {
+                at[i] = min64(p + i, end - 1);
+                b[i] = by_column + opdock_index(pattern.indices, index_dtype, at[i]) * dot.width;
+            }
+            for (; fetched < min64(at[GROUP - 1] + 1 + ahead, pattern.nnz); fetched++) {
+                const Real *later =
+                    by_column + opdock_index(pattern.indices, index_dtype, fetched) * dot.width;
+                for (int64_t line = 0; line < prefetched; line += CACHE_LINE) {
+                    prefetch_past(later, line);
+                }
+                prefetch_past(later, prefetched - 1);
+            }
+            UNROLLED for (int i = 0; i < GROUP; i++) {
+                at[i] = pattern.slots ? opdock_index(pattern.slots, index_dtype, at[i]) : at[i];
+            }
+            for (int64_t head = 0; head < heads; head++) {
+                Products sums = {0};
+                dot_head(a, b, head * head_width, head_width, &sums);
+                UNROLLED for (int i = 0; i < GROUP; i++) {
+                    ((Real *)dot.out)[at[i] * heads + head] = sums[i];
+                }
             }
         }
+    }
+}
+
+void VARIANT(dot_span)(const Pattern *pattern, const Span *span, const EntryDot *dot,
+                       int64_t ahead) {
+    if (pattern->index_dtype == OPDOCK_INT32 && dot->heads == 1) {
+        dot_rows(*pattern, *span, *dot, ahead, OPDOCK_INT32, 1);
+    } else {
+        dot_rows(*pattern, *span, *dot, ahead, pattern->index_dtype, dot->heads);
     }
 }

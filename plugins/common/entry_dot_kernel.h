@@ -6,8 +6,9 @@
 #include "split.h"
 #include "variants.h"
 
-/* Needs at least one head, of at least one value. */
-typedef void DotSpan(const Pattern *pattern, const Span *span, const EntryDot *dot);
+/* Needs at least one head, of at least one value. Prefetches the rows of the entries that are
+ * `ahead` places on, unless that is 0. */
+typedef void DotSpan(const Pattern *pattern, const Span *span, const EntryDot *dot, int64_t ahead);
 DECLARE_VARIANTS(DotSpan, dot_span);
 
 #endif

@@ -8,6 +8,11 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 vector_bytes = {'baseline': '16', 'avx2': '32', 'avx512': '64'}
 
+# These loops are vectorised and unrolled by hand. -O3 would peel them into branches that predict
+# badly, and take twice as long to compile.
+kernel_tuning = get_option('optimization') == '3' ? ['-O2'] : []
+kernel_tuning += cc.get_supported_arguments('-falign-loops=32')
+
 kernel_variants = {}
 generic_avx512_variants = {} # for tests: 64-byte vectors that run on any machine
 foreach isa, target_args : instruction_sets
@@ -18,7 +23,7 @@ foreach isa, target_args : instruction_sets
       '-DREAL=' + real,
       '-DVECTOR_BYTES=' + vector_bytes[isa],
       '-ffp-contract=fast',
-    ]
+    ] + kernel_tuning
     kernel_variants += {suffix: variant_args + target_args}
     if isa == 'avx512'
       generic_avx512_variants += {suffix: variant_args + ['-O1', '-Wno-psabi']}
@@ -30,8 +35,10 @@ common_kernel_sources = files('entry_dot_kernel.c', 'row_sum_kernel.c')
 common_libraries = [
   static_library(
     'common',
+    'column_sum.c',
     'entry_dot.c',
     'pattern.c',
+    'reuse.c',
     'row_sum.c',
     'split.c',
     'transpose.c',

@@ -1,16 +1,32 @@
 #include "row_sum.h"
 
+#include "reuse.h"
 #include "row_sum_kernel.h"
 
+enum {
+    SHARED_CACHE_BYTES = 16 << 20,  /* what a call can hope to keep in the last-level cache */
+    PACKED_SOURCE_BYTES = 20 << 20, /* a smaller source is not worth packing */
+    PANEL_BYTES = 2 * CACHE_LINE,
+    LEAST_USES_TO_PACK = 8, /* of each source row, on average */
+};
+
 typedef struct Job {
-    const Pattern *pattern;
+    Pattern pattern;
     RowSum sum;
     int64_t size; /* of a value */
-    SumSpan *kernel;
     Split split;
+    SumSpan *kernel;
+    int64_t ahead;
+    bool stream;
     char *partials; /* a row for each piece of a long row */
-    char *gathered; /* for each worker, a span's weights in order, if the pattern has slots */
+    char *gathered; /* weights in the order of their entries */
+    /* The columns now being summed and, unless they are all, a compact copy of the source's. */
+    int64_t first_column;
+    int64_t end_column;
+    char *panel;
 } Job;
+
+/* ---- Weights ------------------------------------------------------------------------------- */
 
 static const void *one(OpdockDType dtype) {
     static const float narrow = 1;
@@ -18,20 +34,37 @@ static const void *one(OpdockDType dtype) {
     return dtype == OPDOCK_FLOAT32 ? (const void *)&narrow : &wide;
 }
 
-/* The weights of a span's entries, in order. */
-static const char *span_weights(const Job *job, const Span *span, int32_t worker) {
-    const Pattern pattern = *job->pattern;
-    const char *weights = job->sum.weights;
+SPECIALISED void gather(char *to, const void *from, const void *slots, OpdockDType index_dtype,
+                        int64_t begin, int64_t end, int64_t size) {
+    for (int64_t p = begin; p < end; p++) {
+        copy_value(to, p - begin, from, opdock_index(slots, index_dtype, p), size);
+    }
+}
+
+static void gather_weights(const Job *job, char *to, int64_t begin, int64_t end) {
+    const Pattern *pattern = &job->pattern;
     const int64_t size = job->sum.heads * job->size;
-    if (!pattern.slots) {
-        return weights + span->begin * size;
+    if (pattern->index_dtype == OPDOCK_INT32 && size == 4) {
+        gather(to, job->sum.weights, pattern->slots, OPDOCK_INT32, begin, end, 4);
+    } else {
+        gather(to, job->sum.weights, pattern->slots, pattern->index_dtype, begin, end, size);
+    }
+}
+
+static const void *span_weights(const Job *job, const Span *span, int32_t worker) {
+    const int64_t size = job->sum.heads * job->size;
+    if (!job->sum.weights) {
+        return one(job->sum.dtype);
+    }
+    if (!job->pattern.slots) {
+        return (const char *)job->sum.weights + span->begin * size;
     }
     char *gathered = job->gathered + size * SPAN_ENTRIES * worker;
-    for (int64_t i = 0, p = span->begin, end = span->end; p < end; i++, p++) {
-        copy_value(gathered, i, weights, pattern_slot(&pattern, p), size);
-    }
+    gather_weights(job, gathered, span->begin, span->end);
     return gathered;
 }
+
+/* ---- Spans --------------------------------------------------------------------------------- */
 
 static void finish_rows(const Job *job, int64_t first_row, int64_t end_row) {
     if (job->sum.finish) {
@@ -43,27 +76,31 @@ static void sum_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Job *job = arg;
     const RowSum *sum = &job->sum;
     const int64_t row_bytes = sum->width * job->size;
-    const int64_t head_width = sum->width / sum->heads;
+    SpanSum part = {.pattern = &job->pattern,
+                    .weight_stride = sum->weights ? sum->heads : 0,
+                    .source = job->panel ? job->panel : sum->source,
+                    .source_stride = job->end_column - job->first_column,
+                    .out_stride = sum->width,
+                    .heads = sum->heads,
+                    .head_width = (job->end_column - job->first_column) / sum->heads,
+                    .stream = job->stream};
     for (const Span *span = job->split.spans + begin; span < job->split.spans + end; span++) {
-        const char *weights = sum->weights ? span_weights(job, span, worker) : one(sum->dtype);
         char *out = span->piece < 0 ? (char *)sum->out + span->first_row * row_bytes
                                     : job->partials + span->piece * row_bytes;
-        for (int64_t head = 0; head < sum->heads; head++) {
-            const int64_t left = head * head_width * job->size;
-            job->kernel(&(SpanSum){.pattern = job->pattern,
-                                   .span = span,
-                                   .weights = weights + head * job->size,
-                                   .weight_stride = sum->weights ? sum->heads : 0,
-                                   .source = (const char *)sum->source + left,
-                                   .source_stride = sum->width,
-                                   .out = out + left,
-                                   .out_stride = sum->width,
-                                   .width = head_width});
-        }
-        if (span->piece < 0) {
+        part.span = *span;
+        part.weights = span_weights(job, span, worker);
+        part.out = out + job->first_column * job->size;
+        part.ahead = min64(job->ahead, job->pattern.nnz - span->end);
+        job->kernel(&part);
+        if (span->piece < 0 && job->end_column == sum->width) {
             finish_rows(job, span->first_row, span->end_row);
         }
     }
+}
+
+static OpdockStatus sum_all_spans(OpResource *res, Job *job) {
+    const int64_t bytes = max64(32, (job->end_column - job->first_column) * job->size);
+    return res->parallel_for(res, job->split.num_spans, span_grain(bytes), sum_spans, job);
 }
 
 /* Adds up the pieces of each long row, in double. */
@@ -85,28 +122,117 @@ static void join_pieces(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
+/* ---- Packing ------------------------------------------------------------------------------- */
+
+/* Entries that gather evenly from a source larger than the cache each wait for memory. It is then
+ * faster to copy a few columns at a time into a panel that does fit, and gather from that. */
+static bool packing_pays(const Job *job, Reuse reuse) {
+    const int64_t columns = job->pattern.columns;
+    return reuse == REUSE_EVEN && job->sum.heads == 1 &&
+           columns * job->sum.width * job->size > PACKED_SOURCE_BYTES &&
+           columns <= SHARED_CACHE_BYTES / PANEL_BYTES &&
+           job->pattern.nnz >= LEAST_USES_TO_PACK * columns;
+}
+
+static void pack_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    enum { AHEAD = 16 };
+    const Job *job = arg;
+    const int64_t stride = job->sum.width * job->size;
+    const int64_t bytes = (job->end_column - job->first_column) * job->size;
+    for (int64_t row = begin; row < end; row++) {
+        const char *from =
+            (const char *)job->sum.source + row * stride + job->first_column * job->size;
+        const char *later = row + AHEAD < end ? from + AHEAD * stride : from;
+        __builtin_prefetch(later);
+        __builtin_prefetch(later + bytes / 2);
+        __builtin_prefetch(later + bytes - 1);
+        memcpy(job->panel + row * bytes, from, (size_t)bytes);
+    }
+}
+
+static void gather_all_weights(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    gather_weights(job, job->gathered + begin * job->size, begin, end);
+}
+
+/* Gathers the weights once, and not again for each panel. */
+static OpdockStatus put_weights_in_order(OpResource *res, Job *job) {
+    job->gathered = res->alloc_cpu(res, job->pattern.nnz, job->size);
+    if (!job->gathered) {
+        return OPDOCK_NO_MEMORY;
+    }
+    OPDOCK_TRY(res->parallel_for(res, job->pattern.nnz, grain_for(16), gather_all_weights, job));
+    job->sum.weights = job->gathered;
+    job->pattern.slots = NULL;
+    return OPDOCK_OK;
+}
+
+static OpdockStatus sum_by_panels(OpResource *res, Job *job) {
+    const int64_t rows = job->pattern.columns;
+    const int64_t width = job->sum.width;
+    const int64_t step = PANEL_BYTES / job->size;
+    if (job->sum.weights && job->pattern.slots) {
+        OPDOCK_TRY(put_weights_in_order(res, job));
+    }
+    job->panel = res->alloc_cpu(res, rows, PANEL_BYTES + PANEL_BYTES / 2);
+    if (!job->panel) {
+        return OPDOCK_NO_MEMORY;
+    }
+    for (int64_t first = 0; first < width; first = job->end_column) {
+        job->first_column = first; /* no panel is narrower than half a step, the widest vector */
+        job->end_column = width - first < step + step / 2 ? width : first + step;
+        OPDOCK_TRY(res->parallel_for(res, rows, grain_for(PANEL_BYTES), pack_rows, job));
+        OPDOCK_TRY(sum_all_spans(res, job));
+    }
+    return OPDOCK_OK;
+}
+
+/* ---- The whole ----------------------------------------------------------------------------- */
+
+/* An output that the cache cannot hold anyway need not be read before it is written. */
+static bool streaming_pays(const Job *job) {
+    const RowSum *sum = &job->sum;
+    return !sum->finish && job->pattern.rows * sum->width * job->size > SHARED_CACHE_BYTES &&
+           (uintptr_t)sum->out % CACHE_LINE == 0 &&
+           sum->width / sum->heads * job->size % CACHE_LINE == 0;
+}
+
+static SumSpan *pick_kernel(const RowSum *sum) {
+    int64_t most_lanes = sum->width / sum->heads;
+    if (most_lanes == 1) {
+        most_lanes = INT64_MAX; /* vectors run along the entries */
+    } else if (sum->heads == 1) {
+        most_lanes = 2 * most_lanes - 1; /* two halves of a vector will do */
+    }
+    return PICK_VARIANT(sum_span, sum->isa, sum->dtype, most_lanes);
+}
+
 OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum) {
     if (pattern->rows == 0 || sum->width == 0) {
         return OPDOCK_OK;
     }
-    Job job = {.pattern = pattern, .sum = *sum, .size = OPDOCK_DTYPE_BYTES(sum->dtype)};
+    Job job = {.pattern = *pattern, .sum = *sum, .size = OPDOCK_DTYPE_BYTES(sum->dtype)};
+    const int64_t row_bytes = sum->width * job.size;
     if (pattern->nnz == 0) { /* and so `source` may be NULL */
-        OPDOCK_TRY(zero_bytes(res, sum->out, pattern->rows * sum->width * job.size));
+        OPDOCK_TRY(zero_bytes(res, sum->out, pattern->rows * row_bytes));
         finish_rows(&job, 0, pattern->rows);
         return OPDOCK_OK;
     }
     job.sum.heads = sum->weights ? max64(1, sum->heads) : 1;
-    job.kernel = PICK_VARIANT(sum_span, sum->isa, sum->dtype, sum->width / job.sum.heads);
-    OPDOCK_TRY(split_of(res, pattern, &job.split));
+    job.end_column = sum->width;
+    job.kernel = pick_kernel(&job.sum);
+    const Reuse reuse = reuse_of(pattern, row_bytes);
+    job.ahead = prefetch_distance(reuse, row_bytes);
+    job.stream = streaming_pays(&job);
 
-    const int64_t row_bytes = sum->width * job.size;
+    OPDOCK_TRY(split_of(res, pattern, &job.split));
     const int64_t gathered = sum->weights && pattern->slots ? SPAN_ENTRIES : 0;
     job.partials = res->alloc_cpu(res, job.split.num_pieces, row_bytes);
     job.gathered = res->alloc_cpu(res, res->num_workers * gathered, job.sum.heads * job.size);
     if (!job.partials || !job.gathered) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(res->parallel_for(res, job.split.num_spans, span_grain(row_bytes), sum_spans, &job));
+    OPDOCK_TRY(packing_pays(&job, reuse) ? sum_by_panels(res, &job) : sum_all_spans(res, &job));
     return res->parallel_for(res, job.split.num_long_rows, grain_for(16 * row_bytes), join_pieces,
                              &job);
 }

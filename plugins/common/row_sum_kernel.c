@@ -4,84 +4,252 @@
 
 #include "vector.h"
 
-enum { MOST_VECTORS = 8 };
+enum {
+    MOST_VECTORS = 8,
+    STREAM_AHEAD_BYTES = 1024, /* of indices and weights, where little else takes time */
+    /* A row of several tiles is summed for about this many entries at a time, so that each tile
+     * finds the indices, and what the hardware fetched along with the last tile, in the cache. */
+    BATCH_ENTRIES = 16,
+};
 
-/* Columns `left` onwards, in `count` vectors, of which the last starts at column left + last. */
-SPECIALISED void sum_vectors(const SpanSum *sum, int64_t left, int64_t last, int count,
-                             OpdockDType index_dtype) {
-    const Span span = *sum->span;
-    const void *indptr = sum->pattern->indptr;
-    const void *indices = sum->pattern->indices;
-    const int64_t weight_stride = sum->weight_stride;
-    const int64_t source_stride = sum->source_stride;
-    const int64_t out_stride = sum->out_stride;
-    const Real *weight = sum->weights;
-    const Real *source = (const Real *)sum->source + left;
-    Real *out = (Real *)sum->out + left;
-    for (int64_t row = span.first_row, p = span.begin; row < span.end_row; row++) {
+typedef Real Half __attribute__((vector_size(VECTOR_BYTES / 2), aligned(sizeof(Real)), may_alias));
+
+/* One loop serves both index types: where there are at most 2^32 columns, an index is its first
+ * four bytes, and only the step to the next one differs. */
+typedef uint32_t LowBits __attribute__((may_alias));
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an index starts with its low bits");
+
+/* A walk along the entries of a span. Steps and strides count bytes. */
+typedef struct Cursor {
+    const char *index;
+    int64_t index_step;
+    const char *weight;
+    int64_t weight_step;
+    const char *source;
+    int64_t source_stride;
+} Cursor;
+
+SPECIALISED const char *index_at(const Pattern *pattern, int64_t position) {
+    return (const char *)pattern->indices + position * OPDOCK_DTYPE_BYTES(pattern->index_dtype);
+}
+
+SPECIALISED Cursor first_entry(const SpanSum *sum) {
+    return (Cursor){.index = index_at(sum->pattern, sum->span.begin),
+                    .index_step = OPDOCK_DTYPE_BYTES(sum->pattern->index_dtype),
+                    .weight = sum->weights,
+                    .weight_step = sum->weight_stride * (int64_t)sizeof(Real),
+                    .source = sum->source,
+                    .source_stride = sum->source_stride * (int64_t)sizeof(Real)};
+}
+
+/* The source row that the index `ahead` bytes further on names. */
+SPECIALISED const Real *source_row(const Cursor *at, int64_t ahead) {
+    return (const Real *)(at->source + *(const LowBits *)(at->index + ahead) * at->source_stride);
+}
+
+SPECIALISED Real weight(const Cursor *at, int64_t head) {
+    return ((const Real *)at->weight)[head];
+}
+
+SPECIALISED void advance(Cursor *at) {
+    at->index += at->index_step;
+    at->weight += at->weight_step;
+}
+
+/* ---- Rows of whole vectors ----------------------------------------------------------------- */
+
+/* What a loop is specialised for. */
+typedef struct Tile {
+    int vectors;
+    bool prefetches;
+    bool head_per_vector; /* else all have one weight */
+} Tile;
+
+/* The last vector starts at column `last`. */
+SPECIALISED void add_entry(Vector *total, Cursor *at, Tile tile, int64_t last, int64_t ahead) {
+    if (tile.prefetches) {
+        const Real *later = source_row(at, ahead);
+        UNROLLED for (int line = 0; line < tile.vectors * VECTOR_BYTES; line += CACHE_LINE) {
+            prefetch_past(later, line);
+        }
+        __builtin_prefetch(later + last + LANES - 1);
+    }
+    const Real *from = source_row(at, 0);
+    UNROLLED for (int64_t v = 0; v < tile.vectors; v++) {
+        total[v] += weight(at, tile.head_per_vector ? v : 0) *
+                    load(from + (v == tile.vectors - 1 ? last : v * LANES));
+    }
+    advance(at);
+}
+
+SPECIALISED void sum_vectors(const SpanSum *sum, Tile tile, int64_t last) {
+    const Pattern pattern = *sum->pattern;
+    const Span span = sum->span;
+    Cursor at = first_entry(sum);
+    const int64_t ahead = sum->ahead * at.index_step;
+    Real *out = sum->out;
+    for (int64_t row = span.first_row; row < span.end_row; row++, out += sum->out_stride) {
+        const char *end = index_at(&pattern, span_row_end(&pattern, &span, row));
         Vector total[MOST_VECTORS];
-        UNROLLED for (int64_t v = 0; v < count; v++) {
+        UNROLLED for (int v = 0; v < tile.vectors; v++) {
             total[v] = (Vector){0};
         }
-        const int64_t end = min64(span.end, opdock_index(indptr, index_dtype, row + 1));
-        for (; p < end; p++, weight += weight_stride) {
-            const Real *from = source + opdock_index(indices, index_dtype, p) * source_stride;
-            UNROLLED for (int64_t v = 0; v < count; v++) {
-                total[v] += *weight * load(from + (v == count - 1 ? last : v * LANES));
+        while (at.index < end) {
+            add_entry(total, &at, tile, last, ahead);
+        }
+        if (sum->stream) {
+            UNROLLED for (int64_t v = 0; v < tile.vectors; v++) {
+                stream(out + v * LANES, total[v]);
+            }
+        } else {
+            UNROLLED for (int64_t v = 0; v < tile.vectors; v++) {
+                store(out + (v == tile.vectors - 1 ? last : v * LANES), total[v]);
             }
         }
-        UNROLLED for (int64_t v = 0; v < count; v++) {
-            store(out + (v == count - 1 ? last : v * LANES), total[v]);
+    }
+}
+
+/* ---- Narrower rows ------------------------------------------------------------------------- */
+
+/* From half a vector to less than one, as two halves. */
+static void sum_halves(const SpanSum *sum) {
+    const Pattern pattern = *sum->pattern;
+    const Span span = sum->span;
+    const int64_t last = sum->head_width - LANES / 2;
+    Cursor at = first_entry(sum);
+    Real *out = sum->out;
+    for (int64_t row = span.first_row; row < span.end_row; row++, out += sum->out_stride) {
+        const char *end = index_at(&pattern, span_row_end(&pattern, &span, row));
+        Half low = {0};
+        Half high = {0};
+        for (; at.index < end; advance(&at)) {
+            const Real *from = source_row(&at, 0);
+            low += weight(&at, 0) * *(const Half *)from;
+            high += weight(&at, 0) * *(const Half *)(from + last);
         }
+        *(Half *)out = low;
+        *(Half *)(out + last) = high;
+    }
+}
+
+/* One column, so a short vector runs along the entries instead. */
+SPECIALISED void sum_column(const SpanSum *sum, OpdockDType index_dtype, int64_t weight_stride,
+                            int64_t source_stride) {
+    const void *indptr = sum->pattern->indptr;
+    const void *indices = sum->pattern->indices;
+    const Span span = sum->span;
+    const int64_t out_stride = sum->out_stride;
+    const Real *source = sum->source;
+    const Real *weights = sum->weights;
+    Real *out = sum->out;
+    for (int64_t row = span.first_row, p = span.begin; row < span.end_row; row++) {
+        const int64_t end = min64(span.end, opdock_index(indptr, index_dtype, row + 1));
+        Real total = 0;
+        if (p + SHORT_LANES <= end) {
+            Short totals = {0};
+            for (; p + SHORT_LANES <= end; p += SHORT_LANES) {
+                prefetch_past(weights, STREAM_AHEAD_BYTES);
+                prefetch_past(indices, p * OPDOCK_DTYPE_BYTES(index_dtype) + STREAM_AHEAD_BYTES);
+                Short factors = {0}, values = {0};
+                UNROLLED for (int64_t lane = 0; lane < SHORT_LANES; lane++) {
+                    factors[lane] = weights[lane * weight_stride];
+                    values[lane] =
+                        source[opdock_index(indices, index_dtype, p + lane) * source_stride];
+                }
+                totals += factors * values;
+                weights += SHORT_LANES * weight_stride;
+            }
+            total = add_lanes(totals);
+        }
+        for (; p < end; p++, weights += weight_stride) {
+            total += *weights * source[opdock_index(indices, index_dtype, p) * source_stride];
+        }
+        *out = total;
         out += out_stride;
     }
 }
 
-/* All of a row that is shorter than a vector. */
-SPECIALISED void sum_scalars(const SpanSum *sum, int count, OpdockDType index_dtype) {
-    const Span span = *sum->span;
-    const void *indptr = sum->pattern->indptr;
-    const void *indices = sum->pattern->indices;
-    const Real *weight = sum->weights;
-    Real *out = sum->out;
-    for (int64_t row = span.first_row, p = span.begin; row < span.end_row; row++) {
-        Real total[3] = {0};
-        const int64_t end = min64(span.end, opdock_index(indptr, index_dtype, row + 1));
-        for (; p < end; p++, weight += sum->weight_stride) {
-            const Real *from = (const Real *)sum->source +
-                               opdock_index(indices, index_dtype, p) * sum->source_stride;
-            UNROLLED for (int v = 0; v < count; v++) {
-                total[v] += *weight * from[v];
-            }
-        }
-        UNROLLED for (int v = 0; v < count; v++) {
-            out[v] = total[v];
-        }
-        out += sum->out_stride;
+static void sum_any_column(const SpanSum *sum) {
+    const bool narrow = sum->pattern->index_dtype == OPDOCK_INT32;
+    if (sum->weight_stride == 1 && sum->source_stride == 1) {
+        narrow ? sum_column(sum, OPDOCK_INT32, 1, 1) : sum_column(sum, OPDOCK_INT64, 1, 1);
+    } else {
+        narrow ? sum_column(sum, OPDOCK_INT32, sum->weight_stride, sum->source_stride)
+               : sum_column(sum, OPDOCK_INT64, sum->weight_stride, sum->source_stride);
     }
 }
 
-SPECIALISED void sum_tiles(const SpanSum *sum, OpdockDType index_dtype) {
-    if (VECTOR_BYTES == 16 && sum->width < LANES) {
-        sum->width == 1   ? sum_scalars(sum, 1, index_dtype)
-        : sum->width == 2 ? sum_scalars(sum, 2, index_dtype)
-                          : sum_scalars(sum, 3, index_dtype);
-        return;
-    }
-    for (int64_t left = 0; left < sum->width; left += (int64_t)MOST_VECTORS * LANES) {
-        const int64_t width = min64(sum->width - left, (int64_t)MOST_VECTORS * LANES);
-        UNROLLED for (int count = 1; count <= MOST_VECTORS; count++) {
-            if (count == ceil_div(width, LANES)) {
-                sum_vectors(sum, left, width - LANES, count, index_dtype);
+/* ---- Tiles --------------------------------------------------------------------------------- */
+
+/* Sums the first `width` columns, which have one weight an entry or one a vector. */
+static void sum_tile(const SpanSum *sum, int64_t width) {
+    const int64_t last = width - LANES;
+    if (width > sum->head_width) {
+        sum_vectors(sum, (Tile){MOST_VECTORS, true, true}, (int64_t)(MOST_VECTORS - 1) * LANES);
+    } else if (width == 1) {
+        sum_any_column(sum);
+    } else if (sum->head_width < LANES) {
+        sum_halves(sum);
+    } else {
+        UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++) {
+            if (vectors == ceil_div(width, LANES)) {
+                sum->ahead ? sum_vectors(sum, (Tile){vectors, true, false}, last)
+                           : sum_vectors(sum, (Tile){vectors, false, false}, last);
             }
+        }
+    }
+}
+
+/* The widest tile that can start at a column of a head. */
+static int64_t tile_width(const SpanSum *sum, int64_t head, int64_t column) {
+    const int64_t widest = (int64_t)MOST_VECTORS * LANES;
+    const int64_t left = sum->head_width - column;
+    if (sum->pattern->columns > UINT32_MAX) { /* only sum_column() reads a whole index */
+        return 1;
+    }
+    if (sum->head_width == LANES && sum->heads - head >= MOST_VECTORS) {
+        return widest;
+    }
+    /* Two middling tiles are faster than a wide one and a narrow one. */
+    return left <= widest ? left : left <= widest + widest / 2 ? widest / 2 : widest;
+}
+
+/* Sums some whole rows of the span, or all of its one piece, tile by tile. */
+static void sum_batch(const SpanSum *sum, Span batch) {
+    const Real *weights = sum->weights;
+    Real *out = sum->out;
+    weights += (batch.begin - sum->span.begin) * sum->weight_stride;
+    out += (batch.first_row - sum->span.first_row) * sum->out_stride;
+    SpanSum tile = *sum;
+    tile.span = batch;
+    for (int64_t head = 0, column = 0; head < sum->heads;) {
+        const int64_t width = tile_width(sum, head, column);
+        tile.weights = weights + head;
+        tile.source = (const Real *)sum->source + head * sum->head_width + column;
+        tile.out = out + head * sum->head_width + column;
+        sum_tile(&tile, width);
+        for (column += width; column >= sum->head_width; column -= sum->head_width) {
+            head++;
         }
     }
 }
 
 void VARIANT(sum_span)(const SpanSum *sum) {
-    if (sum->pattern->index_dtype == OPDOCK_INT32) {
-        sum_tiles(sum, OPDOCK_INT32);
+    const Span *span = &sum->span;
+    if (tile_width(sum, 0, 0) == sum->heads * sum->head_width) {
+        sum_tile(sum, sum->heads * sum->head_width);
     } else {
-        sum_tiles(sum, OPDOCK_INT64);
+        Span batch = {.end_row = span->first_row, .end = span->begin};
+        while (batch.end_row < span->end_row) {
+            batch.first_row = batch.end_row;
+            batch.begin = batch.end;
+            while (batch.end - batch.begin < BATCH_ENTRIES && batch.end_row < span->end_row) {
+                batch.end = span_row_end(sum->pattern, span, batch.end_row++);
+            }
+            sum_batch(sum, batch);
+        }
+    }
+    if (sum->stream) {
+        finish_streaming();
     }
 }

@@ -5,17 +5,20 @@
 #include "split.h"
 #include "variants.h"
 
-/* The sums of one span, over `width` adjacent columns. Strides count values. */
+/* The sums of one span, over some adjacent columns. Strides count values. */
 typedef struct SpanSum {
     const Pattern *pattern;
-    const Span *span;
+    Span span;
     const void *weights; /* starts at the span's first entry */
     int64_t weight_stride;
     const void *source;
     int64_t source_stride;
     void *out; /* starts at the span's first row */
     int64_t out_stride;
-    int64_t width;
+    int64_t heads;
+    int64_t head_width; /* 1, or at least half a vector */
+    int64_t ahead;      /* of how many entries to prefetch; the pattern has that many more */
+    bool stream;        /* bypass the caches; then each head's part of `out` is whole cache lines */
 } SpanSum;
 
 typedef void SumSpan(const SpanSum *sum);

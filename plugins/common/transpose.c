@@ -1,5 +1,6 @@
 #include "transpose.h"
 
+#include "reuse.h"
 #include "split.h"
 #include "values.h"
 
@@ -16,6 +17,7 @@ typedef struct Sort {
     void *indices;
     void *moved;
     int64_t share; /* entries in each */
+    int64_t ahead; /* of how many entries to prefetch the destination */
     char *counters;
 } Sort;
 
@@ -63,6 +65,12 @@ SPECIALISED void move_entries(const Sort sort, int64_t begin, int64_t end, Opdoc
     void *next = counters_of(&sort, begin / sort.share);
     for (int64_t p = begin, row = row_holding(sort.pattern, begin); p < end; row++) {
         for (const int64_t stop = min64(end, opdock_index(indptr, dtype, row + 1)); p < stop; p++) {
+            if (sort.ahead && p + sort.ahead < end) {
+                const int64_t later =
+                    opdock_index(next, dtype, opdock_index(columns, dtype, p + sort.ahead));
+                prefetch_past(sort.indices, later * OPDOCK_DTYPE_BYTES(dtype));
+                prefetch_past(sort.moved, later * size);
+            }
             const int64_t place = post_increment(next, dtype, opdock_index(columns, dtype, p));
             opdock_set_index(sort.indices, dtype, place, row);
             if (sort.values) {
@@ -89,7 +97,8 @@ OpdockStatus transpose_entries(OpResource *res, const Pattern *pattern, const vo
     const int64_t worthwhile = nnz / max64(LEAST_SHARE, pattern->columns);
     const int64_t share = max64(1, ceil_div(nnz, max64(1, min64(res->num_workers, worthwhile))));
     const int64_t shares = ceil_div(nnz, share);
-    Sort sort = {pattern, values, size, indices, moved, share, NULL};
+    Sort sort = {pattern, values, size, indices, moved, share, 0, NULL};
+    sort.ahead = prefetch_distance(reuse_of(pattern, 2 * (int64_t)CACHE_LINE), CACHE_LINE);
     sort.counters =
         res->alloc_cpu(res, shares * pattern->columns, OPDOCK_DTYPE_BYTES(pattern->index_dtype));
     if (!sort.counters) {

@@ -9,6 +9,13 @@
 /* For a function whose callers pass constants, each to get a loop of its own. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
+enum { CACHE_LINE = 64 };
+
+/* Starts to fetch the line that lies `bytes` after `from`, which may be past its end. */
+SPECIALISED void prefetch_past(const void *from, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes));
+}
+
 static inline int64_t min64(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

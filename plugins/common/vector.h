@@ -15,8 +15,10 @@ typedef Real Vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef __typeof__((Vector){0} < (Vector){0}) Mask;
 typedef Real LooseVector
     __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Real)), may_alias));
+typedef Real Short __attribute__((vector_size(16))); /* the baseline's vector */
+typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
 
-enum { LANES = VECTOR_BYTES / sizeof(Real) };
+enum { LANES = VECTOR_BYTES / sizeof(Real), SHORT_LANES = 16 / sizeof(Real) };
 
 /* Before a loop of a constant few steps, so that the arrays that it indexes become registers. */
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -27,6 +29,56 @@ SPECIALISED Vector load(const Real *from) {
 
 SPECIALISED void store(Real *to, Vector vector) {
     *(LooseVector *)to = vector;
+}
+
+/* A store that bypasses the caches, to an address that is aligned to the vector. The thread must
+ * call finish_streaming() before another reads what it wrote. */
+SPECIALISED void stream(Real *to, Vector vector) {
+#if VECTOR_BYTES == 64 && defined(__AVX512F__) && !defined(__clang__)
+    __builtin_ia32_movntps512((float *)to, (Floats)vector);
+#elif VECTOR_BYTES == 32 && defined(__AVX__) && !defined(__clang__)
+    __builtin_ia32_movntps256((float *)to, (Floats)vector);
+#elif VECTOR_BYTES == 16 && defined(__SSE__) && !defined(__clang__)
+    __builtin_ia32_movntps((float *)to, (Floats)vector);
+#elif defined(__clang__)
+    __builtin_nontemporal_store(vector, (Vector *)to);
+#else
+    *(Vector *)to = vector;
+#endif
+}
+
+SPECIALISED void finish_streaming(void) {
+#ifdef __SSE__
+    __builtin_ia32_sfence();
+#endif
+}
+
+/* All ones in the first `count` lanes, for a count from 0 to LANES. */
+SPECIALISED Mask first_lanes(int64_t count) {
+    static const union {
+        int64_t words[16];
+        Real lanes[128 / sizeof(Real)];
+    } edge = {{-1, -1, -1, -1, -1, -1, -1, -1}};
+    return (Mask)load(edge.lanes + 64 / sizeof(Real) - count);
+}
+
+/* Adds up a vector's parts of 16 bytes. */
+SPECIALISED Short fold(Vector vector) {
+    const union {
+        Vector whole;
+        Short parts[VECTOR_BYTES / 16];
+    } split = {vector};
+    Short total = split.parts[0];
+    UNROLLED for (int part = 1; part < VECTOR_BYTES / 16; part++) {
+        total += split.parts[part];
+    }
+    return total;
+}
+
+SPECIALISED Real add_lanes(Short vector) {
+    return SHORT_LANES == 2
+               ? vector[0] + vector[1]
+               : (vector[0] + vector[SHORT_LANES - 2]) + (vector[1] + vector[SHORT_LANES - 1]);
 }
 
 #endif

@@ -6,6 +6,7 @@
  * Then dS is dY D' at the entries of S, and dD = S' dY. If both are dense, S has a full pattern. */
 #include "product.h"
 
+#include "common/column_sum.h"
 #include "common/entry_dot.h"
 #include "common/row_sum.h"
 #include "common/transpose.h"
@@ -93,6 +94,9 @@ static OpdockStatus store_rows(OpResource *res, MXTensor *result, const Pattern 
 static OpdockStatus multiply(OpResource *res, const Form *form, const Pattern *pattern,
                              bool transpose, const void *source, MXTensor *result,
                              bool result_transposed) {
+    if (transpose && form->width == 1 && result->stype == OPDOCK_DENSE) {
+        return column_sum(res, pattern, form->dtype, form->s->data, source, result->data);
+    }
     const bool compact = is_compact(form, result, result_transposed);
     Pattern rows;
     OPDOCK_TRY(orient(res, pattern, transpose, compact, &rows));

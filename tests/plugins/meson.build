@@ -16,6 +16,14 @@ foreach name : ['patterns', 'row_kernels']
   )
 endforeach
 
+test(
+  'dot_and_casts',
+  executable('test_dot_and_casts', 'test_dot_and_casts.c', dependencies: support_dep),
+  depends: shipped_plugins['sparse'],
+  env: test_env,
+  suite: 'plugins',
+)
+
 # The AVX-512 source, for machines without it. These objects take the place of the real builds.
 if 'avx512' in instruction_sets
   generic_avx512 = []

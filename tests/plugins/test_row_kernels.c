@@ -1,4 +1,4 @@
-/* Every build of row_sum() and entry_dot() against plain loops.
+/* Every build of row_sum(), entry_dot() and column_sum() against plain loops.
  *
  * With GENERIC_AVX512 the program is linked with 64-byte vectors compiled for the baseline, and
  * tests only those. That checks the AVX-512 source on any x86-64 machine. */
@@ -7,8 +7,11 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 
+#include "common/column_sum.h"
 #include "common/entry_dot.h"
+#include "common/reuse.h"
 #include "common/row_sum.h"
 #include "common/split.h"
 #include "plain_resource.h"
@@ -23,6 +26,7 @@ typedef struct Case {
     int64_t head_width;
     int64_t heads;
     bool weighted;
+    int64_t skipped; /* values of the output between two that are compared with the plain loop */
 } Case;
 
 static bool is_tested(OpdockIsa isa) {
@@ -63,7 +67,7 @@ static void check_row_sum(OpResource *res, const Case *c) {
         c->isa,      c->dtype, .width = width, c->heads, c->weighted ? weights.data : NULL,
         source.data, out.data};
     assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
-    for (int64_t i = 0; i < out.count; i++) {
+    for (int64_t i = 0; i < out.count; i += 1 + c->skipped) {
         const int64_t row = i / width, j = i % width, head = j / c->head_width;
         long double expected = 0, scale = 0;
         for (int64_t p = pattern_start(&pattern, row); p < pattern_start(&pattern, row + 1); p++) {
@@ -80,14 +84,15 @@ static void check_row_sum(OpResource *res, const Case *c) {
     /* Other workers and another alignment give the same bits, and finish each row once. */
     int8_t *finished = res->alloc_cpu(res, pattern.rows, 1);
     memset(finished, 0, pattern.rows);
+    res->num_workers = 7;
     sum.source =
         memcpy(res->alloc_cpu(res, value_bytes(&source), 1), source.data, value_bytes(&source));
     sum.out = res->alloc_cpu(res, value_bytes(&out), 1);
+    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    assert_true(memcmp(sum.out, out.data, value_bytes(&out)) == 0);
     sum.finish = count_finished;
     sum.finish_arg = finished;
-    res->num_workers = 7;
     assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
-    assert_memory_equal(sum.out, out.data, value_bytes(&out));
     for (int64_t row = 0; width > 0 && row < pattern.rows; row++) {
         assert_int_equal(finished[row], 1);
     }
@@ -101,7 +106,7 @@ static void check_entry_dot(OpResource *res, const Case *c) {
     const MXTensor out = random_values(res, 3, c->dtype, pattern.nnz * c->heads);
     const EntryDot dot = {c->isa, c->dtype, width, c->heads, a.data, b.data, out.data};
     assert_int_equal(entry_dot(res, &pattern, &dot), OPDOCK_OK);
-    for (int64_t i = 0, row = 0; i < out.count; i++) {
+    for (int64_t i = 0, row = 0; i < out.count; i += 1 + c->skipped) {
         const int64_t p = i / c->heads, head = i % c->heads;
         while (pattern_start(&pattern, row + 1) <= p) {
             row++;
@@ -115,6 +120,29 @@ static void check_entry_dot(OpResource *res, const Case *c) {
         }
         assert_close(c, opdock_value(&out, pattern_slot(&pattern, p) * c->heads + head), expected,
                      scale);
+    }
+}
+
+static void check_column_sum(OpResource *res, const Case *c) {
+    const Pattern pattern = random_pattern(res, 1, c->shape);
+    const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz);
+    const MXTensor source = random_values(res, 2, c->dtype, pattern.rows);
+    const MXTensor out = random_values(res, 3, c->dtype, pattern.columns);
+    assert_int_equal(column_sum(res, &pattern, c->dtype, weights.data, source.data, out.data),
+                     OPDOCK_OK);
+    for (int64_t column = 0; column < pattern.columns; column++) {
+        long double expected = 0, scale = 0;
+        for (int64_t row = 0, p = 0; row < pattern.rows; row++) {
+            for (; p < pattern_start(&pattern, row + 1); p++) {
+                if (pattern_column(&pattern, p) == column) {
+                    const long double term = (long double)opdock_value(&source, row) *
+                                             opdock_value(&weights, pattern_slot(&pattern, p));
+                    expected += term;
+                    scale += fabsl(term);
+                }
+            }
+        }
+        assert_close(c, opdock_value(&out, column), expected, scale);
     }
 }
 
@@ -166,6 +194,78 @@ static void empty_and_long_rows(void **state) {
     }
 }
 
+static void columns_are_summed_in_shares(void **state) {
+    run(check_column_sum, (Case){.shape = {3, 4, .longest = 0}});
+    run(check_column_sum, (Case){.shape = {30, 40, 5, .slots = true}});
+    run(check_column_sum, (Case){.shape = {900, 9, 30, .long_row = 701}});
+}
+
+static void a_sample_tells_how_rows_are_reused(void **state) {
+    PlainResource resource = plain_resource(1);
+    PatternShape shape = {4000, 100000, 40, .index_dtype = OPDOCK_INT32};
+    Pattern pattern = random_pattern(&resource.table, 1, shape);
+    assert_int_equal(reuse_of(&pattern, 256), REUSE_EVEN);
+    assert_int_equal(reuse_of(&pattern, 4), REUSE_CLOSE);
+    int32_t *indices = (int32_t *)pattern.indices;
+    for (int32_t p = 0; p < pattern.nnz; p += 4) {
+        indices[p] %= 20;
+    }
+    assert_int_equal(reuse_of(&pattern, 256), REUSE_SKEWED);
+    for (int32_t p = 0; p < pattern.nnz; p++) {
+        indices[p] = p / 20 + p % 20;
+    }
+    assert_int_equal(reuse_of(&pattern, 256), REUSE_CLOSE);
+    plain_resource_clear(&resource);
+}
+
+/* Each case is just past the size at which row_sum() takes the path. */
+static void large_operands_are_prefetched_packed_and_streamed(void **state) {
+    for (int64_t width = 5; width <= 140; width += 15) {
+        const Case c = {.shape = {900, 140000 / width, .longest = 20},
+                        .head_width = width,
+                        .heads = 1,
+                        .weighted = true,
+                        .skipped = 12};
+        run(check_row_sum, c);
+        run(check_entry_dot, c);
+    }
+    for (OpdockIsa isa = 0; isa <= OPDOCK_ISA_AVX512; isa++) {
+        const Case cases[] = {
+            {isa, OPDOCK_FLOAT32, {1500, 20000, 30, 1100, true, OPDOCK_INT32}, 269, 1, true, 100},
+            {isa, OPDOCK_FLOAT64, {9000, 20000, 40, 0, false, OPDOCK_INT64}, 136, 1, false, 100},
+            {isa, OPDOCK_FLOAT32, {67000, 50, 1, 0, false, OPDOCK_INT32}, 64, 1, true, 100},
+            {isa, OPDOCK_FLOAT64, {8300, 50, 2, 0, false, OPDOCK_INT32}, 128, 2, true, 100},
+        };
+        for (size_t i = 0; is_tested(isa) && i < sizeof cases / sizeof cases[0]; i++) {
+            PlainResource resource = plain_resource(1);
+            check_row_sum(&resource.table, &cases[i]);
+            plain_resource_clear(&resource);
+        }
+    }
+}
+
+static void an_index_may_need_more_than_32_bits(void **state) {
+    const int64_t far = (INT64_C(1) << 32) + 1;
+    const size_t bytes = (far + 1) * 2 * sizeof(float); /* of which two pages are touched */
+    float *source = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (source == MAP_FAILED) {
+        skip();
+        return;
+    }
+    memcpy(source + 2, (float[]){1, 2}, 2 * sizeof(float));
+    memcpy(source + 2 * far, (float[]){10, 20}, 2 * sizeof(float));
+    const Pattern pattern = {
+        1, far + 1, 2, OPDOCK_INT64, (int64_t[]){0, 2}, .indices = (int64_t[]){1, far}};
+    float out[2];
+    PlainResource resource = plain_resource(1);
+    const RowSum sum = {.dtype = OPDOCK_FLOAT32, .width = 2, .source = source, .out = out};
+    assert_int_equal(row_sum(&resource.table, &pattern, &sum), OPDOCK_OK);
+    assert_true(out[0] == 11 && out[1] == 22);
+    plain_resource_clear(&resource);
+    munmap(source, bytes);
+}
+
 /* One running float32 total would stop growing at 2^24 times the term, and be far off before. */
 static void a_huge_row_stays_accurate(void **state) {
     PlainResource resource = plain_resource(2);
@@ -184,6 +284,10 @@ int main(void) {
         cmocka_unit_test(every_width),
         cmocka_unit_test(one_weight_a_head),
         cmocka_unit_test(empty_and_long_rows),
+        cmocka_unit_test(columns_are_summed_in_shares),
+        cmocka_unit_test(a_sample_tells_how_rows_are_reused),
+        cmocka_unit_test(large_operands_are_prefetched_packed_and_streamed),
+        cmocka_unit_test(an_index_may_need_more_than_32_bits),
         cmocka_unit_test(a_huge_row_stays_accurate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
