@@ -1,0 +1,1 @@
+"""Benchmarks of opdock against its peers. Start them with tools/bench/run."""

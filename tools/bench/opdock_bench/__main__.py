@@ -1,0 +1,84 @@
+"""Times opdock beside its peers, and prints a table of ratios for each kind of job."""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import opdock
+from threadpoolctl import threadpool_limits
+
+from opdock_bench import inputs, machine, suites, table, timing
+from opdock_bench.options import Options
+
+SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
+
+
+def matrix_name(text: str) -> str:
+    if text not in inputs.GENERATED and not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"expected U, P, B or a Matrix Market file, not {text!r}")
+    return text
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/bench/run", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
+    add("--threads", nargs="+", type=count, default=[1, 2], metavar="N", help="default: 1 2")
+    add(
+        "--matrices",
+        nargs="+",
+        type=matrix_name,
+        default=list(inputs.GENERATED),
+        metavar="NAME",
+        help="U, P, B (the default) or Matrix Market files",
+    )
+    add("--widths", nargs="+", type=count, metavar="N", help="columns of the dense operand")
+    add("--dtype", choices=["float32", "float64"], default="float32")
+    add("--aligned", action="store_true", help="start dense operands on a cache line")
+    add("--only", default="", metavar="TEXT", help="run the tables whose title has this text")
+    add("--rounds", type=count, default=timing.ROUNDS, metavar="N", help="turns for each contender")
+    arguments = parser.parse_args()
+    for name in set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
+    return arguments
+
+
+def measure_all(jobs: Iterable[timing.Job], rounds: int) -> dict[str, list[timing.Result]]:
+    tables = defaultdict(list)
+    for job in jobs:
+        if sys.stderr.isatty():
+            print(f"{job.table}: {job.name}\033[K", end="\r", file=sys.stderr)
+        tables[job.table].append(timing.measure(job, rounds))
+    if sys.stderr.isatty():
+        print("\033[K", end="", file=sys.stderr)
+    return tables
+
+
+def main() -> None:
+    chosen = parse_arguments()
+    modules = [importlib.import_module(f"{suites.__name__}.{s}") for s in chosen.suites or SUITES]
+    print(f"opdock {opdock.__version__} on {machine.describe()}\n")
+    for threads in chosen.threads:
+        options = Options(threads, chosen.matrices, chosen.widths, chosen.dtype, chosen.aligned)
+        opdock.set_num_threads(threads)
+        threadpool_limits(threads)
+        speed = machine.memory_speed(threads)
+        print(f"# {threads} thread{'s' * (threads > 1)}: memory moves {speed / 1e9:.0f} GB/s\n")
+        for module in modules:
+            jobs = (job for job in module.jobs(options) if chosen.only in job.table)
+            for title, results in measure_all(jobs, chosen.rounds).items():
+                print(table.render(title, results, speed), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Checks that contenders agree on a job, and times them in turns."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Call = Callable[[], Any]
+
+ROUNDS = 3
+TURN_SECONDS = 0.02  # a turn repeats a short call until it has taken about this long
+PAUSE_SECONDS = 0.005  # for the last contender's threads to stop spinning
+
+
+def arrays_agree(ours: Any, theirs: Any) -> bool:
+    """Whether two arrays, or tuples of them, are equal but for the order of summation."""
+    if isinstance(ours, tuple):
+        return all(arrays_agree(a, b) for a, b in zip(ours, theirs, strict=True))
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    if ours.shape != theirs.shape:
+        return False
+    if ours.dtype.kind != "f":
+        return bool(np.array_equal(ours, theirs))
+    tolerance = 1000 * np.finfo(ours.dtype).eps * np.abs(theirs).max(initial=0)
+    return bool(np.abs(ours - theirs).max(initial=0) <= tolerance)
+
+
+@dataclass
+class Job:
+    """One row of a table: the same work, done by opdock and by each form of its peers."""
+
+    table: str  # jobs with one title share a table, and must have the same peers
+    name: str
+    ours: Call
+    peers: dict[str, Call]
+    agree: Callable[[Any, Any], bool] = arrays_agree
+    least_bytes: int = 0  # that any method must read or write, to set against the memory's speed
+
+
+@dataclass
+class Result:
+    """Median seconds for one call."""
+
+    name: str
+    ours: float
+    peers: dict[str, float]
+    least_bytes: int
+
+    @property
+    def ratio(self) -> float:
+        return min(self.peers.values()) / self.ours
+
+
+def seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def take_turn(call: Call) -> float:
+    time.sleep(PAUSE_SECONDS)
+    first = seconds(call)  # wakes the threads and fills the caches; too slow a call needs neither
+    if first > 10 * TURN_SECONDS:
+        return first
+    return statistics.median(seconds(call) for _ in range(max(1, int(TURN_SECONDS / first))))
+
+
+def measure(job: Job, rounds: int = ROUNDS) -> Result:
+    ours = job.ours()
+    for name, peer in job.peers.items():
+        if not job.agree(ours, peer()):
+            raise SystemExit(f"bench: {job.table}, {job.name}: opdock and {name} disagree")
+    del ours
+    turns = [[take_turn(call) for call in (job.ours, *job.peers.values())] for _ in range(rounds)]
+    mine, *theirs = map(statistics.median, zip(*turns, strict=True))
+    return Result(job.name, mine, dict(zip(job.peers, theirs, strict=True)), job.least_bytes)
