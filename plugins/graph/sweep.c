@@ -1,7 +1,5 @@
 #include "sweep.h"
 
-enum { CACHE_LINE = 64 };
-
 typedef struct Run {
     const Sweep *sweep;
     Split split;
