@@ -8,11 +8,6 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 vector_bytes = {'baseline': '16', 'avx2': '32', 'avx512': '64'}
 
-# These loops are vectorised and unrolled by hand. -O3 would peel them into branches that predict
-# badly, and take twice as long to compile.
-kernel_tuning = get_option('optimization') == '3' ? ['-O2'] : []
-kernel_tuning += cc.get_supported_arguments('-falign-loops=32')
-
 kernel_variants = {}
 generic_avx512_variants = {} # for tests: 64-byte vectors that run on any machine
 foreach isa, target_args : instruction_sets
@@ -23,13 +18,18 @@ foreach isa, target_args : instruction_sets
       '-DREAL=' + real,
       '-DVECTOR_BYTES=' + vector_bytes[isa],
       '-ffp-contract=fast',
-    ] + kernel_tuning
+    ]
     kernel_variants += {suffix: variant_args + target_args}
     if isa == 'avx512'
       generic_avx512_variants += {suffix: variant_args + ['-O1', '-Wno-psabi']}
     endif
   endforeach
 endforeach
+
+# These loops are vectorised and unrolled by hand. -O3 would peel them into branches that predict
+# badly, and take twice as long to compile.
+hand_tuned_args = get_option('optimization') == '3' ? ['-O2'] : []
+hand_tuned_args += cc.get_supported_arguments('-falign-loops=32')
 
 common_kernel_sources = files('entry_dot_kernel.c', 'row_sum_kernel.c')
 common_libraries = [
@@ -50,7 +50,7 @@ foreach suffix, variant_args : kernel_variants
   common_libraries += static_library(
     'common_' + suffix,
     common_kernel_sources,
-    c_args: variant_args,
+    c_args: variant_args + hand_tuned_args,
     dependencies: sdk_dep,
   )
 endforeach
