@@ -1,3 +1,3 @@
 abi_dep = declare_dependency(include_directories: '.')
 
-install_headers('opdock/abi.h', install_dir: header_install_dir)
+install_data('opdock/abi.h', install_dir: header_install_dir, install_tag: 'devel')

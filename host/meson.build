@@ -48,6 +48,6 @@ libopdock = shared_library(
 
 host_dep = declare_dependency(include_directories: '.', link_with: libopdock, dependencies: abi_dep)
 
-install_headers('opdock/host.h', install_dir: header_install_dir)
+install_data('opdock/host.h', install_dir: header_install_dir, install_tag: 'devel')
 
 pkgconfig.generate(libopdock, description: 'Loads opdock plugins and calls their operators')

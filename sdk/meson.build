@@ -1,6 +1,6 @@
 sdk_dep = declare_dependency(include_directories: '.', dependencies: [abi_dep, libm])
 
-install_headers('opdock/plugin.h', install_dir: header_install_dir)
+install_data('opdock/plugin.h', install_dir: header_install_dir, install_tag: 'devel')
 
 pkgconfig.generate(
   name: 'opdock-plugin',
