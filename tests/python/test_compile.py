@@ -70,6 +70,16 @@ def test_sparse_results(compiler, sparse):
     assert compiler.graphs == 2
 
 
+def test_slicing(compiler, sparse):
+    def sliced(matrix, values, x, ids):
+        return sparse.dot(matrix.with_values(values)[ids][:, 1:3], x[:2])
+
+    compiled = compiler(sliced)
+    for count, sizes in enumerate([(4, 5, 3), (7, 6, 2), (9, 11, 8)]):
+        assert_same(compiled, sliced, *problem(*sizes), torch.tensor([3, 0, 3, 1][: count + 2]))
+    assert compiler.graphs == 2
+
+
 def test_results_state_mutation_and_text_attributes(compiler, stranger):
     counter = stranger.count.bind()
 

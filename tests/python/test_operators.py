@@ -288,3 +288,11 @@ def test_results_outlive_their_plugin_and_torch_is_never_imported(script, exampl
         print(kept.sum(), pullback(kept)[0].sum(), {"torch", "scipy"} & set(sys.modules))
     """
     assert script(source, examples / "relu.so") == "3.0 3.0 set()\n"
+
+
+def test_check(examples, stranger):
+    assert "relu" in opdock.check(
+        opdock.load(examples / "relu.so"), samples=["x=float64[3]"], seed=1
+    )
+    with pytest.raises(opdock.Error, match=r"no caf. today"):
+        opdock.check(stranger, op="refuse")

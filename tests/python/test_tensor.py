@@ -215,6 +215,59 @@ def test_bad_constructions(make, cause):
         make()
 
 
+KEYS = [
+    slice(1, 4),
+    slice(-2, None),
+    slice(4, 2),
+    slice(None, 99),
+    slice(None, None, -2),
+    [3, 0, 3],
+    [],
+    np.array([4, 1], np.uint8),
+    np.array([2, 2], np.int32),
+]
+
+
+@pytest.mark.parametrize("key", KEYS, ids=str)
+def test_slicing(matrix, key):
+    dense = matrix.toarray()
+    for each in every_storage(matrix):
+        for got, expected in [
+            (each[key], dense[key]),
+            (each[:, key], dense[:, key]),
+            (each[1:, key], dense[1:, key]),
+            (each.select(1, key), dense[:, key]),
+        ]:
+            assert got.stype == each.stype
+            assert_array_equal(got.to_numpy(), expected, strict=True)
+
+
+def test_slicing_by_one_id_or_a_mask(matrix):
+    prepared, dense = opdock.tensor(matrix), matrix.toarray()
+    assert_array_equal(prepared[1].to_numpy(), dense[1:2], strict=True)
+    assert_array_equal(prepared[:, np.int32(4)].to_numpy(), dense[:, 4:], strict=True)
+    assert_array_equal(prepared[dense[:, 0] > 0].to_numpy(), dense[dense[:, 0] > 0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [
+        ([0, 6], "6"),
+        (-1, "-1"),
+        ([0.5], "float64"),
+        ([True, False], r"shape \(6,\)"),
+        (([0], [1]), "ambiguous"),
+        ((0, 0, 0), "one index or two"),
+        (None, "NoneType"),
+        (slice(0.5, 2), "slice"),
+        (slice(0, 2, 0), "slice"),
+    ],
+)
+def test_bad_slicing(matrix, key, cause):
+    with pytest.raises(opdock.Error, match=cause):
+        opdock.tensor(matrix)[key]
+
+
 def test_graph_keeps_the_order_and_the_repeats_of_its_edges():
     src, dst = [2, 0, 2, 1, 2], [1, 3, 1, 1, 0]
     listed = scipy.sparse.coo_array((np.ones(5), (src, dst)), shape=(3, 4))

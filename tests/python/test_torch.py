@@ -113,6 +113,16 @@ def test_gradients_reach_unsorted_and_repeated_entries():
         assert torch.autograd.gradcheck(lambda v, make=make: make(v).values, values)
 
 
+def test_slices_have_gradients(matrix):
+    def slices(values):
+        tensor = opdock.tensor(matrix).with_values(values)
+        mask = torch.tensor([True, False, True, False, True])
+        parts = tensor[torch.tensor([3, 0, 3])], tensor[:, 1:3], tensor[::2, mask], tensor[1]
+        return tuple(part.values for part in parts)
+
+    assert torch.autograd.gradcheck(slices, randn(matrix.nnz, grad=True))
+
+
 def test_to_torch_keeps_the_gradient(matrix, dense):
     for source in [matrix, matrix.tocsc()]:
         values = torch.tensor(source.data, requires_grad=True)

@@ -15,14 +15,29 @@ enum { LONGEST_NAME = 64 };
 
 typedef struct File {
     const char *name; /* this and the text may hold the placeholder */
-    const char *text;
+    const char *text; /* NULL for a folder */
 } File;
 
-static const File files[] = {
+static const File plain_files[] = {
     {PLACEHOLDER ".c", template_plugin_c},
     {"meson.build", template_meson_build_in},
     {"README.md", template_README_md},
     {".gitignore", template_gitignore},
+    {0},
+};
+
+/* pip builds in an environment that has no opdock, so this project carries the headers. */
+static const File python_files[] = {
+    {PLACEHOLDER ".c", template_plugin_c},
+    {"meson.build", template_python_meson_build_in},
+    {"pyproject.toml", template_python_pyproject_toml_in},
+    {"test_plugin.py", template_python_test_py_in},
+    {"README.md", template_python_README_md},
+    {".gitignore", template_gitignore},
+    {"include", NULL},
+    {"include/opdock", NULL},
+    {"include/opdock/abi.h", template_abi_h},
+    {"include/opdock/plugin.h", template_plugin_h},
     {0},
 };
 
@@ -43,22 +58,22 @@ static void path_of(const File *file, const char *name, char path[PATH_MAX]) {
 static bool write_file(const File *file, const char *name) {
     char path[PATH_MAX];
     path_of(file, name, path);
-    FILE *out = fopen(path, "wxe");
+    FILE *out = file->text ? fopen(path, "wxe") : NULL;
     if (out) {
         print_filled(out, file->text, name);
     }
-    if (!out || ferror(out) | fclose(out)) {
+    if (file->text ? !out || ferror(out) | fclose(out) : mkdir(path, 0777) != 0) {
         (void)fprintf(stderr, "opdock: cannot write %s: %m\n", path);
         return false;
     }
     return true;
 }
 
-static void remove_project(const char *name) {
-    for (const File *file = files; file->name; file++) {
+static void remove_project(const File *files, ptrdiff_t count, const char *name) {
+    while (count--) {
         char path[PATH_MAX];
-        path_of(file, name, path);
-        (void)unlink(path);
+        path_of(&files[count], name, path);
+        (void)remove(path);
     }
     (void)rmdir(name);
 }
@@ -93,25 +108,32 @@ static int new_project(const Arguments *arguments) {
                       errno == EEXIST ? "it exists already" : strerror(errno));
         return EXIT_FAILURE;
     }
+    const bool python = option_text(arguments, "python") != NULL;
+    const File *files = python ? python_files : plain_files;
     for (const File *file = files; file->name; file++) {
         if (!write_file(file, name)) {
-            remove_project(name);
+            remove_project(files, file - files + 1, name);
             return EXIT_FAILURE;
         }
     }
-    print_filled(stdout,
-                 "Wrote @NAME@/@NAME@.c and its project. To build and check it:\n"
-                 "  cd @NAME@ && meson setup build && meson test -C build\n",
-                 name);
+    printf("Wrote %s/%s.c and its project. To build and check it:\n  cd %s && %s\n", name, name,
+           name,
+           python ? "pip install . pytest && pytest" : "meson setup build && meson test -C build");
     return EXIT_SUCCESS;
 }
 
+static const Option options[] = {
+    {"python", 0, NULL, "Make it a wheel, which opdock.load(\"NAME\") finds once it is installed"},
+    {0},
+};
+
 const Command new_command = {
     .name = "new",
-    .usage = "NAME",
+    .usage = "[--python] NAME",
     .summary = "Start a plugin project in ./NAME",
     .details =
         "It has one operator, with its backward and samples, and a test that runs the checker.\n",
+    .options = options,
     .min_words = 1,
     .max_words = 1,
     .run = new_project,

@@ -69,15 +69,15 @@ def _open(source: str) -> tuple[Any, ...]:
 
 
 def registered_plugins() -> dict[str, Path]:
-    """The entry point `NAME = "package"` stands for NAME.so in that package's folder."""
-    from importlib import metadata, util
+    """The entry point `NAME = "NAME.so"` stands for the file so named that its wheel installed."""
+    from importlib import metadata  # slow to import, and seldom needed
 
-    found = {}
-    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
-        spec = util.find_spec(entry.module)
-        for folder in (spec and spec.submodule_search_locations) or []:
-            found[entry.name] = Path(folder) / f"{entry.name}.so"
-    return found
+    return {
+        entry.name: Path(file.locate())
+        for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)
+        for file in (entry.dist and entry.dist.files) or []
+        if file.name == entry.value
+    }
 
 
 class Plugin:

@@ -172,31 +172,21 @@ class Tensor:
         if dim not in (0, 1) or dim >= self.ndim:
             raise Error(f"select: dim must be 0 or 1 and below the rank {self.ndim}, not {dim!r}")
         size = self.shape[dim]
-        if isinstance(ids_or_slice, slice) and ids_or_slice.step in (None, 1):
-            start, end, _ = ids_or_slice.indices(size)
-            result = _sparse().range_select(self, dim=dim, start=start, end=max(start, end))
+        if not isinstance(ids_or_slice, slice):
+            result = _sparse().index_select(self, _ids(ids_or_slice, size), dim=dim)
         else:
-            result = _sparse().index_select(self, self._ids(ids_or_slice, size), dim=dim)
+            start, end, step = _bounds(ids_or_slice, size)
+            if step != 1:
+                return self.select(dim, self._like_values(np.arange(start, end, step)))
+            result = _sparse().range_select(self, dim=dim, start=start, end=max(start, end))
         return result if isinstance(result, Tensor) else Tensor(None, result)
-
-    def _ids(self, key: Any, size: int) -> Array:
-        if isinstance(key, slice):
-            return self._like_values(np.arange(*key.indices(size)))
-        ids = key if _arrays.is_dense_torch(key) else _arrays.as_array(key)
-        if _arrays.dtype_name(ids) == "bool":
-            if tuple(ids.shape) != (size,):
-                raise Error(f"select: a mask must have shape {(size,)}, not {tuple(ids.shape)}")
-            return ids.nonzero()[:, 0] if _arrays.is_torch(ids) else np.flatnonzero(ids)
-        if not _arrays.is_torch(ids) and (ids.dtype.kind in "iu" or not ids.size):
-            ids = ids.astype(np.int64, copy=False)
-        return ids.reshape(1) if ids.ndim == 0 else ids
 
     def __getitem__(self, key: Any) -> Tensor:
         """`A[rows]` or `A[rows, columns]`, each as in `select`. At most one may be a vector."""
         keys = key if isinstance(key, tuple) else (key,)
         if len(keys) > 2:
             raise Error(f"a Tensor takes one index or two, but got {len(keys)}")
-        if sum(not isinstance(each, slice) and np.ndim(each) > 0 for each in keys) == 2:
+        if sum(map(_is_vector, keys)) == 2:
             raise Error(
                 "two vectors of ids are ambiguous: write A[rows][:, columns] for a submatrix, "
                 "or call sparse.element for single entries"
@@ -266,6 +256,29 @@ class Tensor:
         shape = "x".join(map(str, self.shape)) or "scalar"
         dtype = _arrays.dtype_name(self._values)
         return f"<opdock.Tensor {self.stype} {shape} {dtype}, nnz={self.nnz}>"
+
+
+def _is_vector(key: Any) -> bool:
+    return isinstance(key, (list, tuple, range)) or getattr(key, "ndim", 0) > 0
+
+
+def _bounds(key: slice, size: int) -> tuple[int, int, int]:
+    try:
+        return key.indices(size)
+    except (TypeError, ValueError) as cause:
+        raise Error(f"select: {cause}") from None
+
+
+def _ids(key: Any, size: int) -> Array:
+    """The vector that index_select takes."""
+    ids = key if _arrays.is_dense_torch(key) else _arrays.as_array(key)
+    if _arrays.dtype_name(ids) == "bool":
+        if tuple(ids.shape) != (size,):
+            raise Error(f"select: a mask must have shape {(size,)}, not {tuple(ids.shape)}")
+        return ids.nonzero()[:, 0] if _arrays.is_torch(ids) else np.flatnonzero(ids)
+    if not _arrays.is_torch(ids) and (ids.dtype.kind in "iu" or not ids.size):
+        ids = ids.astype(np.int64, copy=False)
+    return ids.reshape(1) if ids.ndim == 0 else ids
 
 
 def _rebuild(*fields: Any) -> Tensor:
