@@ -27,7 +27,8 @@ class Compiler:
 def compiler():
     torch.compiler.reset()
     torch.manual_seed(0)
-    return Compiler()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.10"):
+        yield Compiler()
 
 
 def problem(rows, columns, width):
@@ -78,6 +79,21 @@ def test_slicing(compiler, sparse):
     for count, sizes in enumerate([(4, 5, 3), (7, 6, 2), (9, 11, 8)]):
         assert_same(compiled, sliced, *problem(*sizes), torch.tensor([3, 0, 3, 1][: count + 2]))
     assert compiler.graphs == 2
+
+
+def test_graphs_of_changing_sizes(compiler, rng):
+    plugin = opdock.load("graph")
+
+    def layer(graph, x, scores):
+        weights = plugin.edge_softmax(graph, scores)
+        return plugin.binary_reduce(graph, x, weights, op="mul") + plugin.copy_reduce(graph, x)
+
+    compiled = compiler(layer, dynamic=True)
+    for nodes, edges in [(5, 12), (8, 7), (6, 30)]:
+        graph = opdock.Graph.from_edges(*rng.integers(nodes, size=(2, edges)), num_nodes=nodes)
+        x, scores = (torch.randn(shape, requires_grad=True) for shape in [(nodes, 3), (edges,)])
+        assert_same(compiled, layer, graph, x, scores)
+    assert compiler.graphs == 1
 
 
 def test_results_state_mutation_and_text_attributes(compiler, stranger):

@@ -155,8 +155,11 @@ def test_an_update_that_would_be_lost_is_refused(stranger, layout):
 
 def test_out(relu, stranger):
     x, out = np.array([-1.0, 2.0]), np.empty(2)
-    assert relu(x, out=out) is out
-    assert_array_equal(out, [0, 2])
+    for _ in range(2):
+        out[:] = np.nan
+        assert stranger.affine(x, out=out, lambda_=2, label=None) is out
+        assert_array_equal(out, [-2, 4])
+        assert_array_equal(relu(x, out=None), [0, 2])
     square, cube = stranger.powers(x, out=(None, out))
     assert cube is out
     assert_array_equal([square, cube], [[1, 4], [-1, 8]])

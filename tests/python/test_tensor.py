@@ -287,6 +287,15 @@ def test_graph_of_a_compressed_matrix():
     assert_array_equal(Graph(unsorted).out_degrees(), [2, 1])
 
 
+def test_a_scipy_matrix_serves_as_a_graph():
+    plugin, src, dst = opdock.load("graph"), [2, 0, 2], [1, 0, 1]
+    listed, on_edges = scipy.sparse.coo_array((np.ones(3), (src, dst))), np.array([1.0, 10, 100])
+    for graph in [listed, Graph(listed), Graph(listed)]:
+        assert_array_equal(plugin.copy_reduce(graph, on_edges, target="edge"), [10, 101])
+        d_graph, d_data = plugin.copy_reduce.vjp(graph, on_edges, target="edge")[1]([1.0, 2.0])
+        assert (d_graph, list(d_data)) == (None, [2, 1, 2])
+
+
 def test_graph_sizes():
     assert Graph.from_edges([0, 4], [1, 2]).shape == (5, 5)
     assert Graph.from_edges([], []).shape == (0, 0)

@@ -190,7 +190,8 @@ def test_in_place_on_a_result(stranger):
 
 
 def test_writes_bump_the_version(stranger, relu):
-    for write in [stranger.increment, stranger.increment, lambda x: relu(randn(3), out=x)]:
+    stranger.increment(np.ones(1))  # opens the shortcut, which these calls must not take
+    for write in [stranger.increment, lambda x: relu(randn(3), out=x)]:
         x = randn(3, grad=True)
         loss = (x * x).sum()
         with pytest.raises(opdock.Error, match="no_grad"):

@@ -11,36 +11,49 @@ static PyObject *graph_class;
 static PyObject *make_tensor;
 static PyObject *parts_name;
 static PyObject *shortcuts_name;
+static PyObject *out_name;
 
 /* ---- Keywords ------------------------------------------------------------------------------ */
 
-/* Names, values and types in one tuple, since 1, 1.0 and True are equal but bind differently. None
- * if a value might change or hold memory, or is the -0.0 that equals 0.0. */
-static PyObject *binding_key(PyObject *module, PyObject *keywords) {
-    const Py_ssize_t count = PyDict_Size(keywords);
+/* Not one that might change or hold memory, nor the -0.0 that equals 0.0. */
+static bool can_be_in_key(PyObject *value) {
+    if (PyFloat_CheckExact(value)) {
+        return PyFloat_AsDouble(value) != 0 || !signbit(PyFloat_AsDouble(value));
+    }
+    return value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
+           PyUnicode_CheckExact(value);
+}
+
+/* Names, values and types in one tuple, since 1, 1.0 and True are equal but bind differently; or
+ * None. `out` is the value of that keyword, which is then left out, or NULL. */
+static PyObject *make_key(PyObject *keywords, PyObject *out) {
+    const Py_ssize_t count = keywords ? PyDict_Size(keywords) - (out != NULL) : 0;
     PyObject *key = count < 0 ? NULL : PyTuple_New(3 * count);
     PyObject *name;
     PyObject *value;
-    for (Py_ssize_t at = 0, i = 0; key && PyDict_Next(keywords, &at, &name, &value); i += 3) {
-        const bool plain = PyFloat_CheckExact(value)
-                               ? PyFloat_AsDouble(value) != 0 || !signbit(PyFloat_AsDouble(value))
-                               : value == Py_None || PyBool_Check(value) ||
-                                     PyLong_CheckExact(value) || PyUnicode_CheckExact(value);
-        if (!plain) {
+    for (Py_ssize_t at = 0, i = 0; key && count && PyDict_Next(keywords, &at, &name, &value);) {
+        if (value == out && PyUnicode_Compare(name, out_name) == 0) {
+            continue;
+        }
+        if (!can_be_in_key(value)) {
             Py_DECREF(key);
             return Py_NewRef(Py_None);
         }
-        PyTuple_SetItem(key, i, Py_NewRef(name));
-        PyTuple_SetItem(key, i + 1, Py_NewRef(value));
-        PyTuple_SetItem(key, i + 2, Py_NewRef((PyObject *)Py_TYPE(value)));
+        PyTuple_SetItem(key, i++, Py_NewRef(name));
+        PyTuple_SetItem(key, i++, Py_NewRef(value));
+        PyTuple_SetItem(key, i++, Py_NewRef((PyObject *)Py_TYPE(value)));
     }
     return key;
 }
 
+static PyObject *binding_key(PyObject *module, PyObject *keywords) {
+    return make_key(keywords, NULL);
+}
+
 /* A new reference to the capsule that the operator has filed under these keywords, or NULL. */
-static PyObject *find_binding(PyObject *self, PyObject *keywords) {
+static PyObject *find_binding(PyObject *self, PyObject *keywords, PyObject *out) {
     PyObject *shortcuts = PyObject_GetAttr(self, shortcuts_name);
-    PyObject *key = !shortcuts ? NULL : keywords ? binding_key(NULL, keywords) : PyTuple_New(0);
+    PyObject *key = shortcuts ? make_key(keywords, out) : NULL;
     PyObject *capsule = key ? PyDict_GetItemWithError(shortcuts, key) : NULL;
     Py_XINCREF(capsule);
     Py_XDECREF(key);
@@ -146,40 +159,62 @@ static PyObject *export_results(const OpdockOpDef *op, OpdockTensor **outputs, b
 
 /* ---- The call ------------------------------------------------------------------------------ */
 
-/* False if no kernel takes the inputs. */
-static bool run(OpdockBinding *binding, OpdockInvocation *invocation, bool as_torch,
+/* Under torch, a write bumps a version counter and a random key comes from its generator. */
+static bool concerns_torch(const OpdockOpDef *op) {
+    uint32_t flags = 0;
+    for (uint32_t i = 0; i < op->inputs_count; i++) {
+        flags |= OPDOCK_AT(op, inputs, i)->flags;
+    }
+    return flags & OPDOCK_ARG_MUTATED || op->flags & OPDOCK_OP_RANDOM;
+}
+
+/* False if the call is left to the general path. `out` may be NULL. */
+static bool run(OpdockBinding *binding, OpdockInvocation *invocation, PyObject *out, bool as_torch,
                 PyObject **results) {
     const OpdockOpDef *op = opdock_binding_op(binding);
-    for (; invocation->num_outputs < op->outputs_count; invocation->num_outputs++) {
-        invocation->outputs[invocation->num_outputs] = NULL;
-    }
-    OpdockError error;
-    if (run_forward(binding, invocation, as_torch, &error) != OPDOCK_OK) {
-        *results = invocation->kernel ? raise_error(&error) : NULL;
-        return invocation->kernel != NULL;
-    }
-    *results = export_results(op, invocation->outputs, as_torch);
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
     for (uint32_t i = 0; i < op->outputs_count; i++) {
-        opdock_tensor_release(invocation->outputs[i]);
+        outputs[i] = NULL;
     }
-    return true;
+    if ((as_torch && concerns_torch(op)) ||
+        (out && (op->outputs_count != 1 || !(outputs[0] = wrap_object(out, true))))) {
+        return false;
+    }
+    invocation->outputs = outputs;
+    invocation->num_outputs = op->outputs_count;
+    OpdockError error;
+    if (run_forward(binding, invocation, as_torch, &error) == OPDOCK_OK) {
+        *results = out ? Py_NewRef(out) : export_results(op, outputs, as_torch);
+    } else if (invocation->kernel) {
+        raise_error(&error);
+    }
+    for (uint32_t i = 0; i < op->outputs_count; i++) {
+        opdock_tensor_release(outputs[i]);
+    }
+    invocation->outputs = NULL;
+    return invocation->kernel != NULL;
 }
 
 /* Whether the shortcut has settled the call, with *results or with an exception. */
 static bool take_shortcut(PyObject *self, PyObject *inputs, PyObject *keywords,
                           PyObject **results) {
-    PyObject *capsule = find_binding(self, keywords);
+    PyObject *out = keywords ? PyDict_GetItem(keywords, out_name) : NULL;
+    if (out && out != Py_None && !is_numpy(out)) {
+        return false;
+    }
+    PyObject *capsule = find_binding(self, keywords, out);
     OpdockBinding *binding = capsule ? PyCapsule_GetPointer(capsule, BINDING_CAPSULE) : NULL;
     OpdockTensor *tensors[OPDOCK_MAX_ARGS];
-    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
-    OpdockInvocation invocation = {
-        .struct_size = sizeof invocation, .inputs = tensors, .outputs = outputs};
+    OpdockInvocation invocation = {.struct_size = sizeof invocation, .inputs = tensors};
     bool holds_torch = false;
-    const bool settled = binding && wrap_inputs(inputs, tensors, &invocation, &holds_torch) &&
-                         run(binding, &invocation, holds_torch, results);
+    Py_XINCREF(out);
+    const bool settled =
+        binding && wrap_inputs(inputs, tensors, &invocation, &holds_torch) &&
+        run(binding, &invocation, out == Py_None ? NULL : out, holds_torch, results);
     for (uint32_t i = 0; i < invocation.num_inputs; i++) {
         opdock_tensor_release(tensors[i]);
     }
+    Py_XDECREF(out);
     Py_XDECREF(capsule);
     return settled || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception));
 }
@@ -207,9 +242,10 @@ static PyObject *with_shortcut(PyObject *module, PyObject *args) {
     Py_INCREF(args);
     parts_name = PyUnicode_InternFromString("_parts");
     shortcuts_name = PyUnicode_InternFromString("_shortcuts");
+    out_name = PyUnicode_InternFromString("out");
     PyType_Slot slots[] = {{Py_tp_call, (void *)call}, {0}};
     PyType_Spec spec = {.name = "opdock.Operator", .flags = Py_TPFLAGS_DEFAULT, .slots = slots};
-    PyObject *type = parts_name && shortcuts_name ? PyType_FromSpecWithBases(&spec, base) : NULL;
+    PyObject *type = PyErr_Occurred() ? NULL : PyType_FromSpecWithBases(&spec, base);
     PyObject *members = type ? PyObject_GenericGetDict(type, NULL) : NULL;
     if (!members || PyDict_DelItemString(members, "__call__") < 0) {
         Py_CLEAR(type);

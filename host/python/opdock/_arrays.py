@@ -28,7 +28,7 @@ CPU = (1, 0)  # DLPack's device type and number
 
 
 def is_torch(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, getattr(sys.modules["torch"], "Tensor", ()))
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def is_dense_torch(value: Any) -> bool:
@@ -62,7 +62,7 @@ def as_array(value: Any) -> Array:
             raise Error(f"expected a dense tensor, but got one with layout {value.layout}")
         if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
             raise Error("operators have no forward-mode derivative", UNSUPPORTED)
-        return value.resolve_conj().resolve_neg()
+        return value.clone() if value.is_conj() or value.is_neg() else value
     if type(value) is np.ndarray:
         array = value
     elif isinstance(value, np.ma.MaskedArray):
@@ -82,7 +82,7 @@ def as_array(value: Any) -> Array:
 
 
 def wrap(array: Array) -> Handle:
-    if not is_torch(array):
+    if type(array) is np.ndarray:
         return _native.wrap(array)
     try:
         capsule = torch_module().utils.dlpack.to_dlpack(array)
@@ -158,6 +158,6 @@ def require_cpu(device: object) -> None:
 def current_stream(inputs: Iterable[Array]) -> int:
     """The stream on which a call with these values runs."""
     for array in inputs:
-        if is_torch(array):
+        if not getattr(array, "is_cpu", True):
             require_cpu(array.device)
     return 0

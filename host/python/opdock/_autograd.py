@@ -22,28 +22,28 @@ def draw_key() -> torch.Tensor:
 
 
 def _written(call: Call, inputs: Sequence[Operand | None], out: Sequence[Array]) -> list[Array]:
+    """The tensors that the call writes into, which autograd must not be recording."""
+    if not (out or call.binding.mutated):
+        return []
     mutated = [each.values for i, each in enumerate(inputs) if each and i in call.binding.mutated]
-    return [array for array in [*mutated, *out] if _arrays.is_torch(array)]
+    written: list[Array] = [array for array in [*mutated, *out] if _arrays.is_torch(array)]
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in written):
+        raise Error(
+            f"{call.binding.name}: would write into a tensor that requires grad; "
+            "call it under torch.no_grad()"
+        )
+    return written
 
 
 def forward(call: Call, inputs: Sequence[Operand | None], out: Sequence[Array]) -> list[Operand]:
     """A call that autograd does not record."""
     written = _written(call, inputs, out)
-    _refuse_recorded_writes(call, written)
     if call.binding.random:
         call.key = int(draw_key())
     outputs = call.forward(inputs, out)
     for tensor in written:
         torch.autograd.graph.increment_version(tensor)
     return outputs
-
-
-def _refuse_recorded_writes(call: Call, written: Sequence[Array]) -> None:
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in written):
-        raise Error(
-            f"{call.binding.name}: would write into a tensor that requires grad; "
-            "call it under torch.no_grad()"
-        )
 
 
 def forward_with_graph(
@@ -61,7 +61,7 @@ def forward_with_graph(
         return forward(call, inputs, out)
     if any(array is not None for array in out):
         raise Error(f"{call.binding.name}: out= cannot be used when an input requires grad")
-    _refuse_recorded_writes(call, _written(call, inputs, out))
+    _written(call, inputs, out)  # grad mode is off inside apply()
     values = _Recorded.apply(call, inputs, *tracked)
     return [Operand(*pair) for pair in zip(call.patterns[len(inputs) :], values, strict=True)]
 

@@ -74,9 +74,9 @@ class Entries(NamedTuple):
             raise Error("expected an array of indices, but got None")
         dtype = np.int32 if all(ids.dtype == np.int32 for ids in arrays.values()) else np.int64
         # The GIL is released, so another thread could rewrite indices that have been validated.
-        convert = np.array if threading.active_count() > 1 else np.asarray
+        alone = threading.active_count() == 1
         arrays = {
-            name: np.require(convert(ids, dtype, order="C"), requirements="A")
+            name: ids.astype(dtype, order="C", copy=not (alone and ids.flags.aligned))
             for name, ids in arrays.items()
         }
         if "rows" in arrays and len(arrays["rows"]) != len(arrays["indices"]):

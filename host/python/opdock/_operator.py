@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -120,13 +122,11 @@ class Operator:
         given, out, attributes = self._sort(inputs, keywords)
         binding = self._binding(attributes)
         targets = _targets(binding, out)
-        recording = "torch" in modules and any(_requires_grad(value) for value in given)
+        recording = "torch" in modules and any(map(_requires_grad, given))
         operands = _operands(binding, given, borrow=not recording)
         call = Call(binding, _holds_torch(operands, targets))
         if recording:
-            from opdock._autograd import forward_with_graph
-
-            outputs = forward_with_graph(call, operands, targets)
+            outputs = _autograd().forward_with_graph(call, operands, targets)
         else:
             outputs = _forward(call, operands, targets)
         return _results(binding, outputs, out, _gives_scipy(call, given, operands))
@@ -166,7 +166,7 @@ class Operator:
             if len(self._bindings) >= _MAX_CACHED_BINDINGS:
                 self._bindings, self._shortcuts = {}, {}
             binding = self._bindings[key] = self._own_binding or self._new_binding(attributes)
-            if not (binding.mutated or binding.random or binding.fallback):
+            if self._takes_out and not binding.fallback:
                 self._shortcuts[key] = binding.handle
         return binding
 
@@ -185,7 +185,7 @@ def _operand(value: Any, flags: int, borrow: bool) -> Operand | None:
     """Unless it may `borrow` for one call, it does not change with the user's SciPy matrix."""
     if value is None:
         return None
-    if isinstance(value, Tensor | Graph):
+    if isinstance(value, (Tensor, Graph)):
         pattern, values = value._operand()
         return Operand(pattern, None if values is None else _arrays.as_array(values))
     entries = entries_of(value)
@@ -279,19 +279,23 @@ def _holds_torch(operands: Sequence[Operand | None], targets: Sequence[Array | N
 def _forward(
     call: Call, operands: Sequence[Operand | None], targets: Sequence[Array | None]
 ) -> list[Operand]:
-    if not call.as_torch:
-        return call.forward(operands, targets)
-    from opdock._autograd import forward
+    return (_autograd().forward if call.as_torch else Call.forward)(call, operands, targets)
 
-    return forward(call, operands, targets)
+
+@functools.cache
+def _autograd() -> Any:
+    """The module that imports torch."""
+    return importlib.import_module("opdock._autograd")
 
 
 # ---- To the user's objects -----------------------------------------------------------------------
 
 
 def _gives_scipy(call: Call, given: Sequence[Any], operands: Sequence[Operand | None]) -> bool:
+    if call.as_torch:
+        return False
     sparse = [value for value, each in zip(given, operands, strict=True) if each and each.pattern]
-    return bool(sparse) and not call.as_torch and all(map(is_scipy, sparse))
+    return bool(sparse) and all(map(is_scipy, sparse))
 
 
 def _result(output: Operand, as_scipy: bool) -> Any:

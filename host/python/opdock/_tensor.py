@@ -263,6 +263,10 @@ def _is_vector(key: Any) -> bool:
 
 
 def _bounds(key: slice, size: int) -> tuple[int, int, int]:
+    ends = key.start, key.stop
+    if key.step is None and all(end is None or (type(end) is int and end >= 0) for end in ends):
+        # slice.indices() would tie a compiled graph to the size.
+        return min(key.start or 0, size), size if key.stop is None else min(key.stop, size), 1
     try:
         return key.indices(size)
     except (TypeError, ValueError) as cause:
