@@ -1,0 +1,184 @@
+"""The optimisers against their formulas in NumPy, and against PyTorch's."""
+
+import numpy as np
+import opdock
+import pytest
+import scipy.sparse
+
+STORAGE = ["dense", "row_sparse", "csr", "csc"]
+
+
+def sgd_momentum(w, g, m, *, lr, momentum=0.9, unit_gain=False):
+    m = momentum * m + (1 - momentum if unit_gain else 1) * g
+    return w - lr * m, m
+
+
+def adagrad(w, g, h, *, lr, eps=1e-16):
+    h = h + g * g
+    return w - lr * g / np.sqrt(h + eps), h
+
+
+def adadelta(w, g, G, X, *, lr, rho=0.95, eps=1e-8):
+    G = rho * G + (1 - rho) * g * g
+    d = -g * np.sqrt(X + eps) / np.sqrt(G + eps)
+    return w + lr * d, G, rho * X + (1 - rho) * d * d
+
+
+def adam(w, g, m, v, *, t, lr, beta1=0.9, beta2=0.999, eps=1e-8):
+    m = beta1 * m + (1 - beta1) * g
+    v = beta2 * v + (1 - beta2) * g * g
+    return w - lr * np.sqrt(1 - beta2**t) / (1 - beta1**t) * m / (np.sqrt(v) + eps), m, v
+
+
+STATES = {sgd_momentum: 1, adagrad: 1, adadelta: 2, adam: 2}
+CASES = [
+    *((formula, {}) for formula in STATES),
+    (sgd_momentum, {"momentum": 0.5, "unit_gain": True}),
+    (adagrad, {"eps": 0.25}),
+    (adadelta, {"rho": 0.5, "eps": 0.125}),
+    (adam, {"beta1": 0.5, "beta2": 0.75, "eps": 0.25}),
+]
+
+
+@pytest.fixture(scope="module")
+def optim():
+    return opdock.load("optim")
+
+
+def gradient(rng, shape, stype, dtype, density=0.4):
+    """A gradient, its dense values, and where it stores them. Some stored values are zero."""
+    values = (rng.standard_normal(shape) * (rng.random(shape) < 0.9)).astype(dtype)
+    if stype == "dense":
+        return values, values, np.ones(shape, bool)
+    if stype == "row_sparse":
+        stored = np.zeros(shape, bool)
+        rows = np.flatnonzero(rng.random(shape[0]) < density)
+        stored[rows] = True
+        return opdock.Tensor.from_rows(values[rows], rows, shape), values, stored
+    stored = rng.random(shape) < density
+    matrix = scipy.sparse.coo_array((values[stored], np.nonzero(stored)), shape)
+    return matrix.asformat(stype), values, stored
+
+
+def train(optim, formula, attrs, shape, stype, dtype, density=0.4):
+    """Takes three steps, compares each with the formula, and returns the weight and states."""
+    rng = np.random.default_rng(0)
+    arrays = [rng.random(shape).astype(dtype) for _ in range(1 + STATES[formula])]
+    counter = [np.zeros(1, np.int64)] if formula is adam else []
+    tolerance = 20 * np.finfo(dtype).eps
+    for t in (1, 2, 3):
+        grad, values, stored = gradient(rng, shape, stype, dtype, density)
+        before = [array.astype(np.float64) for array in arrays]
+        settings = {"lr": 0.1 / t, **attrs}
+        expected = formula(
+            before[0],
+            values.astype(float),
+            *before[1:],
+            **settings,
+            **({"t": t} if counter else {}),
+        )
+        result = getattr(optim, formula.__name__)(
+            arrays[0], grad, *arrays[1:], *counter, **settings
+        )
+        for array, old, new in zip(arrays, before, expected, strict=True):
+            np.testing.assert_allclose(array[stored], new[stored], tolerance, tolerance)
+            np.testing.assert_array_equal(array[~stored], old[~stored])
+        if formula is adagrad:
+            multipliers = 1 / np.sqrt(expected[1][stored] + attrs.get("eps", 1e-16))
+            np.testing.assert_allclose(result, multipliers.mean() if stored.any() else 1, tolerance)
+        assert all(count == t for count in counter)
+    return [*arrays, result]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("stype", STORAGE)
+@pytest.mark.parametrize(("formula", "attrs"), CASES)
+def test_stored_values_follow_the_formula(optim, formula, attrs, stype, dtype):
+    for shape in [(0, 3), (3, 0), (1, 1), (40, 3), (700, 37), (4, 9001)]:
+        train(optim, formula, attrs, shape, stype, dtype)
+
+
+@pytest.mark.parametrize("stype", STORAGE[1:])
+@pytest.mark.parametrize("formula", STATES)
+def test_a_gradient_with_no_entries_moves_nothing(optim, formula, stype):
+    train(optim, formula, {}, (5, 4), stype, np.float32, density=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stype"), [((), "dense"), ((7,), "dense"), ((30, 2, 5), "row_sparse")]
+)
+def test_any_rank(optim, shape, stype):
+    train(optim, adam, {}, shape, stype, np.float64)
+
+
+@pytest.mark.parametrize("stype", STORAGE)
+def test_threads_change_no_bit(optim, stype):
+    threads = opdock.get_num_threads()
+    results = []
+    try:
+        for count in (1, 2, 7):
+            opdock.set_num_threads(count)
+            arrays = train(optim, adagrad, {}, (2000, 50), stype, np.float64)
+            results.append([array.tobytes() for array in arrays])
+    finally:
+        opdock.set_num_threads(threads)
+    assert results[0] == results[1] == results[2]
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda a: {"grad": np.ones((3, 4))}, "weight is 4x3 but grad is 3x4"),
+        (lambda a: {"v": np.ones(12)}, "weight is 4x3 but v is 12"),
+        (lambda a: {"v": np.ones((4, 3), np.float32)}, "float32"),
+        (lambda a: {"v": a["m"]}, "overlap"),
+        (lambda a: {"grad": a["weight"]}, "overlap"),
+        (lambda a: {"v": read_only(a["v"])}, "read-only"),
+        (lambda a: {"v": np.ones((3, 4)).T}, "strided"),
+        (lambda a: {"step": np.zeros(2, np.int64)}, "step must have one element, but is 2"),
+        (lambda a: {"step": np.array([-1])}, "step is -1"),
+        (lambda a: {"step": np.array([2**63 - 1])}, "step is 9223372036854775807"),
+        (lambda a: {"lr": -1}, "lr"),
+        (lambda a: {"lr": float("nan")}, "lr"),
+        (lambda a: {"beta2": 1}, "beta2"),
+    ],
+)
+def test_a_refused_call_changes_nothing(optim, change, message):
+    arguments = {name: np.ones((4, 3)) for name in ("weight", "grad", "m", "v")}
+    arguments |= {"step": np.array([5]), "lr": 0.1}
+    arguments |= change(arguments)
+    before = {name: np.copy(value) for name, value in arguments.items()}
+    with pytest.raises(opdock.Error, match=message):
+        optim.adam(**arguments)
+    np.testing.assert_equal(arguments, before)
+
+
+@pytest.mark.parametrize(
+    ("formula", "theirs", "attrs", "sparse"),
+    [
+        (adam, "SparseAdam", {}, True),
+        (adagrad, "Adagrad", {"eps": 1e-30}, True),
+        (adadelta, "Adadelta", {"rho": 0.9, "eps": 1e-6}, False),
+        (sgd_momentum, "SGD", {"momentum": 0.9}, False),
+    ],
+)
+def test_against_torch(optim, formula, theirs, attrs, sparse):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    table = torch.nn.Embedding(50, 8, sparse=sparse, dtype=torch.float64)
+    optimiser = getattr(torch.optim, theirs)(table.parameters(), lr=0.05, **attrs)
+    weight = table.weight.detach().clone()
+    state = [torch.zeros_like(weight) for _ in range(STATES[formula])]
+    state += [torch.zeros(1, dtype=torch.int64)] if formula is adam else []
+    for _ in range(10):
+        optimiser.zero_grad()
+        table(torch.randint(50, (30,))).sin().sum().backward()
+        getattr(optim, formula.__name__)(weight, table.weight.grad, *state, lr=0.05, **attrs)
+        with torch.sparse.check_sparse_tensor_invariants():
+            optimiser.step()
+        torch.testing.assert_close(weight, table.weight.detach(), rtol=1e-12, atol=1e-12)
