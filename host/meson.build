@@ -1,4 +1,5 @@
 host_sources = files(
+  'src/adapt.c',
   'src/attrs.c',
   'src/backward.c',
   'src/bind.c',

@@ -412,6 +412,14 @@ typedef struct OpdockPluginDef {
 typedef const OpdockPluginDef *(*OpdockPluginEntry)(uint32_t abi_major, uint32_t abi_minor,
                                                     const char **refusal);
 
+/* The type of an adapter's one export, `opdock_adapter`. An adapter is a module in opdock/adapters,
+ * beside opdock/plugins, that describes libraries written for some other host. A library with no
+ * `opdock_plugin` is offered to each in turn, as a dlopen() handle. If it is of another kind, the
+ * adapter returns OPDOCK_OK and leaves *def NULL. The rules for hooks apply. A descriptor must last
+ * as long as the library; the host never unloads an adapter that has given one. */
+typedef OpdockStatus (*OpdockAdapterEntry)(void *library, OpResource *res,
+                                           const OpdockPluginDef **def);
+
 #ifdef __cplusplus
 }
 #endif

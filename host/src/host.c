@@ -56,13 +56,13 @@ static OpdockStatus choose_threads(OpdockHost *host, OpdockError *error) {
 }
 
 /* Found from this library's own file, so that an installed tree can move. */
-static const char *install_folder(OpdockHost *host) {
+static const char *install_folder(OpdockHost *host, const char *name) {
     Dl_info library;
-    char path[PATH_MAX + sizeof OPDOCK_PLUGIN_FOLDER];
+    char path[PATH_MAX + NAME_MAX];
     if (!dladdr(memory_nothing(), &library) || !realpath(library.dli_fname, path)) {
         return "";
     }
-    const char *end = stpcpy(strrchr(path, '/') + 1, OPDOCK_PLUGIN_FOLDER);
+    const char *end = stpcpy(strrchr(path, '/') + 1, name);
     return arena_text(&host->arena, path, end - path);
 }
 
@@ -71,8 +71,9 @@ static OpdockStatus list_plugin_folders(OpdockHost *host, OpdockError *error) {
     const size_t length = strlen(variable);
     char *rest = arena_text(&host->arena, variable, length);
     const char **next = arena_zeros(&host->arena, (length / 2 + 3) * sizeof *next);
-    const char *installed = install_folder(host);
-    if (!rest || !next || !installed) {
+    const char *installed = install_folder(host, OPDOCK_PLUGIN_FOLDER);
+    host->adapter_folder = install_folder(host, "opdock/adapters");
+    if (!rest || !next || !installed || !host->adapter_folder) {
         return FAIL_NO_MEMORY(error);
     }
     host->plugin_folders = next;

@@ -16,6 +16,7 @@ struct OpdockHost {
     ThreadPool pool;
     _Atomic uint64_t random_state;
     const char **plugin_folders;
+    const char *adapter_folder;
     void (*log)(void *context, const char *message);
     void *log_context;
 };

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "adapt.h"
 #include "library.h"
 #include "plugin.h"
 
@@ -37,9 +38,9 @@ static OpdockStatus register_library(OpdockHost *host, void *library, OpdockPlug
                                      OpdockError *error) {
     const OpdockPluginEntry entry = (OpdockPluginEntry)dlsym(library, "opdock_plugin");
     if (!entry) {
-        return FAIL(error, OPDOCK_BAD_PLUGIN,
-                    "it is no opdock plugin: it does not export opdock_plugin, which the macro "
-                    "OPDOCK_PLUGIN defines");
+        const OpdockPluginDef *adapted = NULL;
+        OPDOCK_TRY(adapt_library(host->adapter_folder, library, &adapted, error));
+        return opdock_plugin_register(host, adapted, close_library, library, plugin, error);
     }
     const char *refusal = NULL;
     const OpdockPluginDef *def = entry(OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, &refusal);
