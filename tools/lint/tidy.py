@@ -16,7 +16,8 @@ def compile_commands(build: Path) -> list[dict[str, str]]:
     built = {}
     for entry in reversed(json.loads((build / "compile_commands.json").read_text())):
         built[(build / entry["file"]).resolve()] = entry
-    tracked = subprocess.check_output(["git", "ls-files", "*.c", "*.cc"], cwd=ROOT, text=True)
+    sources = ["*.c", "*.cc", ":!tests/mxnet"]  # those need MXNet's headers
+    tracked = subprocess.check_output(["git", "ls-files", *sources], cwd=ROOT, text=True)
     headers = " ".join(
         f"-I{os.path.relpath(ROOT / part, build)}" for part in ("abi", "sdk", "host")
     )
