@@ -60,6 +60,14 @@ def test_a_program_built_with_one_line_embeds_the_host(shell, folder, tmp_path):
     assert shell(folder, "opdock --version").startswith(f"opdock {version.strip()} ")
 
 
+def test_a_new_project_builds_and_passes_the_checker(shell, installed, tmp_path):
+    shell(installed, "opdock new demo && cd demo && meson setup build && meson test -C build")
+    assert "0 faults, 0 warnings" in (tmp_path / "demo/build/meson-logs/testlog.txt").read_text()
+    np.save(tmp_path / "x.npy", [-3.0, 2.0])
+    shell(installed, "opdock run demo/build/demo.so square x.npy alpha=2 -o y.npy")
+    assert np.load(tmp_path / "y.npy").tolist() == [18, 8]
+
+
 def test_a_moved_tree_refers_only_to_itself(shell, installed):
     paths = re.findall(r"/\S+", shell(installed, "opdock config --cflags --libs --plugindir"))
     assert len(paths) == 4
