@@ -1,6 +1,13 @@
 sdk_dep = declare_dependency(include_directories: '.', dependencies: [abi_dep, libm])
 
-install_data('opdock/plugin.h', install_dir: header_install_dir, install_tag: 'devel')
+install_data(
+  'opdock/cuda.cuh',
+  'opdock/plugin.h',
+  install_dir: header_install_dir,
+  install_tag: 'devel',
+)
+
+subdir('cuda')
 
 pkgconfig.generate(
   name: 'opdock-plugin',

@@ -39,6 +39,10 @@
     .field_offset = offsetof(Record, field),                                                       \
     .field_size = sizeof(__typeof__(((Record *)0)->field))
 
+/* Declares hooks that another file defines, such as a .cu file (as extern "C"):
+ * OpdockHookFunction relu_cuda, relu_backward_cuda; */
+typedef OpdockStatus OpdockHookFunction(const OpdockCall *call, OpResource *res);
+
 /* Define this before the #include if the plugin cannot work without something newer than 1.0. */
 #ifndef OPDOCK_NEEDS_ABI_MINOR
 #define OPDOCK_NEEDS_ABI_MINOR 0
