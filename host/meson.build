@@ -5,6 +5,9 @@ host_sources = files(
   'src/bind.c',
   'src/construct.c',
   'src/convert.c',
+  'src/cuda_device.c',
+  'src/cuda_driver.c',
+  'src/cuda_transfer.c',
   'src/descriptor.c',
   'src/dispatch.c',
   'src/entries.c',
@@ -32,6 +35,22 @@ host_sources = files(
   'src/values.c',
 )
 
+# The host's own kernels are data in the library, which so needs no CUDA runtime.
+if have_nvcc
+  fatbin = custom_target(
+    input: 'src/cuda_kernels.cu',
+    output: 'cuda_kernels.fatbin',
+    depfile: 'cuda_kernels.d',
+    command: [nvcc, nvcc_args, '-fatbin', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
+  )
+  host_sources += custom_target(
+    input: fatbin,
+    output: 'cuda_image.c',
+    command: [bin2c, '--const', '--type=longlong', '--name=cuda_image', '@INPUT@'],
+    capture: true,
+  )
+endif
+
 libopdock = shared_library(
   'opdock',
   host_sources,
@@ -48,6 +67,13 @@ libopdock = shared_library(
 )
 
 host_dep = declare_dependency(include_directories: '.', link_with: libopdock, dependencies: abi_dep)
+
+# For the checker and the tests, which call CUDA's driver too: "src/cuda_driver.h".
+cuda_driver_dep = declare_dependency(
+  include_directories: '.',
+  link_with: static_library('cuda_driver', objects: libopdock.extract_objects('src/cuda_driver.c')),
+  dependencies: [abi_dep, dependency('dl')],
+)
 
 install_data('opdock/host.h', install_dir: header_install_dir, install_tag: 'devel')
 

@@ -70,7 +70,7 @@ typedef struct OpdockHostOptions {
     uint32_t reserved;
     /* Caps the instruction set: "baseline", "avx2" or "avx512". The default is $OPDOCK_ISA. */
     const char *isa;
-    /* How much released memory to keep for reuse: 0 for 1 GiB, or negative for none. */
+    /* How much released memory each device keeps for reuse: 0 for 1 GiB, or negative for none. */
     int64_t pool_bytes;
     /* Receives warnings, on any thread. */
     void (*log)(void *context, const char *message);
@@ -80,6 +80,11 @@ typedef struct OpdockHostOptions {
     void *(*allocate)(void *context, size_t bytes, size_t alignment);
     void (*deallocate)(void *context, void *block, size_t bytes);
     void *context;
+    /* The same for GPUs, whose blocks are aligned to 256 bytes. The device is current, and both
+     * work in the order of `stream`, as cudaMallocAsync() and cudaFreeAsync() do. */
+    void *(*allocate_gpu)(void *context, int32_t device_id, void *stream, size_t bytes);
+    void (*deallocate_gpu)(void *context, int32_t device_id, void *stream, void *block,
+                           size_t bytes);
 } OpdockHostOptions;
 
 /* `options` may be NULL. */
@@ -168,6 +173,7 @@ typedef struct OpdockArray {
     /* Called, on any thread, when no tensor needs `data` any more; never if wrapping fails. */
     void (*release)(void *owner);
     void *owner;
+    void *stream; /* on a GPU, the tensor's stream */
 } OpdockArray;
 
 /* A dense tensor that uses the caller's memory. */
@@ -201,6 +207,11 @@ typedef struct OpdockEntries {
     const void *columns;
     uint32_t flags;
     uint32_t reserved;
+    /* Where the index arrays are, and the values must be. On a GPU they are checked through a copy
+     * on the CPU, which waits for `stream`, and are never borrowed. */
+    OpdockDeviceType device_type; /* 0 is OPDOCK_CPU */
+    int32_t device_id;
+    void *stream;
 } OpdockEntries;
 
 /* A sparse tensor, validated. `values` is dense, with one value (for row_sparse, one row) for each
@@ -237,6 +248,27 @@ OPDOCK_API const MXTensor *opdock_tensor_view(const OpdockTensor *tensor);
 /* Adds a reference, and returns its argument. */
 OPDOCK_API OpdockTensor *opdock_tensor_retain(OpdockTensor *tensor);
 OPDOCK_API void opdock_tensor_release(OpdockTensor *tensor);
+
+/* ---- GPUs ----------------------------------------------------------------------------------
+ *
+ * The CUDA driver is opened when a tensor first needs it. Work on a GPU is queued on a stream, a
+ * cudaStream_t of the device's primary context, where NULL is the default stream.
+ *
+ * A tensor belongs to the stream on which it was made, which must outlive it: what is derived from
+ * it outside a call is made there, and its memory is freed in that stream's order. To use it on
+ * another stream, first make that one wait until the tensor is written, as for any device memory.
+ * The host orders the rest: cached data, state, and freeing after calls on other streams. */
+
+/* The tensor on another device, with its values compact, or `source` itself if it is there already.
+ * `stream` belongs to the target device if that is a GPU, and else to the source's. The copy is
+ * complete when this returns. A pattern that comes from a GPU is validated. */
+OPDOCK_API OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDeviceType device_type,
+                                                int32_t device_id, void *stream,
+                                                OpdockTensor **tensor, OpdockError *error);
+
+/* Waits for the work on a stream, and reports a kernel that has failed since it was launched. */
+OPDOCK_API OpdockStatus opdock_stream_synchronize(OpdockHost *host, int32_t device_id, void *stream,
+                                                  OpdockError *error);
 
 /* ---- Bindings ------------------------------------------------------------------------------ */
 

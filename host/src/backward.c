@@ -125,7 +125,7 @@ static OpdockStatus prepare_output(Frame *frame, const Request *request, uint32_
     MXTensor *gradient = NULL;
     OPDOCK_TRY(
         frame_hold(frame,
-                   given ? convert_to_pattern(given, output)
+                   given ? convert_to_pattern(frame->memory, given, output)
                          : tensor_zeros(frame->memory, &output->view,
                                         output->pattern ? pattern_retain(output->pattern) : NULL),
                    "the gradient of", arg->name, &gradient));
@@ -170,8 +170,8 @@ static OpdockStatus finish_gradient(Frame *frame, const OpdockTensor *input, uin
     OpdockTensor *gradient = tensor_of(frame->input_grads[i]);
     OPDOCK_TRY(sizing_finish(gradient, &input->view, "gradient of", name, &frame->resource.error));
     if (input->pattern && !gradient->pattern) {
-        return frame_hold(frame, convert_to_pattern(gradient, input), "the gradient of", name,
-                          &frame->input_grads[i]);
+        return frame_hold(frame, convert_to_pattern(frame->memory, gradient, input),
+                          "the gradient of", name, &frame->input_grads[i]);
     }
     if (input->pattern && !(input->flags & TENSOR_BORROWS_PATTERN)) {
         tensor_set_pattern(gradient, pattern_retain(input->pattern));
@@ -181,6 +181,9 @@ static OpdockStatus finish_gradient(Frame *frame, const OpdockTensor *input, uin
 
 static OpdockStatus run_backward(Frame *frame, const Request *request) {
     const OpdockOpDef *op = &frame->binding->op;
+    if (frame->plan.device_type != OPDOCK_CPU) {
+        OPDOCK_TRY(frame_enter_gpu(frame, request->invocation, request->gradients.output_grads));
+    }
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         OPDOCK_TRY(prepare_output(frame, request, i));
     }

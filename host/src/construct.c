@@ -50,20 +50,24 @@ OpdockStatus opdock_tensor_wrap(OpdockHost *host, const OpdockArray *array, Opdo
                            .device_id = known.device_id};
     OPDOCK_TRY(check_description(&view, false, error));
     OPDOCK_TRY(check_known_flags("array", known.flags, OPDOCK_ARRAY_READ_ONLY, error));
-    if (view.device_type != OPDOCK_CPU) {
-        return FAIL(error, OPDOCK_UNSUPPORTED, "this host has no %s back end",
-                    opdock_device_name(view.device_type));
-    }
     if (!known.data && count_values(&view, 0) > 0) {
         return FAIL(error, OPDOCK_INVALID, "the array is %s, but its data is NULL",
                     shape_text(&view).text);
     }
-    OpdockTensor *made = tensor_new(host->memory, &view);
+    Memory *memory = host->memory;
+    if (view.device_type != OPDOCK_CPU) {
+        OPDOCK_TRY(
+            memory_open(memory, view.device_type, view.device_id, known.stream, &memory, error));
+    }
+    OpdockTensor *made = tensor_new(memory, &view);
+    if (memory != host->memory) {
+        memory_release(memory);
+    }
     if (made) {
         made->flags = known.flags & OPDOCK_ARRAY_READ_ONLY ? TENSOR_READ_ONLY : 0;
         made->release = known.release;
         made->owner = known.owner;
-        made->view.data = made->view.count ? known.data : memory_nothing();
+        made->view.data = made->view.count ? known.data : memory_nothing(view.device_type);
         if (made->view.count) {
             lay_out(made, known.strides);
         }
@@ -76,6 +80,12 @@ OpdockStatus check_values(const MXTensor *view, int64_t nnz, const OpdockTensor 
     const MXTensor *given = &values->view;
     if (given->stype != OPDOCK_DENSE || !given->data) {
         return FAIL(error, OPDOCK_INVALID, "the values must be a dense tensor that has values");
+    }
+    if (given->device_type != view->device_type || given->device_id != view->device_id) {
+        return FAIL(error, OPDOCK_INVALID,
+                    "the indices are on %s:%d but the values on %s:%d; copy them to one device",
+                    opdock_device_name(view->device_type), view->device_id,
+                    opdock_device_name(given->device_type), given->device_id);
     }
     int64_t shape[OPDOCK_MAX_RANK] = {nnz};
     const MXTensor needed = {.ndim = view->stype == OPDOCK_ROW_SPARSE ? view->ndim : 1,
@@ -95,8 +105,9 @@ OpdockTensor *tensor_from_parts(const MXTensor *view, Pattern *pattern, OpdockTe
     if (!pattern) {
         return NULL;
     }
-    OpdockTensor *compact = values ? convert_to_dense(values) : NULL;
-    OpdockTensor *tensor = compact || !values ? tensor_new(pattern->memory, view) : NULL;
+    Memory *memory = values ? values->memory : pattern->memory;
+    OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
+    OpdockTensor *tensor = compact || !values ? tensor_new(memory, view) : NULL;
     if (!tensor) {
         pattern_release(pattern);
     } else {
@@ -123,8 +134,9 @@ OpdockStatus opdock_tensor_with_values(const OpdockTensor *like, OpdockTensor *v
         OPDOCK_TRY(check_values(&view, like->pattern->view.nnz, values, error));
         view.dtype = values->view.dtype;
     }
-    return deliver_tensor(tensor_from_parts(&view, pattern_retain(like->pattern), values), &view,
-                          tensor, error);
+    OpdockTensor *made = tensor_from_parts(&view, pattern_retain(like->pattern), values);
+    return memory_explain((values ?: like)->memory, deliver_tensor(made, &view, tensor, error),
+                          error);
 }
 
 OpdockStatus opdock_tensor_outline(OpdockHost *host, const MXTensor *like, OpdockTensor **tensor,
@@ -151,7 +163,10 @@ OpdockStatus opdock_tensor_transposed(OpdockTensor *matrix, OpdockTensor **tenso
     }
     view.shape = (int64_t[]){matrix->shape[1], matrix->shape[0]};
     view.stype = view.stype == OPDOCK_CSR ? OPDOCK_CSC : OPDOCK_CSR;
-    OpdockTensor *made = tensor_from_parts(&view, pattern_retain(matrix->pattern), NULL);
+    OpdockTensor *made = tensor_new(matrix->memory, &view);
+    if (made) {
+        tensor_set_pattern(made, pattern_retain(matrix->pattern));
+    }
     if (made && view.data) {
         tensor_share_values(made, matrix);
     }
@@ -166,5 +181,6 @@ OpdockStatus opdock_tensor_to_dense(OpdockTensor *source, OpdockTensor **tensor,
     }
     MXTensor view = source->view;
     view.stype = OPDOCK_DENSE;
-    return deliver_tensor(convert_to_dense(source), &view, tensor, error);
+    OpdockTensor *made = convert_to_dense(source->memory, source);
+    return memory_explain(source->memory, deliver_tensor(made, &view, tensor, error), error);
 }

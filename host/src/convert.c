@@ -1,5 +1,6 @@
 #include "convert.h"
 
+#include "cuda_kernels.h"
 #include "values.h"
 
 /* Every tensor here is read as a matrix: its first dimension by all the others. */
@@ -7,6 +8,44 @@ static int64_t row_length(const MXTensor *view) {
     MXTensor by_rows = *view;
     by_rows.stype = OPDOCK_ROW_SPARSE;
     return count_values(&by_rows, 1);
+}
+
+/* ---- On a GPU ------------------------------------------------------------------------------ */
+
+static DeviceView device_view(const MXTensor *view) {
+    const MXSparse none = {0};
+    const MXSparse *sparse = view->sparse ?: &none;
+    return (DeviceView){.data = view->data,
+                        .indptr = sparse->indptr,
+                        .indices = sparse->indices,
+                        .nnz = sparse->nnz,
+                        .lines = sparse->indptr ? lines_of(view) : 0,
+                        .stype = view->stype,
+                        .index_dtype = sparse->index_dtype};
+}
+
+/* A tensor like `like`, with `pattern`, which it takes, and the source's values. */
+static OpdockTensor *project_on_gpu(Memory *memory, const OpdockTensor *source,
+                                    const MXTensor *like, Pattern *pattern) {
+    OpdockTensor *result = tensor_uninitialised(memory, like, pattern);
+    if (!result) {
+        return NULL;
+    }
+    ProjectJob job = {.to = device_view(&result->view),
+                      .from = device_view(&source->view),
+                      .width = OPDOCK_DTYPE_BYTES(like->dtype),
+                      .row_length = like->ndim ? row_length(like) : 1};
+    if (source->flags & TENSOR_STRIDED) {
+        job.ndim = like->ndim;
+        memcpy(job.shape, source->shape, sizeof job.shape);
+        memcpy(job.strides, source->strides, sizeof job.strides);
+    }
+    if (!queue_launch(memory_queue(memory), "project_values", result->view.count, &job)) {
+        opdock_tensor_release(result);
+        return NULL;
+    }
+    tensor_note_use(source, memory);
+    return result;
 }
 
 /* ---- To dense ------------------------------------------------------------------------------ */
@@ -80,14 +119,17 @@ static void scatter(const MXTensor *sparse, char *dense) {
     }
 }
 
-OpdockTensor *convert_to_dense(OpdockTensor *source) {
+OpdockTensor *convert_to_dense(Memory *memory, OpdockTensor *source) {
     if (!source->pattern && !(source->flags & TENSOR_STRIDED)) {
         return opdock_tensor_retain(source);
     }
     MXTensor view = source->view;
     view.stype = OPDOCK_DENSE;
+    if (memory_queue(memory)) {
+        return project_on_gpu(memory, source, &view, NULL);
+    }
     OpdockTensor *dense =
-        (source->pattern ? tensor_zeros : tensor_uninitialised)(source->memory, &view, NULL);
+        (source->pattern ? tensor_zeros : tensor_uninitialised)(memory, &view, NULL);
     if (dense && source->pattern) {
         scatter(&source->view, dense->view.data);
     } else if (dense) {
@@ -143,19 +185,22 @@ static void gather(const OpdockTensor *source, const MXTensor *sparse) {
     }
 }
 
-OpdockTensor *convert_to_pattern(OpdockTensor *source, const OpdockTensor *like) {
+OpdockTensor *convert_to_pattern(Memory *memory, OpdockTensor *source, const OpdockTensor *like) {
     if (!like->pattern) {
-        return convert_to_dense(source);
+        return convert_to_dense(memory, source);
     }
     if (source->pattern == like->pattern && source->view.stype == like->view.stype) {
         return opdock_tensor_retain(source);
     }
+    if (memory_queue(memory)) {
+        return project_on_gpu(memory, source, &like->view, pattern_retain(like->pattern));
+    }
     /* A matrix is read through its strides: a broadcast one may be far too large to copy. */
     OpdockTensor *readable = source->flags & TENSOR_STRIDED && source->view.ndim != 2
-                                 ? convert_to_dense(source)
+                                 ? convert_to_dense(memory, source)
                                  : opdock_tensor_retain(source);
     OpdockTensor *result =
-        readable ? tensor_zeros(like->memory, &like->view, pattern_keep(like->pattern)) : NULL;
+        readable ? tensor_zeros(memory, &like->view, pattern_keep(like->pattern)) : NULL;
     if (result) {
         gather(readable, &result->view);
     }

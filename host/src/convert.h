@@ -1,19 +1,19 @@
 /* Moving values between layouts. The host needs these for strided inputs, gradients and the
  * fallback; the plugin `sparse` has the fast conversions. Each gives a new reference, to the source
- * itself if that will do, or NULL if there is no memory. */
+ * itself if that will do, or NULL if there is no memory. `memory` is on the source's device. */
 #ifndef OPDOCK_HOST_CONVERT_H
 #define OPDOCK_HOST_CONVERT_H
 
 #include "tensor.h"
 
 /* Dense and compact. */
-OpdockTensor *convert_to_dense(OpdockTensor *source);
+OpdockTensor *convert_to_dense(Memory *memory, OpdockTensor *source);
 
-/* The values of a compact dense tensor that are not zero. */
+/* The values of a compact dense tensor on the CPU that are not zero. */
 OpdockTensor *convert_to_sparse(OpdockTensor *dense, OpdockStorage stype);
 
 /* The source's values at the positions that `like`, of the same shape, stores; 0 where it has none.
  */
-OpdockTensor *convert_to_pattern(OpdockTensor *source, const OpdockTensor *like);
+OpdockTensor *convert_to_pattern(Memory *memory, OpdockTensor *source, const OpdockTensor *like);
 
 #endif

@@ -67,6 +67,11 @@ static bool could_fall_back(const Plan *plan, const OpdockBinding *binding, int 
             return false;
         }
     }
+    for (uint32_t i = 0; how & WITH_OUTPUTS && i < op->outputs_count; i++) {
+        if (plan->device_type != OPDOCK_CPU && plan->outputs[i].view.stype != OPDOCK_DENSE) {
+            return false; /* the host casts results only on the CPU */
+        }
+    }
     return op->flags & OPDOCK_OP_ZERO_IS_ABSENT && first_match(plan, binding, how | DENSIFIED) >= 0;
 }
 

@@ -1,6 +1,7 @@
 /* From a caller's entries, in any order and with any repeats, to a sparse tensor. */
 #include "construct.h"
 #include "convert.h"
+#include "cuda_transfer.h"
 #include "host.h"
 #include "validate.h"
 #include "values.h"
@@ -84,12 +85,12 @@ static OpdockStatus read_source(const OpdockEntries *given, Source *source, Opdo
                                 .index_dtype = given->index_dtype,
                                 .nnz = given->count,
                                 .indptr = (void *)given->indptr,
-                                .indices = (void *)given->indices ?: memory_nothing()};
+                                .indices = (void *)given->indices ?: memory_nothing(OPDOCK_CPU)};
     if (view->stype == OPDOCK_ROW_SPARSE || given->indptr) {
         return validate_bounds(view, &source->sparse, error);
     }
     const bool by_rows = view->stype == OPDOCK_CSR;
-    source->entry_lines = (by_rows ? given->rows : given->columns) ?: memory_nothing();
+    source->entry_lines = (by_rows ? given->rows : given->columns) ?: memory_nothing(OPDOCK_CPU);
     source->sparse.indices = (void *)(by_rows ? given->columns : given->rows);
     OPDOCK_TRY(validate_range("rows", given->rows, given->index_dtype, given->count, view->shape[0],
                               "rows", error));
@@ -250,7 +251,7 @@ static OpdockStatus tensor_of_sorted(Memory *memory, const Source *source, const
         return OPDOCK_OK;
     }
     OpdockTensor *tensor = tensor_uninitialised(memory, &source->view, pattern);
-    OpdockTensor *compact = convert_to_dense(values);
+    OpdockTensor *compact = convert_to_dense(memory, values);
     if (tensor && compact) {
         gather_values(sorted, &compact->view, &tensor->view);
         *made = opdock_tensor_retain(tensor);
@@ -286,8 +287,12 @@ OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries
                               .shape = (int64_t *)given.shape,
                               .dtype = values ? values->view.dtype : OPDOCK_BOOL,
                               .stype = given.stype,
-                              .device_type = OPDOCK_CPU}};
+                              .device_type = given.device_type ?: OPDOCK_CPU,
+                              .device_id = given.device_id}};
     OPDOCK_TRY(check_form(&given, &source.view, values, error));
+    if (source.view.device_type != OPDOCK_CPU) {
+        return transfer_entries(host, &given, lines_of(&source.view), values, tensor, error);
+    }
     OPDOCK_TRY(read_source(&given, &source, error));
     OpdockTensor *made = NULL;
     if (!source.entry_lines && indices_ascend(&source.sparse, lines_of(&source.view),

@@ -48,6 +48,9 @@ enum { UNWRITABLE = TENSOR_NO_VALUES | TENSOR_STRIDED | TENSOR_READ_ONLY };
 /* ---- Inputs -------------------------------------------------------------------------------- */
 
 static OpdockStatus prepare_inputs(Frame *frame, const OpdockInvocation *invocation) {
+    if (frame->plan.device_type != OPDOCK_CPU) {
+        OPDOCK_TRY(frame_enter_gpu(frame, invocation, NULL));
+    }
     if (frame->plan.falls_back) {
         fallback_log_once(frame->binding, &frame->plan);
     }

@@ -53,11 +53,49 @@ void frame_put_away(Frame *frame) {
     free(frame);
 }
 
+static void hold_on_gpu(Frame *frame, OpdockTensor *const *tensors, uint32_t count) {
+    for (uint32_t i = 0; tensors && i < count; i++) {
+        OpdockTensor *tensor = tensors[i];
+        if (tensor && tensor->view.device_type == frame->plan.device_type &&
+            tensor->view.device_id == frame->plan.device_id) {
+            frame->held[frame->num_held++] = opdock_tensor_retain(tensor);
+        }
+    }
+}
+
+OpdockStatus frame_enter_gpu(Frame *frame, const OpdockInvocation *invocation,
+                             OpdockTensor *const *output_grads) {
+    OpdockError *error = &frame->resource.error;
+    Memory *memory = NULL;
+    OPDOCK_TRY(memory_open(frame->memory, frame->plan.device_type, frame->plan.device_id,
+                           invocation->stream, &memory, error));
+    if (!queue_enter(memory_queue(memory))) {
+        const OpdockStatus status = memory_explain(memory, FAIL_NO_MEMORY(error), error);
+        memory_release(memory);
+        return status;
+    }
+    frame->memory = memory;
+    hold_on_gpu(frame, invocation->inputs, invocation->num_inputs);
+    hold_on_gpu(frame, invocation->outputs, invocation->num_outputs);
+    hold_on_gpu(frame, output_grads, invocation->num_outputs);
+    return OPDOCK_OK;
+}
+
 void frame_let_go(Frame *frame) {
+    Memory *memory = frame->memory;
+    const bool on_gpu = memory != frame->binding->host->memory;
+    for (uint32_t i = 0; on_gpu && i < frame->num_held; i++) {
+        tensor_note_use(frame->held[i], memory);
+    }
     derived_free_list(frame->memory, frame->derived);
     frame->derived = NULL;
     while (frame->num_held) {
         opdock_tensor_release(frame->held[--frame->num_held]);
+    }
+    if (on_gpu) {
+        frame->memory = memory_of_cpu(memory);
+        queue_leave(memory_queue(memory));
+        memory_release(memory);
     }
 }
 
@@ -68,6 +106,7 @@ static void clear_failure(Frame *frame) {
 }
 
 OpdockStatus frame_report(Frame *frame, OpdockStatus status, OpdockError *error) {
+    status = memory_explain(frame->memory, status, &frame->resource.error);
     error_set(error, status, "%s.%s: %s", frame->binding->plugin->descriptor.def.name,
               frame->binding->op.name, frame->resource.error.message);
     clear_failure(frame);
@@ -139,7 +178,8 @@ OpdockStatus frame_present(Frame *frame, const OpdockArgDef *arg, bool reads,
         MXTensor dense = *shown;
         dense.stype = OPDOCK_DENSE;
         OPDOCK_TRY(frame_hold(frame,
-                              reads ? convert_to_dense(tensor) : tensor_new(frame->memory, &dense),
+                              reads ? convert_to_dense(frame->memory, tensor)
+                                    : tensor_new(frame->memory, &dense),
                               "a dense copy of", arg->name, &shown));
         tensor = tensor_of(shown);
     }
@@ -150,6 +190,10 @@ OpdockStatus frame_present(Frame *frame, const OpdockArgDef *arg, bool reads,
         OPDOCK_TRY(frame_hold(frame, tensor_alias(tensor, pattern, reads), "the pattern of",
                               arg->name, &shown));
         shown->dtype = graph ? OPDOCK_BOOL : shown->dtype;
+        const Queue *queue = memory_queue(frame->memory);
+        if (queue && pattern && !queue_await(queue, memory_queue(pattern->memory))) {
+            return FAIL_NO_MEMORY(&frame->resource.error);
+        }
     }
     *view = shown;
     return OPDOCK_OK;

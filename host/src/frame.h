@@ -7,15 +7,15 @@
 
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-/* Backward holds up to 4 tensors for an input and its gradient, and 5 for an output and its. */
-enum { MAX_HELD = 9 * OPDOCK_MAX_ARGS };
+/* Backward holds up to 5 tensors for an input and its gradient, and 7 for an output and its. */
+enum { MAX_HELD = 12 * OPDOCK_MAX_ARGS };
 
 /* Each view here is that of an OpdockTensor: the caller's, or one that the frame holds. */
 typedef struct Frame {
     Resource resource; /* first, so that a service finds the rest */
     OpdockCall call;
     OpdockBinding *binding;
-    Memory *memory;
+    Memory *memory; /* the host's, or while a call is on a GPU, that of its stream */
     const OpdockExecutor *executor;
     OpdockDType index_dtype;
     uint32_t input_flags; /* the union of the TENSOR_ flags of the caller's inputs */
@@ -83,6 +83,11 @@ static inline OpdockStatus frame_plan(Frame *frame, const OpdockInvocation *invo
                ? OPDOCK_OK
                : plan_make(plan, frame->binding, frame->inputs, fallback_allowed, &frame->resource);
 }
+
+/* Moves a planned call to its GPU, which is current until the call ends. The frame holds the
+ * caller's tensors, to note then that this stream has used them. `output_grads` may be NULL. */
+OpdockStatus frame_enter_gpu(Frame *frame, const OpdockInvocation *invocation,
+                             OpdockTensor *const *output_grads);
 
 /* Gives the kernel what the invocation chose for it. */
 static inline void frame_equip(Frame *frame, const OpdockInvocation *invocation) {

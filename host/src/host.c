@@ -59,7 +59,7 @@ static OpdockStatus choose_threads(OpdockHost *host, OpdockError *error) {
 static const char *install_folder(OpdockHost *host, const char *name) {
     Dl_info library;
     char path[PATH_MAX + NAME_MAX];
-    if (!dladdr(memory_nothing(), &library) || !realpath(library.dli_fname, path)) {
+    if (!dladdr(memory_nothing(OPDOCK_CPU), &library) || !realpath(library.dli_fname, path)) {
         return "";
     }
     const char *end = stpcpy(strrchr(path, '/') + 1, name);

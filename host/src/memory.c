@@ -19,12 +19,15 @@ enum { SLOTS = 32, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
 struct Memory {
     References references;
+    Memory *cpu; /* itself on the CPU */
+    Queue queue; /* on a GPU, which has none of the fields below */
+    Gpus gpus;
     void *(*allocate)(void *context, size_t bytes, size_t alignment);
     void (*deallocate)(void *context, void *block, size_t bytes);
     void *context;
     _Atomic int64_t limit;
     _Atomic int64_t kept;
-    _Atomic(void *) slots[CLASSES][SLOTS];
+    _Atomic(void *) slots[][SLOTS]; /* for each class */
 };
 
 static int class_of(size_t bytes) {
@@ -115,19 +118,31 @@ static void pool_give(Memory *memory, void *data, size_t bytes) {
 }
 
 Memory *memory_create(const OpdockHostOptions *options) {
-    Memory *memory = calloc(1, sizeof *memory);
+    Memory *memory = calloc(1, sizeof *memory + CLASSES * sizeof *memory->slots);
     if (memory) {
         memory->references = 1;
         memory->allocate = options->allocate;
         memory->deallocate = options->deallocate;
         memory->context = options->context;
         memory->limit = options->pool_bytes < 0 ? 0 : options->pool_bytes ?: DEFAULT_LIMIT;
+        memory->cpu = memory;
+        memory->gpus = (Gpus){.pool_bytes = memory->limit,
+                              .allocate = options->allocate_gpu,
+                              .deallocate = options->deallocate_gpu,
+                              .context = options->context};
     }
     return memory;
 }
 
-static void memory_release(Memory *memory) {
-    if (references_drop(&memory->references)) {
+void memory_release(Memory *memory) {
+    if (!references_drop(&memory->references)) {
+        return;
+    }
+    if (memory->queue.gpu) {
+        queue_close(&memory->queue);
+        memory_free_object(memory->cpu, memory, sizeof *memory);
+    } else {
+        gpus_close(&memory->gpus);
         shrink(memory, 0);
         free(memory);
     }
@@ -141,8 +156,39 @@ void memory_close(Memory *memory) {
     }
 }
 
+OpdockStatus memory_open(Memory *memory, OpdockDeviceType device_type, int32_t device_id,
+                         void *stream, Memory **opened, OpdockError *error) {
+    Memory *cpu = memory->cpu;
+    if (device_type == OPDOCK_CPU) {
+        references_add(&cpu->references);
+        *opened = cpu;
+        return OPDOCK_OK;
+    }
+    Queue queue;
+    OPDOCK_TRY(queue_open(&cpu->gpus, device_id, stream, &queue, error));
+    Memory *made = memory_new_object(cpu, sizeof *made);
+    if (!made) {
+        return FAIL_NO_MEMORY(error);
+    }
+    *made = (Memory){.references = 1, .cpu = cpu, .queue = queue};
+    *opened = made;
+    return OPDOCK_OK;
+}
+
+Memory *memory_of_cpu(Memory *memory) {
+    return memory->cpu;
+}
+
+Queue *memory_queue(Memory *memory) {
+    return memory->queue.gpu ? &memory->queue : NULL;
+}
+
+OpdockStatus memory_explain(Memory *memory, OpdockStatus status, OpdockError *error) {
+    return memory->queue.gpu ? queue_explain(&memory->queue, status, error) : status;
+}
+
 void *memory_new_object(Memory *memory, size_t bytes) {
-    void *object = pool_take(memory, bytes);
+    void *object = pool_take(memory->cpu, bytes);
     if (object) {
         references_add(&memory->references);
     }
@@ -150,13 +196,26 @@ void *memory_new_object(Memory *memory, size_t bytes) {
 }
 
 void memory_free_object(Memory *memory, void *object, size_t bytes) {
-    pool_give(memory, object, bytes);
+    pool_give(memory->cpu, object, bytes);
     memory_release(memory);
 }
 
-void *memory_nothing(void) {
+void *memory_nothing(OpdockDeviceType where) {
     static const _Alignas(256) char nothing[1];
-    return (void *)nothing;
+    return where == OPDOCK_CPU ? (void *)nothing : (void *)256;
+}
+
+static bool resize_on_gpu(Memory *memory, Block *block, size_t bytes) {
+    Block resized = {bytes ? queue_allocate(&memory->queue, bytes) : memory_nothing(OPDOCK_CUDA),
+                     bytes};
+    if (!resized.data) {
+        return false;
+    }
+    const bool copied = queue_copy(&memory->queue, resized.data, block->data,
+                                   bytes < block->bytes ? bytes : block->bytes);
+    block_free(memory, copied ? block : &resized);
+    *block = copied ? resized : *block;
+    return copied;
 }
 
 bool block_resize(Memory *memory, Block *block, int64_t count, int64_t item_size,
@@ -168,11 +227,14 @@ bool block_resize(Memory *memory, Block *block, int64_t count, int64_t item_size
     if (bytes && bytes == block->bytes) {
         return true;
     }
+    if (memory->queue.gpu) {
+        return resize_on_gpu(memory, block, bytes);
+    }
     if (!memory->allocate && bytes && block->bytes && class_of(bytes) == class_of(block->bytes)) {
         *block = (Block){fence(block->data, bytes), bytes};
         return true;
     }
-    void *data = !bytes             ? memory_nothing()
+    void *data = !bytes             ? memory_nothing(OPDOCK_CPU)
                  : memory->allocate ? memory->allocate(memory->context, bytes, alignment)
                                     : pool_take(memory, bytes);
     if (!data) {
@@ -187,10 +249,20 @@ bool block_resize(Memory *memory, Block *block, int64_t count, int64_t item_size
 }
 
 void block_free(Memory *memory, Block *block) {
-    if (block->bytes && memory->deallocate) {
+    if (block->bytes && memory->queue.gpu) {
+        queue_free(&memory->queue, block->data, block->bytes);
+    } else if (block->bytes && memory->deallocate) {
         memory->deallocate(memory->context, block->data, block->bytes);
     } else if (block->bytes) {
         pool_give(memory, block->data, block->bytes);
     }
     *block = (Block){0};
+}
+
+bool block_zero(Memory *memory, const Block *block) {
+    if (memory->queue.gpu) {
+        return queue_zero(&memory->queue, block->data, block->bytes);
+    }
+    memset(block->data, 0, block->bytes);
+    return true;
 }

@@ -7,9 +7,10 @@
 
 #include <stdbool.h>
 
-#include <opdock/host.h>
+#include "cuda_device.h"
 
-/* Tensors refer to this and not to the host, and so may outlive it. */
+/* Tensors refer to this and not to the host, and so may outlive it. A host has one for the CPU.
+ * Each call or constructor on a GPU opens another, whose blocks are device memory of its stream. */
 typedef struct Memory Memory;
 
 /* Owned bytes; the pool aligns them to 64. A zeroed Block is empty. */
@@ -23,6 +24,20 @@ Memory *memory_create(const OpdockHostOptions *options);
 /* Drops the host's reference, and stops keeping released memory. */
 void memory_close(Memory *memory);
 
+/* A new reference to the same host's memory on a device. */
+OpdockStatus memory_open(Memory *memory, OpdockDeviceType device_type, int32_t device_id,
+                         void *stream, Memory **opened, OpdockError *error);
+void memory_release(Memory *memory);
+
+Memory *memory_of_cpu(Memory *memory);
+
+/* NULL on the CPU. */
+Queue *memory_queue(Memory *memory);
+
+/* Passes on a status. What looks like a lack of memory on a GPU may have another cause, which this
+ * then puts into `error` instead. */
+OpdockStatus memory_explain(Memory *memory, OpdockStatus status, OpdockError *error);
+
 /* An uninitialised object of the host's own, which keeps `memory` alive. It never comes from the
  * embedder's allocator. */
 void *memory_new_object(Memory *memory, size_t bytes);
@@ -32,8 +47,9 @@ void memory_free_object(Memory *memory, void *object, size_t bytes);
  * needs. On success `data` is not NULL, even for no bytes. On failure the block is unchanged. */
 bool block_resize(Memory *memory, Block *block, int64_t count, int64_t item_size, size_t alignment);
 void block_free(Memory *memory, Block *block);
+bool block_zero(Memory *memory, const Block *block);
 
 /* An aligned address for no bytes, since NULL means that values are withheld. */
-void *memory_nothing(void);
+void *memory_nothing(OpdockDeviceType where);
 
 #endif

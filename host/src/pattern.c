@@ -1,5 +1,7 @@
 #include "pattern.h"
 
+#include "cuda_kernels.h"
+
 Pattern *pattern_new(Memory *memory, OpdockDType index_dtype, int64_t lines) {
     Pattern *pattern = memory_new_object(memory, sizeof *pattern);
     if (pattern) {
@@ -31,10 +33,15 @@ bool pattern_resize(Pattern *pattern, int64_t nnz, bool with_edge_ids) {
            (!with_edge_ids || resize_array(pattern, &pattern->edge_ids, nnz, &view->edge_ids));
 }
 
-static void copy_indices(const Block *to, OpdockDType to_dtype, const void *from,
+static bool copy_indices(const Pattern *copy, const Block *to, const void *from,
                          OpdockDType from_dtype) {
+    const OpdockDType to_dtype = copy->view.index_dtype;
     const int64_t count = (int64_t)to->bytes / OPDOCK_DTYPE_BYTES(to_dtype);
     void *array = to->data;
+    const Queue *queue = memory_queue(copy->memory);
+    if (queue) { /* a GPU's patterns are never borrowed, so they are copied only to widen them */
+        return queue_launch(queue, "widen_indices", count, &(WidenJob){array, from});
+    }
     if (to_dtype != from_dtype) {
         for (int64_t i = 0; i < count; i++) {
             set_index(array, to_dtype, i, index_at(from, from_dtype, i));
@@ -42,19 +49,22 @@ static void copy_indices(const Block *to, OpdockDType to_dtype, const void *from
     } else if (count) {
         memcpy(array, from, to->bytes);
     }
+    return true;
 }
 
 Pattern *pattern_copy(const Pattern *source, OpdockDType index_dtype) {
     const MXSparse *from = &source->view;
+    Queue *queue = memory_queue(source->memory);
     Pattern *copy = pattern_new(source->memory, index_dtype, source->lines);
-    if (!copy || !pattern_resize(copy, from->nnz, from->edge_ids != NULL)) {
+    if (!copy || !pattern_resize(copy, from->nnz, from->edge_ids != NULL) ||
+        !copy_indices(copy, &copy->indptr, from->indptr, from->index_dtype) ||
+        !copy_indices(copy, &copy->indices, from->indices, from->index_dtype) ||
+        !copy_indices(copy, &copy->edge_ids, from->edge_ids, from->index_dtype) ||
+        (queue && !queue_publish(queue, queue))) {
         pattern_release(copy);
         return NULL;
     }
     copy->is_graph = source->is_graph;
-    copy_indices(&copy->indptr, index_dtype, from->indptr, from->index_dtype);
-    copy_indices(&copy->indices, index_dtype, from->indices, from->index_dtype);
-    copy_indices(&copy->edge_ids, index_dtype, from->edge_ids, from->index_dtype);
     return copy;
 }
 
@@ -87,7 +97,7 @@ Pattern *pattern_widened(Pattern *pattern, OpdockDType index_dtype) {
 void derived_free_list(Memory *memory, Derived *list) {
     while (list) {
         Derived *next = list->next;
-        block_free(memory, &list->block);
+        block_free(list->key.where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &list->block);
         memory_free_object(memory, list, sizeof *list);
         list = next;
     }

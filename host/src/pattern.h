@@ -8,7 +8,7 @@
 /* Pattern.lines for row_sparse, which has no indptr. */
 #define NO_LINES (-1)
 
-/* Bytes that a plugin derived from a pattern, or with no key, a kernel's scratch. */
+/* Bytes that a plugin derived from a pattern, or with no pattern in the key, a kernel's scratch. */
 typedef struct Derived {
     struct Derived *next;
     struct DerivedKey {

@@ -163,7 +163,8 @@ static void settle(Plan *plan, const OpdockBinding *binding, const MXTensor *con
         wide |= output_needs_index64(view, can_run_again);
     }
     plan->index_dtype = wide ? OPDOCK_INT64 : OPDOCK_INT32;
-    plan->plain = !plan->falls_back && !(wide && has_narrow_input) &&
+    plan->plain = plan->device_type == OPDOCK_CPU && !plan->falls_back &&
+                  !(wide && has_narrow_input) &&
                   !(binding->input_flags & (OPDOCK_ARG_MUTATED | OPDOCK_ARG_GRAPH));
     plan->isa = kernel->isa < binding->host->isa ? kernel->isa : binding->host->isa;
     plan->kernel = kernel;

@@ -11,15 +11,16 @@ static Derived *derive(Resource *resource, Memory *memory, const char *service,
                       item_size);
         return NULL;
     }
-    if (where != OPDOCK_CPU) {
-        resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s was asked for device memory in a CPU kernel",
-                      service);
+    if (where != OPDOCK_CPU && (where != OPDOCK_CUDA || !memory_queue(memory))) {
+        resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s was asked for device memory %s", service,
+                      where == OPDOCK_CUDA ? "in a CPU kernel" : "of an unknown type");
         return NULL;
     }
     Derived *derived = memory_new_object(memory, sizeof *derived);
     if (derived) {
-        *derived = (Derived){0};
-        if (block_resize(memory, &derived->block, count, item_size, CPU_ALIGNMENT)) {
+        *derived = (Derived){.key.where = where};
+        if (block_resize(where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &derived->block,
+                         count, item_size, CPU_ALIGNMENT)) {
             return derived;
         }
         derived_free_list(memory, derived);
@@ -91,6 +92,37 @@ static const void *check_size(Resource *resource, const Derived *found, int64_t 
     return found->block.data;
 }
 
+static OpdockStatus check_ordered(Resource *resource, bool ordered) {
+    return ordered ? OPDOCK_OK
+                   : RESOURCE_FAIL(resource, OPDOCK_NO_MEMORY, "out of memory in pattern_cache");
+}
+
+/* An entry on a GPU is memory of the pattern's stream, and the call's stream fills it. */
+static OpdockStatus fill_entry(Frame *frame, const Pattern *pattern, const Derived *derived,
+                               OpdockCacheFill fill, void *arg) {
+    Resource *resource = &frame->resource;
+    Queue *owner = derived->key.where == OPDOCK_CPU ? NULL : memory_queue(pattern->memory);
+    const Queue *writer = memory_queue(frame->memory);
+    OPDOCK_TRY(check_ordered(resource, !owner || queue_follow(writer, owner)));
+    OpdockStatus status = resource_result(
+        resource, fill(arg, &resource->table, derived->block.data), "a cache's fill");
+    if (owner && status == OPDOCK_OK) {
+        status = check_ordered(resource, queue_publish(owner, writer));
+    }
+    if (owner && status != OPDOCK_OK) {
+        queue_note_visit(owner, writer); /* since the entry is about to be freed */
+    }
+    return status;
+}
+
+/* The bytes of an entry, which another stream may still be writing. */
+static const void *await_entry(Frame *frame, const Pattern *pattern, OpdockDeviceType where,
+                               const void *bytes) {
+    const bool ordered = where == OPDOCK_CPU ||
+                         queue_await(memory_queue(frame->memory), memory_queue(pattern->memory));
+    return check_ordered(&frame->resource, ordered) == OPDOCK_OK ? bytes : NULL;
+}
+
 const void *service_pattern_cache(OpResource *res, const MXTensor *tensor, uint64_t tag,
                                   OpdockDeviceType where, int64_t count, int64_t item_size,
                                   OpdockCacheFill fill, void *arg) {
@@ -111,18 +143,18 @@ const void *service_pattern_cache(OpResource *res, const MXTensor *tensor, uint6
                                    where};
     const Derived *found = find(lasts ? pattern->cache : frame->derived, &key);
     if (found) {
-        return check_size(resource, found, count, item_size);
+        return await_entry(frame, pattern, where, check_size(resource, found, count, item_size));
     }
     Memory *memory = lasts ? pattern->memory : frame->memory;
     Derived *derived = derive(resource, memory, "pattern_cache", where, count, item_size);
     if (!derived) {
         return NULL;
     }
-    if (resource_result(resource, fill(arg, res, derived->block.data), "a cache's fill") !=
-        OPDOCK_OK) {
+    if (fill_entry(frame, pattern, derived, fill, arg) != OPDOCK_OK) {
         derived_free_list(memory, derived);
         return NULL;
     }
     derived->key = key;
-    return lasts ? publish(pattern, derived) : keep_for_call(frame, derived);
+    return lasts ? await_entry(frame, pattern, where, publish(pattern, derived))
+                 : keep_for_call(frame, derived);
 }

@@ -148,7 +148,9 @@ OpdockStatus sizing_finish(OpdockTensor *result, const MXTensor *planned, const 
                     "inference and OpResource may set those",
                     role, name);
     }
+    /* Validating on a GPU would have to wait for it; opdock_tensor_to_device() does that. */
     if (result->pattern && flags & TENSOR_KERNEL_SIZES && !(flags & TENSOR_SHARES_PATTERN) &&
+        result->view.device_type == OPDOCK_CPU &&
         validate_pattern(&result->view, error) != OPDOCK_OK) {
         error_prepend(error, "the kernel gave the %s '%s' a broken pattern: ", role, name);
         return error->code = OPDOCK_BAD_PLUGIN;

@@ -9,6 +9,7 @@ typedef struct State {
     Futex user; /* the process, one of whose threads has the state; or 0 */
     bool created;
     void *value;
+    Queue queue; /* on a GPU, the stream of the last call, for which the next one waits */
 } State;
 
 static State *state_for(OpdockBinding *binding, const Plan *plan) {
@@ -57,6 +58,23 @@ static OpdockStatus run_locked(Frame *frame, State *state, OpdockHook hook, cons
     return frame_run_hook(frame, hook, name);
 }
 
+static OpdockStatus run_in_order(Frame *frame, State *state, OpdockHook hook, const char *name) {
+    const Queue *queue = memory_queue(frame->memory);
+    if (!queue) {
+        return run_locked(frame, state, hook, name);
+    }
+    if (!queue_await(queue, &state->queue)) {
+        return FAIL_NO_MEMORY(&frame->resource.error);
+    }
+    const OpdockStatus status = run_locked(frame, state, hook, name);
+    state->queue.gpu = queue->gpu;
+    state->queue.stream = queue->stream;
+    if (!queue_publish(&state->queue, queue)) {
+        (void)queue_finish(queue);
+    }
+    return status;
+}
+
 OpdockStatus state_run(Frame *frame, OpdockHook hook, const char *name) {
     State *state = state_for(frame->binding, &frame->plan);
     if (!state) {
@@ -67,7 +85,7 @@ OpdockStatus state_run(Frame *frame, OpdockHook hook, const char *name) {
             &frame->resource.error, OPDOCK_FAILED,
             "another thread was changing its state when this process forked; bind it again");
     }
-    const OpdockStatus status = run_locked(frame, state, hook, name);
+    const OpdockStatus status = run_in_order(frame, state, hook, name);
     state->user.value = 0;
     futex_wake(&state->user);
     return status;
@@ -78,8 +96,13 @@ void states_destroy(OpdockBinding *binding) {
         State *state = next;
         next = state->next;
         if (state->created && !state->user.value && binding->op.destroyOpState) {
+            const bool entered = state->queue.gpu && queue_enter(&state->queue);
             binding->op.destroyOpState(state->value, binding->op.user);
+            if (entered) {
+                queue_leave(&state->queue);
+            }
         }
+        queue_close(&state->queue);
         free(state);
     }
 }

@@ -158,10 +158,25 @@ OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *like, Pattern
 
 OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *like, Pattern *pattern) {
     OpdockTensor *tensor = tensor_uninitialised(memory, like, pattern);
-    if (tensor) {
-        memset(tensor->values.data, 0, tensor->values.bytes);
+    if (tensor && !block_zero(memory, &tensor->values)) {
+        opdock_tensor_release(tensor);
+        return NULL;
     }
     return tensor;
+}
+
+void tensor_note_use(const OpdockTensor *tensor, Memory *user) {
+    const Queue *visitor = memory_queue(user);
+    if (!visitor || tensor->view.device_type == OPDOCK_CPU) {
+        return;
+    }
+    const OpdockTensor *owner = tensor->release == release_owner ? tensor->owner : tensor;
+    if (owner->values.bytes) {
+        queue_note_visit(memory_queue(owner->memory), visitor);
+    }
+    if (tensor->pattern) {
+        queue_note_visit(memory_queue(tensor->pattern->memory), visitor);
+    }
 }
 
 const MXTensor *opdock_tensor_view(const OpdockTensor *tensor) {

@@ -55,6 +55,10 @@ OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *like, Pattern *patter
 /* Gives it the values of a compact tensor, which it keeps alive. */
 void tensor_share_values(OpdockTensor *tensor, OpdockTensor *owner);
 
+/* Keeps a GPU tensor's memory from being freed before the work so far on the stream of `user`,
+ * which is on the same device. */
+void tensor_note_use(const OpdockTensor *tensor, Memory *user);
+
 uint64_t tensor_kind(const MXTensor *view, const Pattern *pattern);
 
 /* The values that a tensor with `nnz` indices has, or OPDOCK_UNKNOWN if a dimension is unknown or

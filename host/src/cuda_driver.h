@@ -1,0 +1,96 @@
+/* The part of CUDA's driver API that opdock uses. It is declared here so that nothing needs the
+ * toolkit to build; tests/cuda/declarations.c holds each line to the toolkit's cuda.h. */
+#ifndef OPDOCK_CUDA_DRIVER_H
+#define OPDOCK_CUDA_DRIVER_H
+
+#include <stddef.h>
+
+#include <opdock/host.h>
+
+typedef unsigned CudaResult;
+typedef unsigned long long CudaAddress;
+typedef struct CUctx_st *CudaContext;
+typedef struct CUevent_st *CudaEvent;
+typedef struct CUfunc_st *CudaFunction;
+typedef struct CUmemPoolHandle_st *CudaPool;
+typedef struct CUmod_st *CudaModule;
+typedef struct CUstream_st *CudaStream;
+struct CUmemPoolProps_st;
+
+enum {
+    CUDA_OK = 0,
+    CUDA_OUT_OF_MEMORY = 2,
+    CUDA_NOT_INITIALIZED = 3,
+    CUDA_NO_DEVICE = 100,
+
+    CUDA_ALLOCATION_PINNED = 1,
+    CUDA_LOCATION_DEVICE = 1,
+    CUDA_POOL_RELEASE_THRESHOLD = 4,
+    CUDA_EVENT_DISABLE_TIMING = 2,
+    CUDA_STREAM_NON_BLOCKING = 1,
+};
+
+/* Besides NULL, the default stream has these two names. */
+#define CUDA_STREAM_LEGACY ((CudaStream)1)
+#define CUDA_STREAM_PER_THREAD ((CudaStream)2)
+
+/* struct CUmemPoolProps_st */
+typedef struct CudaPoolProperties {
+    unsigned allocation_type;
+    unsigned handle_types;
+    unsigned location_type;
+    int device;
+    uint64_t zeros[9];
+} CudaPoolProperties;
+
+/* X(name, the suffix of its symbol, parameters). All are in drivers for CUDA 11.2 and later. */
+#define CUDA_FUNCTIONS(X)                                                                          \
+    X(cuGetErrorString, , (CudaResult result, const char **text))                                  \
+    X(cuInit, , (unsigned flags))                                                                  \
+    X(cuDeviceGetCount, , (int *count))                                                            \
+    X(cuDeviceGet, , (int *device, int ordinal))                                                   \
+    X(cuDevicePrimaryCtxRetain, , (CudaContext * context, int device))                             \
+    X(cuDevicePrimaryCtxRelease, _v2, (int device))                                                \
+    X(cuCtxPushCurrent, _v2, (CudaContext context))                                                \
+    X(cuCtxPopCurrent, _v2, (CudaContext * context))                                               \
+    X(cuCtxSynchronize, , (void))                                                                  \
+    X(cuMemPoolCreate, , (CudaPool * pool, const struct CUmemPoolProps_st *properties))            \
+    X(cuMemPoolSetAttribute, , (CudaPool pool, unsigned attribute, void *value))                   \
+    X(cuMemPoolDestroy, , (CudaPool pool))                                                         \
+    X(cuMemAllocFromPoolAsync, ,                                                                   \
+      (CudaAddress * address, size_t bytes, CudaPool pool, CudaStream stream))                     \
+    X(cuMemFreeAsync, , (CudaAddress address, CudaStream stream))                                  \
+    X(cuMemcpyAsync, , (CudaAddress to, CudaAddress from, size_t bytes, CudaStream stream))        \
+    X(cuMemsetD8Async, , (CudaAddress to, unsigned char value, size_t bytes, CudaStream stream))   \
+    X(cuEventCreate, , (CudaEvent * event, unsigned flags))                                        \
+    X(cuEventRecord, , (CudaEvent event, CudaStream stream))                                       \
+    X(cuEventDestroy, _v2, (CudaEvent event))                                                      \
+    X(cuStreamCreate, , (CudaStream * stream, unsigned flags))                                     \
+    X(cuStreamWaitEvent, , (CudaStream stream, CudaEvent event, unsigned flags))                   \
+    X(cuStreamSynchronize, , (CudaStream stream))                                                  \
+    X(cuStreamDestroy, _v2, (CudaStream stream))                                                   \
+    X(cuLaunchHostFunc, , (CudaStream stream, void (*function)(void *), void *arg))                \
+    X(cuModuleLoadData, , (CudaModule * module, const void *image))                                \
+    X(cuModuleGetFunction, , (CudaFunction * function, CudaModule module, const char *name))       \
+    X(cuModuleUnload, , (CudaModule module))                                                       \
+    X(cuLaunchKernel, ,                                                                            \
+      (CudaFunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
+       unsigned block_y, unsigned block_z, unsigned shared_bytes, CudaStream stream,               \
+       void **arguments, void **extra))
+
+typedef struct CudaDriver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declarator
+#define CUDA_FIELD(name, suffix, parameters) CudaResult(*name) parameters;
+    CUDA_FUNCTIONS(CUDA_FIELD)
+#undef CUDA_FIELD
+    int num_devices;
+} CudaDriver;
+
+/* Loads and starts the driver. It is never unloaded, since it has threads of its own. */
+OpdockStatus cuda_driver_open(CudaDriver *driver, OpdockError *error);
+
+/* Describes `result`, unless it is success. `what` names the step that gave it. */
+OpdockStatus cuda_driver_check(const CudaDriver *driver, const char *what, CudaResult result,
+                               OpdockError *error);
+
+#endif

@@ -1,0 +1,35 @@
+/* The arguments of the host's own kernels, each of which takes a count of items and one of these.
+ */
+#ifndef OPDOCK_HOST_CUDA_KERNELS_H
+#define OPDOCK_HOST_CUDA_KERNELS_H
+
+#include <opdock/abi.h>
+
+/* widen_indices */
+typedef struct WidenJob {
+    int64_t *to;
+    const int32_t *from;
+} WidenJob;
+
+/* A tensor in device memory. A sparse one is read as a matrix: its rows by all the rest. */
+typedef struct DeviceView {
+    char *data;
+    const void *indptr;
+    const void *indices;
+    int64_t nnz;
+    int64_t lines;
+    OpdockStorage stype;
+    OpdockDType index_dtype;
+} DeviceView;
+
+/* project_values writes each value that `to` stores: that of `from` at the same place, or zero. */
+typedef struct ProjectJob {
+    DeviceView to, from;
+    int64_t width; /* of a value, in bytes */
+    int64_t row_length;
+    int64_t ndim; /* these lay out `from` if it is strided; otherwise ndim is 0 */
+    int64_t shape[OPDOCK_MAX_RANK];
+    int64_t strides[OPDOCK_MAX_RANK];
+} ProjectJob;
+
+#endif
