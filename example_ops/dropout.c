@@ -21,9 +21,17 @@ static void drop_some(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
+/* Optional, in dropout.cu. */
+OpdockStatus drop_cuda(OpResource *res, const MXTensor *from, const MXTensor *to, double rate);
+
 static OpdockStatus drop(const OpdockCall *call, OpResource *res, const MXTensor *from,
                          const MXTensor *to) {
     const Attrs *attrs = call->attrs;
+#ifdef OPDOCK_WITH_CUDA
+    if (from->device_type == OPDOCK_CUDA) {
+        return drop_cuda(res, from, to, attrs->rate);
+    }
+#endif
     Job job = {from, to, attrs->rate, res->random_key};
     return res->parallel_for(res, from->count, 4096, drop_some, &job);
 }
@@ -46,13 +54,15 @@ static const OpdockAttrDef attrs[] = {{
     .range = "[0,1)",
     .doc = "The probability that an element is dropped.",
 }};
-static const OpdockKernelDef kernels[] = {{
-    .signature = "dense->dense",
-    .dtypes = "float32|float64",
-    .flags = OPDOCK_KERNEL_WRITES_GRADS,
-    .forward = forward,
-    .backward = backward,
-}};
+#define KERNEL                                                                                     \
+    .signature = "dense->dense", .dtypes = "float32|float64", .flags = OPDOCK_KERNEL_WRITES_GRADS, \
+    .forward = forward, .backward = backward
+static const OpdockKernelDef kernels[] = {
+    {KERNEL},
+#ifdef OPDOCK_WITH_CUDA
+    {KERNEL, .device_type = OPDOCK_CUDA},
+#endif
+};
 static const OpdockOpDef ops[] = {{
     .name = "dropout",
     .doc = "Zeroes elements at random, and scales the others to keep the mean.",

@@ -23,14 +23,24 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
+OpdockHookFunction forward_cuda, backward_cuda; /* optional, in relu.cu */
+
 static const OpdockArgDef inputs[] = {{.name = "x", .flags = OPDOCK_ARG_DIFFERENTIABLE}};
 static const OpdockArgDef outputs[] = {{.name = "y", .flags = OPDOCK_ARG_UNREAD}};
-static const OpdockKernelDef kernels[] = {{
-    .signature = "dense->dense",
-    .dtypes = "float32|float64",
-    .forward = forward,
-    .backward = backward,
-}};
+static const OpdockKernelDef kernels[] = {
+    {.signature = "dense->dense",
+     .dtypes = "float32|float64",
+     .forward = forward,
+     .backward = backward},
+#ifdef OPDOCK_WITH_CUDA
+    {.signature = "dense->dense",
+     .dtypes = "float32|float64",
+     .device_type = OPDOCK_CUDA,
+     .flags = OPDOCK_KERNEL_WRITES_GRADS,
+     .forward = forward_cuda,
+     .backward = backward_cuda},
+#endif
+};
 static const OpdockOpDef ops[] = {{
     .name = "relu",
     .doc = "max(x, 0), element by element.",

@@ -2,8 +2,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "any_nonzero() finds sign bits by place");
 
-/* The bits of a value, or of each half of a complex128, that are all clear only in a zero. */
-static uint64_t magnitude_bits(OpdockDType dtype) {
+uint64_t magnitude_bits(OpdockDType dtype) {
     switch (dtype) {
     case OPDOCK_FLOAT16:
     case OPDOCK_BFLOAT16:

@@ -57,6 +57,9 @@ SPECIALISED void copy_value(void *to, int64_t i, const void *from, int64_t j, in
     }
 }
 
+/* The bits of a value, or of each half of a complex128, that are all clear only in a zero. */
+uint64_t magnitude_bits(OpdockDType dtype);
+
 /* Whether any of data[first] to data[first + count - 1] is not zero. -0.0 is zero; NaN is not. */
 bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count);
 

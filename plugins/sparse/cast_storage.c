@@ -2,6 +2,7 @@
  *
  * Forward makes the result's pattern and then copies the values that both tensors store; backward
  * is the same copy the other way. A "block" is a tensor of whole rows, dense or row_sparse. */
+#include "common/gpu/hooks.h"
 #include "common/split.h"
 #include "common/values.h"
 #include "operators.h"
@@ -227,12 +228,19 @@ static const OpdockAttrDef attrs[] = {
      .doc = "The storage of the result."},
 };
 
+OpdockHookFunction cast_storage_cuda, cast_storage_backward_cuda; /* in storage.cu */
+
 static const OpdockKernelDef kernels[] = {
     {.name = "any",
      .signature = "*->*",
      .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS,
      .forward = forward,
      .backward = backward},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "any_cuda",
+     .signature = "*->*",
+     CUDA_HOOKS(cast_storage_cuda, cast_storage_backward_cuda)},
+#endif
 };
 
 const OpdockOpDef cast_storage_op = {

@@ -1,4 +1,5 @@
 /* out = op(lhs) op(rhs), where op transposes its matrix if the attribute says so. */
+#include "common/gpu/hooks.h"
 #include "common/variants.h"
 #include "operators.h"
 #include "product.h"
@@ -92,6 +93,19 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
                             call->input_grads[1]);
 }
 
+#ifdef OPDOCK_WITH_CUDA
+static OpdockStatus forward_cuda(const OpdockCall *call, OpResource *res) {
+    const Product product = product_of(call);
+    return product_forward_cuda(res, &product, call->outputs[0]);
+}
+
+static OpdockStatus backward_cuda(const OpdockCall *call, OpResource *res) {
+    const Product product = product_of(call);
+    return product_backward_cuda(res, &product, call->output_grads[0], call->input_grads[0],
+                                 call->input_grads[1]);
+}
+#endif
+
 static const OpdockArgDef inputs[] = {
     {.name = "lhs", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A matrix, or a dense vector."},
     {.name = "rhs",
@@ -123,6 +137,16 @@ static const OpdockKernelDef kernels[] = {
     {.name = "sparse_dense_rows", .signature = "csr|csc,dense->row_sparse", WITH_DENSE_OPERAND},
     {.name = "dense_sparse", .signature = "dense,csr|csc->dense|row_sparse", WITH_DENSE_OPERAND},
     {.name = "dense_dense", .signature = "dense,dense->dense|row_sparse", WITH_DENSE_OPERAND},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "sparse_dense_cuda",
+     .signature = "csr|csc,dense->dense|row_sparse",
+     .dtypes = "float32|float64",
+     CUDA_HOOKS(forward_cuda, backward_cuda)},
+    {.name = "dense_sparse_cuda",
+     .signature = "dense,csr|csc->dense|row_sparse",
+     .dtypes = "float32|float64",
+     CUDA_HOOKS(forward_cuda, backward_cuda)},
+#endif
 };
 
 const OpdockOpDef dot_op = {

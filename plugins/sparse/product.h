@@ -22,4 +22,10 @@ OpdockStatus product_forward(OpResource *res, const Product *product, MXTensor *
 OpdockStatus product_backward(OpResource *res, const Product *product, const MXTensor *out_grad,
                               MXTensor *lhs_grad, MXTensor *rhs_grad);
 
+/* The same on a GPU, where one operand must be csr or csc. */
+OpdockStatus product_forward_cuda(OpResource *res, const Product *product, MXTensor *out);
+OpdockStatus product_backward_cuda(OpResource *res, const Product *product,
+                                   const MXTensor *out_grad, MXTensor *lhs_grad,
+                                   MXTensor *rhs_grad);
+
 #endif

@@ -1,5 +1,6 @@
 /* out[j, i] = x[i, j], in the storage type of x. */
 #include "common/transpose.h"
+#include "common/gpu/hooks.h"
 #include "common/values.h"
 #include "operators.h"
 #include "recompress.h"
@@ -96,11 +97,22 @@ static const OpdockArgDef outputs[] = {
     .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = kind##_forward,        \
     .backward = kind##_backward
 
+OpdockHookFunction transpose_cuda, transpose_backward_cuda; /* in storage.cu */
+
 static const OpdockKernelDef kernels[] = {
     {.name = "csr", .signature = "csr->csr", HOOKS(compressed)},
     {.name = "csc", .signature = "csc->csc", HOOKS(compressed)},
     {.name = "row_sparse", .signature = "row_sparse->row_sparse", HOOKS(row_sparse)},
     {.name = "dense", .signature = "dense->dense", HOOKS(dense)},
+#ifdef OPDOCK_WITH_CUDA
+#define ON_GPU(stype)                                                                              \
+    .name = stype "_cuda", .signature = stype "->" stype,                                          \
+    CUDA_HOOKS(transpose_cuda, transpose_backward_cuda)
+    {ON_GPU("csr")},
+    {ON_GPU("csc")},
+    {ON_GPU("row_sparse")},
+    {ON_GPU("dense")},
+#endif
 };
 
 const OpdockOpDef transpose_op = {

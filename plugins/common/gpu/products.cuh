@@ -1,0 +1,39 @@
+/* The two products of a pattern with dense rows, in float32 or float64: the counterparts of
+ * common/row_sum.h and common/entry_dot.h. Both use vector loads where width and alignment allow.
+ */
+#ifndef OPDOCK_COMMON_GPU_PRODUCTS_CUH
+#define OPDOCK_COMMON_GPU_PRODUCTS_CUH
+
+#include "pattern.cuh"
+
+namespace gpu {
+
+/* out[row] = the sum of weights[slot] source[index] over the row's entries. */
+struct RowSum {
+    OpdockDType dtype;
+    int64_t width;       /* of the rows of `source` and `out` */
+    const void *weights; /* NULL for ones */
+    const void *source;
+    void *out;
+};
+
+OpdockStatus row_sum(OpResource *res, const Pattern &pattern, const RowSum &sum);
+
+/* out[slots[i]] = the dot product of left[left_rows[i]] and right[right_rows[i]]. */
+struct EntryDot {
+    OpdockDType dtype;
+    int64_t width;
+    int64_t count;
+    const void *left;
+    Indices left_rows;
+    const void *right;
+    Indices right_rows;
+    void *out;
+    Indices slots;
+};
+
+OpdockStatus entry_dot(OpResource *res, const EntryDot &dot);
+
+} // namespace gpu
+
+#endif
