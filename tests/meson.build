@@ -10,6 +10,7 @@ subdir('io')
 subdir('cli')
 subdir('fuzz')
 subdir('check')
+subdir('cuda')
 if with_python
   subdir('python')
 endif

@@ -204,17 +204,21 @@ OpdockStatus try_register(const OpdockOpDef *op, OpdockPlugin **plugin) {
     return status;
 }
 
-OpdockStatus try_bind(OpdockPlugin *plugin, const char *attrs, OpdockBinding **binding) {
+OpdockStatus try_bind_named(OpdockPlugin *plugin, const char *name, const char *attrs,
+                            OpdockBinding **binding) {
     const char *words[16];
     size_t count = 0;
     for (char *rest = own(BYTES, strdup(attrs)); rest && *rest;) {
         words[count++] = strsep(&rest, " ");
     }
     OpdockBinding *made = NULL;
-    const char *name = opdock_plugin_def(plugin)->ops->name;
     const OpdockStatus status = opdock_bind(plugin, name, words, count, &made, &error);
     *(binding ?: &made) = own(BINDING, made);
     return status;
+}
+
+OpdockStatus try_bind(OpdockPlugin *plugin, const char *attrs, OpdockBinding **binding) {
+    return try_bind_named(plugin, opdock_plugin_def(plugin)->ops->name, attrs, binding);
 }
 
 OpdockBinding *bind_plugin(OpdockPlugin *plugin, const char *attrs) {

@@ -68,6 +68,8 @@ OpdockStatus try_register(const OpdockOpDef *op, OpdockPlugin **plugin);
 
 /* Binds a plugin's first operator to attributes separated by spaces; `binding` may be NULL. */
 OpdockStatus try_bind(OpdockPlugin *plugin, const char *attrs, OpdockBinding **binding);
+OpdockStatus try_bind_named(OpdockPlugin *plugin, const char *name, const char *attrs,
+                            OpdockBinding **binding);
 OpdockBinding *bind_plugin(OpdockPlugin *plugin, const char *attrs);
 OpdockBinding *bind_op(const OpdockOpDef *op, const char *attrs);
 

@@ -1,0 +1,41 @@
+if have_nvcc
+  # It has done its work once it compiles.
+  static_library(
+    'declarations',
+    'declarations.c',
+    c_args: ['-isystem', cuda_root / 'include'],
+    dependencies: cuda_driver_dep,
+  )
+endif
+
+if not have_shim or not cc.links('int main(void) { void *at[5]; return __builtin_setjmp(at); }')
+  subdir_done()
+endif
+
+# With this folder in LD_LIBRARY_PATH, it is the libcuda.so.1 that libopdock finds.
+stand_in = shared_library(
+  'cuda',
+  'stand_in/driver.c',
+  'stand_in/fibers.c',
+  'stand_in/launch.c',
+  'stand_in/memory.c',
+  'stand_in/streams.c',
+  shim_objects.process('stand_in/module.cu'),
+  soversion: 1,
+  dependencies: [cuda_driver_dep, dependency('threads')],
+)
+
+fixture_deps = [support_dep, cuda_driver_dep]
+fixture = static_library('cuda_fixture', 'fixture.c', dependencies: fixture_deps)
+foreach name : ['failures', 'kernels', 'streams', 'tensors']
+  program = executable(
+    'test_' + name,
+    'test_@0@.c'.format(name),
+    link_with: [fixture, stand_in],
+    dependencies: fixture_deps,
+    build_by_default: get_option('gpu_shim'),
+  )
+  if get_option('gpu_shim')
+    test(name, program, suite: 'cuda', depends: loaded, env: test_env)
+  endif
+endforeach

@@ -1,0 +1,204 @@
+/* Takes the place of the toolkit's header, so that a C++ compiler can build .cu files to run on the
+ * CPU, behind the stand-in driver. It has the part of CUDA that our kernels use. There is no
+ * floating-point atomicAdd(), since its results would change from run to run. */
+#ifndef OPDOCK_SHIM_CUDA_RUNTIME_H
+#define OPDOCK_SHIM_CUDA_RUNTIME_H
+
+#include <dlfcn.h>
+#include <math.h>
+#include <string.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "../stand_in/stand_in.h"
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__ static /* one block runs at a time */
+
+/* ---- Inside a kernel ----------------------------------------------------------------------- */
+
+inline const StandInThread *shim_thread;
+
+#define threadIdx (shim_thread->thread)
+#define blockIdx (shim_thread->block)
+#define blockDim (shim_thread->block_size)
+#define gridDim (shim_thread->grid_size)
+
+inline void __syncthreads() {
+    const StandInThread *self = shim_thread;
+    self->barrier();
+    shim_thread = self;
+}
+
+struct ShimLanes {
+    uint64_t values[STAND_IN_WARP];
+};
+
+template <typename T> void shim_exchange(unsigned mask, T value, ShimLanes &lanes) {
+    static_assert(std::is_arithmetic_v<T>);
+    const StandInThread *self = shim_thread;
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    self->exchange(mask, bits, lanes.values);
+    shim_thread = self;
+}
+
+inline void __syncwarp(unsigned mask = ~0U) {
+    ShimLanes lanes;
+    shim_exchange(mask, 0, lanes);
+}
+
+template <typename T> T __shfl_sync(unsigned mask, T value, unsigned source, unsigned width = 32) {
+    ShimLanes lanes;
+    shim_exchange(mask, value, lanes);
+    memcpy(&value, &lanes.values[shim_thread->lane / width * width + source % width], sizeof value);
+    return value;
+}
+
+template <typename T> T __shfl_xor_sync(unsigned mask, T value, unsigned flip) {
+    return __shfl_sync(mask, value, shim_thread->lane ^ flip);
+}
+
+template <typename T> T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
+    const unsigned lane = shim_thread->lane;
+    return __shfl_sync(mask, value, lane >= delta ? lane - delta : lane);
+}
+
+/* The lanes in `mask` that gave the number `wanted`. */
+inline unsigned shim_lanes_with(unsigned mask, unsigned value, unsigned wanted) {
+    ShimLanes lanes;
+    shim_exchange(mask, value, lanes);
+    unsigned found = 0;
+    for (unsigned lane = 0; lane < STAND_IN_WARP; lane++) {
+        found |= unsigned{lanes.values[lane] == wanted} << lane;
+    }
+    return found;
+}
+
+inline unsigned __match_any_sync(unsigned mask, unsigned value) {
+    return shim_lanes_with(mask, value, value);
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+    return shim_lanes_with(mask, vote, true);
+}
+
+inline int __popc(unsigned bits) {
+    return __builtin_popcount(bits);
+}
+
+inline unsigned long long atomicMin(unsigned long long *address, unsigned long long value) {
+    return std::exchange(*address, value < *address ? value : *address);
+}
+
+/* ---- On the host --------------------------------------------------------------------------- */
+
+struct dim3 {
+    unsigned x, y, z;
+    dim3(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
+        : x(width), y(height), z(depth) {}
+};
+
+typedef struct CUstream_st *cudaStream_t;
+enum cudaError_t : int {
+    cudaSuccess = 0,
+    cudaErrorMemoryAllocation = 2,
+    cudaErrorInsufficientDriver = 35,
+};
+enum cudaMemcpyKind {
+    cudaMemcpyHostToDevice = 1,
+    cudaMemcpyDeviceToHost = 2,
+    cudaMemcpyDeviceToDevice = 3,
+};
+
+/* Like CUDA's runtime, this finds the driver only when it is needed. Any other driver than the
+ * stand-in counts as none. */
+inline void *shim_symbol(const char *name) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    if (!driver) {
+        return nullptr;
+    }
+    void *symbol = dlsym(driver, "stand_in_finish") ? dlsym(driver, name) : nullptr;
+    dlclose(driver);
+    return symbol;
+}
+
+template <typename... Arguments> cudaError_t shim_call(const char *name, Arguments... arguments) {
+    const auto function = reinterpret_cast<cudaError_t (*)(Arguments...)>(shim_symbol(name));
+    return function ? function(arguments...) : cudaErrorInsufficientDriver;
+}
+
+/* Keeps a library from being unloaded while its kernels wait in a stream. */
+inline struct ShimUnloader {
+    bool has_launched;
+    ~ShimUnloader() {
+        if (has_launched) {
+            reinterpret_cast<void (*)()>(shim_symbol("stand_in_finish"))();
+        }
+    }
+} shim_unloader;
+
+template <typename... Parameters>
+void shim_run(void (*function)(), void **arguments, const StandInThread *thread) {
+    shim_thread = thread;
+    [&]<size_t... i>(std::index_sequence<i...>) {
+        reinterpret_cast<void (*)(Parameters...)>(function)(
+            *static_cast<Parameters *>(arguments[i])...);
+    }
+    (std::index_sequence_for<Parameters...>{});
+}
+
+template <typename... Parameters> StandInKernel shim_kernel(void (*kernel)(Parameters...)) {
+    static_assert((std::is_trivially_copyable_v<Parameters> && ...));
+    return {shim_run<Parameters...>,
+            reinterpret_cast<void (*)()>(kernel),
+            false,
+            sizeof...(Parameters),
+            {sizeof(Parameters)...}};
+}
+
+template <typename... Parameters>
+cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+    StandInKernel launched = shim_kernel(kernel);
+#if __has_builtin(__builtin_clear_padding)
+    void **argument = arguments;
+    (__builtin_clear_padding(static_cast<Parameters *>(*argument++)), ...);
+    launched.padding_is_zero = true;
+#endif
+    const cudaError_t result =
+        shim_call("cuLaunchKernel", &launched, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                  static_cast<unsigned>(shared_bytes), stream, arguments, nullptr);
+    if (result == cudaSuccess) {
+        __atomic_store_n(&shim_unloader.has_launched, true, __ATOMIC_RELAXED);
+    }
+    return result;
+}
+
+inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t stream) {
+    return bytes ? shim_call("cuMemcpyAsync", to, from, bytes, stream) : cudaSuccess;
+}
+
+inline cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
+    const auto byte = static_cast<unsigned char>(value);
+    return bytes ? shim_call("cuMemsetD8Async", to, byte, bytes, stream) : cudaSuccess;
+}
+
+inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    return shim_call("cuStreamSynchronize", stream);
+}
+
+inline const char *cudaGetErrorString(cudaError_t error) {
+    const char *text = nullptr;
+    shim_call("cuGetErrorString", error, &text);
+    return text ? text : "the shim's kernels need the stand-in driver";
+}
+
+#endif

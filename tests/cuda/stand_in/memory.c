@@ -1,0 +1,187 @@
+/* The stand-in's device memory. Each device has a range of addresses, which is accessible only
+ * while that device's work runs. Addresses are not reused, so a stale one stays invalid. */
+#include <sanitizer/asan_interface.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+#define RANGE_BYTES ((size_t)32 << 30)
+#define LARGEST_BLOCK ((size_t)1 << 30)
+enum { ALIGNMENT = 256, JUNK = 0xFF /* NaN as a float, -1 as an index */ };
+
+struct CUmemPoolHandle_st {
+    int device;
+};
+
+typedef struct Block {
+    struct Block *older;
+    char *start;
+    size_t bytes;
+} Block;
+
+typedef struct Memory {
+    char *base;
+    size_t used;
+    Block *newest; /* of those not yet passed to cuMemFreeAsync() */
+} Memory;
+
+static Memory memories[MAX_DEVICES];
+static int open_device = -1;
+
+static void protect(int device, int protection) {
+    if (device >= 0 && memories[device].base &&
+        mprotect(memories[device].base, memories[device].used, protection) != 0) {
+        abort();
+    }
+}
+
+void open_memory(int device) {
+    if (device != open_device) {
+        protect(open_device, PROT_NONE);
+        protect(device, PROT_READ | PROT_WRITE);
+        open_device = device;
+    }
+}
+
+bool is_device_address(CudaAddress address) {
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        if (memories[device].base && address - (uintptr_t)memories[device].base < RANGE_BYTES) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The link to the current device's block that holds these bytes, or NULL. */
+static Block **find_block(CudaAddress address, size_t bytes) {
+    for (Block **link = &memories[current_context()->device].newest; *link;
+         link = &(*link)->older) {
+        const size_t offset = address - (uintptr_t)(*link)->start;
+        if (offset < (*link)->bytes && bytes <= (*link)->bytes - offset) {
+            return link;
+        }
+    }
+    return NULL;
+}
+
+CudaResult cuMemPoolCreate(CudaPool *pool, const struct CUmemPoolProps_st *properties) {
+    ENTER(NEEDS_CONTEXT);
+    const CudaPoolProperties expected = {.allocation_type = CUDA_ALLOCATION_PINNED,
+                                         .location_type = CUDA_LOCATION_DEVICE,
+                                         .device = current_context()->device};
+    REQUIRE(memcmp(properties, &expected, sizeof expected) == 0);
+    *pool = zeroed(sizeof **pool);
+    (*pool)->device = expected.device;
+    counts.handles++;
+    return CUDA_OK;
+}
+
+CudaResult cuMemPoolSetAttribute(CudaPool pool, unsigned attribute, void *value) {
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(pool && attribute == CUDA_POOL_RELEASE_THRESHOLD && value);
+    return CUDA_OK;
+}
+
+CudaResult cuMemPoolDestroy(CudaPool pool) {
+    ENTER(NEEDS_CONTEXT | GIVES_BACK);
+    REQUIRE(pool);
+    free(pool);
+    counts.handles--;
+    return CUDA_OK;
+}
+
+static CudaResult run_allocate(void *arg) {
+    const Block *block = arg;
+    ASAN_UNPOISON_MEMORY_REGION(block->start, block->bytes);
+    memset(block->start, JUNK, block->bytes);
+    return CUDA_OK;
+}
+
+CudaResult cuMemAllocFromPoolAsync(CudaAddress *address, size_t bytes, CudaPool pool,
+                                   CudaStream stream) {
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(is_current_stream(stream) && pool->device == current_context()->device && bytes > 0);
+    Memory *memory = &memories[pool->device];
+    if (!memory->base) {
+        memory->base =
+            mmap(NULL, RANGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        REQUIRE(memory->base != MAP_FAILED);
+    }
+    const size_t with_margins = (bytes / ALIGNMENT + 3) * ALIGNMENT;
+    if (bytes > LARGEST_BLOCK || with_margins > RANGE_BYTES - memory->used) {
+        return CUDA_OUT_OF_MEMORY;
+    }
+    Block *block = zeroed(sizeof *block);
+    *block = (Block){memory->newest, memory->base + memory->used + ALIGNMENT, bytes};
+    ASAN_POISON_MEMORY_REGION(memory->base + memory->used, with_margins);
+    memory->newest = block;
+    memory->used += with_margins;
+    counts.blocks++;
+    enqueue(stream, run_allocate, block, sizeof *block);
+    *address = (uintptr_t)block->start;
+    return CUDA_OK;
+}
+
+static CudaResult run_free(void *arg) {
+    const Block *block = arg;
+    memset(block->start, JUNK, block->bytes);
+    ASAN_POISON_MEMORY_REGION(block->start, block->bytes);
+    const uintptr_t page = (uintptr_t)getpagesize();
+    const uintptr_t first = ((uintptr_t)block->start + page - 1) / page * page;
+    const uintptr_t last = ((uintptr_t)block->start + block->bytes) / page * page;
+    if (first < last) {
+        (void)madvise((void *)first, last - first, MADV_DONTNEED);
+    }
+    return CUDA_OK;
+}
+
+CudaResult cuMemFreeAsync(CudaAddress address, CudaStream stream) {
+    ENTER(NEEDS_CONTEXT | GIVES_BACK);
+    Block **link = find_block(address, 0);
+    REQUIRE(is_current_stream(stream) && link && (uintptr_t)(*link)->start == address);
+    Block *block = *link;
+    *link = block->older;
+    counts.blocks--;
+    enqueue(stream, run_free, block, sizeof *block);
+    free(block);
+    return CUDA_OK;
+}
+
+typedef struct Transfer {
+    void *to;
+    const void *from; /* NULL to fill with `value` */
+    size_t bytes;
+    int value;
+} Transfer;
+
+static CudaResult run_transfer(void *arg) {
+    const Transfer *transfer = arg;
+    if (transfer->from) {
+        memcpy(transfer->to, transfer->from, transfer->bytes);
+    } else {
+        memset(transfer->to, transfer->value, transfer->bytes);
+    }
+    return CUDA_OK;
+}
+
+/* Host memory is treated as pinned: it is read and written when the stream gets there. */
+CudaResult cuMemcpyAsync(CudaAddress to, CudaAddress from, size_t bytes, CudaStream stream) {
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(is_current_stream(stream) && (is_device_address(to) || is_device_address(from)));
+    REQUIRE(to && (!is_device_address(to) || find_block(to, bytes)));
+    REQUIRE(from && (!is_device_address(from) || find_block(from, bytes)));
+    const Transfer transfer = {.to = (void *)to, .from = (void *)from, .bytes = bytes};
+    enqueue(stream, run_transfer, &transfer, sizeof transfer);
+    return CUDA_OK;
+}
+
+CudaResult cuMemsetD8Async(CudaAddress to, unsigned char value, size_t bytes, CudaStream stream) {
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(is_current_stream(stream) && find_block(to, bytes));
+    const Transfer transfer = {.to = (void *)to, .bytes = bytes, .value = value};
+    enqueue(stream, run_transfer, &transfer, sizeof transfer);
+    return CUDA_OK;
+}
