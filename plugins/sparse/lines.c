@@ -83,7 +83,7 @@ OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids) {
     if (!found) {
         return OPDOCK_NO_MEMORY;
     }
-    *ids = (Line){.index_dtype = OPDOCK_INT64, .indices = found};
+    *ids = id_list(found, 0);
     for (int64_t place = 0; place < lines->stored; place++) {
         const Line line = stored_line(lines, place);
         if (line.count > 0) {
@@ -125,7 +125,7 @@ OpdockStatus team_each_line(OpResource *res, Team team, const Lines *lines, Line
     }
     const int64_t grain = max64(1, grain_for(8) / (1 + team.work / lines->stored));
     Loop loop = {lines, body, job, 0};
-    if (team.workers < res->num_workers) {
+    if (team.workers == 1 || team.workers < res->num_workers) {
         loop.share = max64(grain, ceil_div(lines->stored, team.workers));
     }
     return res->parallel_for(res, lines->stored, max64(grain, loop.share), visit_lines, &loop);
@@ -157,10 +157,10 @@ OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts)
     return OPDOCK_OK;
 }
 
-OpdockStatus store_row_ids(OpResource *res, MXTensor *out, const int64_t *ids, int64_t count) {
-    OPDOCK_TRY(res->alloc_sparse(res, out, count));
-    for (int64_t i = 0; i < count; i++) {
-        opdock_set_index(out->sparse->indices, out->sparse->index_dtype, i, ids[i]);
+OpdockStatus store_rows(OpResource *res, MXTensor *out, const Line *ids) {
+    OPDOCK_TRY(res->alloc_sparse(res, out, ids->count));
+    for (int64_t i = 0; i < ids->count; i++) {
+        opdock_set_index(out->sparse->indices, out->sparse->index_dtype, i, line_index(ids, i));
     }
     return OPDOCK_OK;
 }

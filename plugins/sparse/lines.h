@@ -29,6 +29,7 @@ typedef struct Lines {
 /* Each entry of a line has an index along it, which ascends, and a position among the values. */
 typedef struct Line {
     int64_t id;
+    int64_t place; /* among the stored lines */
     int64_t count;
     OpdockDType index_dtype;
     const void *indices; /* NULL if entry i has index i */
@@ -39,6 +40,14 @@ typedef struct Line {
 
 static inline bool is_compressed(const MXTensor *tensor) {
     return tensor->stype == OPDOCK_CSR || tensor->stype == OPDOCK_CSC;
+}
+
+/* Whether two tensors of one shape are known to keep each position at the same place. */
+static inline bool share_layout(const MXTensor *a, const MXTensor *b) {
+    return a->stype == b->stype && a->count == b->count &&
+           (!a->sparse ||
+            (a->sparse->nnz == b->sparse->nnz && a->sparse->indptr == b->sparse->indptr &&
+             a->sparse->indices == b->sparse->indices));
 }
 
 /* The dimension that numbers the lines of stored_lines(). */
@@ -75,6 +84,12 @@ SPECIALISED void set_value_at(const Lines *lines, int64_t position, double value
     opdock_set_value(&(MXTensor){.data = lines->values, .dtype = lines->dtype}, position, value);
 }
 
+/* copy_value(), or zero if `position` is negative. */
+SPECIALISED void take_value(void *to, int64_t i, const void *from, int64_t position, int64_t size) {
+    static const char zero[16];
+    copy_value(to, i, position < 0 ? zero : from, max64(0, position), size);
+}
+
 /* The place of `key` among `count` ascending indices, or -1. */
 static inline int64_t bisect(const void *indices, OpdockDType dtype, int64_t count, int64_t key) {
     int64_t low = 0;
@@ -88,6 +103,7 @@ static inline int64_t bisect(const void *indices, OpdockDType dtype, int64_t cou
 SPECIALISED Line stored_line(const Lines *lines, int64_t place) {
     const OpdockDType dtype = lines->index_dtype;
     Line line = {.id = lines->stored < lines->size ? opdock_index(lines->ids, dtype, place) : place,
+                 .place = place,
                  .count = lines->width,
                  .index_dtype = dtype,
                  .indices = lines->indices,
@@ -129,6 +145,11 @@ SPECIALISED int64_t line_find(const Line *line, int64_t index, int64_t guess) {
     return i >= 0 && i < line->count ? line_position(line, i) : -1;
 }
 
+/* A list of ascending ids, as the indices of a line. */
+static inline Line id_list(const int64_t *ids, int64_t count) {
+    return (Line){.count = count, .index_dtype = OPDOCK_INT64, .indices = ids};
+}
+
 /* The ids of the lines that have entries (in a block, that are stored), as a line's indices. */
 OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids);
 
@@ -139,8 +160,8 @@ typedef void LineBody(const void *job, const Line *line, int64_t worker);
 
 /* The threads for a loop over lines. */
 typedef struct Team {
-    int64_t work; /* about how many entries the loop touches */
-    int64_t workers;
+    int64_t work;    /* about how many entries the loop touches */
+    int64_t workers; /* a single one takes the lines in order */
 } Team;
 
 /* As many workers as the work repays, if each needs a workspace of `workspace` items. */
@@ -159,8 +180,8 @@ void *alloc_zeros(OpResource *res, int64_t count, int64_t item_size);
 /* Sizes a csr or csc result whose lines have `counts` entries, and writes its indptr. */
 OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts);
 
-/* Sizes a row_sparse result for `count` rows, and writes their ids. */
-OpdockStatus store_row_ids(OpResource *res, MXTensor *out, const int64_t *ids, int64_t count);
+/* Sizes a row_sparse result for the rows that are the indices of `ids`, and writes them. */
+OpdockStatus store_rows(OpResource *res, MXTensor *out, const Line *ids);
 
 /* Gives a result room for a value at each position that `x` stores. */
 static inline OpdockStatus store_like(OpResource *res, MXTensor *out, const MXTensor *x) {

@@ -59,7 +59,6 @@ typedef struct Gather {
 } Gather;
 
 static void gather_line(const void *arg, const Line *line, int64_t worker) {
-    static const char zero[16];
     const Gather job = *(const Gather *)arg;
     const int64_t size = OPDOCK_DTYPE_BYTES(job.whole.dtype);
     const Line source =
@@ -75,13 +74,16 @@ static void gather_line(const void *arg, const Line *line, int64_t worker) {
             const int64_t index = line_index(line, i);
             const int64_t position =
                 line_find(&source, job.of_indices ? map_source(job.of_indices, index) : index, i);
-            copy_value(to, i, position < 0 ? zero : job.whole.values, max64(0, position), size);
+            take_value(to, i, job.whole.values, position, size);
         }
     }
 }
 
 OpdockStatus gather_values(OpResource *res, const Map *map, const MXTensor *whole,
                            const MXTensor *part) {
+    if (!map && share_layout(whole, part)) {
+        return copy_bytes(res, part->data, whole->data, value_bytes(part));
+    }
     const Lines lines = stored_lines(part);
     const bool of_lines = map && map->dim == major_dim(part);
     Gather job = {of_lines ? map : NULL, of_lines ? NULL : map, .values = part->data};

@@ -212,7 +212,8 @@ static OpdockStatus store_reached_rows(OpResource *res, const Job *job, MXTensor
         ids[count] = left.id;
         count += longest_term(job, &left) > 0;
     }
-    return store_row_ids(res, out, ids, count);
+    const Line list = id_list(ids, count);
+    return store_rows(res, out, &list);
 }
 
 OpdockStatus multiply_lines(OpResource *res, double alpha, const Lines *left, const Lines *right,

@@ -160,7 +160,8 @@ static OpdockStatus store_selected_rows(OpResource *res, const Map *map, const M
             count += ids[count] >= 0;
         }
     }
-    return store_row_ids(res, out, ids, count);
+    const Line list = id_list(ids, count);
+    return store_rows(res, out, &list);
 }
 
 OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out) {

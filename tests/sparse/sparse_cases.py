@@ -87,7 +87,7 @@ def differences(loss, array, where, step=1e-5):
     return gradient
 
 
-def agrees(operator, reference, inputs, stype, differentiable=(0,), **attrs):
+def agrees(operator, reference, inputs, stype, differentiable=(0,), /, **attrs):
     """Asserts that the result and its gradients are those of `reference` on dense float64 arrays.
 
     The gradient of a sparse input is compared at its stored positions. Returns the result.

@@ -1,0 +1,46 @@
+#include "positions.h"
+
+#include "checks.h"
+#include "lines.h"
+
+OpdockStatus check_coordinates(OpResource *res, const MXTensor *x, const MXTensor *rows,
+                               const MXTensor *cols) {
+    OPDOCK_TRY(check_matrix(res, "x", x));
+    OPDOCK_TRY(check_vector(res, "rows", rows));
+    return check_same_shape(res, "rows", rows, "cols", cols);
+}
+
+OpdockStatus check_within(OpResource *res, const MXTensor *x, const MXTensor *rows,
+                          const MXTensor *cols) {
+    OPDOCK_TRY(check_ids(res, "rows", rows, REFUSE_NEGATIVES, x, 0));
+    return check_ids(res, "cols", cols, REFUSE_NEGATIVES, x, 1);
+}
+
+typedef struct Search {
+    Lines lines;
+    const MXTensor *ids;
+    const MXTensor *indices;
+    int64_t *positions;
+} Search;
+
+static int64_t coordinate(const MXTensor *vector, int64_t k) {
+    return vector ? opdock_index(vector->data, vector->dtype, k) : k;
+}
+
+static void search_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Search *search = arg;
+    for (int64_t k = begin; k < end; k++) {
+        const Line line = find_line(&search->lines, coordinate(search->ids, k));
+        search->positions[k] = line_find(&line, coordinate(search->indices, k), 0);
+    }
+}
+
+int64_t *find_positions(OpResource *res, const MXTensor *x, const MXTensor *rows,
+                        const MXTensor *cols, int64_t count) {
+    Search search = {stored_lines(x), major_dim(x) ? cols : rows, major_dim(x) ? rows : cols,
+                     res->alloc_cpu(res, count, sizeof(int64_t))};
+    return search.positions &&
+                   res->parallel_for(res, count, grain_for(64), search_chunk, &search) == OPDOCK_OK
+               ? search.positions
+               : NULL;
+}
