@@ -51,6 +51,32 @@ static void gather_weights(const Job *job, char *to, int64_t begin, int64_t end)
     }
 }
 
+static void gather_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    gather_weights(job, job->gathered + begin * job->size, begin, end);
+}
+
+/* Weights behind slots are put in the order of their entries. Single ones are all gathered now,
+ * while they have the cache to themselves. Several heads fill much of a cache line, and would make
+ * a large copy, so each worker gathers those of one span at a time. */
+static OpdockStatus order_weights(OpResource *res, Job *job) {
+    if (!job->sum.weights || !job->pattern.slots) {
+        return OPDOCK_OK;
+    }
+    const int64_t heads = job->sum.heads;
+    const int64_t count = heads == 1 ? job->pattern.nnz : (int64_t)res->num_workers * SPAN_ENTRIES;
+    job->gathered = res->alloc_cpu(res, count, heads * job->size);
+    if (!job->gathered) {
+        return OPDOCK_NO_MEMORY;
+    }
+    if (heads == 1) {
+        OPDOCK_TRY(res->parallel_for(res, count, grain_for(16), gather_chunk, job));
+        job->sum.weights = job->gathered;
+        job->pattern.slots = NULL;
+    }
+    return OPDOCK_OK;
+}
+
 static const void *span_weights(const Job *job, const Span *span, int32_t worker) {
     const int64_t size = job->sum.heads * job->size;
     if (!job->sum.weights) {
@@ -150,30 +176,10 @@ static void pack_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
-static void gather_all_weights(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
-    gather_weights(job, job->gathered + begin * job->size, begin, end);
-}
-
-/* Gathers the weights once, and not again for each panel. */
-static OpdockStatus put_weights_in_order(OpResource *res, Job *job) {
-    job->gathered = res->alloc_cpu(res, job->pattern.nnz, job->size);
-    if (!job->gathered) {
-        return OPDOCK_NO_MEMORY;
-    }
-    OPDOCK_TRY(res->parallel_for(res, job->pattern.nnz, grain_for(16), gather_all_weights, job));
-    job->sum.weights = job->gathered;
-    job->pattern.slots = NULL;
-    return OPDOCK_OK;
-}
-
 static OpdockStatus sum_by_panels(OpResource *res, Job *job) {
     const int64_t rows = job->pattern.columns;
     const int64_t width = job->sum.width;
     const int64_t step = PANEL_BYTES / job->size;
-    if (job->sum.weights && job->pattern.slots) {
-        OPDOCK_TRY(put_weights_in_order(res, job));
-    }
     job->panel = res->alloc_cpu(res, rows, PANEL_BYTES + PANEL_BYTES / 2);
     if (!job->panel) {
         return OPDOCK_NO_MEMORY;
@@ -226,10 +232,9 @@ OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum)
     job.stream = streaming_pays(&job);
 
     OPDOCK_TRY(split_of(res, pattern, &job.split));
-    const int64_t gathered = sum->weights && pattern->slots ? SPAN_ENTRIES : 0;
+    OPDOCK_TRY(order_weights(res, &job));
     job.partials = res->alloc_cpu(res, job.split.num_pieces, row_bytes);
-    job.gathered = res->alloc_cpu(res, res->num_workers * gathered, job.sum.heads * job.size);
-    if (!job.partials || !job.gathered) {
+    if (!job.partials) {
         return OPDOCK_NO_MEMORY;
     }
     OPDOCK_TRY(packing_pays(&job, reuse) ? sum_by_panels(res, &job) : sum_all_spans(res, &job));
