@@ -36,5 +36,5 @@ Reuse reuse_of(const Pattern *pattern, int64_t row_bytes) {
 }
 
 int64_t prefetch_distance(Reuse reuse, int64_t row_bytes) {
-    return reuse == REUSE_CLOSE && row_bytes <= 512 ? 0 : 24;
+    return reuse == REUSE_CLOSE ? 0 : row_bytes <= CACHE_LINE ? 40 : row_bytes <= 512 ? 24 : 12;
 }

@@ -4,10 +4,10 @@
 #include "row_sum_kernel.h"
 
 enum {
-    SHARED_CACHE_BYTES = 16 << 20,  /* what a call can hope to keep in the last-level cache */
-    PACKED_SOURCE_BYTES = 20 << 20, /* a smaller source is not worth packing */
-    PANEL_BYTES = 2 * CACHE_LINE,
-    LEAST_USES_TO_PACK = 8, /* of each source row, on average */
+    SHARED_CACHE_BYTES = 16 << 20, /* what a call can hope to keep in the last-level cache */
+    NARROW_PANEL = 2 * CACHE_LINE, /* bytes of each row */
+    WIDE_PANEL = 4 * CACHE_LINE,
+    LEAST_ENTRIES_TO_PACK = 1 << 15,
 };
 
 typedef struct Job {
@@ -150,14 +150,22 @@ static void join_pieces(void *arg, int64_t begin, int64_t end, int32_t worker) {
 
 /* ---- Packing ------------------------------------------------------------------------------- */
 
-/* Entries that gather evenly from a source larger than the cache each wait for memory. It is then
- * faster to copy a few columns at a time into a panel that does fit, and gather from that. */
-static bool packing_pays(const Job *job, Reuse reuse) {
-    const int64_t columns = job->pattern.columns;
-    return reuse == REUSE_EVEN && job->sum.heads == 1 &&
-           columns * job->sum.width * job->size > PACKED_SOURCE_BYTES &&
-           columns <= SHARED_CACHE_BYTES / PANEL_BYTES &&
-           job->pattern.nnz >= LEAST_USES_TO_PACK * columns;
+/* Where each source row is used often, it can pay to copy a few columns at a time into a compact,
+ * aligned panel, and gather from that. Returns the bytes of each row to copy, or 0. */
+static int64_t panel_bytes(const Job *job, Reuse reuse) {
+    const int64_t rows = job->pattern.columns;
+    const int64_t row_bytes = job->sum.width * job->size;
+    const int64_t uses = job->pattern.nnz / rows;
+    if (job->sum.heads > 1 || job->pattern.nnz < LEAST_ENTRIES_TO_PACK) {
+        return 0;
+    }
+    if (reuse == REUSE_EVEN) { /* the whole panel must fit the cache, and the source not */
+        const bool fits = rows <= SHARED_CACHE_BYTES / NARROW_PANEL;
+        return uses >= 8 && fits && rows * row_bytes / 5 * 4 > SHARED_CACHE_BYTES ? NARROW_PANEL
+                                                                                  : 0;
+    }
+    /* The rows in demand stay in a nearer cache when they are shorter. */
+    return uses >= 12 && row_bytes / WIDE_PANEL >= 3 ? WIDE_PANEL : 0;
 }
 
 static void pack_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
@@ -169,25 +177,26 @@ static void pack_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
         const char *from =
             (const char *)job->sum.source + row * stride + job->first_column * job->size;
         const char *later = row + AHEAD < end ? from + AHEAD * stride : from;
-        __builtin_prefetch(later);
-        __builtin_prefetch(later + bytes / 2);
-        __builtin_prefetch(later + bytes - 1);
+        for (int64_t line = 0; line < bytes; line += CACHE_LINE) {
+            prefetch_past(later, line);
+        }
+        prefetch_past(later, bytes - 1);
         memcpy(job->panel + row * bytes, from, (size_t)bytes);
     }
 }
 
-static OpdockStatus sum_by_panels(OpResource *res, Job *job) {
+static OpdockStatus sum_by_panels(OpResource *res, Job *job, int64_t bytes) {
     const int64_t rows = job->pattern.columns;
     const int64_t width = job->sum.width;
-    const int64_t step = PANEL_BYTES / job->size;
-    job->panel = res->alloc_cpu(res, rows, PANEL_BYTES + PANEL_BYTES / 2);
+    const int64_t step = bytes / job->size;
+    job->panel = res->alloc_cpu(res, rows, bytes + bytes / 2);
     if (!job->panel) {
         return OPDOCK_NO_MEMORY;
     }
     for (int64_t first = 0; first < width; first = job->end_column) {
-        job->first_column = first; /* no panel is narrower than half a step, the widest vector */
+        job->first_column = first; /* half a step is still a whole vector */
         job->end_column = width - first < step + step / 2 ? width : first + step;
-        OPDOCK_TRY(res->parallel_for(res, rows, grain_for(PANEL_BYTES), pack_rows, job));
+        OPDOCK_TRY(res->parallel_for(res, rows, grain_for(bytes), pack_rows, job));
         OPDOCK_TRY(sum_all_spans(res, job));
     }
     return OPDOCK_OK;
@@ -228,7 +237,8 @@ OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum)
     job.end_column = sum->width;
     job.kernel = pick_kernel(&job.sum);
     const Reuse reuse = reuse_of(pattern, row_bytes);
-    job.ahead = prefetch_distance(reuse, row_bytes);
+    const int64_t panel = panel_bytes(&job, reuse);
+    job.ahead = prefetch_distance(reuse, panel ? panel : row_bytes);
     job.stream = streaming_pays(&job);
 
     OPDOCK_TRY(split_of(res, pattern, &job.split));
@@ -237,7 +247,7 @@ OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum)
     if (!job.partials) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(packing_pays(&job, reuse) ? sum_by_panels(res, &job) : sum_all_spans(res, &job));
+    OPDOCK_TRY(panel ? sum_by_panels(res, &job, panel) : sum_all_spans(res, &job));
     return res->parallel_for(res, job.split.num_long_rows, grain_for(16 * row_bytes), join_pieces,
                              &job);
 }

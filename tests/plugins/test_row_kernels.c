@@ -218,7 +218,7 @@ static void a_sample_tells_how_rows_are_reused(void **state) {
     plain_resource_clear(&resource);
 }
 
-/* Each case is just past the size at which row_sum() takes the path. */
+/* Prefetching; then two cases each of narrow panels, wide panels and streaming stores. */
 static void large_operands_are_prefetched_packed_and_streamed(void **state) {
     for (int64_t width = 5; width <= 140; width += 15) {
         const Case c = {.shape = {900, 140000 / width, .longest = 20},
@@ -233,6 +233,8 @@ static void large_operands_are_prefetched_packed_and_streamed(void **state) {
         const Case cases[] = {
             {isa, OPDOCK_FLOAT32, {1500, 20000, 30, 1100, true, OPDOCK_INT32}, 269, 1, true, 100},
             {isa, OPDOCK_FLOAT64, {9000, 20000, 40, 0, false, OPDOCK_INT64}, 136, 1, false, 100},
+            {isa, OPDOCK_FLOAT32, {900, 90, 80, 0, true, OPDOCK_INT64}, 203, 1, true, 30},
+            {isa, OPDOCK_FLOAT64, {900, 90, 80, 0, false, OPDOCK_INT32}, 112, 1, true, 30},
             {isa, OPDOCK_FLOAT32, {67000, 50, 1, 0, false, OPDOCK_INT32}, 64, 1, true, 100},
             {isa, OPDOCK_FLOAT64, {8300, 50, 2, 0, false, OPDOCK_INT32}, 128, 2, true, 100},
         };
