@@ -260,8 +260,9 @@ OPDOCK_API void opdock_tensor_release(OpdockTensor *tensor);
  * The host orders the rest: cached data, state, and freeing after calls on other streams. */
 
 /* The tensor on another device, with its values compact, or `source` itself if it is there already.
- * `stream` belongs to the target device if that is a GPU, and else to the source's. The copy is
- * complete when this returns. A pattern that comes from a GPU is validated. */
+ * `stream` belongs to the target device if that is a GPU, and else to the source's. The copy waits
+ * for the source's own stream too, and is complete when this returns. A pattern that comes from a
+ * GPU is validated. */
 OPDOCK_API OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDeviceType device_type,
                                                 int32_t device_id, void *stream,
                                                 OpdockTensor **tensor, OpdockError *error);

@@ -93,10 +93,7 @@ static CudaResult create_pool(Gpu *gpu) {
 static OpdockStatus gpu_open(Gpu *gpu, OpdockError *error) {
     CudaDriver *driver = &gpu->driver;
     OPDOCK_TRY(cuda_driver_open(driver, error));
-    if (gpu->id < 0 || gpu->id >= driver->num_devices) {
-        return FAIL(error, OPDOCK_DEVICE_ERROR, "there is no cuda:%d; the driver has %d device%s",
-                    gpu->id, driver->num_devices, driver->num_devices == 1 ? "" : "s");
-    }
+    OPDOCK_TRY(cuda_driver_check_device(driver, gpu->id, error));
     const CudaResult result = driver->cuDeviceGet(&gpu->device, gpu->id)
                                   ?: driver->cuDevicePrimaryCtxRetain(&gpu->context, gpu->device);
     OPDOCK_TRY(cuda_driver_check(driver, "the CUDA device cannot be used", result, error));

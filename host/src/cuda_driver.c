@@ -28,6 +28,16 @@ OpdockStatus cuda_driver_check(const CudaDriver *driver, const char *what, CudaR
                   what, cause);
 }
 
+OpdockStatus cuda_driver_check_device(const CudaDriver *driver, int32_t id, OpdockError *error) {
+    char complaint[64];
+    char cause[64];
+    (void)snprintf(complaint, sizeof complaint, "there is no GPU number %d", id);
+    (void)snprintf(cause, sizeof cause, "the last is cuda:%d", driver->num_devices - 1);
+    return id >= 0 && id < driver->num_devices
+               ? OPDOCK_OK
+               : refuse(error, OPDOCK_DEVICE_ERROR, complaint, cause);
+}
+
 static const struct {
     const char *symbol;
     size_t offset;

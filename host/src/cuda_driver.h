@@ -89,6 +89,9 @@ typedef struct CudaDriver {
 /* Loads and starts the driver. It is never unloaded, since it has threads of its own. */
 OpdockStatus cuda_driver_open(CudaDriver *driver, OpdockError *error);
 
+/* Refuses a device that the driver does not have. */
+OpdockStatus cuda_driver_check_device(const CudaDriver *driver, int32_t id, OpdockError *error);
+
 /* Describes `result`, unless it is success. `what` names the step that gave it. */
 OpdockStatus cuda_driver_check(const CudaDriver *driver, const char *what, CudaResult result,
                                OpdockError *error);

@@ -45,8 +45,19 @@ static bool copy_pattern(const Transfer *transfer, const Pattern *source, Opdock
            copy_block(transfer, &pattern->edge_ids, from->edge_ids);
 }
 
+/* Makes the copy wait for the work on the streams that the source belongs to. */
+static bool follow_source(const Transfer *transfer, const OpdockTensor *source) {
+    const Queue *own = memory_queue(source->memory);
+    const Queue *of_pattern = source->pattern ? memory_queue(source->pattern->memory) : NULL;
+    return (!own || queue_follow(transfer->queue, own)) &&
+           (!of_pattern || queue_follow(transfer->queue, of_pattern));
+}
+
 /* NULL if that fails. It waits even then, since the stream may still be using CPU memory. */
 static OpdockTensor *copy_tensor(const Transfer *transfer, OpdockTensor *source) {
+    if (!follow_source(transfer, source)) {
+        return NULL;
+    }
     MXTensor view = source->view;
     view.device_type = transfer->device_type;
     view.device_id = transfer->device_id;
@@ -107,9 +118,8 @@ OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDeviceType devi
         return transfer(source, device_type, device_id, stream, tensor, error);
     }
     /* Between two GPUs, by way of the CPU, which needs no access from one to the other. */
-    const Queue *own = memory_queue(source->memory);
     OpdockTensor *staged = NULL;
-    OPDOCK_TRY(transfer(source, OPDOCK_CPU, 0, own ? own->stream : NULL, &staged, error));
+    OPDOCK_TRY(transfer(source, OPDOCK_CPU, 0, NULL, &staged, error));
     const OpdockStatus status = transfer(staged, device_type, device_id, stream, tensor, error);
     opdock_tensor_release(staged);
     return status;

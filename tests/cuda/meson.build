@@ -39,3 +39,30 @@ foreach name : ['failures', 'kernels', 'streams', 'tensors']
     test(name, program, suite: 'cuda', depends: loaded, env: test_env)
   endif
 endforeach
+
+# For pytest, which runs on a build whose own plugins are for real GPUs.
+shared_module(
+  'faulty',
+  'faulty.c',
+  shim_objects.process('faulty.cu'),
+  name_prefix: '',
+  dependencies: [sdk_dep, shim_dep],
+)
+
+if get_option('gpu_shim')
+  checked = {'relu': example_plugins['relu'], 'dropout': example_plugins['dropout']}
+  foreach name : ['sparse']
+    checked += {name: shipped_plugins[name]}
+  endforeach
+  foreach name, plugin : checked
+    test(
+      'check ' + name,
+      opdock_command,
+      args: ['check', plugin, '--device', 'cuda'],
+      suite: 'cuda',
+      depends: stand_in,
+      env: test_env + {'LD_LIBRARY_PATH': meson.current_build_dir()},
+      timeout: 300,
+    )
+  endforeach
+endif

@@ -20,7 +20,7 @@ static void a_device_that_is_not_there(void **state) {
     OpdockTensor *x = skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 2, 2, 100);
     OpdockTensor *copy = NULL;
     FAILS(opdock_tensor_to_device(x, OPDOCK_CUDA, 2, NULL, &copy, &error), OPDOCK_DEVICE_ERROR,
-          "there is no cuda:2; the driver has 2 devices");
+          "there is no GPU number 2: the last is cuda:1");
     stand_in_fail("cuInit", 0, CUDA_NO_DEVICE);
     FAILS(opdock_tensor_to_device(x, OPDOCK_CUDA, 0, NULL, &copy, &error), OPDOCK_DEVICE_ERROR,
           "there is no CUDA device");

@@ -121,14 +121,6 @@ static void compare_attr(const char *op, const OpdockAttrDef *was, const OpdockA
     }
 }
 
-static bool runs_on(const OpdockOpDef *op, OpdockDeviceType device_type) {
-    bool found = false;
-    for (uint32_t k = 0; k < op->kernels_count; k++) {
-        found |= OPDOCK_AT(op, kernels, k)->device_type == device_type;
-    }
-    return found;
-}
-
 static void compare_ops(const OpdockOpDef *old, const OpdockOpDef *new) {
     compare_inputs(old, new);
     if (strcmp(list_outputs(old).text, list_outputs(new).text) != 0) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "device_memory.h"
 #include "draw.h"
 #include "guard.h"
 #include "io/error.h"
@@ -25,7 +26,10 @@ void rig_open(Rig *rig, const char *path, const char *op_name, const char *isa) 
     const OpdockHostOptions options = {.struct_size = sizeof options,
                                        .isa = isa,
                                        .allocate = guard_allocate,
-                                       .deallocate = guard_deallocate};
+                                       .deallocate = guard_deallocate,
+                                       .allocate_gpu = gpu_allocate,
+                                       .deallocate_gpu = gpu_deallocate};
+    rig->device = checked_device;
     REQUIRE(opdock_host_create, &options, &rig->host);
     REQUIRE(opdock_host_set_threads, rig->host, 1);
     REQUIRE(load_plugin, rig->host, path, &rig->loaded);
@@ -40,7 +44,7 @@ void rig_close(Rig *rig) {
     *rig = (Rig){0};
 }
 
-static OpdockStatus outline_input(OpdockHost *host, DraftTensor input, OpdockTensor **tensor,
+static OpdockStatus outline_input(const Rig *rig, DraftTensor input, OpdockTensor **tensor,
                                   OpdockError *error) {
     const MXTensor like = {.struct_size = sizeof like,
                            .ndim = input.ndim,
@@ -48,8 +52,9 @@ static OpdockStatus outline_input(OpdockHost *host, DraftTensor input, OpdockTen
                            .count = input.nnz < 0 ? OPDOCK_UNKNOWN : draft_count(&input),
                            .dtype = input.dtype,
                            .stype = input.stype,
-                           .device_type = OPDOCK_CPU};
-    return input.dtype ? opdock_tensor_outline(host, &like, tensor, error) : OPDOCK_OK;
+                           .device_type = rig->device.type,
+                           .device_id = rig->device.id};
+    return input.dtype ? opdock_tensor_outline(rig->host, &like, tensor, error) : OPDOCK_OK;
 }
 
 OpdockStatus call_open(Call *call, const Rig *rig, const Draft *draft, OpdockError *error) {
@@ -58,7 +63,7 @@ OpdockStatus call_open(Call *call, const Rig *rig, const Draft *draft, OpdockErr
     OPDOCK_TRY(draft_bind(draft, rig->watched, &call->binding, error));
     call->op = opdock_binding_op(call->binding);
     for (uint32_t i = 0; i < draft->num_inputs; i++) {
-        OPDOCK_TRY(outline_input(rig->host, draft->inputs[i], &call->inputs[i], error));
+        OPDOCK_TRY(outline_input(rig, draft->inputs[i], &call->inputs[i], error));
     }
     OpdockInvocation invocation = {.struct_size = sizeof invocation,
                                    .inputs = call->inputs,

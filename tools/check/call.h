@@ -2,6 +2,7 @@
 #ifndef OPDOCK_CHECK_CALL_H
 #define OPDOCK_CHECK_CALL_H
 
+#include "device.h"
 #include "draft.h"
 #include "journal.h"
 
@@ -11,6 +12,7 @@ typedef struct Rig {
     OpdockPlugin *loaded;
     OpdockPlugin *watched;
     const OpdockOpDef *op; /* as its plugin declared it */
+    Device device;         /* whose kernels its calls choose */
 } Rig;
 
 /* `isa` caps the instruction set, unless it is NULL. */

@@ -71,7 +71,7 @@ void run_case(const Subject *subject, int number) {
     if (choose_call(&c.call, &c.draft, &c.rig, &c.samples, number, &c.random)) {
         journal->kernel = c.call.kernel;
         SET_TEXT(journal->kernel_name, "%s", call_kernel(&c.call)->name);
-        check_call(&c);
+        (checked_device.type == OPDOCK_CPU ? check_call : check_on_gpu)(&c);
     }
     outcome_release(&c.reference);
     call_close(&c.call);

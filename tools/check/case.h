@@ -38,4 +38,7 @@ void check_concurrent_calls(Case *c);
 void check_state_reuse(Case *c); /* lifecycle.c */
 void check_reload(Case *c);
 
+/* On a GPU, this takes the place of them all. */
+void check_on_gpu(Case *c); /* device.c */
+
 #endif

@@ -181,8 +181,9 @@ static OpdockStatus select_ops(Report *report, OpdockError *error) {
     }
     report->num_ops = kept;
     return kept ? OPDOCK_OK
-                : io_fail(error, OPDOCK_NOT_FOUND, "%s has no operator '%s', only %s", report->name,
-                          options->op, names);
+                : io_fail(error, OPDOCK_NOT_FOUND, "%s has no operator '%s'%s, only %s",
+                          report->name, options->op,
+                          checked_device.type == OPDOCK_CPU ? "" : " with CUDA kernels", names);
 }
 
 /* ---- Operators ----------------------------------------------------------------------------- */
@@ -338,6 +339,7 @@ OpdockStatus check_plugin(const CheckOptions *options, const Listener *listener,
                           OpdockError *error) {
     const double started = seconds_now();
     *report = (Report){.options = options};
+    checked_device = options->device;
     Checker checker = {.options = options,
                        .listener = listener,
                        .report = report,

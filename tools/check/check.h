@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "device.h"
 #include "jobs.h"
 
 #define EVERY_CASE (-1)
@@ -19,6 +20,7 @@ typedef struct CheckOptions {
     const char *against; /* likewise, or NULL */
     const char *op;      /* NULL for all */
     const char *samples; /* further lines, or NULL */
+    Device device;
     uint64_t seed;
     int max_cases; /* for each operator; 0 for no limit */
     int only_case; /* or EVERY_CASE */

@@ -160,18 +160,22 @@ static void check_bare_load(const char *path) {
 static void describe(const OpdockPluginDef *def, Survey *survey) {
     SET_TEXT(survey->name, "%s", def->name);
     SET_TEXT(survey->version, "%s", def->version);
+    const bool on_gpu = checked_device.type != OPDOCK_CPU;
     char *end = survey->ops;
     for (uint32_t i = 0; i < def->ops_count; i++) {
         const char *name = OPDOCK_AT(def, ops, i)->name;
+        if (on_gpu && !runs_on(OPDOCK_AT(def, ops, i), checked_device.type)) {
+            continue;
+        }
         if (strlen(name) >= (size_t)(survey->ops + sizeof survey->ops - end)) {
             give_up("the names of the operators are too long");
         }
         end = stpcpy(end, name) + 1;
+        survey->num_ops++;
     }
-    survey->num_ops = (int)def->ops_count;
     survey->is_loaded = true;
-    if (def->ops_count == 0) {
-        report(CHECK_UNCHECKED, "it has no operators");
+    if (survey->num_ops == 0) {
+        report(CHECK_UNCHECKED, "it has no operators%s", on_gpu ? " with CUDA kernels" : "");
     }
 }
 

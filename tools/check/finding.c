@@ -118,6 +118,12 @@ const CheckInfo checks[NUM_CHECKS] = {
     [CHECK_CONCURRENT] = {"concurrent", FAULT,
                           "Hooks run on several threads at once: move static buffers to "
                           "res->alloc_cpu()."},
+    [CHECK_DEVICE_VS_CPU] = {"device-vs-cpu", FAULT,
+                             "Check the last block of threads, empty rows, and that a barrier "
+                             "stands between a write to shared memory and its readers."},
+    [CHECK_WRONG_STREAM] = {"wrong-stream", FAULT,
+                            "Give res->stream to every launch, copy and memset, as "
+                            "<opdock/cuda.cuh> does."},
 
     [CHECK_GRADIENT] = {"gradient", FAULT,
                         "Multiply by the output's gradient, and add to, rather than overwrite, the "

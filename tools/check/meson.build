@@ -1,4 +1,4 @@
-check_deps = [io_dep, libelf_dep, dependency('threads')]
+check_deps = [io_dep, cuda_driver_dep, libelf_dep, dependency('threads')]
 
 check_library = static_library(
   'check',
@@ -7,6 +7,8 @@ check_library = static_library(
   'case.c',
   'check.c',
   'compare.c',
+  'device.c',
+  'device_memory.c',
   'draft.c',
   'draw.c',
   'file.c',

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "device_memory.h"
 #include "jobs.h"
 #include "probe.h"
 #include "vary.h"
@@ -36,7 +37,7 @@ typedef struct Hunt {
 } Hunt;
 
 static bool runs_here(const OpdockOpDef *op, int kernel) {
-    return OPDOCK_AT(op, kernels, kernel)->device_type == OPDOCK_CPU;
+    return OPDOCK_AT(op, kernels, kernel)->device_type == checked_device.type;
 }
 
 static int count_kernels_here(const OpdockOpDef *op) {
@@ -236,7 +237,12 @@ void plan_operator(const Subject *subject) {
     } else {
         gather_samples(subject, &rig, &samples, plan);
     }
-    for (int i = 0; i < samples.count && !plan->samples_are_guessed; i++) {
+    const bool on_gpu = checked_device.type != OPDOCK_CPU;
+    if (on_gpu) {
+        gpu_open();
+    }
+    /* A GPU need not take every sample. */
+    for (int i = 0; i < samples.count && !plan->samples_are_guessed && !on_gpu; i++) {
         check_sample(&rig, samples.lines[i]);
     }
     if (!journal->has_fault) {

@@ -187,7 +187,7 @@ void probe_samples(const Rig *rig, char *text, size_t room, OpdockError *refusal
     OpdockBinding *binding = guess_binding(&probe);
     probe.op = binding ? opdock_binding_op(binding) : NULL;
     for (uint32_t k = 0; binding && k < probe.op->kernels_count; k++) {
-        if (OPDOCK_AT(probe.op, kernels, k)->device_type == OPDOCK_CPU) {
+        if (OPDOCK_AT(probe.op, kernels, k)->device_type == rig->device.type) {
             probe_kernel(&probe, OPDOCK_AT(probe.op, kernels, k), text, room);
         }
     }

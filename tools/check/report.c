@@ -56,6 +56,9 @@ Replay replay_command(const Report *report, const Record *record) {
         add_word(&replay, " --sample", line, strcspn(line, "\n"));
         line += strcspn(line, "\n");
     }
+    if (options->device.type != OPDOCK_CPU) {
+        ADD_TEXT(replay.text, " --device cuda:%d", options->device.id);
+    }
     if (options->against) {
         add_word(&replay, " --against", options->against, strlen(options->against));
     }

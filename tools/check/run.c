@@ -20,8 +20,7 @@ static OpdockTensor *copy_values(OpdockHost *host, const OpdockTensor *tensor) {
     return values;
 }
 
-/* Takes over `values`. */
-static OpdockTensor *with_pattern_of(const OpdockTensor *like, OpdockTensor *values) {
+OpdockTensor *with_pattern_of(const OpdockTensor *like, OpdockTensor *values) {
     OpdockTensor *tensor = values;
     if (opdock_tensor_view(like)->sparse) {
         REQUIRE(opdock_tensor_with_values, like, values, &tensor);
@@ -87,7 +86,7 @@ static bool is_mutated(const Call *call, uint32_t input) {
     return input_flags(call->op, input) & OPDOCK_ARG_MUTATED;
 }
 
-static void take_inputs(const Call *call, const Trial *trial, Outcome *outcome) {
+void take_inputs(const Call *call, const Trial *trial, Outcome *outcome) {
     OpdockTensor *const *inputs = trial->inputs ? trial->inputs : call->inputs;
     for (uint32_t i = 0; i < call->draft->num_inputs; i++) {
         if (!inputs[i]) {
@@ -134,7 +133,7 @@ double loss_weight(uint32_t output, int64_t i) {
     return (bits & 1 ? -1 : 1) * (0.5 + (double)(bits >> 57) / 128);
 }
 
-static OpdockTensor *output_gradient(const Call *call, const OpdockTensor *output, uint32_t place) {
+OpdockTensor *loss_weights(const Call *call, const OpdockTensor *output, uint32_t place) {
     const MXTensor *view = opdock_tensor_view(output);
     OpdockTensor *values = NULL;
     REQUIRE(values_like, call->rig->host, view, &values);
@@ -142,12 +141,12 @@ static OpdockTensor *output_gradient(const Call *call, const OpdockTensor *outpu
     for (int64_t i = 0; i < view->count; i++) {
         set_value(weights, i, isfinite(real_value(view, i)) ? loss_weight(place, i) : 0, 0);
     }
-    return with_pattern_of(output, values);
+    return values;
 }
 
 /* ---- Runs ---------------------------------------------------------------------------------- */
 
-static void prepare_hooks(const Call *call, const Trial *trial) {
+void prepare_hooks(const Call *call, const Trial *trial) {
     job_heartbeat();
     allocator.plan = trial->memory;
     watch.kernel = call_kernel(call);
@@ -170,8 +169,9 @@ void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
     prepare_hooks(call, trial);
     OpdockTensor *output_grads[OPDOCK_MAX_ARGS] = {0};
     for (uint32_t i = 0; i < call->op->outputs_count; i++) {
+        OpdockTensor *output = outcome->outputs[i];
         output_grads[i] =
-            counts_in_loss(call, i) ? output_gradient(call, outcome->outputs[i], i) : NULL;
+            counts_in_loss(call, i) ? with_pattern_of(output, loss_weights(call, output, i)) : NULL;
     }
     const OpdockGradients gradients = {.struct_size = sizeof gradients,
                                        .output_grads = output_grads,
@@ -184,6 +184,16 @@ void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
     allocator.plan = (MemoryPlan){0};
 }
 
+OpdockInvocation invocation_of(const Call *call, Outcome *outcome) {
+    return (OpdockInvocation){.struct_size = sizeof(OpdockInvocation),
+                              .flags = OPDOCK_USE_RANDOM_KEY,
+                              .inputs = outcome->inputs,
+                              .outputs = outcome->outputs,
+                              .num_inputs = call->draft->num_inputs,
+                              .num_outputs = call->op->outputs_count,
+                              .random_key = call->random_key};
+}
+
 void run(const Call *call, const Trial *trial, Outcome *outcome) {
     *outcome = (Outcome){.binding = trial->binding ? trial->binding : call->binding};
     if (!trial->binding && call->op->createOpState) {
@@ -193,14 +203,8 @@ void run(const Call *call, const Trial *trial, Outcome *outcome) {
     prepare_hooks(call, trial);
     allocator.count = 0;
     take_inputs(call, trial, outcome);
-    outcome->invocation = (OpdockInvocation){.struct_size = sizeof(OpdockInvocation),
-                                             .flags = OPDOCK_USE_RANDOM_KEY,
-                                             .inputs = outcome->inputs,
-                                             .outputs = outcome->outputs,
-                                             .num_inputs = call->draft->num_inputs,
-                                             .num_outputs = call->op->outputs_count,
-                                             .random_key = call->random_key,
-                                             .executor = trial->executor};
+    outcome->invocation = invocation_of(call, outcome);
+    outcome->invocation.executor = trial->executor;
     outcome->status = opdock_forward(outcome->binding, &outcome->invocation, &outcome->error);
     allocator.plan = (MemoryPlan){0};
     if (!trial->forward_only) {

@@ -42,12 +42,21 @@ void run_and_forget(const Call *call, const Trial *trial);
 /* The second half of run(), for an outcome of `forward_only`. */
 void run_backward(const Call *call, const Trial *trial, Outcome *outcome);
 
+/* The steps of run() that a run on a GPU shares. */
+void prepare_hooks(const Call *call, const Trial *trial);
+void take_inputs(const Call *call, const Trial *trial, Outcome *outcome);
+OpdockInvocation invocation_of(const Call *call, Outcome *outcome);
+
+/* Takes over `values`, which are dense. */
+OpdockTensor *with_pattern_of(const OpdockTensor *like, OpdockTensor *values);
+
 /* Whether backward can give this input a gradient. */
 bool has_gradient(const Call *call, uint32_t input);
 
 /* The gradient that backward is given for value `i` of an output, if that value is finite: the loss
  * is the sum of the outputs with these weights. */
 double loss_weight(uint32_t output, int64_t i);
+OpdockTensor *loss_weights(const Call *call, const OpdockTensor *output, uint32_t place);
 bool counts_in_loss(const Call *call, uint32_t output);
 
 /* The call's inputs with their patterns, but other values. */

@@ -130,6 +130,10 @@ static int check(const Arguments *arguments) {
     Report report = {0};
     char *samples = NULL;
     EXIT_TRY(read_numbers(arguments, &options));
+    EXIT_TRY(option_device(arguments, &options.device.type, &options.device.id));
+    if (options.against && options.device.type != OPDOCK_CPU) {
+        return usage_error(arguments, "--against compares results on the CPU; leave out --device");
+    }
     int status = read_samples(arguments, &samples);
     if (status == EXIT_SUCCESS) {
         options.samples = samples;
@@ -143,6 +147,7 @@ static int check(const Arguments *arguments) {
 static const Option options[] = {
     {"op", 0, "OP", "Check only this operator"},
     {"sample", 0, "TEXT", "Add a sample, such as 'x=csr:float32[m,n] dim=0|1'; may be repeated"},
+    {"device", 0, "DEVICE", "With cuda or cuda:N, check the CUDA kernels against the CPU's"},
     {"seed", 0, "N", "Draw other calls (default: 0)"},
     {"against", 0, "OLD_PLUGIN", "Also report what would break the callers of an older build"},
     {"json", 0, NULL, "Print the report as JSON"},

@@ -150,6 +150,20 @@ const char *option_text(const Arguments *arguments, const char *name) {
     return option_nth(arguments, name, count - 1);
 }
 
+int option_device(const Arguments *arguments, OpdockDeviceType *type, int32_t *id) {
+    const char *text = option_text(arguments, "device") ?: "cpu";
+    const bool is_numbered = strncmp(text, "cuda:", 5) == 0;
+    char *end = (char *)text + (is_numbered ? 5 : 0);
+    uint64_t number = 0;
+    if (is_numbered ? scan_uint64(&end, &number) != SCAN_OK || *end || number > UINT16_MAX
+                    : strcmp(text, "cpu") != 0 && strcmp(text, "cuda") != 0) {
+        return usage_error(arguments, "--device must be cpu, cuda or cuda:N, not \"%s\"", text);
+    }
+    *type = strcmp(text, "cpu") == 0 ? OPDOCK_CPU : OPDOCK_CUDA;
+    *id = (int32_t)number;
+    return EXIT_SUCCESS;
+}
+
 int option_number(const Arguments *arguments, const char *name, uint64_t least, uint64_t most,
                   uint64_t *value) {
     const char *text = option_text(arguments, name);

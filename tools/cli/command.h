@@ -62,6 +62,9 @@ const char *option_nth(const Arguments *arguments, const char *name, int nth);
 int option_number(const Arguments *arguments, const char *name, uint64_t least, uint64_t most,
                   uint64_t *value);
 
+/* Reads --device, which is cpu (the default), cuda or cuda:N. Returns an exit status. */
+int option_device(const Arguments *arguments, OpdockDeviceType *type, int32_t *id);
+
 /* Reports wrong usage on standard error, and returns EXIT_USAGE. */
 __attribute__((format(printf, 2, 3))) int usage_error(const Arguments *arguments,
                                                       const char *format, ...);

@@ -1,8 +1,8 @@
 /* Runs a grid on one CPU thread: a block at a time, with a fiber for each of its threads.
  *
  * A thread runs on until it must wait at a barrier or a shuffle, so code that lacks one reads what
- * its neighbours have not written yet. Blocks run last to first, and threads go up in one block and
- * down in the next, so that no one order can hide such a race. */
+ * its neighbours have not written yet. Blocks run last to first, and each one's threads go up or
+ * down by chance, so that no one order can hide such a race. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -164,7 +164,7 @@ static StandInIndex index_in(StandInIndex size, uint64_t number) {
 
 bool run_grid(const StandInKernel *launched, void **launched_with, StandInIndex grid,
               StandInIndex block) {
-    static bool downwards;
+    static uint64_t dice;
     kernel = launched;
     arguments = launched_with;
     num_threads = block.x * block.y * block.z;
@@ -182,8 +182,8 @@ bool run_grid(const StandInKernel *launched, void **launched_with, StandInIndex 
             fibers[i].thread.block = index;
             fibers[i].state = READY;
         }
-        downwards = !downwards;
-        if (!run_block(downwards)) {
+        dice = dice * 6364136223846793005U + 1;
+        if (!run_block(dice >> 63)) {
             /* The stuck fibers are in the middle of this kernel, and cannot serve another. */
             memset(fibers, 0, sizeof fibers);
             return false;

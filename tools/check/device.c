@@ -1,0 +1,284 @@
+/* A case on a GPU: its results must be the CPU's, whatever the memory held and on any stream. */
+#include "case.h"
+#include "device_memory.h"
+#include "jobs.h"
+#include "values.h"
+
+/* One way to run the case's call. */
+typedef struct GpuTrial {
+    GpuFills fills;
+    bool held_back; /* on a stream that is late, and otherwise on the default stream */
+} GpuTrial;
+
+/* A run, while its tensors are on the GPU. */
+typedef struct GpuRun {
+    const Call *call;
+    const Trial *trial;
+    bool held_back;
+    void *stream;
+    Outcome sent; /* its inputs are those that were copied from the CPU */
+    Outcome gpu;
+} GpuRun;
+
+static OpdockTensor *upload(OpdockTensor *tensor, void *stream) {
+    REQUIRE(opdock_tensor_to_device, tensor, checked_device.type, checked_device.id, stream,
+            &tensor);
+    return tensor;
+}
+
+/* This is where a kernel that has failed on the GPU shows. */
+static void download(const GpuRun *run, OpdockTensor *const *tensors, OpdockTensor **copies) {
+    OpdockError error;
+    for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
+        if (tensors[i] && opdock_tensor_to_device(tensors[i], OPDOCK_CPU, 0, run->stream,
+                                                  &copies[i], &error) != OPDOCK_OK) {
+            const Check check = check_for_complaint(&error, CHECK_CRASH);
+            report(journal->blame == CHECK_CRASH ? check : journal->blame, "%s", error.message);
+            job_end();
+        }
+    }
+}
+
+static void run_forward(GpuRun *run) {
+    const Call *call = run->call;
+    Outcome *gpu = &run->gpu;
+    OpdockTensor *spares[OPDOCK_MAX_ARGS] = {0};
+    for (uint32_t i = 0; i < call->draft->num_inputs; i++) {
+        OpdockTensor *input = run->sent.inputs[i];
+        gpu->inputs[i] = input ? upload(input, run->stream) : NULL;
+        if (input && run->held_back && input_flags(call->op, i) & OPDOCK_ARG_MUTATED) {
+            spares[i] = upload(input, run->stream);
+        }
+    }
+    if (run->held_back) {
+        gpu_hold_back();
+    }
+    /* These copies undo an update that comes too early, as new blocks' fills undo other writes. */
+    for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
+        if (spares[i]) {
+            const MXTensor *spare = opdock_tensor_view(spares[i]);
+            gpu_copy(opdock_tensor_view(gpu->inputs[i])->data, spare->data,
+                     (size_t)value_bytes(spare));
+        }
+    }
+    gpu->invocation = invocation_of(call, gpu);
+    gpu->invocation.stream = run->stream;
+    gpu->status = opdock_forward(gpu->binding, &gpu->invocation, &gpu->error);
+    gpu_let_go();
+    release_tensors(spares);
+}
+
+/* `outputs` are the copies on the CPU. */
+static void run_gradients(GpuRun *run, OpdockTensor *const *outputs) {
+    const Call *call = run->call;
+    Outcome *gpu = &run->gpu;
+    OpdockTensor *output_grads[OPDOCK_MAX_ARGS] = {0};
+    for (uint32_t i = 0; i < call->op->outputs_count; i++) {
+        if (counts_in_loss(call, i)) {
+            OpdockTensor *weights = loss_weights(call, outputs[i], i);
+            output_grads[i] = with_pattern_of(gpu->outputs[i], upload(weights, run->stream));
+            opdock_tensor_release(weights);
+        }
+    }
+    const OpdockGradients gradients = {.struct_size = sizeof gradients,
+                                       .output_grads = output_grads,
+                                       .wanted = run->trial->wanted,
+                                       .input_grads = gpu->gradients};
+    if (run->held_back) {
+        gpu_hold_back();
+    }
+    gpu->status = opdock_backward(gpu->binding, &gpu->invocation, &gradients, &gpu->error);
+    gpu->failed_in_backward = gpu->status != OPDOCK_OK;
+    gpu_let_go();
+    release_tensors(output_grads);
+}
+
+static bool holds(const OpdockTensor *tensor, const void *start) {
+    return tensor && opdock_tensor_view(tensor)->data == start;
+}
+
+static void check_margins(const GpuRun *run) {
+    const GpuDamage damage = gpu_sweep();
+    const OpdockOpDef *op = run->call->op;
+    char name[TENSOR_NAME_BYTES] = "scratch or an index array";
+    for (uint32_t i = 0; damage.start && i < OPDOCK_MAX_ARGS; i++) {
+        if (holds(run->gpu.outputs[i], damage.start)) {
+            SET_TEXT(name, "%s", OPDOCK_AT(op, outputs, i)->name);
+        } else if (holds(run->gpu.inputs[i], damage.start)) {
+            SET_TEXT(name, "%s", OPDOCK_AT(op, inputs, i)->name);
+        } else if (holds(run->gpu.gradients[i], damage.start)) {
+            SET_TEXT(name, "the gradient of %s", OPDOCK_AT(op, inputs, i)->name);
+        }
+    }
+    if (damage.start) {
+        Finding *finding =
+            report(CHECK_OUT_OF_BOUNDS, "a kernel wrote byte %" PRId64 " of %s, which has %zu",
+                   damage.offset, name, damage.bytes);
+        SET_TEXT(finding->tensor, "%s", name);
+    }
+}
+
+static void check_inputs(const GpuRun *run, const Outcome *outcome) {
+    for (uint32_t i = 0; !journal->has_fault && i < run->call->draft->num_inputs; i++) {
+        const OpdockArgDef *arg = OPDOCK_AT(run->call->op, inputs, i);
+        if (!outcome->inputs[i] || arg->flags & OPDOCK_ARG_MUTATED) {
+            continue;
+        }
+        const MXTensor *before = opdock_tensor_view(run->sent.inputs[i]);
+        const MXTensor *after = opdock_tensor_view(outcome->inputs[i]);
+        if (!same_structure(before, after) ||
+            (before->data && memcmp(before->data, after->data, (size_t)value_bytes(before)) != 0)) {
+            SET_TEXT(report(CHECK_INPUT_CHANGED, "a kernel wrote to %s", arg->name)->tensor, "%s",
+                     arg->name);
+        }
+    }
+}
+
+/* Runs the call on the GPU, and leaves copies of its tensors in `outcome`. */
+static void run_on_gpu(const Call *call, const Trial *trial, GpuTrial how, Outcome *outcome) {
+    GpuRun run = {.call = call,
+                  .trial = trial,
+                  .held_back = how.held_back,
+                  .stream = how.held_back ? gpu_side_stream() : NULL};
+    *outcome = (Outcome){0};
+    gpu_fills = how.fills;
+    REQUIRE(draft_bind, call->draft, call->rig->watched, &run.gpu.own_binding);
+    run.gpu.binding = run.gpu.own_binding;
+    prepare_hooks(call, trial);
+    take_inputs(call, trial, &run.sent);
+    run_forward(&run);
+    journal->hook = "its work on the GPU";
+    download(&run, run.gpu.outputs, outcome->outputs);
+    if (run.gpu.status == OPDOCK_OK && !trial->forward_only) {
+        run_gradients(&run, outcome->outputs);
+    }
+    journal->hook = "its work on the GPU";
+    download(&run, run.gpu.gradients, outcome->gradients);
+    download(&run, run.gpu.inputs, outcome->inputs);
+    check_margins(&run);
+    journal->hook = NULL;
+    check_inputs(&run, outcome);
+    outcome->status = run.gpu.status;
+    outcome->error = run.gpu.error;
+    outcome->failed_in_backward = run.gpu.failed_in_backward;
+    outcome_release(&run.gpu);
+    outcome_release(&run.sent);
+}
+
+/* ---- Checks -------------------------------------------------------------------------------- */
+
+/* Half of the cases have int64 indices. Some want only a few gradients, or row_sparse ones. */
+static Trial choose_trial(Case *c, uint8_t *wanted) {
+    const bool wants_all = c->number < c->samples.count || random_one_in(&c->random, 2);
+    bool wants_any = false;
+    for (uint32_t i = 0; i < c->draft.num_inputs; i++) {
+        const DraftTensor *input = &c->draft.inputs[i];
+        const bool by_rows = input_flags(c->call.op, i) & OPDOCK_ARG_ROW_SPARSE_GRAD &&
+                             input->stype == OPDOCK_DENSE && input->ndim >= 2 &&
+                             random_one_in(&c->random, 2);
+        if (has_gradient(&c->call, i) && (wants_all || random_one_in(&c->random, 2))) {
+            wanted[i] = by_rows ? OPDOCK_GRAD_ROW_SPARSE : OPDOCK_GRAD_LIKE_INPUT;
+            wants_any = true;
+        }
+    }
+    return (Trial){.copies_inputs = true,
+                   .pattern_flags = random_one_in(&c->random, 2) ? OPDOCK_ENTRIES_INDEX64 : 0,
+                   .forward_only = !wants_any || !call_kernel(&c->call)->backward,
+                   .wanted = wanted};
+}
+
+/* Among many float32 values, rounding can turn a near tie, and send a gradient elsewhere. */
+static bool risks_ties(const Draft *draft) {
+    for (uint32_t i = 0; i < draft->num_inputs; i++) {
+        const DraftTensor *input = &draft->inputs[i];
+        if (input->dtype && dtype_epsilon(input->dtype) > 0x1p-52 && draft_count(input) > 1000) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void compare_with_cpu(Case *c, Trial trial) {
+    const Outcome *gpu = &c->reference;
+    Rig rig = c->rig;
+    rig.device = (Device){OPDOCK_CPU, 0};
+    Call twin;
+    Outcome cpu = {.status = OPDOCK_UNSUPPORTED};
+    trial.forward_only |= risks_ties(&c->draft);
+    if (call_open_like(&twin, &rig, &c->draft, &c->call, &cpu.error) == OPDOCK_OK) {
+        journal_stage(CHECK_CRASH, "on the CPU");
+        run(&twin, &trial, &cpu);
+    }
+    journal_stage(CHECK_DEVICE_VS_CPU, "on the GPU, against the CPU");
+    if (cpu.status == OPDOCK_OK && gpu->status != OPDOCK_UNSUPPORTED) {
+        (void)compare_outcomes(&c->call, &cpu, gpu, CLOSE, CHECK_DEVICE_VS_CPU);
+    } else if (cpu.status == OPDOCK_INVALID && gpu->status == OPDOCK_OK) {
+        report(CHECK_DEVICE_VS_CPU, "the GPU takes a call that the CPU refuses: %s",
+               cpu.error.message);
+    }
+    outcome_release(&cpu);
+    call_close(&twin);
+}
+
+typedef struct Rerun {
+    GpuTrial how;
+    Check check;
+    const char *circumstance;
+} Rerun;
+
+static void rerun(const Case *c, const Trial *trial, const Rerun *again) {
+    Outcome outcome;
+    journal_stage(again->check, "%s", again->circumstance);
+    run_on_gpu(&c->call, trial, again->how, &outcome);
+    if (!journal->has_fault) {
+        (void)compare_outcomes(&c->call, &c->reference, &outcome, SAME_BITS, again->check);
+    }
+    outcome_release(&outcome);
+}
+
+/* Each adds one change. The last has them all, so the others need to run only to name its fault. */
+static const Rerun reruns[] = {
+    {{{0x00, 0x3A}, false}, CHECK_REPEAT, "when the call is repeated"},
+    {{{0x00, 0xFF}, false}, CHECK_OUT_OF_BOUNDS, "with other bytes just outside each block"},
+    {{{0xFF, 0xFF}, false}, CHECK_UNINITIALISED, "with other bytes in new outputs and scratch"},
+    {{{0xFF, 0xFF}, true}, CHECK_WRONG_STREAM, "on a stream that is not the default one"},
+};
+
+static void check_reruns(const Case *c, const Trial *trial) {
+    const int place = journal->num_findings;
+    rerun(c, trial, &reruns[COUNT_OF(reruns) - 1]);
+    if (!journal->has_fault) {
+        return;
+    }
+    const Finding harshest = journal->findings[place];
+    journal->num_findings = place;
+    journal->has_fault = false;
+    for (int i = 0; !journal->has_fault && i < COUNT_OF(reruns) - 1; i++) {
+        rerun(c, trial, &reruns[i]);
+    }
+    if (!journal->has_fault) {
+        *report(harshest.check, "%s", "") = harshest;
+    }
+}
+
+void check_on_gpu(Case *c) {
+    uint8_t wanted[OPDOCK_MAX_ARGS] = {0};
+    const Outcome *reference = &c->reference;
+    gpu_open();
+    call_draw(&c->call, &c->random);
+    const Trial trial = choose_trial(c, wanted);
+    run_on_gpu(&c->call, &trial, reruns[0].how, &c->reference);
+    journal->kernel_ran = reference->status == OPDOCK_OK;
+    SET_TEXT(journal->refusal, "%s", reference->error.message);
+    if (reference->status == OPDOCK_BAD_PLUGIN || reference->status == OPDOCK_DEVICE_ERROR) {
+        report(check_for_complaint(&reference->error, CHECK_CONTRACT), "%s",
+               reference->error.message);
+    }
+    if (!journal->has_fault && journal->kernel_ran) {
+        check_reruns(c, &trial);
+    }
+    if (!journal->has_fault) {
+        compare_with_cpu(c, trial);
+    }
+    journal_plain_stage();
+}
