@@ -35,7 +35,7 @@ static void release_object(void *object) {
     PyGILState_Release(gil);
 }
 
-OpdockTensor *wrap_object(PyObject *object, bool transient) {
+static OpdockTensor *wrap_with_stream(PyObject *object, bool transient, void *stream) {
     OpdockArray array;
     int64_t strides[OPDOCK_MAX_RANK];
     if (!(PyCapsule_CheckExact(object) ? describe_dlpack(object, &array, strides)
@@ -44,6 +44,7 @@ OpdockTensor *wrap_object(PyObject *object, bool transient) {
     }
     array.release = transient ? NULL : release_object;
     array.owner = object;
+    array.stream = stream;
     OpdockTensor *tensor;
     OpdockError error;
     if (opdock_tensor_wrap(host, &array, &tensor, &error) != OPDOCK_OK) {
@@ -53,6 +54,19 @@ OpdockTensor *wrap_object(PyObject *object, bool transient) {
         Py_INCREF(object);
     }
     return tensor;
+}
+
+OpdockTensor *wrap_object(PyObject *object, bool transient) {
+    return wrap_with_stream(object, transient, NULL);
+}
+
+static PyObject *wrap_on_stream(PyObject *module, PyObject *args) {
+    PyObject *capsule;
+    unsigned long long stream;
+    OpdockTensor *tensor = PyArg_ParseTuple(args, "OK", &capsule, &stream)
+                               ? wrap_with_stream(capsule, false, (void *)(uintptr_t)stream)
+                               : NULL;
+    return tensor ? tensor_capsule(tensor) : NULL;
 }
 
 static PyObject *wrap(PyObject *module, PyObject *object) {
@@ -161,6 +175,22 @@ static PyObject *transposed(PyObject *module, PyObject *capsule) {
     return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
 }
 
+/* On the default stream, which outlives every tensor. */
+static PyObject *to_device(PyObject *module, PyObject *args) {
+    OpdockTensor *source;
+    OpdockDeviceType type;
+    int32_t id;
+    if (!PyArg_ParseTuple(args, "O&(ii)", parse_tensor, &source, &type, &id)) {
+        return NULL;
+    }
+    OpdockTensor *tensor;
+    OpdockError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    const OpdockStatus status = opdock_tensor_to_device(source, type, id, NULL, &tensor, &error);
+    PyEval_RestoreThread(thread);
+    return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
+}
+
 /* ---- Reading ------------------------------------------------------------------------------- */
 
 int32_t values_shape(const MXTensor *view, int64_t shape[OPDOCK_MAX_RANK]) {
@@ -240,6 +270,8 @@ static PyObject *to_dense(PyObject *module, PyObject *capsule) {
 
 PyMethodDef tensor_functions[] = {
     {"wrap", wrap, METH_O, NULL},
+    {"wrap_on_stream", wrap_on_stream, METH_VARARGS, NULL},
+    {"to_device", to_device, METH_VARARGS, NULL},
     {"sparse", sparse, METH_VARARGS, NULL},
     {"outline", outline, METH_VARARGS, NULL},
     {"with_values", with_values, METH_VARARGS, NULL},

@@ -1,7 +1,7 @@
 """Dense arrays of every framework, and the devices that they are on.
 
-Inside the package, dense values are a NumPy array or a strided torch tensor. A handle over them
-lasts for one call, since between calls their owner may move or resize their memory.
+Inside the package, dense values are a NumPy or CuPy array or a strided torch tensor. A handle over
+them lasts for one call, since between calls their owner may move or resize their memory.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _native
+from opdock import _cupy, _native
 from opdock._errors import UNSUPPORTED, Error
 
 if TYPE_CHECKING:
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = Any  # there is no type for "ndarray or torch.Tensor" without importing torch
 
-CPU = (1, 0)  # DLPack's device type and number
+Device: TypeAlias = tuple[int, int]  # DLPack's device type and number
+
+CPU = (1, 0)
+_CUDA = 2
 
 # ---- Frameworks ----------------------------------------------------------------------------------
 
@@ -63,7 +66,7 @@ def as_array(value: Any) -> Array:
         if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
             raise Error("operators have no forward-mode derivative", UNSUPPORTED)
         return value.clone() if value.is_conj() or value.is_neg() else value
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or _cupy.is_array(value):
         array = value
     elif isinstance(value, np.ma.MaskedArray):
         raise Error("a masked array would lose its mask; pass its .filled(0)")
@@ -84,10 +87,14 @@ def as_array(value: Any) -> Array:
 def wrap(array: Array) -> Handle:
     if type(array) is np.ndarray:
         return _native.wrap(array)
+    if _cupy.is_array(array):
+        return _native.wrap_on_stream(_cupy.to_capsule(array), current_stream([array]))
     try:
         capsule = torch_module().utils.dlpack.to_dlpack(array)
     except (BufferError, RuntimeError) as cause:
         raise Error(f"torch cannot share this tensor's memory: {cause}", UNSUPPORTED) from cause
+    if array.is_cuda:
+        return _native.wrap_on_stream(capsule, current_stream([array]))
     return _native.wrap(capsule)
 
 
@@ -95,12 +102,14 @@ def values_of(handle: Handle, as_torch: bool) -> Array:
     """The stored values of a tensor that the host made."""
     if as_torch:
         return torch_module().from_dlpack(_native.to_dlpack(handle))
+    if _cupy.is_imported() and device_of_handle(handle) != CPU:
+        return _cupy.from_capsule(_native.to_dlpack(handle))
     return _native.to_numpy(handle)
 
 
 def to_numpy(array: Array) -> NDArray[Any]:
     if not is_torch(array):
-        return np.asarray(array)
+        return np.asarray(array.get() if _cupy.is_array(array) else array)
     try:
         return np.asarray(array.numpy(force=True))
     except (TypeError, RuntimeError) as cause:
@@ -110,6 +119,8 @@ def to_numpy(array: Array) -> NDArray[Any]:
 def to_torch(array: Array) -> Array:
     if is_torch(array):
         return array
+    if _cupy.is_array(array):
+        return torch_module().from_dlpack(array)
     shareable = array.flags.writeable and all(
         stride >= 0 and stride % array.itemsize == 0 for stride in array.strides
     )
@@ -135,29 +146,60 @@ def dtype_name(array: Array) -> str:
 # ---- Devices -------------------------------------------------------------------------------------
 
 
-def device_name(handle: Handle) -> str:
-    device = _native.describe(handle)[4]
-    return "cpu" if device[0] == CPU[0] else f"cuda:{device[1]}"
+def device_of_handle(handle: Handle) -> Device:
+    return _native.describe(handle)[4]
 
 
-def device_code(device: object) -> tuple[int, int]:
-    """DLPack's pair for "cpu", "cuda", "cuda:1" or a torch.device."""
+def device_of(array: Array) -> Device:
+    """Anything but a torch tensor or a CuPy array is on the CPU."""
+    if _cupy.is_array(array):
+        return _CUDA, array.device.id
+    return device_code(array.device) if is_torch(array) and not array.is_cpu else CPU
+
+
+def device_name(device: Device) -> str:
+    return "cpu" if device == CPU else f"cuda:{device[1]}"
+
+
+def device_code(device: object) -> Device:
+    """The pair for "cpu", "cuda:1", a torch.device, or "cuda", which is the current one."""
     kind, _, number = str(device).partition(":")
     if kind == "cpu":
         return CPU
     if kind == "cuda" and (number or "0").isdecimal():
-        return 2, int(number or 0)
+        return _CUDA, int(number) if number else _current_gpu()
     raise Error(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {str(device)!r}")
 
 
-def require_cpu(device: object) -> None:
-    if device_code(device) != CPU:
-        raise Error(f"the Python package takes tensors on the CPU, not on {device}", UNSUPPORTED)
+def _current_gpu() -> int:
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        return int(sys.modules["torch"].cuda.current_device())
+    return _cupy.current_device() if _cupy.is_imported() else 0
+
+
+def on_device(array: Array, device: Device) -> Array:
+    """A torch tensor stays one. Others become NumPy's on the CPU, and CuPy's, if it is imported."""
+    if device_of(array) == device:
+        return array
+    if device == CPU and not is_torch(array):
+        return to_numpy(array)
+    if _cupy.is_imported() and not is_torch(array):
+        return _cupy.on_device(array, device[1])
+    if "torch" not in sys.modules:
+        raise Error("values on a GPU are torch's or CuPy's; import one of them first", UNSUPPORTED)
+    return to_torch(array).to(device_name(device))
 
 
 def current_stream(inputs: Iterable[Array]) -> int:
-    """The stream on which a call with these values runs."""
+    """The stream on which a call with these values runs. The host compares their devices."""
+    streams: dict[Device, int] = {}
     for array in inputs:
-        if not getattr(array, "is_cpu", True):
-            require_cpu(array.device)
-    return 0
+        if type(array) is np.ndarray or (device := device_of(array)) == CPU:
+            continue
+        if is_torch(array):
+            stream = sys.modules["torch"].cuda.current_stream(device[1]).cuda_stream
+        else:
+            stream = _cupy.current_stream(device[1])
+        if streams.setdefault(device, stream) != stream:
+            raise Error("torch and CuPy have different current streams; use one framework's arrays")
+    return next(iter(streams.values()), 0)

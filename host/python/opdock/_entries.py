@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _arrays, _native
+from opdock import _arrays, _cupy, _native
 from opdock._arrays import Array
 from opdock._errors import UNSUPPORTED, Error
 from opdock._pattern import Operand, Pattern, expand_indptr
@@ -37,15 +37,19 @@ class Entries(NamedTuple):
         """Sorted, with repeats summed. A borrowed pattern is good for one call."""
         checked = self._checked()
         values = _arrays.as_array(self.values)
-        given = _arrays.wrap(values)
+        # The host checks and sorts entries on the CPU, wherever they came from.
+        device = _arrays.device_of(values)
+        given = _arrays.wrap(_arrays.on_device(values, _arrays.CPU))
         tensor = checked._build(given, _BORROW if borrow else 0)
-        pattern = Pattern.of(tensor, checked if borrow else None)
+        pattern = Pattern.of(tensor, checked if borrow else None).to(device)
         if _native.describe(tensor)[5] != _native.describe(given)[5]:
             if _arrays.is_torch(values) and values.requires_grad:
                 slots = _arrays.to_torch(checked._slots()).to(values.device)
                 values = values.new_zeros(pattern.values_shape()).index_add(0, slots, values)
             else:
-                values = _arrays.values_of(tensor, _arrays.is_torch(values))
+                values = _arrays.on_device(
+                    _arrays.values_of(tensor, _arrays.is_torch(values)), device
+                )
         return Operand(pattern, values)
 
     def to_graph(self, *, borrow: bool = False) -> Pattern:
@@ -55,7 +59,7 @@ class Entries(NamedTuple):
         # Messages gather at destinations, so a list of edges is stored by columns.
         checked = self._replace(stype=self.stype if self.rows is None else "csc")._checked()
         tensor = checked._build(None, _GRAPH | (_BORROW if borrow else 0))
-        return Pattern.of(tensor, checked if borrow else None)
+        return Pattern.of(tensor, checked if borrow else None).to(_arrays.device_of(self.indices))
 
     def _build(self, values: Handle | None, flags: int) -> Handle:
         shape = tuple(self.shape)
@@ -129,8 +133,8 @@ def is_scipy(value: object) -> bool:
 
 
 def entries_of(value: Any) -> Entries | None:
-    """The entries of a SciPy or torch sparse matrix, or None for anything else."""
-    if is_scipy(value):
+    """The entries of a SciPy, CuPy or torch sparse matrix, or None for anything else."""
+    if is_scipy(value) or _cupy.is_sparse(value):
         return _scipy_entries(value)
     if _arrays.is_torch(value) and value.layout is not _arrays.torch_module().strided:
         return _torch_entries(value)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _arrays, _native
+from opdock import _arrays
 from opdock._arrays import Array
 from opdock._entries import Entries, entries_of, index_array
 from opdock._errors import Error
@@ -90,12 +90,12 @@ class Graph:
 
     @property
     def device(self) -> str:
-        return _arrays.device_name(self._pattern.handle)
+        return _arrays.device_name(_arrays.device_of_handle(self._pattern.handle))
 
     def edges(self) -> tuple[Array, Array]:
         """The source and the destination of each edge, in the order of the edges' numbers."""
         ends = np.stack(self._pattern.coordinates())
-        numbers = _native.copy_index_array(self._pattern.handle, "edge_ids")
+        numbers = self._pattern.index_array("edge_ids")
         if numbers is not None:
             ends[:, numbers] = ends.copy()
         return self._result(ends[0]), self._result(ends[1])
@@ -110,8 +110,12 @@ class Graph:
 
     def to(self, device: object) -> Graph:
         """The graph on "cpu", "cuda" or "cuda:N"."""
-        _arrays.require_cpu(device)
-        return self
+        pattern = self._pattern.to(_arrays.device_code(device))
+        if pattern is self._pattern:
+            return self
+        graph = Graph(self)
+        graph._pattern = pattern
+        return graph
 
     def _degrees(self, dim: int) -> Array:
         pattern = self._pattern
@@ -120,7 +124,8 @@ class Graph:
         return self._result(np.bincount(pattern.indices(), minlength=self.shape[dim]))
 
     def _result(self, array: NDArray[Any]) -> Array:
-        return _arrays.to_torch(array).to(self.device) if self._from_torch else array
+        device = _arrays.device_of_handle(self._pattern.handle)
+        return _arrays.on_device(_arrays.to_torch(array) if self._from_torch else array, device)
 
     def _operand(self) -> Operand:
         return Operand(self._pattern, None)

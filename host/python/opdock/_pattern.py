@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdock import _arrays, _native
-from opdock._arrays import Array
+from opdock._arrays import Array, Device
 from opdock._errors import Error
 
 if TYPE_CHECKING:
@@ -65,19 +65,28 @@ class Pattern:
         """A tensor with this pattern and no values."""
         return self.find(self.token, self.stype).handle
 
+    def to(self, device: Device) -> Pattern:
+        if _arrays.device_of_handle(self.handle) == device:
+            return self
+        return Pattern.of(_native.to_device(self.handle, device))
+
     def transposed(self) -> Pattern:
         return Pattern(self.token, _OTHER_WAY[self.stype], self.shape[::-1], self.nnz)
 
     def values_shape(self) -> tuple[int, ...]:
         return (self.nnz, *self.shape[1:]) if self.stype == "row_sparse" else (self.nnz,)
 
+    def index_array(self, name: str) -> NDArray[Any] | None:
+        """A copy of "indptr", "indices" or "edge_ids", if the pattern has that array."""
+        return _native.copy_index_array(_native.to_device(self.handle, _arrays.CPU), name)
+
     def indices(self) -> NDArray[Any]:
-        indices = _native.copy_index_array(self.handle, "indices")
+        indices = self.index_array("indices")
         assert indices is not None
         return indices
 
     def indptr(self) -> NDArray[Any]:
-        indptr = _native.copy_index_array(self.handle, "indptr")
+        indptr = self.index_array("indptr")
         assert indptr is not None
         return indptr
 

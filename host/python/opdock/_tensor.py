@@ -32,7 +32,7 @@ def tensor(source: Any) -> Tensor:
 
 
 class Tensor:
-    """An immutable pattern, and values that are a NumPy array or a torch tensor.
+    """An immutable pattern, and values that are a NumPy or CuPy array or a torch tensor.
 
     Make one with `opdock.tensor()` or a `from_` method. Autograd reaches it through `values`.
     """
@@ -91,7 +91,7 @@ class Tensor:
 
     @property
     def device(self) -> str:
-        return _arrays.device_name(self._operand().handle())
+        return _arrays.device_name(_arrays.device_of(self._values))
 
     @property
     def nnz(self) -> int:
@@ -116,9 +116,9 @@ class Tensor:
         return self._like_values(self._pattern.indptr())
 
     def _like_values(self, array: NDArray[Any]) -> Array:
-        if not _arrays.is_torch(self._values):
-            return array
-        return _arrays.to_torch(array).to(self._values.device)
+        values = self._values
+        like = _arrays.to_torch(array) if _arrays.is_torch(values) else array
+        return _arrays.on_device(like, _arrays.device_of(values))
 
     def _operand(self) -> Operand:
         return Operand(self._pattern, self._values)
@@ -144,9 +144,13 @@ class Tensor:
         )
 
     def to(self, device: object) -> Tensor:
-        """The tensor on "cpu", "cuda" or "cuda:N"."""
-        _arrays.require_cpu(device)
-        return self
+        """The tensor on "cpu", "cuda" or "cuda:N". On a GPU, its values are torch's or CuPy's."""
+        code = _arrays.device_code(device)
+        if code == _arrays.device_of(self._values):
+            return self
+        return Tensor(
+            self._pattern and self._pattern.to(code), _arrays.on_device(self._values, code)
+        )
 
     @property
     def T(self) -> Tensor:
@@ -173,7 +177,11 @@ class Tensor:
             raise Error(f"select: dim must be 0 or 1 and below the rank {self.ndim}, not {dim!r}")
         size = self.shape[dim]
         if not isinstance(ids_or_slice, slice):
-            result = _sparse().index_select(self, _ids(ids_or_slice, size), dim=dim)
+            ids = _ids(ids_or_slice, size)
+            on_gpu = type(ids) is np.ndarray and self.device != "cpu"
+            result = _sparse().index_select(
+                self, self._like_values(ids) if on_gpu else ids, dim=dim
+            )
         else:
             start, end, step = _bounds(ids_or_slice, size)
             if step != 1:
@@ -204,7 +212,8 @@ class Tensor:
         values = _arrays.to_numpy(self._values)
         if self._pattern is None:
             return values
-        return _native.to_numpy(_native.to_dense(Operand(self._pattern, values).handle()))
+        pattern = self._pattern.to(_arrays.CPU)
+        return _native.to_numpy(_native.to_dense(Operand(pattern, values).handle()))
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
         raise Error("a Tensor is never made dense by accident; call its to_numpy()")

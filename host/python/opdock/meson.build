@@ -7,6 +7,7 @@ python_sources = files(
   '_call.py',
   '_command.py',
   '_compile.py',
+  '_cupy.py',
   '_custom_op.py',
   '_descriptors.py',
   '_entries.py',
