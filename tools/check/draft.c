@@ -10,7 +10,9 @@
 #define MAX_STORED ((int64_t)1 << 32)
 
 #define BENCH_MAX_VALUES ((int64_t)1 << 20)
-#define BENCH_MAX_WORK 0x1p25 /* the product of all names */
+/* The bits of the product of all names, which for a dense operator is about its work. */
+#define BENCH_DENSE_BITS 25
+#define BENCH_SPARSE_BITS 40
 #define BENCH_ENTRIES_PER_ROW 16
 
 /* ---- Tensors ------------------------------------------------------------------------------- */
@@ -104,8 +106,8 @@ static bool draft_tensor(DraftTensor *tensor, const Sample *sample, uint32_t inp
     if (!from->num_dtypes) {
         return true;
     }
-    tensor->dtype = from->dtypes[random_below(random, from->num_dtypes)];
-    tensor->stype = from->stypes[random_below(random, from->num_stypes)];
+    tensor->dtype = from->dtypes[random ? random_below(random, from->num_dtypes) : 0];
+    tensor->stype = from->stypes[random ? random_below(random, from->num_stypes) : 0];
     tensor->ndim = from->ndim;
     tensor->distinct = from->distinct;
     tensor->is_graph = input_flags(sample->op, input) & OPDOCK_ARG_GRAPH;
@@ -132,7 +134,7 @@ static const char *next_attr(const Draft *draft, const char *attr) {
 const char *pick_alternative(const char *alternatives, Random *random, size_t *length) {
     const char *picked = alternatives;
     int64_t seen = 1;
-    for (const char *bar = alternatives; (bar = strchr(bar, '|')); bar++) {
+    for (const char *bar = alternatives; random && (bar = strchr(bar, '|')); bar++) {
         picked = random_one_in(random, ++seen) ? bar + 1 : picked;
     }
     *length = strcspn(picked, "|");
@@ -260,7 +262,11 @@ static void bench_numbers(const Sample *sample, int attempt, int64_t *numbers) {
     for (int i = 0; i < sample->num_names; i++) {
         free_names += !sample->names[i].counts_entries && !is_pinned(sample, i);
     }
-    const int bits = (int)log2(BENCH_MAX_WORK) / (free_names ? free_names : 1) - attempt;
+    int bits = BENCH_DENSE_BITS;
+    for (uint32_t i = 0; i < sample->num_inputs; i++) {
+        bits = sample->inputs[i].stypes[0] == OPDOCK_DENSE ? bits : BENCH_SPARSE_BITS;
+    }
+    bits = (int)fmin(bits / fmax(free_names, 1), log2((double)BENCH_MAX_VALUES)) - attempt;
     for (int i = 0; i < sample->num_names; i++) {
         numbers[i] = ((int64_t)1 << (bits > 1 ? bits : 1)) *
                      (sample->names[i].counts_entries ? BENCH_ENTRIES_PER_ROW : 1);
@@ -286,17 +292,26 @@ static bool pin_numbers(const Sample *sample, Random *random, int64_t *numbers) 
 
 /* ---- Drafts -------------------------------------------------------------------------------- */
 
-static bool is_affordable(const Draft *draft, int attempt) {
+static int64_t largest_input(const Draft *draft) {
+    int64_t largest = 0;
     for (uint32_t i = 0; i < draft->num_inputs; i++) {
         const DraftTensor *input = &draft->inputs[i];
-        if (draft->recipe.sizing == SIZES_BENCH
-                ? draft_count(input) > BENCH_MAX_VALUES && attempt < log2(BENCH_MAX_WORK)
-                : draft->recipe.sizing != SIZES_SMALL &&
-                      shape_elements(input->ndim, input->shape) > DRAFT_MAX_ELEMENTS) {
-            return false;
-        }
+        const int64_t size = draft->recipe.sizing == SIZES_BENCH
+                                 ? draft_count(input)
+                                 : shape_elements(input->ndim, input->shape);
+        largest = size > largest ? size : largest;
     }
-    return true;
+    return largest;
+}
+
+/* Small sizes are taken at any price, and a benchmark's once halving them no longer helps. */
+static bool is_affordable(const Draft *draft, int64_t *largest_before) {
+    const int64_t largest = largest_input(draft);
+    const bool is_stuck = largest == *largest_before;
+    *largest_before = largest;
+    return draft->recipe.sizing == SIZES_BENCH
+               ? largest <= BENCH_MAX_VALUES || is_stuck
+               : draft->recipe.sizing == SIZES_SMALL || largest <= DRAFT_MAX_ELEMENTS;
 }
 
 static bool attempt_draft(Draft *draft, int attempt, Random *random) {
@@ -308,13 +323,14 @@ static bool attempt_draft(Draft *draft, int attempt, Random *random) {
         draw_numbers(sample, draft->recipe, draft->recipe.sizing == SIZES_SMALL ? attempt : 0,
                      random, numbers);
     }
-    bool fits = pin_numbers(sample, random, numbers);
+    Random *chooser = draft->recipe.sizing == SIZES_BENCH ? NULL : random;
+    bool fits = pin_numbers(sample, chooser, numbers);
     draft->num_inputs = sample->num_inputs;
     for (uint32_t i = 0; fits && i < sample->num_inputs; i++) {
-        fits = draft_tensor(&draft->inputs[i], sample, i, numbers, random);
+        fits = draft_tensor(&draft->inputs[i], sample, i, numbers, chooser);
     }
-    draft_attrs(draft, numbers, random);
-    return fits && draft_settle(draft, random) && is_affordable(draft, attempt);
+    draft_attrs(draft, numbers, chooser);
+    return fits && draft_settle(draft, random);
 }
 
 OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe, Random *random,
@@ -324,8 +340,9 @@ OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe
     draft->sample = sample;
     for (int r = 0; r < COUNT_OF(recipes); r++) {
         draft->recipe = recipes[r];
+        int64_t largest = 0;
         for (int attempt = 0; attempt < attempts[r]; attempt++) {
-            if (attempt_draft(draft, attempt, random)) {
+            if (attempt_draft(draft, attempt, random) && is_affordable(draft, &largest)) {
                 return OPDOCK_OK;
             }
         }

@@ -16,7 +16,7 @@ typedef enum Sizing {
     SIZES_WIDE,  /* one is near a multiple of a vector's width */
     SIZES_LONG,  /* one is in the thousands */
     SIZES_LARGE, /* two are in the hundreds */
-    SIZES_BENCH, /* all are equal, and the work is worth timing */
+    SIZES_BENCH, /* all are equal and worth timing; of alternatives, the first is taken */
 } Sizing;
 
 /* Where sparse tensors have entries. */
@@ -79,7 +79,7 @@ int64_t draft_count(const DraftTensor *tensor);
 /* The values that a tensor may hold: from *low up to, but not including, *high. */
 void draft_bounds(const DraftTensor *tensor, double *low, double *high);
 
-/* Picks one of "a|b|c", and returns its start. */
+/* Picks one of "a|b|c", and returns its start. With no `random`, it is the first. */
 const char *pick_alternative(const char *alternatives, Random *random, size_t *length);
 
 #endif

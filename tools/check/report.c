@@ -8,6 +8,8 @@
 #include <wchar.h>
 #include <wctype.h>
 
+#include "sample.h"
+
 /* ---- Reading a report ---------------------------------------------------------------------- */
 
 const char *const verdict_names[] = {"passed", "unchecked", "failed"};
@@ -52,9 +54,9 @@ Replay replay_command(const Report *report, const Record *record) {
     if (op) {
         add_word(&replay, " --op", op, strlen(op));
     }
-    for (const char *line = options->samples; line && *line; line += strspn(line, "\n")) {
-        add_word(&replay, " --sample", line, strcspn(line, "\n"));
-        line += strcspn(line, "\n");
+    const char *line = options->samples;
+    for (size_t length = 0; (length = next_sample_line(&line)); line += length) {
+        add_word(&replay, " --sample", line, length);
     }
     if (options->device.type != OPDOCK_CPU) {
         ADD_TEXT(replay.text, " --device cuda:%d", options->device.id);

@@ -269,6 +269,11 @@ static OpdockStatus parse_item(Sample *sample, char *value, OpdockError *error) 
     if (input < OPDOCK_MAX_ARGS) {
         return parse_input(sample, input, value, error);
     }
+    for (int i = 0; i < sample->num_settings; i++) {
+        if (strcmp(sample->settings[i].name, name) == 0) {
+            return OPDOCK_OK; /* the first stands */
+        }
+    }
     if (sample->num_settings == OPDOCK_MAX_ARGS) {
         return io_malformed(error, "a line sets at most %d attributes and names", OPDOCK_MAX_ARGS);
     }
@@ -280,7 +285,7 @@ static OpdockStatus parse_item(Sample *sample, char *value, OpdockError *error) 
     return whole ? note_names(sample, value, false, error) : OPDOCK_OK;
 }
 
-/* Only when all names are known can a setting outside the schema be told from a mistake. */
+/* A setting outside the schema pins a name, or else is an attribute for the host to judge. */
 static OpdockStatus resolve_setting(Sample *sample, SampleSetting *setting, OpdockError *error) {
     if (find_attr(sample->op, setting->name)) {
         return OPDOCK_OK;
@@ -292,11 +297,7 @@ static OpdockStatus resolve_setting(Sample *sample, SampleSetting *setting, Opdo
         return check_sizes(sample, setting->values, '|', error);
     }
     setting->kind = SETTING_SIZES;
-    return sample->op->flags & OPDOCK_OP_TEXT_ATTRS
-               ? OPDOCK_OK
-               : io_malformed(error,
-                              "\"%s\" is no input or attribute of %s, nor the name of a size",
-                              setting->name, sample->op->name);
+    return OPDOCK_OK;
 }
 
 static OpdockStatus parse_line(Sample *sample, OpdockError *error) {
@@ -333,12 +334,18 @@ static OpdockStatus add_line(Samples *samples, const OpdockOpDef *op, const char
                : io_malformed(error, "in the sample \"%s\": %s", sample->line, cause.message);
 }
 
+size_t next_sample_line(const char **text) {
+    if (!*text) {
+        return 0;
+    }
+    *text += strspn(*text, BLANKS "\n");
+    return strcspn(*text, "\n");
+}
+
 OpdockStatus samples_add(Samples *samples, const OpdockOpDef *op, const char *text,
                          OpdockError *error) {
-    while (text && *(text += strspn(text, BLANKS "\n"))) {
-        const size_t length = strcspn(text, "\n");
+    for (size_t length = 0; (length = next_sample_line(&text)); text += length) {
         OPDOCK_TRY(add_line(samples, op, text, length, error));
-        text += length;
     }
     return OPDOCK_OK;
 }

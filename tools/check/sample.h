@@ -67,6 +67,10 @@ OpdockStatus samples_add(Samples *samples, const OpdockOpDef *op, const char *te
                          OpdockError *error);
 void samples_free(Samples *samples);
 
+/* Moves *text, which may be NULL, to the next line that is not blank, and returns its length or 0.
+ */
+size_t next_sample_line(const char **text);
+
 /* The place of a name in sample->names, or -1. */
 int sample_name(const Sample *sample, const char *text, size_t length);
 

@@ -5,10 +5,9 @@
 #include <unistd.h>
 
 #include "input_types.h"
+#include "preview.h"
 
 /* ---- Words --------------------------------------------------------------------------------- */
-
-enum { PLUGIN_WORD, OP_WORD, FIRST_FREE_WORD };
 
 /* The length of NAME in NAME=VALUE, or 0 if the word is a path. */
 static size_t name_length(const char *word) {
@@ -32,13 +31,13 @@ static uint32_t named_input(const OpdockOpDef *op, const char *word) {
     return i;
 }
 
+static bool is_attribute(const OpdockOpDef *op, const char *word) {
+    return name_length(word) && named_input(op, word) == op->inputs_count;
+}
+
 static int bind_attributes(const Arguments *arguments, Job *job) {
-    const OpdockOpDef *op = NULL;
+    const OpdockOpDef *op = job->op;
     OpdockError error;
-    if (opdock_plugin_load(job->host, arguments->words[PLUGIN_WORD], &job->plugin, &error) ||
-        opdock_plugin_op(job->plugin, arguments->words[OP_WORD], &op, &error)) {
-        return report_error(&error);
-    }
     const char **attrs = calloc((size_t)arguments->num_words, sizeof *attrs);
     if (!attrs) {
         return report_no_memory();
@@ -46,7 +45,7 @@ static int bind_attributes(const Arguments *arguments, Job *job) {
     size_t num_attrs = 0;
     for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
         const char *word = arguments->words[w];
-        if (name_length(word) && named_input(op, word) == op->inputs_count) {
+        if (is_attribute(op, word)) {
             attrs[num_attrs++] = word;
         }
     }
@@ -97,7 +96,7 @@ static int assign_other_files(const Arguments *arguments, Job *job) {
     return EXIT_SUCCESS;
 }
 
-int job_bind(const Arguments *arguments, Job *job) {
+int job_load(const Arguments *arguments, Job *job) {
     const char *dtype = option_text(arguments, "dtype");
     *job = (Job){.dtype = dtype ? opdock_dtype_named(dtype) : 0};
     if (dtype && !job->dtype) {
@@ -105,6 +104,23 @@ int job_bind(const Arguments *arguments, Job *job) {
                            dtype);
     }
     EXIT_TRY(open_host(arguments, &job->host));
+    OpdockError error;
+    if (opdock_plugin_load(job->host, arguments->words[PLUGIN_WORD], &job->plugin, &error) ||
+        opdock_plugin_op(job->plugin, arguments->words[OP_WORD], &job->op, &error)) {
+        return report_error(&error);
+    }
+    return EXIT_SUCCESS;
+}
+
+bool job_names_files(const Arguments *arguments, const Job *job) {
+    bool found = false;
+    for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
+        found |= !is_attribute(job->op, arguments->words[w]);
+    }
+    return found;
+}
+
+int job_bind(const Arguments *arguments, Job *job) {
     EXIT_TRY(bind_attributes(arguments, job));
     EXIT_TRY(assign_named_files(arguments, job));
     return assign_other_files(arguments, job);
@@ -157,6 +173,24 @@ int job_read_inputs(const Arguments *arguments, Job *job) {
         contents_free(&files[i]);
     }
     return status == OPDOCK_OK ? EXIT_SUCCESS : report_error(&error);
+}
+
+void print_inputs(FILE *file, const Job *job) {
+    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
+        if (job->inputs[i]) {
+            print_outline(file, OPDOCK_AT(job->op, inputs, i)->name,
+                          opdock_tensor_view(job->inputs[i]));
+        }
+    }
+}
+
+void print_kernel(FILE *file, const Job *job, const OpdockInvocation *invocation) {
+    const int32_t threads = opdock_host_threads(job->host);
+    (void)fprintf(file, "%s.%s ran kernel \"%s\" (%s) on %s, %s, %d thread%s\n",
+                  opdock_plugin_def(job->plugin)->name, job->op->name, invocation->kernel->name,
+                  invocation->fell_back ? "fallback to dense copies" : "native",
+                  opdock_device_name(invocation->kernel->device_type),
+                  opdock_isa_name(invocation->isa), threads, threads == 1 ? "" : "s");
 }
 
 void job_release(Job *job) {

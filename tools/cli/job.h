@@ -1,25 +1,23 @@
 /* From the words PLUGIN OP INPUT... NAME=VALUE... to a bound operator and its input tensors.
  *
- *   Job job;
- *   int status = job_bind(arguments, &job);
- *   if (status == EXIT_SUCCESS) {
- *       status = job_read_inputs(arguments, &job);
- *   }
- *   ... opdock_forward(job.binding, ...) ...
- *   job_release(&job);
+ *   job_load -> job_bind -> job_read_inputs -> opdock_forward(job.binding, ...) -> job_release
  *
- * Both steps return an exit status, having reported any failure.
+ * The first three return an exit status, having reported any failure.
  */
 #ifndef OPDOCK_CLI_JOB_H
 #define OPDOCK_CLI_JOB_H
 
+#include <stdio.h>
+
 #include "command.h"
+
+enum { PLUGIN_WORD, OP_WORD, FIRST_FREE_WORD };
 
 typedef struct Job {
     OpdockHost *host;
     OpdockPlugin *plugin;
     OpdockBinding *binding;
-    const OpdockOpDef *op; /* as bound */
+    const OpdockOpDef *op; /* as bound, once it is */
     OpdockDType dtype;     /* from --dtype, or 0 */
     /* One of each for every input of `op`; NULL where no file was named. */
     const char *paths[OPDOCK_MAX_ARGS];
@@ -28,11 +26,20 @@ typedef struct Job {
 } Job;
 
 /* Sets up `job`, which needs job_release() even after a failure: opens a host as open_host() does,
- * loads the plugin, binds the operator and gives each file to an input. It reads no file. */
+ * loads the plugin and finds the operator. */
+int job_load(const Arguments *arguments, Job *job);
+
+bool job_names_files(const Arguments *arguments, const Job *job);
+
+/* Binds the operator and gives each file to an input. It reads no file. */
 int job_bind(const Arguments *arguments, Job *job);
 
 /* Reads the files, in the dtypes and storage types that the operator takes. */
 int job_read_inputs(const Arguments *arguments, Job *job);
+
+/* A line for each input, and one that names the kernel that ran. */
+void print_inputs(FILE *file, const Job *job);
+void print_kernel(FILE *file, const Job *job, const OpdockInvocation *invocation);
 
 void job_release(Job *job);
 

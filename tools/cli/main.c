@@ -5,6 +5,7 @@
 
 #include "command.h"
 
+extern const Command bench_command;
 extern const Command check_command;
 extern const Command config_command;
 extern const Command inspect_command;
@@ -13,8 +14,8 @@ extern const Command new_command;
 extern const Command run_command;
 
 static const Command *const commands[] = {
-    &new_command, &config_command, &list_command, &inspect_command,
-    &run_command, &check_command,  NULL,
+    &new_command, &config_command, &list_command,  &inspect_command,
+    &run_command, &check_command,  &bench_command, NULL,
 };
 
 static void print_overview(FILE *file) {

@@ -44,24 +44,6 @@ static int check_output_names(const Arguments *arguments, const Job *job, const 
     return EXIT_SUCCESS;
 }
 
-static void print_inputs(const Job *job) {
-    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
-        if (job->inputs[i]) {
-            print_outline(stderr, OPDOCK_AT(job->op, inputs, i)->name,
-                          opdock_tensor_view(job->inputs[i]));
-        }
-    }
-}
-
-static void print_kernel(const Job *job, const OpdockInvocation *invocation) {
-    const int32_t threads = opdock_host_threads(job->host);
-    (void)fprintf(stderr, "%s.%s ran kernel \"%s\" (%s) on %s, %s, %d thread%s\n",
-                  opdock_plugin_def(job->plugin)->name, job->op->name, invocation->kernel->name,
-                  invocation->fell_back ? "fallback to dense copies" : "native",
-                  opdock_device_name(invocation->kernel->device_type),
-                  opdock_isa_name(invocation->isa), threads, threads == 1 ? "" : "s");
-}
-
 static int report_failed_call(const Job *job, const OpdockInvocation *invocation,
                               const OpdockError *error) {
     report_error(error);
@@ -93,12 +75,13 @@ static int deliver(const Arguments *arguments, const Results *results) {
 static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs) {
     const bool verbose = option_text(arguments, "verbose") != NULL;
     Results results = {0};
+    EXIT_TRY(job_load(arguments, job));
     EXIT_TRY(job_bind(arguments, job));
     find_results(job, outputs, &results);
     EXIT_TRY(check_output_names(arguments, job, &results));
     EXIT_TRY(job_read_inputs(arguments, job));
     if (verbose) {
-        print_inputs(job);
+        print_inputs(stderr, job);
     }
     OpdockInvocation invocation = {
         .struct_size = sizeof invocation,
@@ -112,7 +95,7 @@ static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs)
         return report_failed_call(job, &invocation, &error);
     }
     if (verbose) {
-        print_kernel(job, &invocation);
+        print_kernel(stderr, job, &invocation);
     }
     return deliver(arguments, &results);
 }

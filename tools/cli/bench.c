@@ -1,0 +1,312 @@
+/* opdock bench: times an operator, on files or on inputs drawn from a sample. */
+#include <limits.h>
+#include <string.h>
+
+#include "check/draw.h"
+#include "check/jobs.h"
+#include "io/element.h"
+#include "io/error.h"
+#include "job.h"
+#include "json.h"
+
+#define DEFAULT_MILLISECONDS 500
+#define MIN_BATCHES 3
+#define MAX_BATCHES 1000
+
+/* Seconds for one call. */
+typedef struct Timing {
+    double first; /* which fills caches and pools */
+    double median;
+    double fastest;
+    int64_t calls; /* 0 if there is nothing to time */
+} Timing;
+
+typedef struct Bench {
+    const Arguments *arguments;
+    Job job;
+    uint64_t seed;
+    uint64_t milliseconds;
+    json_t *results; /* with --json */
+    OpdockInvocation invocation;
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+    uint8_t wanted[OPDOCK_MAX_ARGS];
+    OpdockError error;
+} Bench;
+
+/* ---- Timing -------------------------------------------------------------------------------- */
+
+static void release_all(OpdockTensor **tensors, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        opdock_tensor_release(tensors[i]);
+        tensors[i] = NULL;
+    }
+}
+
+static OpdockStatus call_forward(Bench *bench) {
+    release_all(bench->outputs, bench->invocation.num_outputs);
+    return opdock_forward(bench->job.binding, &bench->invocation, &bench->error);
+}
+
+/* Each output serves as its own gradient. */
+static OpdockStatus call_backward(Bench *bench) {
+    OpdockTensor *input_grads[OPDOCK_MAX_ARGS];
+    const OpdockGradients gradients = {.struct_size = sizeof gradients,
+                                       .output_grads = bench->outputs,
+                                       .wanted = bench->wanted,
+                                       .input_grads = input_grads};
+    OPDOCK_TRY(opdock_backward(bench->job.binding, &bench->invocation, &gradients, &bench->error));
+    release_all(input_grads, bench->invocation.num_inputs);
+    return OPDOCK_OK;
+}
+
+static OpdockStatus time_batch(Bench *bench, OpdockStatus (*call)(Bench *), int64_t calls,
+                               double *each) {
+    const double started = seconds_now();
+    for (int64_t i = 0; i < calls; i++) {
+        OPDOCK_TRY(call(bench));
+    }
+    *each = (seconds_now() - started) / (double)calls;
+    return OPDOCK_OK;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Quick calls are timed in batches, so that reading the clock does not count. */
+static OpdockStatus measure(Bench *bench, OpdockStatus (*call)(Bench *), Timing *timing) {
+    const double duration = (double)bench->milliseconds / 1000;
+    double times[MAX_BATCHES];
+    int batches = 0;
+    int64_t size = 1;
+    OPDOCK_TRY(time_batch(bench, call, 1, &timing->first));
+    for (const double end = seconds_now() + duration;
+         batches < MAX_BATCHES && (batches < MIN_BATCHES || seconds_now() < end);) {
+        OPDOCK_TRY(time_batch(bench, call, size, &times[batches]));
+        if (times[batches] * (double)size < duration / MAX_BATCHES) {
+            size *= 2;
+        } else {
+            timing->calls += size;
+            batches++;
+        }
+    }
+    qsort(times, (size_t)batches, sizeof *times, ascending);
+    timing->median = times[batches / 2];
+    timing->fastest = times[0];
+    return OPDOCK_OK;
+}
+
+static bool want_gradients(Bench *bench) {
+    bool wants_any = false;
+    for (uint32_t i = 0; i < bench->invocation.num_inputs; i++) {
+        const OpdockTensor *input = bench->job.inputs[i];
+        bench->wanted[i] = input && input_flags(bench->job.op, i) & OPDOCK_ARG_DIFFERENTIABLE &&
+                           !dtype_is_whole(opdock_tensor_view(input)->dtype);
+        wants_any |= bench->wanted[i];
+    }
+    return wants_any && bench->invocation.kernel->backward;
+}
+
+/* ---- Results ------------------------------------------------------------------------------- */
+
+static void print_seconds(const char *label, double seconds) {
+    static const char *const units[] = {"s", "ms", "us", "ns"};
+    int unit = 0;
+    for (; seconds < 0.9995 && unit < COUNT_OF(units) - 1; unit++) {
+        seconds *= 1000;
+    }
+    printf(" %s %.3g %s,", label, seconds, units[unit]);
+}
+
+static void print_timing(const char *name, const Timing *timing) {
+    if (timing->calls) {
+        printf("  %-9s", name);
+        print_seconds("median", timing->median);
+        print_seconds("fastest", timing->fastest);
+        print_seconds("first", timing->first);
+        printf(" %" PRId64 " calls\n", timing->calls);
+    }
+}
+
+static json_t *timing_json(const Timing *timing) {
+    return timing->calls ? json_pack("{s:f, s:f, s:f, s:I}", "median", timing->median, "fastest",
+                                     timing->fastest, "first", timing->first, "calls",
+                                     (json_int_t)timing->calls)
+                         : json_null();
+}
+
+/* `sample` is NULL for files. */
+static void deliver(Bench *bench, const char *sample, const Timing *forward,
+                    const Timing *backward) {
+    const Job *job = &bench->job;
+    const OpdockInvocation *invocation = &bench->invocation;
+    if (option_text(bench->arguments, "json")) {
+        bench->results = json_with(
+            bench->results,
+            json_pack("{s:o, s:o, s:s, s:i, s:b, s:o, s:o}", "sample", json_text(sample), "kernel",
+                      json_text(invocation->kernel->name), "isa", opdock_isa_name(invocation->isa),
+                      "threads", opdock_host_threads(job->host), "fallback", invocation->fell_back,
+                      "forward", timing_json(forward), "backward", timing_json(backward)));
+        return;
+    }
+    if (sample) {
+        puts(sample);
+    } else {
+        print_inputs(stdout, job);
+    }
+    print_kernel(stdout, job, invocation);
+    print_timing("forward", forward);
+    print_timing("backward", backward);
+    (void)fflush(stdout);
+}
+
+static OpdockStatus time_job(Bench *bench, const char *sample) {
+    Timing forward = {0};
+    Timing backward = {0};
+    bench->invocation = (OpdockInvocation){
+        .struct_size = sizeof(OpdockInvocation),
+        .flags = option_text(bench->arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
+        .inputs = bench->job.inputs,
+        .outputs = bench->outputs,
+        .num_inputs = bench->job.op->inputs_count,
+        .num_outputs = bench->job.op->outputs_count};
+    OPDOCK_TRY(measure(bench, call_forward, &forward));
+    if (want_gradients(bench)) {
+        OPDOCK_TRY(measure(bench, call_backward, &backward));
+    }
+    deliver(bench, sample, &forward, &backward);
+    return OPDOCK_OK;
+}
+
+/* ---- Samples ------------------------------------------------------------------------------- */
+
+static OpdockStatus time_sample(Bench *bench, const Sample *sample) {
+    Job *job = &bench->job;
+    Random random = random_stream(bench->seed, 0);
+    Draft draft;
+    OPDOCK_TRY(
+        draft_from_sample(&draft, sample, (Recipe){.sizing = SIZES_BENCH}, &random, &bench->error));
+    OPDOCK_TRY(draft_bind(&draft, job->plugin, &job->binding, &bench->error));
+    job->op = opdock_binding_op(job->binding);
+    if (draft.num_inputs > job->op->inputs_count) {
+        return io_malformed(&bench->error, "%s takes %u inputs, but the sample \"%s\" has %u",
+                            job->op->name, job->op->inputs_count, sample->line, draft.num_inputs);
+    }
+    for (uint32_t i = 0; i < draft.num_inputs; i++) {
+        DraftTensor *input = &draft.inputs[i];
+        input->dtype =
+            job->dtype && input->dtype && !dtype_is_whole(input->dtype) ? job->dtype : input->dtype;
+        OPDOCK_TRY(draw_input(job->host, &draft, i, &random, &job->inputs[i], &bench->error));
+    }
+    char described[CALL_TEXT_BYTES];
+    draft_describe(&draft, described, sizeof described);
+    return time_job(bench, described);
+}
+
+/* The words NAME=VALUE go before the line, and so overrule what it says of the same names. */
+static OpdockStatus time_line(Bench *bench, const OpdockOpDef *op, const char *line,
+                              size_t length) {
+    char text[2 * SAMPLE_MAX_LENGTH] = "";
+    for (int w = FIRST_FREE_WORD; w < bench->arguments->num_words; w++) {
+        ADD_TEXT(text, "%s ", bench->arguments->words[w]);
+    }
+    ADD_TEXT(text, "%.*s", (int)length, line);
+    Samples samples = {0};
+    OpdockStatus status = samples_add(&samples, op, text, &bench->error);
+    if (status == OPDOCK_OK) {
+        status = time_sample(bench, samples.lines[0]);
+    }
+    samples_free(&samples);
+    release_all(bench->outputs, OPDOCK_MAX_ARGS);
+    release_all(bench->job.inputs, OPDOCK_MAX_ARGS);
+    opdock_binding_release(bench->job.binding);
+    bench->job.binding = NULL;
+    return status;
+}
+
+/* Times the first line that suits the words, or with `all` each that does. */
+static int time_lines(Bench *bench, const OpdockOpDef *op, const char *text, bool all) {
+    OpdockError refusal;
+    int timed = 0;
+    int refused = 0;
+    (void)io_malformed(&refusal,
+                       "there is no sample for %s; give input files, or one such as "
+                       "--sample 'x=float32[1000,64]'",
+                       op->name);
+    for (size_t length = 0; (length = next_sample_line(&text)) && (all || !timed); text += length) {
+        if (time_line(bench, op, text, length) == OPDOCK_OK) {
+            timed++;
+        } else if (!refused++) {
+            refusal = bench->error;
+        }
+    }
+    return timed ? EXIT_SUCCESS : report_error(&refusal);
+}
+
+/* ---- The command --------------------------------------------------------------------------- */
+
+static int time_all(Bench *bench) {
+    const Arguments *arguments = bench->arguments;
+    const char *sample = option_text(arguments, "sample");
+    EXIT_TRY(job_load(arguments, &bench->job));
+    const OpdockOpDef *op = bench->job.op;
+    if (job_names_files(arguments, &bench->job)) {
+        if (sample) {
+            return usage_error(arguments, "give either input files or --sample");
+        }
+        EXIT_TRY(job_bind(arguments, &bench->job));
+        EXIT_TRY(job_read_inputs(arguments, &bench->job));
+        return time_job(bench, NULL) == OPDOCK_OK ? EXIT_SUCCESS : report_error(&bench->error);
+    }
+    if (!sample) {
+        return time_lines(bench, op, op->samples, option_text(arguments, "all") != NULL);
+    }
+    for (int i = 0; (sample = option_nth(arguments, "sample", i)); i++) {
+        EXIT_TRY(time_lines(bench, op, sample, true));
+    }
+    return EXIT_SUCCESS;
+}
+
+static int run_bench(const Arguments *arguments) {
+    Bench bench = {.arguments = arguments, .milliseconds = DEFAULT_MILLISECONDS};
+    EXIT_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &bench.seed));
+    EXIT_TRY(option_number(arguments, "time", 1, INT_MAX, &bench.milliseconds));
+    bench.results = json_array();
+    int status = time_all(&bench);
+    if (status == EXIT_SUCCESS && option_text(arguments, "json")) {
+        status = print_json(json_incref(bench.results));
+    }
+    json_decref(bench.results);
+    release_all(bench.outputs, OPDOCK_MAX_ARGS);
+    job_release(&bench.job);
+    return status;
+}
+
+static const Option options[] = {
+    {"sample", 0, "TEXT", "Draw the inputs from this, such as 'x=csr:float32[9000,9000]{50000}'"},
+    {"all", 0, NULL, "Time each of the operator's samples, and not only the first"},
+    {"time", 0, "MS", "Spend this long on forward, and again on backward (default: 500)"},
+    {"dtype", 0, "DTYPE", "Cast the inputs that hold values, say to float32"},
+    {"threads", 0, "N", "Use N threads (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
+    {"seed", 0, "N", "Draw other inputs, and seed a random operator (default: 0)"},
+    {"fallback", 0, NULL, "If no kernel takes the sparse inputs, run on dense copies"},
+    {"json", 0, NULL, "Print the times as JSON, in seconds"},
+    {0},
+};
+
+const Command bench_command = {
+    .name = "bench",
+    .usage = "PLUGIN OP [INPUT...] [NAME=VALUE...] [OPTION...]",
+    .summary = "Time an operator",
+    .details =
+        "  opdock bench sparse dot a.mtx x.npy transpose_a=true\n"
+        "  opdock bench sparse dot m=100000 k=100000 n=64\n\n"
+        "Times forward and, if there is one, backward for every gradient. Files are read as\n"
+        "`opdock run` reads them. With none, the inputs are drawn from the operator's first "
+        "sample\n"
+        "(`opdock inspect` shows them), and NAME=VALUE sets an attribute or one of its sizes.\n",
+    .options = options,
+    .min_words = 2,
+    .max_words = INT_MAX,
+    .run = run_bench,
+};
