@@ -1,0 +1,24 @@
+test(
+  'samples',
+  executable('test_samples', 'test_samples.c', dependencies: [check_dep, cmocka]),
+  suite: 'check',
+  env: test_env,
+)
+
+# pytest checks these, and every plugin and example. It does not run in a sanitized build.
+if get_option('b_sanitize') == 'none'
+  foreach name : ['awkward', 'broken_backward', 'broken_memory', 'broken_results', 'variant']
+    shared_module(name, name + '.c', name_prefix: '', dependencies: [sdk_dep, dependency('threads')])
+  endforeach
+else
+  foreach name, plugin : shipped_plugins + example_plugins
+    test(
+      'check_' + name,
+      opdock_command,
+      args: ['check', plugin, '--cases', '24', '--timeout', '60'],
+      suite: 'check',
+      env: test_env,
+      timeout: 600,
+    )
+  endforeach
+endif

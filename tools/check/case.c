@@ -20,7 +20,7 @@ static int64_t count_values(OpdockTensor *const *tensors) {
 static bool run_reference(Case *c) {
     const Outcome *reference = &c->reference;
     watch.used_cache = watch.used_scratch = false;
-    run(&c->call, &(Trial){.memory = {.side = GUARD_END, .freezes_inputs = true}}, &c->reference);
+    run(&c->call, &(Trial){.memory = {.side = GUARD_END, .fences_arguments = true}}, &c->reference);
     c->allocations = allocator.count;
     c->used_cache = watch.used_cache;
     c->used_scratch = watch.used_scratch || watch.used_cache;

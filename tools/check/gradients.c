@@ -150,7 +150,7 @@ typedef struct Steps {
 /* The last steps for float64 are coarse, for a kernel that rounds to float32 on the way. */
 static Steps steps_for(const Search *search) {
     return search->epsilon < 0x1p-23 ? (Steps){{0x1p-18, 0x1p-12, 0x1p-7}, 1e-6, 1e-4}
-                                     : (Steps){{0x1p-8, 0x1p-10, 0x1p-6}, 2e-3, 5e-3};
+                                     : (Steps){{0x1p-8, 0x1p-10, 0x1p-6}, 1e-3, 2e-3};
 }
 
 /* A value's gradient is wrong only if steps of all sizes, to both sides, agree on another. At a
@@ -165,14 +165,16 @@ static void judge_value(Search *search, int64_t i) {
         const double slope = (up.observed - down.observed) / (up.distance - down.distance);
         const double bend = fabs(up.observed / up.distance - down.observed / down.distance);
         best = s == 0 ? slope : best;
+        /* Over a longer step a curve bends more, and a kink shows in the slope instead. */
         const double doubt =
-            2 * bend + 4 * fabs(slope - best) + 2 * noise(search, &up, &down) / fabs(up.distance) +
-            steps.tolerance * fabs(slope) + 256 * search->epsilon * search->largest_gradient;
+            2 * bend * fmin(1, steps.sizes[0] / steps.sizes[s]) + 4 * fabs(slope - best) +
+            2 * noise(search, &up, &down) / fabs(up.distance) + steps.tolerance * fabs(slope) +
+            256 * search->epsilon * search->largest_gradient;
         /* Where a value is 0, ties are the rule, and only a gradient that is no number is wrong. */
         const bool is_wrong = isfinite(claimed)
                                   ? !search->c->draft.recipe.zeros && fabs(claimed - slope) > doubt
                                   : search->all_finite && !search->c->is_large && isfinite(slope) &&
-                                        bend <= fabs(slope) / 8;
+                                        bend <= (fabs(slope) + search->largest_gradient) / 8;
         if (!is_wrong) {
             return;
         }

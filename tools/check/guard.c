@@ -79,6 +79,10 @@ static void *allocate_guarded(size_t bytes, size_t alignment, uint8_t fill) {
     return block->is_live ? block->start : NULL;
 }
 
+void *guard_nothing(void) {
+    return allocate_guarded(0, 1, 0);
+}
+
 void *guard_allocate(void *context, size_t bytes, size_t alignment) {
     const MemoryPlan *plan = &allocator.plan;
     const uint8_t fill = allocator.is_scratch ? plan->scratch_fill : plan->output_fill;

@@ -15,8 +15,8 @@ typedef struct MemoryPlan {
     GuardSide side;
     uint8_t output_fill;
     uint8_t scratch_fill;
-    bool freezes_inputs; /* they are read-only while a kernel runs */
-    int failing;         /* which of the allocations that hooks make, from 1 */
+    bool fences_arguments; /* as fence_raise() describes */
+    int failing;           /* which of the allocations that hooks make, from 1 */
 } MemoryPlan;
 
 typedef struct Allocator {
@@ -39,6 +39,9 @@ typedef struct GuardedBlock {
 /* For OpdockHostOptions. Only one thread may make guarded blocks. */
 void *guard_allocate(void *context, size_t bytes, size_t alignment);
 void guard_deallocate(void *context, void *start, size_t bytes);
+
+/* A guarded block of no bytes, or NULL. */
+void *guard_nothing(void);
 
 /* Counts an allocation, and says whether it is the one to fail. */
 bool allocation_fails(void);

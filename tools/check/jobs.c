@@ -10,9 +10,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "fence.h"
 #include "io/error.h"
 #include "random.h"
-#include "watch.h"
 
 typedef struct Slot {
     Journal *journal;
@@ -67,7 +67,7 @@ static void on_bad_access(int signal_number, siginfo_t *info, void *context) {
     while (atomic_flag_test_and_set(&is_dying)) {
         (void)pause();
     }
-    watch_explain_access(info->si_addr, kind_of_access(context));
+    fence_explain(info->si_addr, kind_of_access(context));
     job_end();
 }
 

@@ -11,6 +11,7 @@ check_library = static_library(
   'device_memory.c',
   'draft.c',
   'draw.c',
+  'fence.c',
   'file.c',
   'finding.c',
   'gradients.c',

@@ -1,4 +1,4 @@
-/* Wraps an operator's hooks, to know which is running and what each block of memory is to it. */
+/* Wraps an operator's hooks, to know which is running and what it does. */
 #ifndef OPDOCK_CHECK_WATCH_H
 #define OPDOCK_CHECK_WATCH_H
 
@@ -22,9 +22,6 @@ extern _Thread_local Watch watch;
 /* Makes a plugin whose one operator is a watched `op`, which must outlive it. */
 OpdockPlugin *watch_operator(OpdockHost *host, const OpdockPluginDef *plugin,
                              const OpdockOpDef *op);
-
-/* Reports the access that has killed the job. `verb` is "read", "wrote" or "touched". */
-void watch_explain_access(const void *address, const char *verb);
 
 /* Equal for two modes that round alike and treat subnormal numbers alike. */
 int float_mode(void);
