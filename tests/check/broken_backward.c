@@ -22,6 +22,10 @@ HOOK(writes_nothing) {
     return OPDOCK_OK;
 }
 
+HOOK(always_fails) {
+    return OPDOCK_FAILED;
+}
+
 HOOK(changes_output_gradient) {
     OPDOCK_TRY(square_backward(call, res));
     memset(DY->data, 0, (size_t)(DY->count * OPDOCK_DTYPE_BYTES(DY->dtype)));
@@ -114,6 +118,7 @@ HOOK(keeps_first_size) {
         KERNELS(KERNEL("dense,dense->dense", .forward = add, .backward = (op)))
 
 static const OpdockOpDef ops[] = {
+    {SQUARE(always_fails, 0, always_fails)},
     {SQUARE(off_by_a_thousandth, 0, off_by_a_thousandth)},
     {SQUARE(forgets_output_gradient, 0, forgets_output_gradient)},
     {UNARY(off_by_two_percent, DIFFERENTIABLE), .samples = "x=float32[m,n]",

@@ -72,6 +72,7 @@ FAULTS = {
     "broken_backward": {
         "forgets_output_gradient": ("gradient", r"finite differences"),
         "off_by_a_thousandth": ("gradient", r"finite differences"),
+        "always_fails": ("gradient", r"backward refused"),
         "off_by_two_percent": ("gradient", r"finite differences"),
         "wrong_in_last_of_many": ("gradient", r"\] is 0, not"),
         "divides_by_zero_value": ("gradient", r"nan.*where the value is 0\)"),

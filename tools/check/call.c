@@ -109,6 +109,7 @@ OpdockStatus call_open_like(Call *call, const Rig *rig, const Draft *draft, cons
         call->inputs[i] = like->inputs[i] ? opdock_tensor_retain(like->inputs[i]) : NULL;
     }
     call->random_key = like->random_key;
+    call->forward_only = like->forward_only;
     return OPDOCK_OK;
 }
 

@@ -32,6 +32,7 @@ typedef struct Call {
     int kernel;            /* the place of the one that inference chose */
     OpdockIsa isa;
     uint64_t random_key;
+    bool forward_only;                       /* since backward has refused it */
     OpdockTensor *inputs[OPDOCK_MAX_ARGS];   /* outlines, until call_draw() */
     OpdockTensor *inferred[OPDOCK_MAX_ARGS]; /* an outline of each output */
 } Call;

@@ -1,11 +1,16 @@
 #include "case.h"
 
 #include "heap.h"
+#include "jobs.h"
 #include "values.h"
 #include "watch.h"
 
 /* A call whose tensors hold more values than this is large. */
 #define MANY_VALUES 4000
+
+/* The checker cannot know that an operator's work grows with the cube of the sizes that it chose.
+ */
+#define GROWN_CASE_SECONDS 1.0
 
 static int64_t count_values(OpdockTensor *const *tensors) {
     int64_t count = 0;
@@ -15,27 +20,57 @@ static int64_t count_values(OpdockTensor *const *tensors) {
     return count;
 }
 
-/* Returns whether there is a result to check. An operator may refuse any call but those that its
- * samples promise. */
+/* An operator may refuse any call but those that its samples promise. */
+static void note_refusal(Case *c) {
+    const OpdockError *error = &c->reference.error;
+    if (error->code == OPDOCK_BAD_PLUGIN) {
+        report(check_for_complaint(error, CHECK_CONTRACT), "%s", error->message);
+    } else if (is_promised(c->subject, &c->samples, c->number)) {
+        report(CHECK_SAMPLE, "forward refused a call that a sample allows: %s", error->message);
+    }
+    SET_TEXT(journal->refusal, "%s", error->message);
+}
+
+/* The rest of the case does without it. An adapter cannot always know that there is none. */
+static void note_refused_backward(Case *c) {
+    const OpdockError *error = &c->reference.error;
+    const bool is_missing = error->code == OPDOCK_UNSUPPORTED;
+    if (error->code == OPDOCK_BAD_PLUGIN) {
+        note_refusal(c);
+    } else if (c->number < c->samples.count && !(is_missing && c->subject->is_adapted)) {
+        report(is_missing ? CHECK_MISSING_BACKWARD : CHECK_GRADIENT,
+               "backward refused a call that forward took: %s", error->message);
+    }
+    c->call.forward_only = true;
+    c->reference.status = OPDOCK_OK;
+}
+
+/* Returns whether there is a result to check. */
 static bool run_reference(Case *c) {
-    const Outcome *reference = &c->reference;
+    Outcome *reference = &c->reference;
+    const Trial trial = {.memory = {.side = GUARD_END, .fences_arguments = true},
+                         .forward_only = true};
     watch.used_cache = watch.used_scratch = false;
-    run(&c->call, &(Trial){.memory = {.side = GUARD_END, .fences_arguments = true}}, &c->reference);
+    run(&c->call, &trial, reference);
+    journal->kernel_ran = reference->status == OPDOCK_OK;
+    if (!journal->kernel_ran) {
+        note_refusal(c);
+        return false;
+    }
+    run_backward(&c->call, &trial, reference);
+    if (reference->status != OPDOCK_OK) {
+        note_refused_backward(c);
+    }
     c->allocations = allocator.count;
     c->used_cache = watch.used_cache;
     c->used_scratch = watch.used_scratch || watch.used_cache;
     c->is_large = count_values(reference->inputs) + count_values(reference->outputs) > MANY_VALUES;
-    journal->kernel_ran = reference->status == OPDOCK_OK;
-    if (reference->status == OPDOCK_BAD_PLUGIN) {
-        report(check_for_complaint(&reference->error, CHECK_CONTRACT), "%s",
-               reference->error.message);
-    } else if (reference->status != OPDOCK_OK && is_promised(c->subject, &c->samples, c->number)) {
-        report(CHECK_SAMPLE, "%s refused a call that a sample allows: %s",
-               reference->failed_in_backward ? "backward" : "forward", reference->error.message);
-    } else if (reference->status != OPDOCK_OK) {
-        SET_TEXT(journal->refusal, "%s", reference->error.message);
-    }
-    return reference->status == OPDOCK_OK || reference->failed_in_backward;
+    return true;
+}
+
+bool case_goes_on(const Case *c) {
+    const bool has_grown = c->draft.recipe.sizing != SIZES_SMALL;
+    return !journal->has_fault && !(has_grown && job_seconds() > GROWN_CASE_SECONDS);
 }
 
 /* The order matters: each step relies on those before it, so that a fault gets its own name. */
@@ -58,7 +93,7 @@ static void check_call(Case *c) {
         heap_intercept((const void *)call_kernel(&c->call)->forward);
     }
     const bool has_result = run_reference(c);
-    for (int i = 0; has_result && !journal->has_fault && i < COUNT_OF(steps); i++) {
+    for (int i = 0; has_result && case_goes_on(c) && i < COUNT_OF(steps); i++) {
         steps[i](c);
         journal_plain_stage();
     }

@@ -23,6 +23,9 @@ typedef struct Case {
 /* A job. */
 void run_case(const Subject *subject, int number);
 
+/* False after a fault, and once sizes that the checker has enlarged have cost too much time. */
+bool case_goes_on(const Case *c);
+
 /* Its steps, each of which reports to the journal. The first fault ends the case. */
 void check_inference(Case *c);      /* inference.c */
 void check_initialisation(Case *c); /* memory.c */

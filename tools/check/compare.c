@@ -169,8 +169,7 @@ static void measure_inputs(const Call *call, Comparison *how) {
 
 Finding *compare_outcomes(const Call *call, const Outcome *expected, const Outcome *actual,
                           Likeness likeness, Check check) {
-    if (actual->status != OPDOCK_OK &&
-        !(actual->failed_in_backward && expected->failed_in_backward)) {
+    if (actual->status != OPDOCK_OK) {
         return report(check, "a call that had succeeded failed: %s", actual->error.message);
     }
     Comparison how = {.likeness = likeness, .check = check};

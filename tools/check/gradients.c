@@ -191,7 +191,7 @@ static void judge_value(Search *search, int64_t i) {
 }
 
 static void search_values(Search *search, int64_t begin, int64_t end) {
-    if (journal->has_fault || search->budget-- <= 0) {
+    if (search->budget-- <= 0 || !case_goes_on(search->c)) {
         return;
     }
     if (end - begin == 1) {

@@ -39,6 +39,10 @@ void job_heartbeat(void) {
     }
 }
 
+double job_seconds(void) {
+    return timeout ? (double)clock() / CLOCKS_PER_SEC : 0;
+}
+
 static void show_last_finding(void) {
     const Finding *finding = &journal->findings[journal->num_findings - 1];
     (void)dprintf(STDERR_FILENO, "opdock check: %s: %s\n", checks[finding->check].name,

@@ -25,6 +25,9 @@ OpdockStatus jobs_run(const Jobs *jobs, const JobLimits *limits, OpdockError *er
 /* In a job: restarts its time limit. */
 void job_heartbeat(void);
 
+/* In a job: the processor time that it has used, or 0 if it has no time limit. */
+double job_seconds(void);
+
 /* In a job: ends it at once, with what its journal has. */
 _Noreturn void job_end(void);
 

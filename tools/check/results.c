@@ -137,7 +137,7 @@ static bool compare_with_full(Case *c, bool as_dense) {
 void check_against_dense(Case *c) {
     const uint32_t flags = c->call.op->flags;
     if (flags & OPDOCK_OP_ZERO_IS_ABSENT && !(flags & OPDOCK_OP_RANDOM) &&
-        c->reference.status == OPDOCK_OK && !compare_with_full(c, true)) {
+        !compare_with_full(c, true)) {
         (void)compare_with_full(c, false);
     }
 }

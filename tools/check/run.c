@@ -163,7 +163,8 @@ void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
         all[i] = has_gradient(call, i) ? OPDOCK_GRAD_LIKE_INPUT : OPDOCK_GRAD_NONE;
         has_any |= all[i];
     }
-    if (outcome->status != OPDOCK_OK || !has_any || !call_kernel(call)->backward) {
+    if (outcome->status != OPDOCK_OK || !has_any || call->forward_only ||
+        !call_kernel(call)->backward) {
         return;
     }
     prepare_hooks(call, trial);
@@ -179,7 +180,6 @@ void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
                                        .input_grads = outcome->gradients};
     outcome->status =
         opdock_backward(outcome->binding, &outcome->invocation, &gradients, &outcome->error);
-    outcome->failed_in_backward = outcome->status != OPDOCK_OK;
     release_tensors(output_grads);
     allocator.plan = (MemoryPlan){0};
 }

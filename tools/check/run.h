@@ -21,7 +21,6 @@ typedef struct Trial {
 typedef struct Outcome {
     OpdockStatus status;
     OpdockError error;
-    bool failed_in_backward;
     OpdockTensor *inputs[OPDOCK_MAX_ARGS]; /* as forward left them */
     OpdockTensor *outputs[OPDOCK_MAX_ARGS];
     OpdockTensor *gradients[OPDOCK_MAX_ARGS];
