@@ -88,7 +88,6 @@ static void run_gradients(GpuRun *run, OpdockTensor *const *outputs) {
         gpu_hold_back();
     }
     gpu->status = opdock_backward(gpu->binding, &gpu->invocation, &gradients, &gpu->error);
-    gpu->failed_in_backward = gpu->status != OPDOCK_OK;
     gpu_let_go();
     release_tensors(output_grads);
 }
@@ -160,7 +159,6 @@ static void run_on_gpu(const Call *call, const Trial *trial, GpuTrial how, Outco
     check_inputs(&run, outcome);
     outcome->status = run.gpu.status;
     outcome->error = run.gpu.error;
-    outcome->failed_in_backward = run.gpu.failed_in_backward;
     outcome_release(&run.gpu);
     outcome_release(&run.sent);
 }
