@@ -11,6 +11,7 @@ subdir('cli')
 subdir('fuzz')
 subdir('check')
 subdir('cuda')
+subdir('optim')
 if with_python
   subdir('python')
 endif

@@ -16,16 +16,6 @@ static void update_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) 
     job->sums[begin / CHUNK] = job->kernel(&job->step, job->grad, begin, end);
 }
 
-static OpdockStatus count_step(Step *step, OpResource *res) {
-    if (*step->counter < 0 || *step->counter == INT64_MAX) {
-        return opdock_fail(res, OPDOCK_INVALID,
-                           "step is %" PRId64 "; it counts the steps so far, so start it at 0",
-                           *step->counter);
-    }
-    step->settings.lr = adam_corrected(&step->settings, ++*step->counter);
-    return OPDOCK_OK;
-}
-
 /* All that can fail comes before the first write, so a refused call has changed nothing. */
 OpdockStatus step_on_cpu(const OpdockCall *call, OpResource *res) {
     Job job = {.step = step_of(call), .grad = call->inputs[GRAD]};
@@ -36,7 +26,8 @@ OpdockStatus step_on_cpu(const OpdockCall *call, OpResource *res) {
         return OPDOCK_NO_MEMORY;
     }
     if (job.step.counter) {
-        OPDOCK_TRY(count_step(&job.step, res));
+        OPDOCK_TRY(adam_correct_bias(res, &job.step.settings, *job.step.counter));
+        ++*job.step.counter;
     }
     OPDOCK_TRY(res->parallel_for(res, job.step.count, CHUNK, update_chunk, &job));
     if (job.step.rule == ADAGRAD) {

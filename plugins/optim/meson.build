@@ -8,14 +8,18 @@ foreach suffix, variant_args : kernel_variants
   )
 endforeach
 
+optim_sources = files('cpu.c', 'plugin.c')
+if have_cuda
+  optim_sources += cuda_objects.process('gpu.cu')
+endif
+
 shipped_plugins += {
   'optim': shared_module(
     'optim',
-    'cpu.c',
-    'plugin.c',
+    optim_sources,
     name_prefix: '',
     link_with: optim_libraries,
-    dependencies: common_dep,
+    dependencies: [common_dep, common_gpu_dep],
     link_args: get_option('b_sanitize') == 'none' ? ['-Wl,-z,defs'] : [],
     install: true,
     install_dir: plugin_install_dir,

@@ -62,11 +62,20 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     }
 
 /* `rest` is the signature after the gradient. */
+#define KERNEL(rest)                                                                               \
+    .signature = "dense,*," rest, .dtypes = "float32|float64", .flags = OPDOCK_KERNEL_INDEX32
+#define ON_CPU(rest)                                                                               \
+    { KERNEL(rest), .name = "stored_values", .isa = BEST_ISA, .forward = step_on_cpu }
+#ifdef OPDOCK_WITH_CUDA
+OpdockHookFunction step_on_gpu;
 #define KERNELS(rest)                                                                              \
-    {                                                                                              \
-        .name = "stored_values", .signature = "dense,*," rest, .dtypes = "float32|float64",        \
-        .isa = BEST_ISA, .flags = OPDOCK_KERNEL_INDEX32, .forward = step_on_cpu                    \
+    ON_CPU(rest), {                                                                                \
+        KERNEL(rest), .name = "stored_values_cuda", .device_type = OPDOCK_CUDA,                    \
+                      .forward = step_on_gpu                                                       \
     }
+#else
+#define KERNELS(rest) ON_CPU(rest)
+#endif
 
 #define OPTIMISER(op, rule)                                                                        \
     .name = #op, .user = &(Rule){rule}, .inferShape = infer_shape,                                 \

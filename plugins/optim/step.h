@@ -62,9 +62,16 @@ OPDOCK_INLINE int64_t step_row_start(const Step *step, int64_t row) {
     return step->row_ids ? opdock_index(step->row_ids, step->index_dtype, row) * step->width : 0;
 }
 
-/* Adam's learning rate in step t, counted from 1, with both corrections for bias. */
-OPDOCK_INLINE double adam_corrected(const Settings *s, int64_t t) {
-    return s->lr * sqrt(1 - pow(s->beta2, (double)t)) / (1 - pow(s->beta1, (double)t));
+/* Folds both of Adam's corrections for bias into the learning rate, after `taken` earlier steps. */
+static inline OpdockStatus adam_correct_bias(OpResource *res, Settings *s, int64_t taken) {
+    if (taken < 0 || taken == INT64_MAX) {
+        return opdock_fail(res, OPDOCK_INVALID,
+                           "step is %" PRId64 "; it counts the steps so far, so start it at 0",
+                           taken);
+    }
+    const double t = (double)(taken + 1);
+    s->lr *= sqrt(1 - pow(s->beta2, t)) / (1 - pow(s->beta1, t));
+    return OPDOCK_OK;
 }
 
 /* What adagrad returns, given the sum of its multipliers. */

@@ -32,7 +32,7 @@ FOR_EACH_REAL OPDOCK_INLINE void update_adadelta(const Settings *s, Real g, Real
     *w += (Real)s->lr * d;
 }
 
-/* s->lr is that of adam_corrected(). */
+/* After adam_correct_bias(). */
 FOR_EACH_REAL OPDOCK_INLINE void update_adam(const Settings *s, Real g, Real *w, Real *m, Real *v) {
     *m += (Real)(1 - s->beta1) * (g - *m);
     *v += (Real)(1 - s->beta2) * (g * g - *v);

@@ -51,7 +51,7 @@ shared_module(
 
 if get_option('gpu_shim')
   checked = {'relu': example_plugins['relu'], 'dropout': example_plugins['dropout']}
-  foreach name : ['sparse']
+  foreach name : ['optim', 'sparse']
     checked += {name: shipped_plugins[name]}
   endforeach
   foreach name, plugin : checked
