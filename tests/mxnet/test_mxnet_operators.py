@@ -1,7 +1,10 @@
 """Every kind of MXNet operator, at every library version."""
 
 import itertools
+import os
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -202,6 +205,30 @@ def test_the_command(command, library, version, tmp_path):
     for stype in STORAGE[1:]:
         run("square_any", "x.mtx", f"stype={stype}", "--dtype", "float32", "-o", "y.mtx")
         assert_allclose(scipy.io.mmread(tmp_path / "y.mtx").toarray(), x * x, rtol=1e-6)
+
+
+ON_A_STREAM = """
+import sys, numpy, opdock, pytest
+import cupy_stand_in as cupy
+
+sys.modules["cupy"] = cupy
+with cupy.Device(1):
+    stream = cupy.Stream()
+    with stream, pytest.raises(opdock.Error, match=f"gpu 1, stream {stream.ptr:#x}, scratch$"):
+        opdock.load(sys.argv[1]).on_gpu(cupy.asarray(numpy.ones(3, "float32")))
+"""
+
+
+def test_a_gpu_kernel_gets_its_device_stream_and_scratch(build, library):
+    driver = build / "tests" / "cuda" / "libcuda.so.1"
+    if not driver.exists():
+        pytest.skip("this build has no stand-in driver")
+    subprocess.run(
+        [sys.executable, "-c", ON_A_STREAM, library("faulty")],
+        cwd=Path(__file__).parents[1] / "cuda",
+        env={**os.environ, "LD_LIBRARY_PATH": str(driver.parent)},
+        check=True,
+    )
 
 
 def run_here(sound, name, inputs, stype, attrs, output_grad):
