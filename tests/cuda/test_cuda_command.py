@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+import scipy.sparse
 
 FAULTS = {
     "writes_past_the_end": ("out-of-bounds", "of y, which has"),
@@ -52,3 +54,49 @@ def test_checking_nothing_is_no_pass(check, stand_in, examples):
     assert "there is no CUDA device" in finding["message"]
     (finding,) = check(status=1, plugin=examples / "gemm.so")["findings"]
     assert "no operators with CUDA kernels" in finding["message"]
+
+
+@pytest.fixture
+def matrix(tmp_path):
+    path = tmp_path / "a.npz"
+    scipy.sparse.save_npz(path, scipy.sparse.random(9, 7, 0.3, "csr", np.float32, 1))
+    return path
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:1"])
+def test_run_copies_there_and_back(command, faulty, stand_in, matrix, tmp_path, device):
+    out = tmp_path / "y.npz"
+    words = "run", faulty, "sound", matrix, "-o", out, "-v", "--device", device
+    assert f"on cuda:{device[5:] or 0}" in command(*words, env=stand_in).stderr
+    assert (scipy.sparse.load_npz(out) != 2 * scipy.sparse.load_npz(matrix)).nnz == 0
+
+
+def test_bench_waits_for_the_gpu(command, faulty, stand_in):
+    words = "bench", faulty, "sound", "m=9", "n=9", "--time", 20, "--json", "--device", "cuda"
+    (result,) = json.loads(command(*words, env=stand_in).stdout)
+    assert result["device"] == "cuda:0"
+    assert result["backward"]["calls"] > 0
+    # This fault shows only when the kernel runs, which the stand-in puts off until a wait.
+    failed = command("bench", faulty, "shuffles_in_one_branch", *words[3:], env=stand_in, status=1)
+    assert "launch failure" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("device", "status", "words"),
+    [
+        ("cuda:2", 1, "there is no GPU number 2"),
+        ("gpu", 2, "--device must be cpu, cuda or cuda:N"),
+        ("cuda:", 2, "--device must be"),
+        ("cuda:-1", 2, "--device must be"),
+    ],
+)
+def test_a_wrong_device(command, faulty, stand_in, matrix, device, status, words):
+    done = command("run", faulty, "sound", matrix, "--device", device, env=stand_in, status=status)
+    assert words in done.stderr
+
+
+@pytest.mark.usefixtures("no_driver")
+def test_without_a_driver_the_cpu_works_and_the_gpu_says_why_not(command, matrix):
+    command("run", "sparse", "transpose", matrix)
+    done = command("run", "sparse", "transpose", matrix, "--device", "cuda", status=1)
+    assert "there is no CUDA driver" in done.stderr

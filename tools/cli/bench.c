@@ -65,6 +65,7 @@ static OpdockStatus time_batch(Bench *bench, OpdockStatus (*call)(Bench *), int6
     for (int64_t i = 0; i < calls; i++) {
         OPDOCK_TRY(call(bench));
     }
+    OPDOCK_TRY(job_wait(&bench->job, &bench->error));
     *each = (seconds_now() - started) / (double)calls;
     return OPDOCK_OK;
 }
@@ -143,10 +144,11 @@ static void deliver(Bench *bench, const char *sample, const Timing *forward,
     if (option_text(bench->arguments, "json")) {
         bench->results = json_with(
             bench->results,
-            json_pack("{s:o, s:o, s:s, s:i, s:b, s:o, s:o}", "sample", json_text(sample), "kernel",
-                      json_text(invocation->kernel->name), "isa", opdock_isa_name(invocation->isa),
-                      "threads", opdock_host_threads(job->host), "fallback", invocation->fell_back,
-                      "forward", timing_json(forward), "backward", timing_json(backward)));
+            json_pack("{s:o, s:o, s:s, s:s, s:i, s:b, s:o, s:o}", "sample", json_text(sample),
+                      "kernel", json_text(invocation->kernel->name), "device", job_device(job).text,
+                      "isa", opdock_isa_name(invocation->isa), "threads",
+                      opdock_host_threads(job->host), "fallback", invocation->fell_back, "forward",
+                      timing_json(forward), "backward", timing_json(backward)));
         return;
     }
     if (sample) {
@@ -170,6 +172,7 @@ static OpdockStatus time_job(Bench *bench, const char *sample) {
         .outputs = bench->outputs,
         .num_inputs = bench->job.op->inputs_count,
         .num_outputs = bench->job.op->outputs_count};
+    OPDOCK_TRY(job_move_inputs(&bench->job, &bench->error));
     OPDOCK_TRY(measure(bench, call_forward, &forward));
     if (want_gradients(bench)) {
         OPDOCK_TRY(measure(bench, call_backward, &backward));
@@ -287,6 +290,7 @@ static const Option options[] = {
     {"all", 0, NULL, "Time each of the operator's samples, and not only the first"},
     {"time", 0, "MS", "Spend this long on forward, and again on backward (default: 500)"},
     {"dtype", 0, "DTYPE", "Cast the inputs that hold values, say to float32"},
+    {"device", 0, "DEVICE", "Run on cpu (the default), cuda or cuda:N"},
     {"threads", 0, "N", "Use N threads (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
     {"seed", 0, "N", "Draw other inputs, and seed a random operator (default: 0)"},
     {"fallback", 0, NULL, "If no kernel takes the sparse inputs, run on dense copies"},

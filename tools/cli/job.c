@@ -103,6 +103,7 @@ int job_load(const Arguments *arguments, Job *job) {
         return usage_error(arguments, "--dtype must be a name such as float32 or int64, not \"%s\"",
                            dtype);
     }
+    EXIT_TRY(option_device(arguments, &job->device_type, &job->device_id));
     EXIT_TRY(open_host(arguments, &job->host));
     OpdockError error;
     if (opdock_plugin_load(job->host, arguments->words[PLUGIN_WORD], &job->plugin, &error) ||
@@ -175,6 +176,41 @@ int job_read_inputs(const Arguments *arguments, Job *job) {
     return status == OPDOCK_OK ? EXIT_SUCCESS : report_error(&error);
 }
 
+/* ---- Devices ------------------------------------------------------------------------------- */
+
+OpdockStatus move_tensor(OpdockTensor **tensor, OpdockDeviceType type, int32_t id,
+                         OpdockError *error) {
+    OpdockTensor *source = *tensor;
+    OPDOCK_TRY(opdock_tensor_to_device(source, type, id, NULL, tensor, error));
+    opdock_tensor_release(source);
+    return OPDOCK_OK;
+}
+
+OpdockStatus job_move_inputs(Job *job, OpdockError *error) {
+    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
+        if (job->inputs[i]) {
+            OPDOCK_TRY(move_tensor(&job->inputs[i], job->device_type, job->device_id, error));
+        }
+    }
+    return OPDOCK_OK;
+}
+
+OpdockStatus job_wait(const Job *job, OpdockError *error) {
+    return job->device_type == OPDOCK_CPU
+               ? OPDOCK_OK
+               : opdock_stream_synchronize(job->host, job->device_id, NULL, error);
+}
+
+DeviceText job_device(const Job *job) {
+    DeviceText name = {"cpu"};
+    if (job->device_type != OPDOCK_CPU) {
+        (void)snprintf(name.text, sizeof name.text, "cuda:%d", job->device_id);
+    }
+    return name;
+}
+
+/* ---- Reports ------------------------------------------------------------------------------- */
+
 void print_inputs(FILE *file, const Job *job) {
     for (uint32_t i = 0; i < job->op->inputs_count; i++) {
         if (job->inputs[i]) {
@@ -186,11 +222,15 @@ void print_inputs(FILE *file, const Job *job) {
 
 void print_kernel(FILE *file, const Job *job, const OpdockInvocation *invocation) {
     const int32_t threads = opdock_host_threads(job->host);
-    (void)fprintf(file, "%s.%s ran kernel \"%s\" (%s) on %s, %s, %d thread%s\n",
-                  opdock_plugin_def(job->plugin)->name, job->op->name, invocation->kernel->name,
+    (void)fprintf(file, "%s.%s ran kernel \"%s\" (%s) on %s", opdock_plugin_def(job->plugin)->name,
+                  job->op->name, invocation->kernel->name,
                   invocation->fell_back ? "fallback to dense copies" : "native",
-                  opdock_device_name(invocation->kernel->device_type),
-                  opdock_isa_name(invocation->isa), threads, threads == 1 ? "" : "s");
+                  job_device(job).text);
+    if (job->device_type == OPDOCK_CPU) {
+        (void)fprintf(file, ", %s, %d thread%s", opdock_isa_name(invocation->isa), threads,
+                      threads == 1 ? "" : "s");
+    }
+    (void)fputc('\n', file);
 }
 
 void job_release(Job *job) {

@@ -17,8 +17,10 @@ typedef struct Job {
     OpdockHost *host;
     OpdockPlugin *plugin;
     OpdockBinding *binding;
-    const OpdockOpDef *op; /* as bound, once it is */
-    OpdockDType dtype;     /* from --dtype, or 0 */
+    const OpdockOpDef *op;        /* as bound, once it is */
+    OpdockDType dtype;            /* from --dtype, or 0 */
+    OpdockDeviceType device_type; /* from --device */
+    int32_t device_id;
     /* One of each for every input of `op`; NULL where no file was named. */
     const char *paths[OPDOCK_MAX_ARGS];
     OpdockTensor *inputs[OPDOCK_MAX_ARGS];
@@ -36,6 +38,22 @@ int job_bind(const Arguments *arguments, Job *job);
 
 /* Reads the files, in the dtypes and storage types that the operator takes. */
 int job_read_inputs(const Arguments *arguments, Job *job);
+
+/* Replaces each input with its copy on the job's device. */
+OpdockStatus job_move_inputs(Job *job, OpdockError *error);
+
+/* Waits for the job's GPU, if it has one, and so learns whether its kernels have failed. */
+OpdockStatus job_wait(const Job *job, OpdockError *error);
+
+/* Replaces a tensor with its copy on a device. */
+OpdockStatus move_tensor(OpdockTensor **tensor, OpdockDeviceType type, int32_t id,
+                         OpdockError *error);
+
+/* "cpu", or as in "cuda:0". */
+typedef struct DeviceText {
+    char text[24];
+} DeviceText;
+DeviceText job_device(const Job *job);
 
 /* A line for each input, and one that names the kernel that ran. */
 void print_inputs(FILE *file, const Job *job);

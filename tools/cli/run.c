@@ -9,10 +9,10 @@
 typedef struct Results {
     int count;
     const char *names[2 * OPDOCK_MAX_ARGS];
-    OpdockTensor *const *tensors[2 * OPDOCK_MAX_ARGS]; /* where each will be */
+    OpdockTensor **tensors[2 * OPDOCK_MAX_ARGS]; /* where each will be */
 } Results;
 
-static void find_results(const Job *job, OpdockTensor *const *outputs, Results *results) {
+static void find_results(Job *job, OpdockTensor **outputs, Results *results) {
     for (uint32_t i = 0; i < job->op->outputs_count; i++) {
         const OpdockArgDef *output = OPDOCK_AT(job->op, outputs, i);
         if (!(output->flags & OPDOCK_ARG_SAVED)) {
@@ -58,9 +58,12 @@ static int report_failed_call(const Job *job, const OpdockInvocation *invocation
 
 static int deliver(const Arguments *arguments, const Results *results) {
     for (int i = 0; i < results->count; i++) {
+        OpdockError error;
+        if (move_tensor(results->tensors[i], OPDOCK_CPU, 0, &error) != OPDOCK_OK) {
+            return report_error(&error);
+        }
         OpdockTensor *tensor = *results->tensors[i];
         const char *path = option_nth(arguments, "output", i);
-        OpdockError error;
         if (!path) {
             print_preview(results->names[i], opdock_tensor_view(tensor));
         } else if (io_write_file(path, tensor, &error) != OPDOCK_OK) {
@@ -91,7 +94,8 @@ static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs)
         .num_inputs = job->op->inputs_count,
         .num_outputs = job->op->outputs_count};
     OpdockError error;
-    if (opdock_forward(job->binding, &invocation, &error) != OPDOCK_OK) {
+    if (job_move_inputs(job, &error) || opdock_forward(job->binding, &invocation, &error) ||
+        job_wait(job, &error)) {
         return report_failed_call(job, &invocation, &error);
     }
     if (verbose) {
@@ -114,6 +118,7 @@ static int run(const Arguments *arguments) {
 static const Option options[] = {
     {"output", 'o', "FILE", "Write the next result here; the ending picks the format"},
     {"dtype", 0, "DTYPE", "Cast the inputs that hold values, say to float32"},
+    {"device", 0, "DEVICE", "Run on cpu (the default), cuda or cuda:N"},
     {"threads", 0, "N", "Use N threads (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
     {"seed", 0, "N", "Seed a random operator (default: 0)"},
     {"fallback", 0, NULL, "If no kernel takes the sparse inputs, run on dense copies"},
