@@ -158,7 +158,7 @@ template <typename... Parameters> StandInKernel shim_kernel(void (*kernel)(Param
     static_assert((std::is_trivially_copyable_v<Parameters> && ...));
     return {shim_run<Parameters...>,
             reinterpret_cast<void (*)()>(kernel),
-            false,
+            nullptr,
             sizeof...(Parameters),
             {sizeof(Parameters)...}};
 }
@@ -168,9 +168,18 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 bloc
                              size_t shared_bytes, cudaStream_t stream) {
     StandInKernel launched = shim_kernel(kernel);
 #if __has_builtin(__builtin_clear_padding)
-    void **argument = arguments;
-    (__builtin_clear_padding(static_cast<Parameters *>(*argument++)), ...);
-    launched.padding_is_zero = true;
+    /* Only on copies: gcc 12 clears the wrong bytes in long arrays of padded structs. */
+    alignas(16) char copies[(0 + ... + (sizeof(Parameters) + 16)) + 1];
+    void *unpadded[sizeof...(Parameters) + 1];
+    size_t count = 0;
+    size_t used = 0;
+    const auto copy = [&]<typename T>(T *) {
+        unpadded[count] = memcpy(copies + used, arguments[count], sizeof(T));
+        __builtin_clear_padding(static_cast<T *>(unpadded[count++]));
+        used += (sizeof(T) + 15) / 16 * 16;
+    };
+    (copy(static_cast<Parameters *>(nullptr)), ...);
+    launched.unpadded = unpadded;
 #endif
     const cudaError_t result =
         shim_call("cuLaunchKernel", &launched, grid.x, grid.y, grid.z, block.x, block.y, block.z,

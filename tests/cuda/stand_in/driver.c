@@ -9,7 +9,7 @@
 
 StandInCounts counts;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static pid_t started_by; /* CUDA does not work in a child that was forked after cuInit() */
 static int num_devices;
 static struct CUctx_st contexts[MAX_DEVICES];
@@ -24,6 +24,13 @@ static struct {
     bool happened;
 } planned = {.skip = -1};
 
+/* This thread has it already if cmocka has jumped out of a kernel that crashed. */
+static void take_lock(void) {
+    if (pthread_mutex_lock(&lock) != 0) {
+        abort();
+    }
+}
+
 static bool is_planned_to_fail(const char *name, int flags) {
     const bool counts_down =
         planned.name[0] ? strcmp(planned.name, name) == 0 : !(flags & GIVES_BACK);
@@ -31,7 +38,7 @@ static bool is_planned_to_fail(const char *name, int flags) {
 }
 
 CudaResult enter(const char *name, int flags) {
-    pthread_mutex_lock(&lock);
+    take_lock();
     if (started_by == 0 && strcmp(name, "cuInit") == 0) {
         started_by = getpid();
     }
@@ -72,13 +79,13 @@ void *zeroed(size_t bytes) {
 }
 
 void stand_in_counts(StandInCounts *copy) {
-    pthread_mutex_lock(&lock);
+    take_lock();
     *copy = counts;
     pthread_mutex_unlock(&lock);
 }
 
 bool stand_in_fail(const char *name, int64_t skip, unsigned result) {
-    pthread_mutex_lock(&lock);
+    take_lock();
     const bool happened = planned.happened;
     (void)snprintf(planned.name, sizeof planned.name, "%s", name ? name : "");
     planned.skip = skip;

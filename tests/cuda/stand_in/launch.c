@@ -31,7 +31,7 @@ static CudaResult run_launch(void *arg) {
  * far above any count or size. */
 static bool has_host_address(const char *arguments, size_t bytes) {
     const uintptr_t page = (uintptr_t)getpagesize();
-    for (size_t offset = 0; offset < bytes; offset += sizeof(uintptr_t)) {
+    for (size_t offset = 0; offset + sizeof(uintptr_t) <= bytes; offset += sizeof(uintptr_t)) {
         uintptr_t word = 0;
         unsigned char resident = 0;
         memcpy(&word, arguments + offset, sizeof word);
@@ -59,11 +59,11 @@ CudaResult cuLaunchKernel(CudaFunction function, unsigned grid_x, unsigned grid_
         const size_t size = launch.kernel.sizes[i];
         REQUIRE(used + size <= MAX_ARGUMENT_BYTES);
         memcpy(launch.arguments + used, arguments[i], size);
+        if (launch.kernel.unpadded && has_host_address(launch.kernel.unpadded[i], size)) {
+            return misuse(__func__, "got the address of host memory in a kernel's arguments");
+        }
         launch.offsets[i] = used;
         used += (size + 15) / 16 * 16;
-    }
-    if (launch.kernel.padding_is_zero && has_host_address(launch.arguments, used)) {
-        return misuse(__func__, "got the address of host memory in a kernel's arguments");
     }
     counts.launches++;
     enqueue(stream, run_launch, &launch, offsetof(Launch, arguments) + used);

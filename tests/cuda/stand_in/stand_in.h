@@ -56,8 +56,8 @@ typedef struct StandInThread {
 typedef struct StandInKernel {
     void (*run)(void (*function)(void), void **arguments, const StandInThread *thread);
     void (*function)(void);
-    /* The arguments' padding is zero, so whatever looks like an address in them is one. */
-    bool padding_is_zero;
+    /* Copies of the arguments with zeros for padding, to look for addresses in; or NULL. */
+    void **unpadded;
     unsigned num_parameters;
     size_t sizes[STAND_IN_MAX_PARAMETERS];
 } StandInKernel;
