@@ -14,7 +14,9 @@ foreach package, library : {
     missing_packages += package
   endif
 endforeach
-if missing_packages.length() > 0
+if get_option('command').disabled() or (get_option('command').auto() and missing_packages.length() > 0)
+  subdir_done()
+elif missing_packages.length() > 0
   error(
     'The opdock command needs libraries that pkg-config does not find. On Debian or Ubuntu:\n' +
     '  sudo apt-get install pkg-config ' + ' '.join(missing_packages),

@@ -8,5 +8,5 @@ shift 2
 mkdir -p "$package/bin" "$package/include/opdock"
 ln -sfr "$@" "$package"
 ln -sfr tools/opdock "$package/bin"
-ln -sfr "$root"/abi/opdock/*.h "$root"/sdk/opdock/*.h "$root"/host/opdock/*.h \
+ln -sfr "$root"/abi/opdock/*.h "$root"/sdk/opdock/* "$root"/host/opdock/*.h \
     "$package/include/opdock"

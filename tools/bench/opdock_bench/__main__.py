@@ -11,7 +11,7 @@ from pathlib import Path
 import opdock
 from threadpoolctl import threadpool_limits
 
-from opdock_bench import inputs, machine, suites, table, timing
+from opdock_bench import machine, positions, suites, table, timing
 from opdock_bench.options import Options
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
@@ -24,7 +24,7 @@ def count(text: str) -> int:
 
 
 def matrix_name(text: str) -> str:
-    if text not in inputs.GENERATED and not Path(text).is_file():
+    if text not in positions.GENERATED and not Path(text).is_file():
         raise argparse.ArgumentTypeError(f"expected U, P, B or a Matrix Market file, not {text!r}")
     return text
 
@@ -38,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
         "--matrices",
         nargs="+",
         type=matrix_name,
-        default=list(inputs.GENERATED),
+        default=list(positions.GENERATED),
         metavar="NAME",
         help="U, P, B (the default) or Matrix Market files",
     )

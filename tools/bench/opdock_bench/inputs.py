@@ -1,7 +1,5 @@
 """The seeded matrices and dense operands that every suite uses."""
 
-import itertools
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,6 +8,8 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
+
+from opdock_bench.positions import GENERATED
 
 Matrix: TypeAlias = scipy.sparse.csr_array
 
@@ -22,38 +22,11 @@ def from_positions(rows: NDArray[Any], columns: NDArray[Any], size: int) -> Matr
     return matrix
 
 
-def uniform(size: int = 100_000, per_row: float = 20) -> Matrix:
-    columns = np.random.default_rng(1).integers(size, size=int(size * per_row))
-    return from_positions(np.arange(len(columns)) * size // len(columns), columns, size)
-
-
-def power_law(scale: int = 17, per_row: int = 16) -> Matrix:
-    """R-MAT (Chakrabarti, Zhan and Faloutsos, 2004), with the quadrant weights of Graph500."""
-    random = np.random.default_rng(2)
-    rows = columns = np.zeros(per_row << scale, np.int64)
-    for _ in range(scale):
-        quadrant = random.choice(4, len(rows), p=[0.57, 0.19, 0.19, 0.05])
-        rows, columns = 2 * rows + quadrant // 2, 2 * columns + quadrant % 2
-    return from_positions(rows, columns, 1 << scale)
-
-
-def banded(size: int = 200_000, side: int = 58) -> Matrix:
-    """The 27-point stencil on a mesh of side x side layers."""
-    offsets = np.array(list(itertools.product((-1, 0, 1), repeat=3))) @ [side * side, side, 1]
-    rows = np.repeat(np.arange(size), len(offsets))
-    columns = rows + np.tile(offsets, size)
-    inside = (columns >= 0) & (columns < size)
-    return from_positions(rows[inside], columns[inside], size)
-
-
-GENERATED: dict[str, Callable[[], Matrix]] = {"U": uniform, "P": power_law, "B": banded}
-
-
 @cache
 def matrix(name: str) -> Matrix:
     """U, P, B or a Matrix Market file, as float32 csr. Callers share it, and must not change it."""
     if name in GENERATED:
-        return GENERATED[name]()
+        return from_positions(*GENERATED[name]())
     return Matrix(scipy.io.mmread(name, spmatrix=False), dtype=np.float32)
 
 

@@ -7,7 +7,7 @@ from operator import matmul
 
 import opdock
 
-from opdock_bench import inputs, mkl
+from opdock_bench import inputs, mkl, positions
 from opdock_bench.options import Options
 from opdock_bench.timing import Job
 
@@ -36,7 +36,7 @@ def products(
 
 def nearly_empty(options: Options) -> Job:
     """What a runtime pays that falls back on dense kernels."""
-    a = inputs.uniform(2000, per_row=0.2).astype(options.dtype)
+    a = inputs.from_positions(*positions.uniform(2000, per_row=0.2)).astype(options.dtype)
     x = inputs.dense((2000, 64), options.dtype, options.aligned)
     ours = partial(opdock.load("sparse").dot.bind(transpose_a=True), a, x)
     peers = {"densify, BLAS": lambda: a.toarray().T @ x}
