@@ -60,9 +60,20 @@ def test_one_torch_input_makes_torch_results(sparse, matrix, dense):
         assert_close(sparse.transpose(held).to_torch().to_dense(), dense.T)
 
 
-def test_bfloat16_moves(sparse, dense):
-    half = dense.bfloat16()
-    assert torch.equal(sparse.cast_storage(half, stype="csr").to_torch().to_dense(), half)
+def test_other_dtypes_move(sparse, dense):
+    for x in [dense.bfloat16(), dense > 0, (1j * dense).conj()]:
+        for _ in range(2):
+            assert torch.equal(sparse.cast_storage(x, stype="csr").to_torch().to_dense(), x)
+
+
+def test_tensors_without_memory_of_their_own_raise(relu):
+    x = torch.ones(2, 3)
+    relu(x)
+    for transformed in [torch.vmap(relu), torch.func.grad(lambda x: relu(x).sum())]:
+        with pytest.raises(RuntimeError):
+            transformed(x)
+    with pytest.raises(opdock.Error, match=r"^relu\.relu: x: "):
+        torch.func.functionalize(relu)(x)
 
 
 def test_bad_tensors(sparse, relu, matrix):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -71,6 +72,12 @@ def test_a_plugin_compiles_against_the_installed_headers(wheel, run, home):
     assert run("opdock", "config", "--cflags").startswith("-I" + include.replace(" ", "\\ "))
     run("cc", "-shared", "-fPIC", "-I", include, "relu.c", "-o", "relu.so")
     assert "max(x, 0)" in run("opdock", "inspect", "relu.so")
+
+
+def test_a_program_links_against_the_installed_library(wheel, run, home):
+    flags = shlex.split(run("opdock", "config", "--cflags", "--libs"))
+    run("cc", ROOT / "example_ops" / "embed.c", *flags, "-o", "embed")
+    assert f"{home}/venv/" in run("ldd", "embed")
 
 
 def test_a_new_project_registers_its_plugin(wheel, run, home):

@@ -73,7 +73,8 @@ static OpdockStatus print_setting(const char *name, OpdockError *error) {
     OPDOCK_TRY(find_library_folder(folder, error));
     if (strcmp(name, "libs") == 0) {
         print_flag("-L", folder, " ");
-        print_flag("-Wl,-rpath,", folder, " -lopdock");
+        /* By its full name, since a wheel cannot hold the link libopdock.so. */
+        print_flag("-Wl,-rpath,", folder, " -l:libopdock.so.1");
     } else {
         printf("%s/opdock/plugins", folder);
     }

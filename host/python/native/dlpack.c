@@ -1,10 +1,13 @@
-/* DLPack capsules in and out, in the unversioned form that every framework reads and writes. */
+/* DLPack in and out: the capsules that every framework reads and writes, and the table of C
+ * functions with which newer ones do the same in a fraction of the time. */
 #include "native.h"
 
 #define DLPACK_CAPSULE "dltensor"
+#define EXCHANGE_CAPSULE "dlpack_exchange_api"
 
-/* The layout of DLPack's DLManagedTensor. */
-typedef struct DLPackTensor {
+/* The layouts of DLTensor, DLManagedTensor, DLManagedTensorVersioned and DLPackExchangeAPI. */
+
+typedef struct View {
     void *data;
     OpdockDeviceType device_type;
     int32_t device_id;
@@ -13,77 +16,170 @@ typedef struct DLPackTensor {
     int64_t *shape;
     int64_t *strides; /* in elements; NULL for compact and row-major */
     uint64_t byte_offset;
+} View;
+
+typedef struct Managed {
+    View view;
     void *owner;
-    void (*deleter)(struct DLPackTensor *self);
-} DLPackTensor;
+    void (*deleter)(struct Managed *self);
+} Managed;
+
+typedef struct Versioned {
+    uint32_t major;
+    uint32_t minor;
+    void *owner;
+    void (*deleter)(struct Versioned *self);
+    uint64_t flags;
+    View view;
+} Versioned;
+
+enum { MAJOR_VERSION = 1, FLAG_READ_ONLY = 1 };
+
+struct Exchange {
+    uint32_t major;
+    uint32_t minor;
+    const void *older;
+    const void *allocate;
+    int (*from_object)(void *object, Versioned **tensor);
+    int (*to_object)(Versioned *tensor, void **object);
+};
+
+const Exchange *find_exchange(PyObject *type) {
+    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
+    const Exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, EXCHANGE_CAPSULE) : NULL;
+    Py_XDECREF(capsule);
+    PyErr_Clear();
+    return exchange && exchange->major == MAJOR_VERSION ? exchange : NULL;
+}
+
+/* ---- In ------------------------------------------------------------------------------------ */
+
+static OpdockArray describe_view(const View *view, int64_t strides[OPDOCK_MAX_RANK]) {
+    /* The host refuses a higher rank before it reads a stride. */
+    for (int32_t d = 0; view->strides && d < view->ndim && d < OPDOCK_MAX_RANK; d++) {
+        strides[d] = view->strides[d] * OPDOCK_DTYPE_BYTES(view->dtype);
+    }
+    return (OpdockArray){
+        .struct_size = sizeof(OpdockArray),
+        .ndim = view->ndim,
+        .shape = view->shape,
+        .strides = view->strides ? strides : NULL,
+        .data = view->data ? (char *)view->data + view->byte_offset : NULL,
+        .dtype = view->dtype,
+        .device_type = view->device_type,
+        .device_id = view->device_id,
+    };
+}
 
 /* The capsule is not consumed: it keeps owning the memory, and whoever uses `array` holds it. */
 bool describe_dlpack(PyObject *capsule, OpdockArray *array, int64_t strides[OPDOCK_MAX_RANK]) {
-    const DLPackTensor *source = PyCapsule_GetPointer(capsule, DLPACK_CAPSULE);
-    if (!source) {
-        return false;
+    const Managed *source = PyCapsule_GetPointer(capsule, DLPACK_CAPSULE);
+    if (source) {
+        *array = describe_view(&source->view, strides);
     }
-    /* The host refuses a higher rank before it reads a stride. */
-    for (int32_t d = 0; source->strides && d < source->ndim && d < OPDOCK_MAX_RANK; d++) {
-        strides[d] = source->strides[d] * OPDOCK_DTYPE_BYTES(source->dtype);
-    }
-    *array = (OpdockArray){
-        .struct_size = sizeof *array,
-        .ndim = source->ndim,
-        .shape = source->shape,
-        .strides = source->strides ? strides : NULL,
-        .data = source->data ? (char *)source->data + source->byte_offset : NULL,
-        .dtype = source->dtype,
-        .device_type = source->device_type,
-        .device_id = source->device_id,
-    };
-    return true;
+    return source != NULL;
 }
 
+static void release_versioned(void *owner) {
+    Versioned *source = owner;
+    if (source->deleter) {
+        source->deleter(source);
+    }
+}
+
+OpdockTensor *wrap_by_exchange(const Exchange *exchange, PyObject *object) {
+    Versioned *source;
+    if (exchange->from_object(object, &source) != 0) {
+        return NULL;
+    }
+    int64_t strides[OPDOCK_MAX_RANK];
+    OpdockArray array = describe_view(&source->view, strides);
+    array.flags = source->flags & FLAG_READ_ONLY ? OPDOCK_ARRAY_READ_ONLY : 0;
+    array.release = release_versioned;
+    array.owner = source;
+    OpdockTensor *tensor;
+    OpdockError error;
+    if (opdock_tensor_wrap(host, &array, &tensor, &error) != OPDOCK_OK) {
+        release_versioned(source);
+        return raise_error(&error);
+    }
+    return tensor;
+}
+
+/* ---- Out ----------------------------------------------------------------------------------- */
+
+/* One tensor in both forms, of which the consumer gets one. */
 typedef struct Export {
-    DLPackTensor tensor;
+    Managed managed;
+    Versioned versioned;
+    OpdockTensor *tensor;
     int64_t shape[OPDOCK_MAX_RANK];
     int64_t strides[OPDOCK_MAX_RANK];
 } Export;
 
-/* The consumer may call this on any thread, without the GIL. */
-static void delete_export(DLPackTensor *self) {
-    opdock_tensor_release(self->owner);
-    free(self);
+/* The consumer may get here on any thread, without the GIL. */
+static void delete_export(Export *shared) {
+    opdock_tensor_release(shared->tensor);
+    free(shared);
+}
+
+static void delete_managed(Managed *self) {
+    delete_export(self->owner);
+}
+
+static void delete_versioned(Versioned *self) {
+    delete_export(self->owner);
+}
+
+static Export *new_export(OpdockTensor *tensor) {
+    Export *shared = malloc(sizeof *shared);
+    if (!shared) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    const MXTensor *source = opdock_tensor_view(tensor);
+    const View view = {
+        .data = source->data,
+        .device_type = source->device_type,
+        .device_id = source->device_id,
+        .ndim = values_shape(source, shared->shape),
+        .dtype = source->dtype,
+        .shape = shared->shape,
+        .strides = shared->strides,
+    };
+    uint64_t stride = 1; /* unsigned, since only an empty tensor's can wrap round */
+    for (int32_t d = view.ndim - 1; d >= 0; d--) {
+        view.strides[d] = (int64_t)stride;
+        stride *= view.shape[d] ? (uint64_t)view.shape[d] : 1;
+    }
+    shared->managed = (Managed){.view = view, .owner = shared, .deleter = delete_managed};
+    shared->versioned = (Versioned){
+        .major = MAJOR_VERSION, .owner = shared, .deleter = delete_versioned, .view = view};
+    shared->tensor = opdock_tensor_retain(tensor);
+    return shared;
 }
 
 /* A consumer renames the capsule when it takes the tensor over. */
 static void delete_unconsumed(PyObject *capsule) {
     if (PyCapsule_IsValid(capsule, DLPACK_CAPSULE)) {
-        delete_export(PyCapsule_GetPointer(capsule, DLPACK_CAPSULE));
+        delete_managed(PyCapsule_GetPointer(capsule, DLPACK_CAPSULE));
     }
 }
 
 PyObject *export_dlpack(OpdockTensor *tensor) {
-    Export *export = malloc(sizeof *export);
-    if (!export) {
-        return PyErr_NoMemory();
+    Export *shared = new_export(tensor);
+    if (!shared) {
+        return NULL;
     }
-    const MXTensor *view = opdock_tensor_view(tensor);
-    export->tensor = (DLPackTensor){
-        .data = view->data,
-        .device_type = view->device_type,
-        .device_id = view->device_id,
-        .ndim = values_shape(view, export->shape),
-        .dtype = view->dtype,
-        .shape = export->shape,
-        .strides = export->strides,
-        .owner = opdock_tensor_retain(tensor),
-        .deleter = delete_export,
-    };
-    uint64_t stride = 1; /* unsigned, since only an empty tensor's can wrap round */
-    for (int32_t d = export->tensor.ndim - 1; d >= 0; d--) {
-        export->strides[d] = (int64_t)stride;
-        stride *= export->shape[d] ? (uint64_t) export->shape[d] : 1;
-    }
-    PyObject *capsule = PyCapsule_New(export, DLPACK_CAPSULE, delete_unconsumed);
+    PyObject *capsule = PyCapsule_New(&shared->managed, DLPACK_CAPSULE, delete_unconsumed);
     if (!capsule) {
-        delete_export(&export->tensor);
+        delete_export(shared);
     }
     return capsule;
+}
+
+PyObject *export_by_exchange(const Exchange *exchange, OpdockTensor *tensor) {
+    Export *shared = new_export(tensor);
+    void *object;
+    return shared && exchange->to_object(&shared->versioned, &object) == 0 ? object : NULL;
 }

@@ -56,6 +56,12 @@ PyObject *copy_to_numpy(const void *items, int64_t count, OpdockDType dtype);
 bool describe_dlpack(PyObject *capsule, OpdockArray *array, int64_t strides[OPDOCK_MAX_RANK]);
 PyObject *export_dlpack(OpdockTensor *tensor);
 
+/* A framework's table of DLPack functions. Finding none gives NULL without an exception. */
+typedef struct Exchange Exchange;
+const Exchange *find_exchange(PyObject *type);
+OpdockTensor *wrap_by_exchange(const Exchange *exchange, PyObject *object);
+PyObject *export_by_exchange(const Exchange *exchange, OpdockTensor *tensor);
+
 /* Writes the shape of a tensor's stored values, and returns their rank. */
 int32_t values_shape(const MXTensor *view, int64_t shape[OPDOCK_MAX_RANK]);
 
@@ -69,9 +75,9 @@ extern PyMethodDef torch_functions[];
 
 /* Whether this is a torch tensor, not of a subclass, once Python has called use_torch(). */
 bool is_torch(PyObject *object);
-/* A DLPack capsule if the tensor is strided, not lazily negated and of no interest to autograd.
- * Otherwise NULL, perhaps with an exception. */
-PyObject *plain_torch_capsule(PyObject *tensor);
+/* NULL, perhaps with an exception, unless the tensor's memory says all about it and autograd has
+ * no interest in it. */
+OpdockTensor *wrap_plain_torch(PyObject *object);
 PyObject *export_torch(OpdockTensor *tensor);
 /* Fills in `executor` and returns it, or returns NULL if torch's threads cannot be used. */
 const OpdockExecutor *torch_executor(OpdockExecutor *executor);

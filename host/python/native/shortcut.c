@@ -69,19 +69,8 @@ static OpdockTensor *wrap_dense(PyObject *object, bool transient, bool *holds_to
     if (is_numpy(object)) {
         return wrap_object(object, transient);
     }
-    PyObject *capsule = is_torch(object) ? plain_torch_capsule(object) : NULL;
-    if (!capsule) {
-        return NULL;
-    }
-    *holds_torch = true;
-    OpdockTensor *tensor = wrap_object(capsule, false);
-    Py_DECREF(capsule);
-    const OpdockDType dtype = tensor ? opdock_tensor_view(tensor)->dtype : 0;
-    if (dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128) { /* may be conjugated lazily */
-        opdock_tensor_release(tensor);
-        return NULL;
-    }
-    return tensor;
+    *holds_torch |= is_torch(object);
+    return is_torch(object) ? wrap_plain_torch(object) : NULL;
 }
 
 static OpdockTensor *wrap_prepared(PyObject *object, bool *holds_torch) {

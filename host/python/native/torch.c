@@ -11,23 +11,43 @@
 /* As use_torch() got them, and kept for good. */
 static PyObject *tensor_type;
 static PyObject *parameter_type;
-static PyObject *plain_capsule;
+static PyObject *is_plain;
+static PyObject *to_dlpack;
 static PyObject *from_dlpack;
+
+static const Exchange *exchange; /* NULL for an older torch */
 
 bool is_torch(PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     return type == tensor_type || type == parameter_type;
 }
 
-PyObject *plain_torch_capsule(PyObject *tensor) {
-    PyObject *capsule = PyObject_CallFunctionObjArgs(plain_capsule, tensor, NULL);
-    if (capsule == Py_None) {
-        Py_CLEAR(capsule);
+static OpdockTensor *wrap_torch(PyObject *object) {
+    if (exchange) {
+        return wrap_by_exchange(exchange, object);
     }
-    return capsule;
+    PyObject *capsule = PyObject_CallFunctionObjArgs(to_dlpack, object, NULL);
+    OpdockTensor *tensor = capsule ? wrap_object(capsule, false) : NULL;
+    Py_XDECREF(capsule);
+    return tensor;
+}
+
+OpdockTensor *wrap_plain_torch(PyObject *object) {
+    PyObject *plain = PyObject_CallFunctionObjArgs(is_plain, object, NULL);
+    OpdockTensor *tensor = plain == Py_True ? wrap_torch(object) : NULL;
+    Py_XDECREF(plain);
+    const OpdockDType dtype = tensor ? opdock_tensor_view(tensor)->dtype : 0;
+    if (dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128) { /* may be conjugated lazily */
+        opdock_tensor_release(tensor);
+        return NULL;
+    }
+    return tensor;
 }
 
 PyObject *export_torch(OpdockTensor *tensor) {
+    if (exchange) {
+        return export_by_exchange(exchange, tensor);
+    }
     PyObject *capsule = export_dlpack(tensor);
     PyObject *result = capsule ? PyObject_CallFunctionObjArgs(from_dlpack, capsule, NULL) : NULL;
     Py_XDECREF(capsule);
@@ -94,11 +114,12 @@ const OpdockExecutor *torch_executor(OpdockExecutor *executor) {
 }
 
 static PyObject *use_torch(PyObject *module, PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOO", &tensor_type, &parameter_type, &plain_capsule,
+    if (!PyArg_ParseTuple(args, "OOOOO", &tensor_type, &parameter_type, &is_plain, &to_dlpack,
                           &from_dlpack)) {
         return NULL;
     }
     Py_INCREF(args);
+    exchange = find_exchange(tensor_type);
     void *library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
     if (library) {
         *(void **)&torch_parallel_for = dlsym(library, "torch_parallel_for");

@@ -44,16 +44,13 @@ def torch_module() -> Any:
     import torch
     from torch import is_grad_enabled
     from torch.autograd import forward_ad
-    from torch.utils.dlpack import to_dlpack
+    from torch.utils.dlpack import from_dlpack, to_dlpack
 
-    def plain_capsule(tensor: torch.Tensor) -> object:
-        if (tensor.requires_grad and is_grad_enabled()) or forward_ad._current_level >= 0:
-            return None
-        return None if tensor.is_neg() else to_dlpack(tensor)
+    def is_plain(tensor: torch.Tensor) -> bool:
+        recorded = (tensor.requires_grad and is_grad_enabled()) or forward_ad._current_level >= 0
+        return not (recorded or tensor.is_neg())
 
-    # The public function spends a third of its time finding that it was given a capsule.
-    from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
-    _native.use_torch(torch.Tensor, torch.nn.Parameter, plain_capsule, from_capsule)
+    _native.use_torch(torch.Tensor, torch.nn.Parameter, is_plain, to_dlpack, from_dlpack)
     return torch
 
 

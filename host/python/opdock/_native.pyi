@@ -68,7 +68,8 @@ def backward(request: Request, output_grads: _Handles, wanted: bytes, /) -> _Han
 def use_torch(
     tensor_type: type,
     parameter_type: type,
-    plain_capsule: Callable[[Any], object],
+    is_plain: Callable[[Any], bool],
+    to_dlpack: Callable[[Any], object],
     from_dlpack: Callable[[object], Any],
     /,
 ) -> None: ...
