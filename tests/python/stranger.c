@@ -104,6 +104,11 @@ static OpdockStatus parse_total(OpdockSetup *setup, OpResource *res) {
     return OPDOCK_OK;
 }
 
+static OpdockStatus need_known_length(const OpdockCall *call, OpResource *res) {
+    const bool unknown = call->inputs[0]->ndim && call->inputs[0]->shape[0] == OPDOCK_UNKNOWN;
+    return unknown ? opdock_fail(res, OPDOCK_UNSUPPORTED, "takes only known sizes") : OPDOCK_OK;
+}
+
 static OpdockStatus total(const OpdockCall *call, OpResource *res) {
     for (int64_t i = 0; i < call->outputs[0]->count; i++) {
         values(call->outputs[0])[i] = 0;
@@ -202,7 +207,7 @@ static const OpdockOpDef ops[] = {
     {OP(powers, powers_inputs), OPDOCK_LIST(outputs, powers_outputs)},
     {OP(increment, mutated)},
     {OP(total, total_inputs), OPDOCK_LIST(outputs, y_only), .flags = OPDOCK_OP_TEXT_ATTRS,
-     .parseAttrs = parse_total},
+     .parseAttrs = parse_total, .inferShape = need_known_length},
     {OP(count, x_only), OPDOCK_LIST(outputs, y_only), .createOpState = create_count,
      .destroyOpState = destroy_count},
     {OP(refuse, x_only), OPDOCK_LIST(outputs, y_only), .samples = "x=float64[n]"},

@@ -113,6 +113,13 @@ def test_results_state_mutation_and_text_attributes(compiler, stranger):
         assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * x + 3 * x**2 + 1)
 
 
+def test_inference_that_needs_known_sizes_compiles_for_each(compiler, stranger):
+    compiled = compiler(lambda x: stranger.total(x, x, num_args=2), dynamic=True)
+    for size in [2, 3, 2]:
+        assert compiled(torch.ones(size).double()).tolist() == [2] * size
+    assert compiler.graphs == 2
+
+
 def test_attributes_that_change(compiler, stranger):
     compiled = compiler(lambda x, k: stranger.affine(in_=x, lambda_=k / 2, shifts=[k]))
     for k in [2, 3, 4]:
@@ -131,8 +138,25 @@ def test_errors(compiler, sparse):
     matrix, _, x = problem(4, 5, 3)
     with pytest.raises(Exception, match=r"sparse\.dot: .*4x5"):
         compiler(lambda: sparse.dot(matrix, x[:2]))()
-    with pytest.raises(Exception, match="sparse_grad"):
+    with pytest.raises(Exception, match="without sparse_grad"):
         compiler(lambda: sparse.dot(matrix, x, sparse_grad="rhs"))()
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support", "error:Dynamo")
+def test_what_no_graph_can_hold_runs_eagerly_between_graphs(compiler, sparse):
+    matrix, _, x = problem(4, 5, 3)
+    plain, held_by_torch = matrix.to_scipy(), matrix.to_torch()
+    for product in [
+        lambda x: matrix @ x,
+        lambda x: sparse.dot(plain, x),
+        lambda x: sparse.dot(held_by_torch, x),
+        lambda x: sparse.dot(matrix, x, sparse_grad="rhs"),
+    ]:
+
+        def step(x, product=product):
+            return torch.autograd.grad(product(x).sin().sum(), x)[0]
+
+        assert_close(torch.compile(step, backend="eager")(x), step(x))
 
 
 def test_inductor_on_the_first_call_of_a_process(script):

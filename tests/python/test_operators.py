@@ -94,7 +94,7 @@ def test_equal_values_of_other_types_do_not_share_a_binding(stranger):
         ([np.ones(2, np.longdouble)], {"lambda_": 1}, "up to 64 bits"),
         ([np.ma.array([1.0], mask=[True])], {"lambda_": 1}, "mask"),
         ([np.ones((1,) * 9)], {"lambda_": 1}, "in: .*9"),
-        ([np.ones(1), np.ones(1, np.float32)], {"lambda_": 1}, r"bias\.astype\(numpy\.float64\)"),
+        ([np.ones(1), np.ones(1, np.float32)], {"lambda_": 1}, "cast bias to float64"),
     ],
 )
 def test_bad_calls_name_the_operator_and_the_cause(stranger, inputs, keywords, cause):

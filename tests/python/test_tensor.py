@@ -175,8 +175,6 @@ def test_conversions_and_products(matrix, rng):
         assert (copy.stype, copy.to("cpu").device) == (each.stype, "cpu")
         assert_array_equal(copy.to_numpy(), dense)
         assert_array_equal(each.T.to_numpy(), dense.T)
-        if each.stype == "row_sparse":
-            continue
         assert_allclose(each.T.T @ x.T[:5], dense @ x.T[:5])
         assert_allclose(x @ each, x @ dense)
 

@@ -77,10 +77,8 @@ def test_tensors_without_memory_of_their_own_raise(relu):
 
 
 def test_bad_tensors(sparse, relu, matrix):
-    with pytest.raises(opdock.Error, match=r"(?s)sparse\.dot.*lhs\.astype\(numpy\.float32\)"):
+    with pytest.raises(opdock.Error, match=r"sparse\.dot: .*cast rhs to float64"):
         sparse.dot(matrix, torch.ones(5))
-    with pytest.raises(opdock.Error, match=r"rhs\.to\(torch\.float32\)"):
-        sparse.dot(torch.ones(2, 2), randn(2))
     freed = torch.ones(4)
     freed.untyped_storage().resize_(0)
     blocks = torch.ones(2, 2).to_sparse_bsr(1)

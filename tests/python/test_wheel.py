@@ -42,9 +42,10 @@ def run(home):
 
 @pytest.fixture(scope="module")
 def wheel(home, run):
-    """Installed. It is built without optimisation, since only its packaging is under test."""
+    """Installed. It is built the quickest way, since only its packaging is under test."""
     build = [sys.executable, "-m", "build", "--wheel", "--installer=uv", "--outdir=dist"]
-    run(*build, "-Csetup-args=-Doptimization=0", ROOT)
+    options = ["optimization=0", "cuda=disabled", "mxnet=disabled"]
+    run(*build, *(f"-Csetup-args=-D{option}" for option in options), ROOT)
     (wheel,) = home.glob("dist/*.whl")
     run(sys.executable, "-m", "uv", "venv", "--python", sys.executable, "venv")
     install(run, wheel, "pytest", "scipy")

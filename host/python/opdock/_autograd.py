@@ -56,17 +56,16 @@ def forward_with_graph(
         else None
         for each, argument in zip(inputs, call.binding.inputs, strict=False)
     ]
-    call.as_torch = True  # a graph's values, which are dropped, may have been the only ones
     if not any(tensor is not None and tensor.requires_grad for tensor in tracked):
         return forward(call, inputs, out)
     if any(array is not None for array in out):
         raise Error(f"{call.binding.name}: out= cannot be used when an input requires grad")
     _written(call, inputs, out)  # grad mode is off inside apply()
-    values = _Recorded.apply(call, inputs, *tracked)
+    values = Recorded.apply(call, inputs, *tracked)
     return [Operand(*pair) for pair in zip(call.patterns[len(inputs) :], values, strict=True)]
 
 
-class _Recorded(torch.autograd.Function):  # type: ignore[misc]
+class Recorded(torch.autograd.Function):  # type: ignore[misc]
     """Autograd sees only dense values. The patterns stay in the Call."""
 
     @staticmethod
@@ -84,7 +83,7 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         call, tensors = ctx.call, ctx.saved_tensors
         saved = [a if t is None else t for t, a in zip(tensors, ctx.arrays, strict=True)]
 
-        def compute() -> tuple[Array | None, ...]:
+        def compute() -> Any:
             return backward(call, saved, output_grads, ctx.needs_input_grad[2:])
 
         if not torch.is_grad_enabled():

@@ -9,7 +9,7 @@ from opdock import _arrays, _native
 from opdock._arrays import Array
 from opdock._binding import Binding
 from opdock._descriptors import UNREAD, Argument
-from opdock._errors import UNSUPPORTED, Error, FallbackWarning, issue_warnings
+from opdock._errors import Error, FallbackWarning, issue_warnings
 from opdock._pattern import Operand, Pattern
 
 if TYPE_CHECKING:
@@ -41,12 +41,7 @@ class Call:
             self._handles(targets, binding.outputs),
             [operand.values for operand in inputs if operand],
         )
-        try:
-            outputs, self.key = _native.forward(request)
-        except Error as error:
-            if error.code == UNSUPPORTED and (advice := cast_advice(binding, inputs)):
-                raise Error(f"{error}\n{advice}", error.code) from None
-            raise
+        outputs, self.key = _native.forward(request)
         issue_warnings(FallbackWarning)
         return [
             target or Operand.of(output, self.as_torch)
@@ -123,23 +118,3 @@ class Call:
         except Error as error:
             raise error.within(binding.name) from None
         return binding.handle, inputs, outputs, binding.fallback, self.key, stream, self.as_torch
-
-
-def cast_advice(binding: Binding, inputs: Sequence[Operand | None]) -> str | None:
-    """Names the cast that would give floating-point and sparse inputs one dtype."""
-    typed = [
-        (operand.pattern is not None, _arrays.dtype_name(operand.values), argument.name, operand)
-        for operand, argument in zip(inputs, binding.inputs, strict=False)
-        if operand and operand.values is not None
-    ]
-    # A dense input's dtype is more often the user's choice than a matrix's is.
-    floats = sorted((item for item in typed if "float" in item[1]), key=lambda item: item[0])
-    for is_sparse, dtype, name, operand in typed if floats else []:
-        _, goal, model, _ = floats[0]
-        if dtype != goal and (is_sparse or "float" in dtype):
-            if _arrays.is_torch(operand.values):
-                cast = f"{name}.{'astype' if is_sparse else 'to'}(torch.{goal})"
-            else:
-                cast = f"{name}.astype(numpy.{goal})"
-            return f"{name} is {dtype} but {model} is {goal}, and nothing is promoted: try {cast}"
-    return None

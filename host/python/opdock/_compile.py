@@ -8,20 +8,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from opdock._autograd import draw_key
+from opdock._autograd import Recorded, draw_key
 from opdock._custom_op import define
-from opdock._errors import Error
 from opdock._graph import Graph
 from opdock._operator import Operator, packed
 from opdock._pattern import Pattern
+from opdock._symbolic import UNKNOWN
 from opdock._tensor import Tensor
 
+# Dynamo itself breaks the graph at one of torch's sparse layouts.
+_TRACEABLE = Tensor, Graph, torch.Tensor, np.ndarray, type(None)
 
-def trace(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    given, out, attributes = operator._sort(inputs, keywords)
+# After a graph break Dynamo would trace the package's eager code, forward and backward.
+_untraced = torch.compiler.disable(
+    reason="an opdock call compiles only with dense or prepared inputs, and without sparse_grad"
+)
+_call_eagerly = _untraced(Operator._call)
+Recorded.backward = staticmethod(_untraced(Recorded.backward))  # type: ignore[method-assign]
+
+
+def call(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """A call in a process that has loaded Dynamo, which may or may not be tracing it."""
+    if torch.compiler.is_compiling():
+        given, out, attributes = operator._sort(inputs, keywords)
+        others = [each for each in given if not isinstance(each, _TRACEABLE)]
+        if not others and {**(operator._bound or {}), **attributes}.get("sparse_grad") is None:
+            return _trace(operator, given, out, attributes)
+    return _call_eagerly(operator, inputs, keywords)
+
+
+def _trace(operator: Operator, given: list[Any], out: Any, attributes: dict[str, Any]) -> Any:
     patterns, values = [], []
     for each in given:
         pattern, array = _parts(each)
@@ -30,11 +50,11 @@ def trace(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -
     tokens = [None if each is None else torch.as_tensor(each.token) for each in patterns]
     sizes = [size for each in patterns if each is not None for size in each.shape]
 
-    name, stypes, num_results, random = define(
-        operator._id,
-        tuple((name, _constant(value)) for name, value in attributes.items()),
-        tuple(_kind(patterns[i], values[i]) for i in range(len(given))),
-    )
+    constants = tuple((name, _constant(value)) for name, value in attributes.items())
+    definition = define(operator._id, constants, _kinds(patterns, values, fixed=False))
+    if not definition:
+        definition = define(operator._id, constants, _kinds(patterns, values, fixed=True))
+    name, stypes, num_results, random = definition
     key = draw_key() if random else None
     returned = getattr(torch.ops.opdock, name)(*values, *tokens, key, sizes)
     flat = [] if returned is None else [returned] if torch.is_tensor(returned) else list(returned)
@@ -58,18 +78,22 @@ def _parts(value: Any) -> tuple[Pattern | None, Any]:
         return value._pattern, value._values
     if isinstance(value, Graph):
         return value._pattern, None
-    if hasattr(value, "tocoo"):
-        raise Error("under torch.compile, prepare a SciPy matrix first with opdock.tensor()")
     return None, value
 
 
-def _kind(pattern: Pattern | None, values: Any) -> Any:
-    """The fields of a _custom_op.Kind."""
-    if pattern is None:
-        return None if values is None else ("dense", values.ndim, values.dtype, values.device)
-    if values is None:
-        return pattern.stype, 2, None, None
-    return pattern.stype, len(pattern.shape), values.dtype, values.device
+def _kinds(patterns: list[Pattern | None], values: list[Any], fixed: bool) -> tuple[Any, ...]:
+    """For each input, the fields of a _custom_op.Kind."""
+    kinds: list[Any] = []
+    for i, array in enumerate(values):
+        pattern = patterns[i]
+        if pattern is None and array is None:
+            kinds.append(None)
+            continue
+        stype, shape = ("dense", array.shape) if pattern is None else (pattern.stype, pattern.shape)
+        sizes = tuple(guard_scalar(size) if fixed else UNKNOWN for size in shape)
+        dtype, device = (None, None) if array is None else (array.dtype, array.device)
+        kinds.append((stype, sizes, dtype, device))
+    return tuple(kinds)
 
 
 def _constant(value: Any) -> Any:

@@ -22,8 +22,8 @@ from opdock import _arrays, _autograd, _native
 from opdock._arrays import Array
 from opdock._call import Call
 from opdock._descriptors import DIFFERENTIABLE, UNREAD
-from opdock._errors import UNSUPPORTED, Error
-from opdock._operator import Operator, operators_by_id
+from opdock._errors import Error
+from opdock._operator import Operator, operators_by_id, packed
 from opdock._pattern import Operand, Pattern
 from opdock._symbolic import UNKNOWN, Shapes, infer_symbolically
 
@@ -32,9 +32,12 @@ class Kind(NamedTuple):
     """All that is fixed about a tensor. A graph has no dtype or device of its own."""
 
     stype: str
-    ndim: int
+    shape: tuple[int, ...]  # UNKNOWN where it may change
     dtype: Any
     device: Any
+
+    def values_rank(self) -> int:
+        return 1 if self.stype in ("csr", "csc") else len(self.shape)
 
 
 _defined: dict[str, CustomOp] = {}
@@ -43,8 +46,11 @@ _defined: dict[str, CustomOp] = {}
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def define(
     operator_id: str, attributes: Sequence[tuple[str, Any]], kinds: Sequence[Any]
-) -> tuple[str, tuple[str, ...], int, bool]:
-    """The name in torch.ops.opdock, each output's storage, how many are results, and if random."""
+) -> tuple[Any, ...]:
+    """The name in torch.ops.opdock, each output's storage, how many are results, and if random.
+
+    Empty if the call is refused with unknown sizes, as all of MXNet's are: then fix the sizes.
+    """
     operator = operators_by_id[operator_id]
     library, descriptor = operator._library, operator.descriptor
     # torch's caches outlive the process, so the name tells apart all that changes the meaning.
@@ -53,7 +59,13 @@ def define(
     digest = hashlib.sha256(repr(meaning).encode()).hexdigest()[:12]
     name = f"{descriptor.name.lstrip('_')}_{digest}"
     if name not in _defined:
-        _defined[name] = CustomOp(name, operator, dict(attributes), kinds)
+        inputs = [kind and Kind(*kind) for kind in kinds]
+        try:
+            _defined[name] = CustomOp(name, operator, dict(attributes), inputs)
+        except Error:
+            if any(kind and UNKNOWN in kind.shape for kind in inputs):
+                return ()
+            raise
     custom = _defined[name]
     stypes = tuple(kind.stype for kind in custom.outputs)
     return name, stypes, custom.binding.num_results, custom.binding.random
@@ -61,17 +73,11 @@ def define(
 
 class CustomOp:
     def __init__(
-        self, name: str, operator: Operator, attributes: dict[str, Any], kinds: Sequence[Any]
+        self, name: str, operator: Operator, attributes: dict[str, Any], inputs: list[Kind | None]
     ) -> None:
         self.operator, self.attributes = operator, attributes
-        self.binding = binding = operator._binding(attributes)
-        if binding.sparse_grads:
-            raise Error(
-                f"{binding.name}: torch.compile cannot carry the sparse tensor that sparse_grad "
-                "asks for",
-                UNSUPPORTED,
-            )
-        self.inputs = [kind and Kind(*kind) for kind in kinds]
+        self.binding = operator._binding(attributes)
+        self.inputs = inputs
         self.device = next((kind.device for kind in self.inputs if kind and kind.device), "cpu")
         self.outputs = self._output_kinds()
         self._register(name)
@@ -95,23 +101,22 @@ class CustomOp:
         return [_native.describe(outline) for outline in _native.infer(request)]
 
     def _output_kinds(self) -> list[Kind]:
+        outputs = self._infer([kind.shape if kind else () for kind in self.inputs])
         return [
-            Kind(stype, len(shape), getattr(torch, dtype), self.device)
-            for stype, shape, dtype, *_ in self._infer(
-                [(UNKNOWN,) * (kind.ndim if kind else 0) for kind in self.inputs]
-            )
+            Kind(stype, shape, getattr(torch, dtype), self.device)
+            for stype, shape, dtype, *_ in outputs
         ]
 
-    def _input_shapes(self, values: Sequence[Array | None], sizes: Sequence[int]) -> Shapes:
-        remaining = iter(sizes)
-        return [
-            ()
-            if kind is None
-            else tuple(itertools.islice(remaining, kind.ndim))
-            if kind.stype != "dense" or array is None
-            else tuple(array.shape)
-            for kind, array in zip(self.inputs, values, strict=True)
-        ]
+    def _input_shapes(self, values: Sequence[Array], sizes: Sequence[int]) -> Shapes:
+        shapes, remaining = [], iter(sizes)
+        for kind, array in zip(self.inputs, values, strict=True):
+            if kind is None or UNKNOWN not in kind.shape:
+                shapes.append(kind.shape if kind else ())
+            elif kind.stype == "dense":
+                shapes.append(tuple(array.shape))
+            else:
+                shapes.append(tuple(itertools.islice(remaining, len(kind.shape))))
+        return shapes
 
     def _fake_forward(self, *arguments: Any) -> Any:
         new_size = torch.library.get_ctx().new_dynamic_size
@@ -126,7 +131,7 @@ class CustomOp:
                 patterns += [torch.empty(1, dtype=torch.int64, device="cpu"), _carrier(shape)]
                 shape = (new_size(), *(shape[1:] if kind.stype == "row_sparse" else ()))
             values.append(torch.empty(shape, dtype=kind.dtype, device=kind.device))
-        return _returned(values + patterns)
+        return packed(values + patterns)
 
     # ---- Running ---------------------------------------------------------------------------------
 
@@ -144,7 +149,7 @@ class CustomOp:
             if pattern
             for tensor in (torch.from_numpy(pattern.token), _carrier(pattern.shape))
         ]
-        return _returned([output.values for output in outputs] + patterns)
+        return packed([output.values for output in outputs] + patterns)
 
     def _setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         count, returned = len(self.inputs), [output] if torch.is_tensor(output) else output
@@ -186,9 +191,7 @@ class CustomOp:
         remaining = iter(sizes)
         return [
             torch.empty(
-                tuple(
-                    itertools.islice(remaining, 1 if kind.stype in ("csr", "csc") else kind.ndim)
-                ),
+                tuple(itertools.islice(remaining, kind.values_rank())),
                 dtype=kind.dtype,
                 device=kind.device,
             )
@@ -251,7 +254,3 @@ def _operands(
 
 def _carrier(shape: Sequence[int]) -> Array:
     return torch.empty((0, *shape), dtype=torch.bool, device="cpu")
-
-
-def _returned(tensors: list[Array]) -> Any:
-    return tuple(tensors) if len(tensors) > 1 else tensors[0] if tensors else None

@@ -132,12 +132,12 @@ def is_scipy(value: object) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
-def entries_of(value: Any) -> Entries | None:
+def entries_of(value: Any, as_graph: bool = False) -> Entries | None:
     """The entries of a SciPy, CuPy or torch sparse matrix, or None for anything else."""
     if is_scipy(value) or _cupy.is_sparse(value):
         return _scipy_entries(value)
     if _arrays.is_torch(value) and value.layout is not _arrays.torch_module().strided:
-        return _torch_entries(value)
+        return _torch_entries(value.detach() if as_graph else value)
     return None
 
 

@@ -41,6 +41,6 @@ def issue_warnings(category: type[Warning]) -> None:
             return
         level = 1
         frame: FrameType | None = sys._getframe()
-        while frame and frame.f_globals.get("__package__") == "opdock":
+        while frame and frame.f_globals.get("__package__") in ("opdock", "torch._dynamo"):
             frame, level = frame.f_back, level + 1
         warnings.warn(message, category, stacklevel=level)

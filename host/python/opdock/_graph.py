@@ -34,7 +34,7 @@ class Graph:
             self._pattern, self._from_torch = matrix._pattern, matrix._from_torch
         elif isinstance(matrix, Tensor) and matrix._pattern and matrix.stype != "row_sparse":
             self._pattern, self._from_torch = matrix._pattern, _arrays.is_torch(matrix.values)
-        elif entries := entries_of(matrix.detach() if _arrays.is_torch(matrix) else matrix):
+        elif entries := entries_of(matrix, as_graph=True):
             self._pattern, self._from_torch = entries.to_graph(), _arrays.is_torch(matrix)
         else:
             raise Error(

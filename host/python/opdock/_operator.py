@@ -73,10 +73,10 @@ class Operator:
         operators_by_id[self._id] = self
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
-        if "torch" in modules and modules["torch"].compiler.is_dynamo_compiling():
-            from opdock._compile import trace
+        if "torch._dynamo" in modules:
+            from opdock._compile import call
 
-            return trace(self, inputs, keywords)
+            return call(self, inputs, keywords)
         return self._call(inputs, keywords)
 
     def bind(self, /, **attributes: Any) -> Operator:
@@ -98,7 +98,7 @@ class Operator:
             for each in _operands(binding, given, borrow=False)
         ]
         targets = _targets(binding, out)
-        call = Call(binding, _holds_torch(operands, targets))
+        call = Call(binding, as_torch=bool(_torch_tensors(given, targets)))
         outputs = _forward(call, operands, targets)
         saved = [
             None if values is None else _arrays.detached(values)
@@ -122,9 +122,12 @@ class Operator:
         given, out, attributes = self._sort(inputs, keywords)
         binding = self._binding(attributes)
         targets = _targets(binding, out)
-        recording = "torch" in modules and any(map(_requires_grad, given))
+        tensors = _torch_tensors(given, targets)
+        recording = (
+            any(each.requires_grad for each in tensors) and modules["torch"].is_grad_enabled()
+        )
         operands = _operands(binding, given, borrow=not recording)
-        call = Call(binding, _holds_torch(operands, targets))
+        call = Call(binding, as_torch=bool(tensors))
         if recording:
             outputs = _autograd().forward_with_graph(call, operands, targets)
         else:
@@ -188,7 +191,7 @@ def _operand(value: Any, flags: int, borrow: bool) -> Operand | None:
     if isinstance(value, (Tensor, Graph)):
         pattern, values = value._operand()
         return Operand(pattern, None if values is None else _arrays.as_array(values))
-    entries = entries_of(value)
+    entries = entries_of(value, as_graph=bool(flags & GRAPH))
     if entries is None:
         return Operand(None, _writable(value) if flags & MUTATED else _arrays.as_array(value))
     if flags & GRAPH:
@@ -258,21 +261,17 @@ def _gradients(binding: Binding, grads: Sequence[Any]) -> list[Operand | None]:
         raise error.within(f"{binding.name}: a result's gradient") from None
 
 
-def _requires_grad(value: Any) -> bool:
-    array = value.values if isinstance(value, Tensor) else value
-    return _arrays.is_torch(array) and array.requires_grad and modules["torch"].is_grad_enabled()
+def _torch_tensors(given: Sequence[Any], targets: Sequence[Array | None]) -> list[Array]:
+    if "torch" not in modules:
+        return []
+    values = [value.values if isinstance(value, Tensor) else value for value in given]
+    return [*filter(_arrays.is_torch, [*values, *targets])]
 
 
 def _is_float(operand: Operand | None) -> bool:
     values = operand and operand.values
     return values is not None and any(
         kind in _arrays.dtype_name(values) for kind in ("float", "complex")
-    )
-
-
-def _holds_torch(operands: Sequence[Operand | None], targets: Sequence[Array | None]) -> bool:
-    return "torch" in modules and any(
-        map(_arrays.is_torch, [*(operand.values for operand in operands if operand), *targets])
     )
 
 

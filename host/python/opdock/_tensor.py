@@ -268,7 +268,9 @@ class Tensor:
 
 
 def _is_vector(key: Any) -> bool:
-    return isinstance(key, (list, tuple, range)) or getattr(key, "ndim", 0) > 0
+    if isinstance(key, (slice, int)):
+        return False
+    return bool(getattr(key, "ndim", 1) > 0)
 
 
 def _bounds(key: slice, size: int) -> tuple[int, int, int]:
