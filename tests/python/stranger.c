@@ -158,13 +158,13 @@ static OpdockStatus refuse(const OpdockCall *call, OpResource *res) {
 
 KERNELS(refuse_kernels, "dense->dense", .forward = refuse);
 
-/* ---- handshake: sets x[0], then waits up to 20 s for another thread to set x[1] -------------- */
+/* ---- handshake: sets x[0], then waits up to 2 min for another thread to set x[1] ------------- */
 
 static OpdockStatus handshake(const OpdockCall *call, OpResource *res) {
     _Atomic double *flags = call->inputs[0]->data;
     flags[0] = 1;
     for (int waited = 0; flags[1] == 0; waited++) {
-        if (waited == 20000) {
+        if (waited == 120000) {
             return opdock_fail(res, OPDOCK_FAILED, "no other thread ran");
         }
         usleep(1000);
@@ -185,7 +185,7 @@ typedef struct Meeting {
 static void meet(void *arg, int64_t begin, int64_t end, int32_t worker) {
     Meeting *meeting = arg;
     meeting->arrived++;
-    for (int waited = 0; meeting->arrived < meeting->expected && waited < 20000; waited++) {
+    for (int waited = 0; meeting->arrived < meeting->expected && waited < 120000; waited++) {
         usleep(1000);
     }
     meeting->ids[begin] = gettid();

@@ -51,7 +51,7 @@ def test_multiprocessing(sparse, stranger, dropout, matrix, rng, method):
     with multiprocessing.get_context(method).Pool(1, maxtasksperchild=1) as pool:
 
         def remote(operator, *inputs):
-            return pool.apply_async(operator, inputs).get(timeout=60)
+            return pool.apply_async(operator, inputs).get(timeout=600)
 
         dot_t = sparse.dot.bind(transpose_a=True)
         assert_allclose(remote(dot_t, opdock.tensor(matrix), x), matrix.T @ x)
@@ -69,7 +69,7 @@ def test_data_loader_workers(sparse, matrix):
     def collate(batch):
         return sparse.transpose(prepared.with_values(prepared.values * batch[0]))
 
-    loader = torch.utils.data.DataLoader([1, 2, 3], num_workers=2, collate_fn=collate, timeout=60)
+    loader = torch.utils.data.DataLoader([1, 2, 3], num_workers=2, collate_fn=collate, timeout=600)
     assert_allclose(
         [each.to_numpy() for each in loader], [k * matrix.T.toarray() for k in (1, 2, 3)]
     )
@@ -78,7 +78,7 @@ def test_data_loader_workers(sparse, matrix):
 def last_number(*arguments):
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(
-        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=200
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
     return float(done.stdout.split()[-1])

@@ -32,10 +32,11 @@ static PyObject *make_key(PyObject *keywords, PyObject *out) {
     PyObject *name;
     PyObject *value;
     for (Py_ssize_t at = 0, i = 0; key && count && PyDict_Next(keywords, &at, &name, &value);) {
-        if (value == out && PyUnicode_Compare(name, out_name) == 0) {
+        const bool plain_name = PyUnicode_CheckExact(name);
+        if (out && plain_name && PyUnicode_Compare(name, out_name) == 0) {
             continue;
         }
-        if (!can_be_in_key(value)) {
+        if (!plain_name || !can_be_in_key(value)) {
             Py_DECREF(key);
             return Py_NewRef(Py_None);
         }
