@@ -177,6 +177,15 @@ def test_a_glibc_from_the_future(check, variant, library):
         ({"FACTOR": '.default_value="2",.range="(0,inf)"'}, ["changed-attribute"], "narrowed"),
         ({"CHOICES": '"plain|others"'}, ["changed-attribute"], "no longer be other"),
         ({"factor": "gain"}, ["changed-attribute"], "factor is gone"),
+        (
+            {
+                "INPUT": "ARG(x,0),ARG(w,OPDOCK_ARG_OPTIONAL)",
+                "SIGNATURE": '"dense...->dense"',
+                "DTYPES": '"float32"',
+            },
+            ["removed-kernel"],
+            "float64",
+        ),
         ({"OFFSET": 0.125}, ["changed-result"], "y[0] is"),
     ],
 )

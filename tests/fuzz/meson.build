@@ -6,6 +6,7 @@ fuzz_targets = {
   'mtx': io_dep,
   'npy': io_dep,
   'npz': io_dep,
+  'sample': check_dep,
 }
 
 foreach name, dependencies : fuzz_targets

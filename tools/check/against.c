@@ -60,12 +60,8 @@ static TensorText list_outputs(const OpdockOpDef *op) {
     return list;
 }
 
-static bool is_required(const OpdockAttrDef *attr) {
-    return !attr->default_value && !(attr->flags & OPDOCK_ATTR_OPTIONAL);
-}
-
 static const char *default_text(const OpdockAttrDef *attr) {
-    return attr->default_value ? attr->default_value : is_required(attr) ? "none" : "unset";
+    return attr->default_value ? attr->default_value : attr_is_required(attr) ? "none" : "unset";
 }
 
 static bool same_default(const OpdockAttrDef *was, const OpdockAttrDef *is) {
@@ -76,13 +72,16 @@ static bool same_default(const OpdockAttrDef *was, const OpdockAttrDef *is) {
     return strcmp(default_text(was), default_text(is)) == 0;
 }
 
+static const char *next_choice(const char *choice) {
+    const char *bar = strchr(choice, '|');
+    return bar ? bar + 1 : NULL;
+}
+
 static bool has_choice(const char *choices, const char *choice, size_t length) {
-    for (size_t span = 0;; choices += span + 1) {
-        span = strcspn(choices, "|");
-        if ((span == length && memcmp(choices, choice, length) == 0) || !choices[span]) {
-            return span == length && memcmp(choices, choice, length) == 0;
-        }
+    while (choices && (strcspn(choices, "|") != length || memcmp(choices, choice, length) != 0)) {
+        choices = next_choice(choices);
     }
+    return choices != NULL;
 }
 
 /* How far an interval such as "[0,1)" reaches down or up: the further, the greater. */
@@ -101,7 +100,7 @@ static void compare_attr(const char *op, const OpdockAttrDef *was, const OpdockA
                is ? "has another type" : "is gone");
         return;
     }
-    if (!is_required(was) && !same_default(was, is)) {
+    if (!attr_is_required(was) && !same_default(was, is)) {
         name_difference(report(CHECK_CHANGED_ATTRIBUTE, "%s: the default of %s was %s and is %s",
                                op, was->name, default_text(was), default_text(is)),
                         "", default_text(was), default_text(is));
@@ -111,13 +110,12 @@ static void compare_attr(const char *op, const OpdockAttrDef *was, const OpdockA
         report(CHECK_CHANGED_ATTRIBUTE, "%s: the range of %s has narrowed to %s", op, was->name,
                is->range);
     }
-    for (const char *choice = was->choices; was->type == OPDOCK_ATTR_CHOICE && *choice;) {
+    for (const char *choice = was->choices; choice; choice = next_choice(choice)) {
         const size_t length = strcspn(choice, "|");
         if (!has_choice(is->choices, choice, length)) {
             report(CHECK_CHANGED_ATTRIBUTE, "%s: %s can no longer be %.*s", op, was->name,
                    (int)length, choice);
         }
-        choice += length + (choice[length] == '|');
     }
 }
 
@@ -133,7 +131,7 @@ static void compare_ops(const OpdockOpDef *old, const OpdockOpDef *new) {
     }
     for (uint32_t i = 0; i < new->attrs_count; i++) {
         const OpdockAttrDef *attr = OPDOCK_AT(new, attrs, i);
-        if (is_required(attr) && !find_attr(old, attr->name)) {
+        if (attr_is_required(attr) && !find_attr(old, attr->name)) {
             report(CHECK_CHANGED_ATTRIBUTE, "%s: the new attribute %s is required", old->name,
                    attr->name);
         }
@@ -149,18 +147,21 @@ static void compare_ops(const OpdockOpDef *old, const OpdockOpDef *new) {
 
 /* The host has checked that both start with three numbers. */
 static bool admits_breaking(const char *old, const char *new) {
-    for (int part = 0, may_break = true; part < 3; part++) {
-        char *old_end = NULL;
-        char *new_end = NULL;
-        const unsigned long long was = strtoull(old, &old_end, 10);
-        const unsigned long long is = strtoull(new, &new_end, 10);
-        if (was != is) {
-            return is > was ? may_break
-                            : (report(CHECK_VERSION, "the version has gone down"), false);
+    const char *rest[] = {old, new};
+    bool is_leading = true; /* only zeros come before this number */
+    for (int part = 0; part < 3; part++) {
+        char *ends[2];
+        const unsigned long long was = strtoull(rest[0], &ends[0], 10);
+        const unsigned long long is = strtoull(rest[1], &ends[1], 10);
+        if (is < was) {
+            report(CHECK_VERSION, "the version has gone down, from %s to %s", old, new);
         }
-        may_break = may_break && was == 0;
-        old = old_end + 1;
-        new = new_end + 1;
+        if (is != was) {
+            return is > was && is_leading;
+        }
+        is_leading = is_leading && was == 0;
+        rest[0] = ends[0] + 1;
+        rest[1] = ends[1] + 1;
     }
     return false;
 }
@@ -203,7 +204,7 @@ static void repeat_on_new(const Subject *subject, const Call *old, const Outcome
     journal_stage(CHECK_CRASH, "against the old plugin");
     rig_open(&rig, subject->path, subject->op, NULL);
     if (call_open_like(&call, &rig, old->draft, old, &error) != OPDOCK_OK) {
-        if (call.binding && call.op->inputs_count == old->op->inputs_count) {
+        if (call.binding && call.op->inputs_count >= old->op->inputs_count) {
             report(error.code == OPDOCK_UNSUPPORTED ? CHECK_REMOVED_KERNEL : CHECK_CHANGED_RESULT,
                    "a call that ran is now refused: %s", error.message);
         }

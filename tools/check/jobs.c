@@ -161,15 +161,20 @@ static OpdockStatus run_in_children(const Jobs *jobs, const JobLimits *limits, S
     bool goes_on = true;
     (void)signal(SIGCHLD, SIG_DFL); /* if it were ignored, wait() could not tell how a job ended */
     for (int next = jobs->first;;) {
+        bool any_runs = false;
         for (Slot *slot = slots; slot < slots + count; slot++) {
             if (!slot->child && goes_on && status == OPDOCK_OK && next < jobs->end) {
                 status = start(jobs, limits, slot, next++, error);
             }
+            any_runs |= slot->child != 0;
+        }
+        if (!any_runs) {
+            return status; /* a shell may have left this process other children */
         }
         int how = 0;
         const pid_t child = wait(&how);
         if (child < 0 && errno != EINTR) {
-            return status;
+            return io_cannot(error, "wait for a process");
         }
         for (Slot *slot = slots; slot < slots + count; slot++) {
             if (slot->child == child) {

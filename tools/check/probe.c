@@ -51,7 +51,7 @@ static OpdockBinding *guess_binding(Probe *probe) {
         for (uint32_t i = 0; i < op->attrs_count; i++) {
             const OpdockAttrDef *attr = OPDOCK_AT(op, attrs, i);
             size_t length = 0;
-            if (!attr->default_value && !(attr->flags & OPDOCK_ATTR_OPTIONAL)) {
+            if (attr_is_required(attr)) {
                 const char *value = guess_attr(attr, &random, &length);
                 draft_add_attr(&draft, attr->name, value, length);
             }

@@ -85,6 +85,10 @@ double sample_bound(const Sample *sample, const char *text, const int64_t *numbe
 /* An operator's attribute of this name, or NULL. */
 const OpdockAttrDef *find_attr(const OpdockOpDef *op, const char *name);
 
+static inline bool attr_is_required(const OpdockAttrDef *attr) {
+    return !attr->default_value && !(attr->flags & OPDOCK_ATTR_OPTIONAL);
+}
+
 /* The flags of an input, which past the declared ones are those of the last. */
 uint32_t input_flags(const OpdockOpDef *op, uint32_t input);
 
