@@ -140,11 +140,12 @@ static void dismiss(const Cast *cast) {
 
 static void each_allocation_can_fail_with_no_leak(void **state) {
     for (const Story *story = stories; story < stories + COUNT(stories); story++) {
-        int failures = 0;
-        allocations = 1;
-        for (doomed = 0; doomed < allocations; doomed++) {
+        int64_t failures = 0;
+        doomed = -1;
+        do {
             Cast cast = {0};
             allocations = live = 0;
+            doomed++;
             const OpdockStatus prepared = prepare(story, -1, &cast);
             const OpdockStatus status = prepared ?: compute(story, &cast);
             if (status != OPDOCK_OK) {
@@ -154,7 +155,8 @@ static void each_allocation_can_fail_with_no_leak(void **state) {
             }
             dismiss(&cast);
             assert_int_equal(live, 0);
-        }
+        } while (doomed < allocations); /* until a run ends short of the doomed one */
+        assert_true(allocations > 30);
         assert_in_range(failures, allocations - 1, allocations); /* all but logging the fallback */
     }
     doomed = -1;
