@@ -3,11 +3,20 @@
 #include "validate.h"
 
 #define REFUSE(frame, ...) RESOURCE_FAIL(&(frame)->resource, OPDOCK_BAD_PLUGIN, __VA_ARGS__)
+#define CHANGED                                                                                    \
+    "the kernel changed the shape, type, count or pointers of the %s '%s'; only inference and "    \
+    "OpResource may set those"
 
 typedef struct Target {
     OpdockTensor *tensor;
     const char *name;
 } Target;
+
+/* Whether its rank, types and device are still the host's, and its shape is safe to read. */
+static bool keeps_its_kind(const OpdockTensor *tensor) {
+    return tensor_kind(&tensor->view, tensor->pattern) == tensor->kind &&
+           tensor->view.shape == tensor->shape;
+}
 
 /* Finds which result a kernel wants to size, and checks the shape that it has written there. */
 static OpdockStatus find_target(OpResource *res, const char *service, const MXTensor *view,
@@ -27,6 +36,9 @@ static OpdockStatus find_target(OpResource *res, const char *service, const MXTe
                       backward ? "input_grads" : "outputs");
     }
     *target = (Target){tensor_of(view), (backward ? op->inputs : op->outputs)[i].name};
+    if (!keeps_its_kind(target->tensor)) {
+        return REFUSE(frame, CHANGED, backward ? "gradient of" : "output", target->name);
+    }
     if (sparse == (view->stype == OPDOCK_DENSE)) {
         return REFUSE(frame, "%s was called for '%s', which is %s", service, target->name,
                       opdock_storage_name(view->stype));
@@ -125,8 +137,8 @@ static bool pattern_is_intact(const Pattern *pattern, const MXTensor *view) {
 static bool is_intact(const OpdockTensor *tensor, const MXTensor *planned) {
     const MXTensor *view = &tensor->view;
     const Pattern *pattern = tensor->pattern;
-    return tensor_kind(view, pattern) == tensor->kind && view->shape == tensor->shape &&
-           shape_agrees(view, planned) && view->data == tensor->values.data &&
+    return keeps_its_kind(tensor) && shape_agrees(view, planned) &&
+           view->data == tensor->values.data &&
            (pattern ? pattern_is_intact(pattern, view) : !view->sparse) &&
            view->count == count_values(view, pattern ? pattern->view.nnz : 0) &&
            view->count * OPDOCK_DTYPE_BYTES(view->dtype) == (int64_t)tensor->values.bytes;
@@ -143,10 +155,7 @@ OpdockStatus sizing_finish(OpdockTensor *result, const MXTensor *planned, const 
                                                        : "alloc_sparse or share_pattern");
     }
     if (!is_intact(result, planned)) {
-        return FAIL(error, OPDOCK_BAD_PLUGIN,
-                    "the kernel changed the shape, type, count or pointers of the %s '%s'; only "
-                    "inference and OpResource may set those",
-                    role, name);
+        return FAIL(error, OPDOCK_BAD_PLUGIN, CHANGED, role, name);
     }
     /* Validating on a GPU would have to wait for it; opdock_tensor_to_device() does that. */
     if (result->pattern && flags & TENSOR_KERNEL_SIZES && !(flags & TENSOR_SHARES_PATTERN) &&

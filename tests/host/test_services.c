@@ -146,6 +146,26 @@ static void a_broken_result_blames_the_operator(void **state) {
     FAILS(run("csr->csc", copy_forward, csr()), OPDOCK_BAD_PLUGIN, "cannot share the pattern");
 }
 
+static int tampered; /* which part of the output's description */
+
+HOOK(tamper_then_size) {
+    MXTensor *y = call->outputs[0];
+    y->dtype = tampered == 0 ? OPDOCK_INT8 : tampered == 1 ? 0 : y->dtype;
+    y->stype = tampered == 2 ? OPDOCK_CSC : y->stype;
+    y->device_type = tampered == 3 ? OPDOCK_CUDA : y->device_type;
+    y->ndim = tampered == 4 ? 1000 : y->ndim;
+    y->shape = tampered == 5 ? NULL : y->shape;
+    return res->share_pattern(res, y, call->inputs[0]);
+}
+
+static void sizing_does_not_hide_a_changed_description(void **state) {
+    OpdockTensor *square = stored_as(OPDOCK_CSR, MATRIX(2, 2, 1, 2, 0, 3), 0);
+    for (tampered = 0; tampered < 6; tampered++) {
+        FAILS(run("csr->csr", tamper_then_size, square), OPDOCK_BAD_PLUGIN, "the kernel changed");
+    }
+    OK(run("csr->csr", tamper_then_size, square));
+}
+
 HOOK(leave_columns_unknown) {
     call->outputs[0]->shape[1] = OPDOCK_UNKNOWN;
     return OPDOCK_OK;
@@ -241,6 +261,7 @@ int main(void) {
         TEST(scratch_blocks_are_separate_aligned_and_checked),
         TEST(services_are_refused_in_the_wrong_place),
         TEST(a_broken_result_blames_the_operator),
+        TEST(sizing_does_not_hide_a_changed_description),
         TEST(a_kernel_fills_in_unknown_dimensions_and_gets_wide_enough_indices),
         TEST(the_cache_is_by_pattern_plugin_and_tag),
     };
