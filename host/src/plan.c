@@ -104,6 +104,12 @@ static OpdockStatus check_outputs(const Plan *plan, const OpdockOpDef *op, Opdoc
                         "inference replaced the shape pointer of output '%s'; copy the dimensions",
                         op->outputs[i].name);
         }
+        if (output->view.device_type != plan->device_type ||
+            output->view.device_id != plan->device_id) {
+            return FAIL(error, OPDOCK_BAD_PLUGIN,
+                        "inference changed the device of output '%s'; it must stay the call's",
+                        op->outputs[i].name);
+        }
         if (check_description(&output->view, true, error) != OPDOCK_OK) {
             error_prepend(error, "%soutput '%s': ",
                           blame == OPDOCK_BAD_PLUGIN ? "inference is wrong about " : "",

@@ -91,11 +91,19 @@ static OpdockStatus infer_nonsense(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
+static OpdockStatus infer_a_device(const OpdockCall *call, OpResource *res) {
+    call->outputs[0]->device_type = OPDOCK_CUDA;
+    return OPDOCK_OK;
+}
+
 static void wrong_inference_blames_the_plugin(void **state) {
     Unary *u = unary("dense->dense", copy_forward);
     u->op.inferShape = infer_nonsense;
     FAILS(forward(CALL(bind_op(&u->op, ""), MATRIX(1, 1, 1))), OPDOCK_BAD_PLUGIN,
           "inference is wrong about output 'y'");
+    u->op.inferShape = infer_a_device;
+    FAILS(forward(CALL(bind_op(&u->op, ""), MATRIX(1, 1, 1))), OPDOCK_BAD_PLUGIN,
+          "inference changed the device of output 'y'");
 }
 
 static void the_fallback_is_opt_in_casts_back_and_logs_once(void **state) {
