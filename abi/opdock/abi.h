@@ -133,7 +133,8 @@ typedef struct MXTensor {
 /* What a hook is asked to work on. */
 typedef struct OpdockCall {
     uint32_t struct_size;
-    OpdockIsa isa; /* the best that the machine, the user and OpdockKernelDef.isa all allow */
+    /* The best that the machine, the user and OpdockKernelDef.isa all allow; 0 in inference. */
+    OpdockIsa isa;
     uint32_t num_inputs;
     uint32_t num_outputs;
     const MXTensor *const *inputs; /* NULL for an optional input that was left out */

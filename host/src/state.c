@@ -49,8 +49,10 @@ static bool lock(State *state) {
 static OpdockStatus run_locked(Frame *frame, State *state, OpdockHook hook, const char *name) {
     if (!state->created) {
         Resource *resource = &frame->resource;
+        OpdockCall call = frame->plan.call;
+        call.isa = frame->plan.isa;
         const OpdockStatus returned =
-            frame->binding->op.createOpState(&frame->plan.call, &resource->table, &state->value);
+            frame->binding->op.createOpState(&call, &resource->table, &state->value);
         state->created = returned == OPDOCK_OK;
         OPDOCK_TRY(resource_result(resource, returned, "createOpState"));
     }

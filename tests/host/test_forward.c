@@ -219,12 +219,14 @@ static void a_mutated_input_is_written_in_place_or_refused(void **state) {
 }
 
 static int live_states;
+static OpdockIsa isa_of_state;
 
 static OpdockStatus create_counter(const OpdockCall *call, OpResource *res, void **state) {
     if (call->inputs[0]->count != 1) {
         return res->fail(res, OPDOCK_INVALID, "one at a time");
     }
     *state = calloc(1, sizeof(double));
+    isa_of_state = call->isa;
     live_states++;
     return OPDOCK_OK;
 }
@@ -235,12 +237,14 @@ static void destroy_counter(void *state, void *user) {
 }
 
 static OpdockStatus count(const OpdockCall *call, OpResource *res) {
+    assert_int_equal(call->isa, isa_of_state);
     opdock_set_value(call->outputs[0], 0, ++*(double *)call->state);
     return OPDOCK_OK;
 }
 
 static void state_belongs_to_its_binding(void **state) {
     Unary *u = unary("dense->dense", count);
+    u->kernel.isa = OPDOCK_ISA_AVX512;
     u->op.createOpState = create_counter;
     u->op.destroyOpState = destroy_counter;
     OpdockPlugin *plugin = NULL;
