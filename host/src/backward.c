@@ -95,7 +95,7 @@ static OpdockStatus check_request(Frame *frame, const Request *request, bool *an
             *any_wanted = true;
         }
         if (wanted(request, i) == OPDOCK_GRAD_ROW_SPARSE &&
-            frame->inputs[i]->shape[0] > INT32_MAX) {
+            !binding_may_try_index32(frame->binding, frame->inputs[i])) {
             frame->index_dtype = OPDOCK_INT64;
         }
     }

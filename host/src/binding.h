@@ -2,6 +2,7 @@
 #ifndef OPDOCK_HOST_BINDING_H
 #define OPDOCK_HOST_BINDING_H
 
+#include "pattern.h"
 #include "plugin.h"
 
 enum { KEPT_FRAMES = 32 }; /* concurrent callers that need no allocation */
@@ -21,9 +22,11 @@ struct OpdockBinding {
     _Atomic(struct Fallback *) fallbacks; /* those that have been logged */
 };
 
-/* Whether a run of its kernel that stops halfway leaves no trace. */
-static inline bool binding_can_run_again(const OpdockBinding *binding) {
-    return !binding->op.createOpState && !(binding->input_flags & OPDOCK_ARG_MUTATED);
+/* Whether a sparse result may start with 32-bit indices. If they prove too narrow the kernel is run
+ * again, so a run that stops halfway must leave no trace. */
+static inline bool binding_may_try_index32(const OpdockBinding *binding, const MXTensor *result) {
+    return fits_index32(result, 0) && !binding->op.createOpState &&
+           !(binding->input_flags & OPDOCK_ARG_MUTATED);
 }
 
 #endif

@@ -115,8 +115,7 @@ OpdockStatus frame_report(Frame *frame, OpdockStatus status, OpdockError *error)
 }
 
 bool frame_retry_wide(Frame *frame) {
-    const OpdockBinding *binding = frame->binding;
-    if (!frame->too_narrow || !binding_can_run_again(binding)) {
+    if (!frame->too_narrow) {
         return false;
     }
     clear_failure(frame);

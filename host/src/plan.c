@@ -138,21 +138,9 @@ static OpdockStatus infer(Plan *plan, const OpdockOpDef *op, OpdockStorage *pref
 
 /* ---- What follows from the kernel ---------------------------------------------------------- */
 
-/* A kernel that finds its indices too narrow is run again, unless a run has side effects. */
-static bool output_needs_index64(const MXTensor *output, bool can_run_again) {
-    if (output->stype == OPDOCK_DENSE) {
-        return false;
-    }
-    int64_t most = output->shape[0];
-    const bool unbounded = output->shape[0] < 0 || output->shape[1] < 0 ||
-                           __builtin_mul_overflow(most, output->shape[1], &most);
-    return can_run_again ? !fits_index32(output, 0) : unbounded || !fits_index32(output, most);
-}
-
 static void settle(Plan *plan, const OpdockBinding *binding, const MXTensor *const *inputs,
                    const OpdockKernelDef *kernel) {
     const OpdockOpDef *op = &binding->op;
-    const bool can_run_again = binding_can_run_again(binding);
     bool wide = !(kernel->flags & OPDOCK_KERNEL_INDEX32);
     bool has_narrow_input = false;
     for (uint32_t i = 0; i < op->inputs_count; i++) {
@@ -166,7 +154,7 @@ static void settle(Plan *plan, const OpdockBinding *binding, const MXTensor *con
         MXTensor *view = &plan->outputs[i].view;
         view->count = count_values(view, OPDOCK_UNKNOWN);
         plan->outputs[i].kind = view->count >= 0 ? tensor_kind(view, NULL) : 0;
-        wide |= output_needs_index64(view, can_run_again);
+        wide |= view->stype != OPDOCK_DENSE && !binding_may_try_index32(binding, view);
     }
     plan->index_dtype = wide ? OPDOCK_INT64 : OPDOCK_INT32;
     plan->plain = plan->device_type == OPDOCK_CPU && !plan->falls_back &&

@@ -202,6 +202,32 @@ static void a_kernel_fills_in_unknown_dimensions_and_gets_wide_enough_indices(vo
     }
 }
 
+/* Room for more than 32 bits can count, and than any machine has. */
+HOOK(ask_for_a_bound) {
+    return res->alloc_sparse(res, (call->input_grads ?: call->outputs)[0], (int64_t)1 << 50);
+}
+
+static OpdockStatus create_nothing(const OpdockCall *call, OpResource *res, void **state) {
+    return OPDOCK_OK;
+}
+
+static void indices_are_never_too_narrow_even_if_a_kernel_cannot_run_twice(void **state) {
+    for (int stateful = 0; stateful < 2; stateful++) {
+        Unary *u = unary("dense->csr", ask_for_a_bound);
+        u->kernel.flags = OPDOCK_KERNEL_INDEX32;
+        u->op.createOpState = stateful ? create_nothing : NULL;
+        FAILS(forward(CALL(bind_op(&u->op, ""), MATRIX(1, 1, 1))), OPDOCK_NO_MEMORY, "indices");
+
+        u->input.flags |= OPDOCK_ARG_ROW_SPARSE_GRAD;
+        u->kernel.signature = "dense->dense";
+        u->kernel.forward = copy_forward;
+        u->kernel.backward = ask_for_a_bound;
+        Call *call = CALL(bind_op(&u->op, ""), MATRIX(1, 1, 1));
+        OK(forward(call));
+        FAILS(backward(call, "2"), OPDOCK_NO_MEMORY, "indices");
+    }
+}
+
 /* ---- The pattern cache --------------------------------------------------------------------- */
 
 static int fills;
@@ -263,6 +289,7 @@ int main(void) {
         TEST(a_broken_result_blames_the_operator),
         TEST(sizing_does_not_hide_a_changed_description),
         TEST(a_kernel_fills_in_unknown_dimensions_and_gets_wide_enough_indices),
+        TEST(indices_are_never_too_narrow_even_if_a_kernel_cannot_run_twice),
         TEST(the_cache_is_by_pattern_plugin_and_tag),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
