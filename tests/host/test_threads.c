@@ -83,6 +83,9 @@ static OpdockStatus meet_three(const OpdockCall *call, OpResource *res) {
 }
 
 static void a_forked_child_gets_threads_of_its_own(void **state) {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* ThreadSanitizer dies when the child of a threaded process starts a thread */
+#endif
     OK(opdock_host_set_threads(host, 3, &error));
     Call *call = CALL(bind_op(&unary("dense->dense", meet_three)->op, ""), MATRIX(1, 1, 0));
     OK(forward(call));
