@@ -11,7 +11,8 @@
  * there. It then has created nothing and leaves its handles usable.
  *
  * Functions are only ever added, and structs grow only at their end. Set `struct_size` to the
- * struct's sizeof and leave the fields that you do not need zero.
+ * struct's sizeof and leave the fields that you do not need zero. An older library refuses a struct
+ * that sets a field or flag that it does not know.
  */
 #ifndef OPDOCK_HOST_H
 #define OPDOCK_HOST_H

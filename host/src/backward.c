@@ -85,6 +85,9 @@ static OpdockTensor *given_gradient(const Request *request, uint32_t i) {
 static OpdockStatus check_request(Frame *frame, const Request *request, bool *any_wanted) {
     const OpdockInvocation *invocation = request->invocation;
     const OpdockOpDef *op = &frame->binding->op;
+    if (invocation->num_inputs && (!request->gradients.wanted || !request->gradients.input_grads)) {
+        return REFUSE(frame, "the gradients need wanted and input_grads, one each for every input");
+    }
     if (invocation->kernel && invocation->kernel != frame->plan.kernel) {
         return REFUSE(frame, "these inputs call for kernel '%s', which did not run forward",
                       frame->plan.kernel->name);
@@ -223,7 +226,8 @@ static OpdockStatus backward(Frame *frame, const Request *request, bool wide) {
 OpdockStatus opdock_backward(OpdockBinding *binding, const OpdockInvocation *invocation,
                              const OpdockGradients *gradients, OpdockError *error) {
     Request request = {.invocation = invocation};
-    OPDOCK_TRY(READ_STRUCT(&request.gradients, gradients, error));
+    OPDOCK_TRY(READ_STRUCT(&request.gradients, gradients, input_grads, error));
+    OPDOCK_TRY(check_known_flags("reserved", gradients->reserved, 0, error));
     Frame *frame = frame_open(binding);
     if (!frame) {
         return FAIL_NO_MEMORY(error);

@@ -42,7 +42,7 @@ static void lay_out(OpdockTensor *tensor, const int64_t *strides) {
 OpdockStatus opdock_tensor_wrap(OpdockHost *host, const OpdockArray *array, OpdockTensor **tensor,
                                 OpdockError *error) {
     OpdockArray known;
-    OPDOCK_TRY(READ_STRUCT(&known, array, error));
+    OPDOCK_TRY(READ_STRUCT(&known, array, stream, error));
     const MXTensor view = {.ndim = known.ndim,
                            .shape = (int64_t *)known.shape,
                            .dtype = known.dtype,
@@ -142,7 +142,7 @@ OpdockStatus opdock_tensor_with_values(const OpdockTensor *like, OpdockTensor *v
 OpdockStatus opdock_tensor_outline(OpdockHost *host, const MXTensor *like, OpdockTensor **tensor,
                                    OpdockError *error) {
     MXTensor view;
-    OPDOCK_TRY(READ_STRUCT(&view, like, error));
+    OPDOCK_TRY(READ_STRUCT(&view, like, device_id, error));
     view.device_type = view.device_type ?: OPDOCK_CPU;
     OPDOCK_TRY(check_description(&view, true, error));
     OpdockTensor *made = tensor_new(host->memory, &view);

@@ -61,6 +61,7 @@ static OpdockStatus check_form(const OpdockEntries *given, const MXTensor *view,
     OPDOCK_TRY(check_known_flags(
         "entries", given->flags,
         OPDOCK_ENTRIES_BORROW | OPDOCK_ENTRIES_GRAPH | OPDOCK_ENTRIES_INDEX64, error));
+    OPDOCK_TRY(check_known_flags("reserved", given->reserved, 0, error));
     OPDOCK_TRY(check_description(view, false, error));
     const bool graph = given->flags & OPDOCK_ENTRIES_GRAPH;
     if (view->stype == OPDOCK_DENSE || (graph && view->stype == OPDOCK_ROW_SPARSE)) {
@@ -282,7 +283,7 @@ static OpdockStatus sort_and_sum(Memory *memory, const Source *source, OpdockTen
 OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,
                                   OpdockTensor *values, OpdockTensor **tensor, OpdockError *error) {
     OpdockEntries given;
-    OPDOCK_TRY(READ_STRUCT(&given, entries, error));
+    OPDOCK_TRY(READ_STRUCT(&given, entries, stream, error));
     Source source = {.view = {.ndim = given.ndim,
                               .shape = (int64_t *)given.shape,
                               .dtype = values ? values->view.dtype : OPDOCK_BOOL,

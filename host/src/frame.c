@@ -122,12 +122,19 @@ bool frame_retry_wide(Frame *frame) {
     return true;
 }
 
+static OpdockStatus check_executor(const OpdockExecutor *executor, OpdockError *error) {
+    OPDOCK_TRY(CHECK_STRUCT(executor, context, error));
+    if (!executor->run || executor->num_workers < 1 || executor->num_workers > MAX_THREADS) {
+        return FAIL(error, OPDOCK_INVALID, "an executor needs a run function and 1 to %d workers",
+                    MAX_THREADS);
+    }
+    return OPDOCK_OK;
+}
+
 OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invocation) {
     OpdockError *error = &frame->resource.error;
     const OpdockCall *call = &frame->call;
-    if (invocation->struct_size < SIZE_THROUGH(OpdockInvocation, fell_back)) {
-        return FAIL(error, OPDOCK_INVALID, "set invocation->struct_size to sizeof *invocation");
-    }
+    OPDOCK_TRY(CHECK_STRUCT(invocation, fell_back, error));
     if (invocation->num_inputs > call->num_inputs) {
         return FAIL(error, OPDOCK_INVALID, "it takes %u input%s, but got %u", call->num_inputs,
                     call->num_inputs == 1 ? "" : "s", invocation->num_inputs);
@@ -137,13 +144,8 @@ OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invoca
                     "it has %u output%s, counting saved ones, but the invocation has room for %u",
                     call->num_outputs, call->num_outputs == 1 ? "" : "s", invocation->num_outputs);
     }
-    const OpdockExecutor *executor = invocation->executor;
-    if (executor &&
-        (executor->struct_size < SIZE_THROUGH(OpdockExecutor, context) || !executor->run ||
-         executor->num_workers < 1 || executor->num_workers > MAX_THREADS)) {
-        return FAIL(error, OPDOCK_INVALID,
-                    "an executor needs its struct_size, a run function and 1 to %d workers",
-                    MAX_THREADS);
+    if (invocation->executor) {
+        OPDOCK_TRY(check_executor(invocation->executor, error));
     }
     return check_known_flags("invocation", invocation->flags,
                              OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY, error);

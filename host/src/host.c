@@ -88,8 +88,12 @@ static OpdockStatus list_plugin_folders(OpdockHost *host, OpdockError *error) {
 }
 
 static OpdockStatus set_up(OpdockHost *host, const OpdockHostOptions *options, OpdockError *error) {
+    OPDOCK_TRY(check_known_flags("reserved", options->reserved, 0, error));
     if (!options->allocate != !options->deallocate) {
         return FAIL(error, OPDOCK_INVALID, "give both allocate and deallocate, or neither");
+    }
+    if (!options->allocate_gpu != !options->deallocate_gpu) {
+        return FAIL(error, OPDOCK_INVALID, "give both allocate_gpu and deallocate_gpu, or neither");
     }
     host->log = options->log;
     host->log_context = options->context;
@@ -104,7 +108,7 @@ OpdockStatus opdock_host_create(const OpdockHostOptions *options, OpdockHost **h
                                 OpdockError *error) {
     OpdockHostOptions known = {0};
     if (options) {
-        OPDOCK_TRY(READ_STRUCT(&known, options, error));
+        OPDOCK_TRY(READ_STRUCT(&known, options, deallocate_gpu, error));
     }
     OpdockHost *made = calloc(1, sizeof *made);
     if (!made) {

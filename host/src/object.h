@@ -65,14 +65,35 @@ static inline OpdockStatus check_known_flags(const char *whose, uint32_t flags, 
                           : OPDOCK_OK;
 }
 
-/* The size of a struct in the release in which `field` was its last. */
-#define SIZE_THROUGH(Type, field) (offsetof(Type, field) + sizeof(__typeof__(((Type *)0)->field)))
+/* A field that this library does not know must be zero: to ignore it would be to do something other
+ * than what the caller asked for. */
+static inline OpdockStatus check_struct(const char *name, const void *given, size_t least,
+                                        size_t known, OpdockError *error) {
+    const uint32_t size = *(const uint32_t *)given;
+    if (size < least) {
+        return FAIL(error, OPDOCK_INVALID, "%s->struct_size is %u; set it to sizeof *%s", name,
+                    size, name);
+    }
+    for (size_t i = known; i < size; i++) {
+        if (((const char *)given)[i]) {
+            return FAIL(error, OPDOCK_UNSUPPORTED,
+                        "%s sets a field that opdock %s does not have, at byte %zu; upgrade opdock",
+                        name, opdock_version(), i);
+        }
+    }
+    return OPDOCK_OK;
+}
 
-/* Copies a caller's struct that starts with its size. */
-#define READ_STRUCT(to, from, error)                                                               \
-    ((from)->struct_size < sizeof(uint64_t)                                                        \
-         ? FAIL(error, OPDOCK_INVALID, "%s->struct_size is not set; set it to sizeof *%s", #from,  \
-                #from)                                                                             \
-         : (copy_extended(to, sizeof *(to), from, (from)->struct_size), OPDOCK_OK))
+/* Checks a caller's struct that starts with its size, and in its first release ended with `last`.
+ */
+#define CHECK_STRUCT(given, last, error)                                                           \
+    check_struct(#given, given,                                                                    \
+                 offsetof(__typeof__(*(given)), last) + sizeof(__typeof__((given)->last)),         \
+                 sizeof *(given), error)
+
+/* Also copies it. */
+#define READ_STRUCT(to, given, last, error)                                                        \
+    (CHECK_STRUCT(given, last, error)                                                              \
+         ?: (copy_extended(to, sizeof *(to), given, (given)->struct_size), OPDOCK_OK))
 
 #endif

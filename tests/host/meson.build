@@ -25,6 +25,7 @@ foreach name : [
   'forward',
   'loading',
   'services',
+  'structs',
   'tensors',
   'threads',
 ]

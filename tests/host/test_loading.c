@@ -155,8 +155,6 @@ static void bad_settings_are_refused_by_name(void **state) {
         FAILS(opdock_host_create(NULL, &other, &error), OPDOCK_INVALID, cases[i][0]);
         assert_int_equal(unsetenv(cases[i][0]), 0);
     }
-    FAILS(opdock_host_create(&(OpdockHostOptions){0}, &other, &error), OPDOCK_INVALID,
-          "struct_size");
     assert_null(other);
 }
 
