@@ -16,7 +16,7 @@
  * Rules for every hook
  *   - It returns OPDOCK_OK, or the code of a failure that it or a service has reported.
  *   - It never unwinds, exits or prints, and it may run on several threads at once. Only calls
- *     that share one state are serialised.
+ *     that share one state are serialised. Nor may a loop's body or a cache's fill unwind.
  *   - Pointers that it receives are valid until it returns, unless their comment says more.
  */
 #ifndef OPDOCK_ABI_H

@@ -93,12 +93,11 @@ opdock_fail(OpResource *res, OpdockStatus code, const char *format, ...) {
 }
 
 #ifdef __cplusplus
-/* Keeps a hook's exceptions from crossing into the host: .forward = opdock_guarded<my_forward>. */
-template <auto hook, typename Subject, typename... Rest>
-static OpdockStatus opdock_guarded(Subject subject, OpResource *res, Rest... rest) noexcept {
+/* The status that work() returns, or the failure that it throws. */
+template <typename Work> static OpdockStatus opdock_catch(OpResource *res, Work work) noexcept {
 #ifdef __cpp_exceptions
     try {
-        return hook(subject, res, rest...);
+        return work();
     } catch (const std::bad_alloc &) {
         return res->fail(res, OPDOCK_NO_MEMORY, "out of memory");
     } catch (const std::exception &exception) {
@@ -107,8 +106,29 @@ static OpdockStatus opdock_guarded(Subject subject, OpResource *res, Rest... res
         return res->fail(res, OPDOCK_FAILED, "threw something that is not a std::exception");
     }
 #else
-    return hook(subject, res, rest...);
+    (void)res;
+    return work();
 #endif
+}
+
+/* Keeps a hook's exceptions from crossing into the host: .forward = opdock_guarded<my_forward>. */
+template <auto hook, typename Subject, typename... Rest>
+static OpdockStatus opdock_guarded(Subject subject, OpResource *res, Rest... rest) noexcept {
+    return opdock_catch(res, [&] { return hook(subject, res, rest...); });
+}
+
+/* res->parallel_for() for a lambda, body(begin, end, worker). The host lies between a loop's body
+ * and its hook, so the hook's guard does not cover it; here an exception fails the call. */
+template <typename Body>
+static OpdockStatus opdock_parallel_for(OpResource *res, int64_t length, int64_t grain,
+                                        const Body &body) noexcept {
+    auto chunk = [&](int64_t begin, int64_t end, int32_t worker) {
+        (void)opdock_catch(res, [&] { return (void)body(begin, end, worker), OPDOCK_OK; });
+    };
+    const OpdockLoopBody run = [](void *arg, int64_t begin, int64_t end, int32_t worker) {
+        (*static_cast<decltype(chunk) *>(arg))(begin, end, worker);
+    };
+    return res->parallel_for(res, length, grain, run, &chunk);
 }
 #endif
 

@@ -192,5 +192,6 @@ def test_a_cxx_plugin_keeps_its_exceptions_to_itself(run, tmp_path):
     flags = ["-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden"]
     compile_with("g++", *flags, HERE / "throwing.cc", "-o", plugin)
     assert (run(plugin, "twice") == 2 * X).all()
-    assert "throwing.twice: x is negative" in run(plugin, "twice", x=-X, status=1)
+    in_threads = run(plugin, "twice", "--threads", "3", x=-X, status=1)
+    assert "throwing.twice: x is negative" in in_threads
     assert "not a std::exception" in run(plugin, "twice", x=-2 * X, status=1)

@@ -1,26 +1,21 @@
 // A plugin in C++: y = 2 x, which throws for a negative x.
-#include <span>
 #include <stdexcept>
-#include <vector>
 
 #include <opdock/plugin.h>
 
 namespace {
 
-OpdockStatus forward(const OpdockCall *call, OpResource *) {
+OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     const MXTensor *x = call->inputs[0];
-    std::vector<double> doubled;
-    for (const double value : std::span(static_cast<const double *>(x->data), x->count)) {
-        if (value == -2) {
-            throw value;
-        }
-        if (value < 0) {
+    if (opdock_value(x, 0) == -2) {
+        throw -2;
+    }
+    return opdock_parallel_for(res, x->count, 1, [&](int64_t i, int64_t, int32_t) {
+        if (opdock_value(x, i) < 0) {
             throw std::domain_error("x is negative");
         }
-        doubled.push_back(2 * value);
-    }
-    std::copy(doubled.begin(), doubled.end(), static_cast<double *>(call->outputs[0]->data));
-    return OPDOCK_OK;
+        opdock_set_value(call->outputs[0], i, 2 * opdock_value(x, i));
+    });
 }
 
 OpdockStatus parse_attrs(OpdockSetup *, OpResource *) {
