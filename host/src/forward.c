@@ -159,7 +159,9 @@ static inline OpdockStatus plan_invocation(Frame *frame, OpdockInvocation *invoc
     return OPDOCK_OK;
 }
 
-static OpdockStatus forward(Frame *frame, OpdockInvocation *invocation, bool wide) {
+/* Inlined twice, so that the usual call never tests `wide`. */
+__attribute__((always_inline)) static inline OpdockStatus
+forward(Frame *frame, OpdockInvocation *invocation, bool wide) {
     OPDOCK_TRY(plan_invocation(frame, invocation));
     const Plan *plan = &frame->plan;
     frame->index_dtype = wide ? OPDOCK_INT64 : plan->index_dtype;
@@ -186,12 +188,11 @@ OpdockStatus opdock_forward(OpdockBinding *binding, OpdockInvocation *invocation
     if (UNLIKELY(!frame)) {
         return FAIL_NO_MEMORY(error);
     }
-    for (bool wide = false;; wide = true) {
-        const OpdockStatus status = forward(frame, invocation, wide);
-        if (status == OPDOCK_OK || !frame_retry_wide(frame)) {
-            return frame_close(frame, status, error);
-        }
+    OpdockStatus status = forward(frame, invocation, false);
+    if (UNLIKELY(status != OPDOCK_OK) && frame_retry_wide(frame)) {
+        status = forward(frame, invocation, true);
     }
+    return frame_close(frame, status, error);
 }
 
 static OpdockStatus outline_outputs(Frame *frame, OpdockInvocation *invocation) {

@@ -151,6 +151,17 @@ OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invoca
                              OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY, error);
 }
 
+OpdockStatus frame_plan_anew(Frame *frame, const OpdockInvocation *invocation) {
+    frame->input_flags = 0;
+    for (uint32_t i = 0; i < frame->call.num_inputs; i++) {
+        const OpdockTensor *input = invocation_input(invocation, i);
+        frame->inputs[i] = (const MXTensor *)input;
+        frame->input_flags |= input ? input->flags : 0;
+    }
+    return plan_make(&frame->plan, frame->binding, frame->inputs,
+                     invocation->flags & OPDOCK_ALLOW_FALLBACK, &frame->resource);
+}
+
 OpdockStatus frame_hold(Frame *frame, OpdockTensor *tensor, const char *role, const char *name,
                         MXTensor **view) {
     if (!tensor) {

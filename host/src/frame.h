@@ -37,6 +37,12 @@ void frame_put_away(Frame *frame);
 void frame_let_go(Frame *frame);
 OpdockStatus frame_report(Frame *frame, OpdockStatus status, OpdockError *error);
 OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invocation);
+OpdockStatus frame_plan_anew(Frame *frame, const OpdockInvocation *invocation);
+
+/* NULL if it is left out. */
+static inline const OpdockTensor *invocation_input(const OpdockInvocation *invocation, uint32_t i) {
+    return i < invocation->num_inputs ? invocation->inputs[i] : NULL;
+}
 
 /* NULL if there is no memory. */
 static inline Frame *frame_open(OpdockBinding *binding) {
@@ -67,21 +73,23 @@ static inline OpdockStatus frame_plan(Frame *frame, const OpdockInvocation *invo
                  invocation->flags & ~(OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY))) {
         OPDOCK_TRY(frame_check_invocation(frame, invocation));
     }
-    Plan *plan = &frame->plan;
-    const bool fallback_allowed = invocation->flags & OPDOCK_ALLOW_FALLBACK;
-    bool holds = plan->kernel && plan->falls_back <= fallback_allowed;
+    const Plan *plan = &frame->plan;
+    if (UNLIKELY(!plan->kernel ||
+                 (plan->falls_back && !(invocation->flags & OPDOCK_ALLOW_FALLBACK)))) {
+        return frame_plan_anew(frame, invocation);
+    }
     uint32_t flags = 0;
     for (uint32_t i = 0; i < count; i++) {
-        const OpdockTensor *input = i < invocation->num_inputs ? invocation->inputs[i] : NULL;
+        const OpdockTensor *input = invocation_input(invocation, i);
+        if (UNLIKELY(input ? !outline_matches(&frame->outlines[i], input)
+                           : frame->outlines[i].kind)) {
+            return frame_plan_anew(frame, invocation);
+        }
         frame->inputs[i] = (const MXTensor *)input;
-        holds = holds &&
-                (input ? outline_matches(&frame->outlines[i], input) : !frame->outlines[i].kind);
         flags |= input ? input->flags : 0;
     }
     frame->input_flags = flags;
-    return holds
-               ? OPDOCK_OK
-               : plan_make(plan, frame->binding, frame->inputs, fallback_allowed, &frame->resource);
+    return OPDOCK_OK;
 }
 
 /* Moves a planned call to its GPU, which is current until the call ends. The frame holds the
