@@ -64,18 +64,18 @@ static Derived *find(Derived *list, const struct DerivedKey *key) {
 
 /* Entries are only ever added, at the head, so readers need no lock. Of two equal ones, the first
  * stays: every call then reads the same bytes. */
-static const void *publish(Pattern *pattern, Derived *derived) {
+static const Derived *publish(Pattern *pattern, Derived *derived) {
     Derived *head = pattern->cache;
     do {
         const Derived *earlier = find(head, &derived->key);
         if (earlier) {
             derived->next = NULL;
             derived_free_list(pattern->memory, derived);
-            return earlier->block.data;
+            return earlier;
         }
         derived->next = head;
     } while (!atomic_compare_exchange_weak(&pattern->cache, &head, derived));
-    return derived->block.data;
+    return derived;
 }
 
 static const void *check_size(Resource *resource, const Derived *found, int64_t count,
@@ -155,6 +155,9 @@ const void *service_pattern_cache(OpResource *res, const MXTensor *tensor, uint6
         return NULL;
     }
     derived->key = key;
-    return lasts ? await_entry(frame, pattern, where, publish(pattern, derived))
-                 : keep_for_call(frame, derived);
+    if (!lasts) {
+        return keep_for_call(frame, derived);
+    }
+    found = publish(pattern, derived);
+    return await_entry(frame, pattern, where, check_size(resource, found, count, item_size));
 }

@@ -281,6 +281,27 @@ static void the_cache_is_by_pattern_plugin_and_tag(void **state) {
     FAILS(forward(CALL(binding, MATRIX(1, 1, 1))), OPDOCK_BAD_PLUGIN, "sparse inputs");
 }
 
+/* Stores one item under the tag that it is filling, as a concurrent call might. */
+static OpdockStatus fill_after_a_rival(void *x, OpResource *res, void *bytes) {
+    return res->pattern_cache(res, x, 0, OPDOCK_CPU, 1, 8, fill_count, x) ? OPDOCK_OK
+                                                                          : OPDOCK_FAILED;
+}
+
+HOOK(lose_a_race_for_the_cache) {
+    void *x = (void *)call->inputs[0];
+    return res->pattern_cache(res, x, 0, OPDOCK_CPU, asked, 8, fill_after_a_rival, x)
+               ? OPDOCK_OK
+               : OPDOCK_FAILED;
+}
+
+static void the_entry_that_wins_a_race_must_have_the_size_asked_for(void **state) {
+    asked = 1;
+    OK(run("csr->dense", lose_a_race_for_the_cache, csr()));
+    asked = 100;
+    FAILS(run("csr->dense", lose_a_race_for_the_cache, csr()), OPDOCK_BAD_PLUGIN,
+          "has 8 bytes under tag 0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_first_failure_stands),
@@ -291,6 +312,7 @@ int main(void) {
         TEST(a_kernel_fills_in_unknown_dimensions_and_gets_wide_enough_indices),
         TEST(indices_are_never_too_narrow_even_if_a_kernel_cannot_run_twice),
         TEST(the_cache_is_by_pattern_plugin_and_tag),
+        TEST(the_entry_that_wins_a_race_must_have_the_size_asked_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
