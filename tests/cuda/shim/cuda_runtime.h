@@ -168,14 +168,18 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 bloc
                              size_t shared_bytes, cudaStream_t stream) {
     StandInKernel launched = shim_kernel(kernel);
 #if __has_builtin(__builtin_clear_padding)
-    /* Only on copies: gcc 12 clears the wrong bytes in long arrays of padded structs. */
+    /* On copies, and through a union: outside one, gcc 12 clears the wrong bytes after a long array
+     * of structs. */
     alignas(16) char copies[(0 + ... + (sizeof(Parameters) + 16)) + 1];
     void *unpadded[sizeof...(Parameters) + 1];
     size_t count = 0;
     size_t used = 0;
     const auto copy = [&]<typename T>(T *) {
         unpadded[count] = memcpy(copies + used, arguments[count], sizeof(T));
-        __builtin_clear_padding(static_cast<T *>(unpadded[count++]));
+        union Whole {
+            T value;
+        };
+        __builtin_clear_padding(static_cast<Whole *>(unpadded[count++]));
         used += (sizeof(T) + 15) / 16 * 16;
     };
     (copy(static_cast<Parameters *>(nullptr)), ...);
