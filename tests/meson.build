@@ -12,6 +12,7 @@ subdir('fuzz')
 subdir('check')
 subdir('cuda')
 subdir('optim')
+subdir('graph')
 if with_python
   subdir('python')
 endif

@@ -2,8 +2,8 @@
  * value[u], for each head: a graph attention layer that keeps nothing for each edge. */
 #include <math.h>
 
-#include "attention_kernel.h"
 #include "common/values.h"
+#include "device.h"
 #include "operators.h"
 
 typedef struct AttentionAttrs {
@@ -55,6 +55,7 @@ static Attention attention_of(const OpdockCall *call, const OpResource *res) {
     const AttentionAttrs *attrs = call->attrs;
     const MXTensor *out = call->outputs[0];
     return (Attention){.graph = call->inputs[GRAPH],
+                       .isa = call->isa,
                        .dtype = out->dtype,
                        .heads = out->shape[1],
                        .width = out->shape[2],
@@ -68,12 +69,8 @@ static Attention attention_of(const OpdockCall *call, const OpResource *res) {
                        .normalisers = call->outputs[1]->data};
 }
 
-static OpdockStatus run(const OpdockCall *call, OpResource *res, const Attention *attention) {
-    return PICK_VARIANT(attend, call->isa, attention->dtype, attention->width)(res, attention);
-}
-
-static OpdockStatus clear(OpResource *res, const MXTensor *tensor) {
-    return tensor ? zero_bytes(res, tensor->data, value_bytes(tensor)) : OPDOCK_OK;
+static OpdockStatus clear(const OpdockCall *call, OpResource *res, const MXTensor *tensor) {
+    return tensor ? device_of(call)->zero(res, tensor->data, value_bytes(tensor)) : OPDOCK_OK;
 }
 
 static bool is_trivial(const OpdockCall *call) {
@@ -82,11 +79,11 @@ static bool is_trivial(const OpdockCall *call) {
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     if (is_trivial(call)) {
-        OPDOCK_TRY(clear(res, call->outputs[0]));
-        return clear(res, call->outputs[1]);
+        OPDOCK_TRY(clear(call, res, call->outputs[0]));
+        return clear(call, res, call->outputs[1]);
     }
     const Attention attention = attention_of(call, res);
-    return run(call, res, &attention);
+    return device_of(call)->attend(res, &attention);
 }
 
 static void *data_of(const MXTensor *gradient) {
@@ -96,7 +93,7 @@ static void *data_of(const MXTensor *gradient) {
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     if (is_trivial(call)) {
         for (int i = SRC_SCORE; i <= VALUE; i++) {
-            OPDOCK_TRY(clear(res, call->input_grads[i]));
+            OPDOCK_TRY(clear(call, res, call->input_grads[i]));
         }
         return OPDOCK_OK;
     }
@@ -105,7 +102,7 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     attention.score_gradients[TARGET_SRC] = data_of(call->input_grads[SRC_SCORE]);
     attention.score_gradients[TARGET_DST] = data_of(call->input_grads[DST_SCORE]);
     attention.value_gradient = data_of(call->input_grads[VALUE]);
-    return run(call, res, &attention);
+    return device_of(call)->attend(res, &attention);
 }
 
 static const OpdockArgDef outputs[] = {
@@ -122,10 +119,8 @@ static const OpdockAttrDef attrs[] = {
      .doc = "The probability that a softmax weight is dropped. The others grow to keep the mean."},
 };
 
-#define ATTENTION .signature = "csr|csc,dense,dense,dense->dense,dense", .dtypes = "float32|float64"
-
 static const OpdockKernelDef kernels[] = {
-    {.name = "cpu", ATTENTION, CPU_HOOKS(forward, backward)},
+    KERNELS("csr|csc,dense,dense,dense->dense,dense"),
 };
 
 const OpdockOpDef attention_op = {

@@ -7,7 +7,7 @@
  *     out[v] = the sum of a k value[u]
  *
  * Forward saves peak and scale, and backward computes each a and k again. With g the gradient of
- * out, and l the slope of leaky_relu at z:
+ * out, and l the slope of leaky_relu at z (at 0 the left one, so that zero scores can learn):
  *
  *     dvalue[u] = the sum of a k g[v]
  *     dz = a l (k g[v] . value[u] - g[v] . out[v])
@@ -20,6 +20,7 @@
 
 typedef struct Attention {
     const MXTensor *graph;
+    OpdockIsa isa;
     OpdockDType dtype;
     int64_t heads;
     int64_t width; /* of one head */

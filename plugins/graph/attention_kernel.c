@@ -1,7 +1,7 @@
 /* Each pass takes one node at a time: first the weights of its edges, a head in each lane, and then
  * weighted sums of its neighbours' rows. Backward needs nothing else, because the node's own row
  * can be taken out of the sum of dot products in dz (see attention.h). */
-#include "attention_kernel.h"
+#include "kernels.h"
 
 #include "normaliser.h"
 #include "sweep.h"
@@ -78,7 +78,7 @@ SPECIALISED Vector leaky_relu(const Job *job, Vector z) {
 }
 
 SPECIALISED Vector leaky_slope(const Job *job, Vector z) {
-    return choose(z > 0, splat(1), choose(z < 0, splat((Real)job->attention.slope), splat(0)));
+    return choose(z > 0, splat(1), splat((Real)job->attention.slope));
 }
 
 static Vector draw_dropout(const Attention *attention, int64_t edge, int64_t first_head) {

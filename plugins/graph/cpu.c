@@ -1,9 +1,9 @@
-/* What message passing needs from the CPU. */
+/* The CPU as a Device. */
 #include "common/entry_dot.h"
 #include "common/row_sum.h"
-#include "common/values.h"
-#include "extreme_kernel.h"
-#include "fold.h"
+#include "common/split.h"
+#include "kernels.h"
+#include "passing.h"
 
 static void *allocate(OpResource *res, int64_t count, int64_t item_size) {
     return res->alloc_cpu(res, count, item_size);
@@ -189,12 +189,23 @@ static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *outp
     return OPDOCK_OK;
 }
 
+static OpdockStatus run_softmax(OpResource *res, const Softmax *job) {
+    return PICK_VARIANT(softmax, job->isa, job->dtype, SPAN_ENTRIES)(res, job);
+}
+
+static OpdockStatus run_attention(OpResource *res, const Attention *job) {
+    return PICK_VARIANT(attend, job->isa, job->dtype, job->width)(res, job);
+}
+
 const Device cpu_device = {
     .allocate = allocate,
+    .zero = zero_bytes,
     .find_bad_id = find_bad_id,
     .find_shared_group = find_shared_group,
     .by_node = by_node,
     .by_mapping = by_mapping,
     .fold = fold_on_cpu,
     .shortcut = shortcut,
+    .softmax = run_softmax,
+    .attend = run_attention,
 };

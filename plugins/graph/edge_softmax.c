@@ -1,7 +1,7 @@
 /* out[e] = exp(logits[e]) / the sum of exp(logits[f]) over the edges f that share e's destination,
  * or its source, for each value of a row. */
+#include "device.h"
 #include "operators.h"
-#include "softmax_kernel.h"
 
 typedef struct SoftmaxAttrs {
     int32_t norm_by;
@@ -17,13 +17,17 @@ static OpdockStatus run(const OpdockCall *call, OpResource *res, const MXTensor 
     if (!result || result->count == 0) {
         return OPDOCK_OK;
     }
-    Softmax softmax = {.width = result->count / result->shape[0],
+    const Device *device = device_of(call);
+    Softmax softmax = {.graph = call->inputs[0],
+                       .isa = call->isa,
+                       .dtype = result->dtype,
+                       .by = attrs->norm_by,
+                       .width = result->count / result->shape[0],
                        .values = values->data,
                        .out_gradient = out_gradient,
                        .result = result->data};
-    OPDOCK_TRY(
-        pattern_by_rows(res, call->inputs[0], attrs->norm_by == TARGET_DST, &softmax.groups));
-    return PICK_VARIANT(softmax, call->isa, result->dtype, INT64_MAX)(res, &softmax);
+    OPDOCK_TRY(device->by_node(res, softmax.graph, softmax.by, &softmax.groups));
+    return device->softmax(res, &softmax);
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
@@ -48,10 +52,8 @@ static const OpdockAttrDef attrs[] = {
      .doc = "The end that the edges of one softmax share."},
 };
 
-#define SOFTMAX .signature = "csr|csc,dense->dense", .dtypes = "float32|float64"
-
 static const OpdockKernelDef kernels[] = {
-    {.name = "cpu", SOFTMAX, CPU_HOOKS(forward, backward)},
+    KERNELS("csr|csc,dense->dense"),
 };
 
 const OpdockOpDef edge_softmax_op = {

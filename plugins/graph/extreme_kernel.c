@@ -1,7 +1,7 @@
 /* Three steps share one loop, which keeps a tile of a row in registers while it visits the row's
  * edges. Forward finds the extremes alone. Backward finds the lowest edge that attains each, and
  * then walks the reverse graph, where each edge takes the gradients that it won. */
-#include "extreme_kernel.h"
+#include "kernels.h"
 
 #include <stdatomic.h>
 

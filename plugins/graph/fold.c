@@ -339,7 +339,7 @@ static void join_pieces(const void *arg, int64_t group, void *partials, int64_t 
 static OpdockStatus list_places(OpResource *res, Job *job, int32_t which) {
     const Messages *messages = &job->fold.messages;
     const Side *side = &messages->sides[which];
-    if (side->width == messages->columns || side->width == 0) {
+    if (!is_broadcast(messages, which)) {
         return OPDOCK_OK;
     }
     int64_t *places = res->alloc_cpu(res, messages->columns, sizeof *places);
@@ -353,10 +353,6 @@ static OpdockStatus list_places(OpResource *res, Job *job, int32_t which) {
 OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold) {
     const Messages *messages = &fold->messages;
     const Side *side = &messages->sides[fold->side];
-    if (fold->kind == FOLD_GRADIENT && messages->columns == 0) {
-        return zero_bytes(res, fold->result,
-                          side->rows * side->width * OPDOCK_DTYPE_BYTES(messages->dtype));
-    }
     Job job = {.fold = *fold,
                .width = fold->kind == FOLD_GRADIENT ? messages->columns : side->width};
     const int64_t widest = max64(1, max64(messages->columns, job.width));

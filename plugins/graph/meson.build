@@ -9,6 +9,10 @@ graph_sources = files(
   'sweep.c',
 )
 
+if have_cuda
+  graph_sources += cuda_objects.process('cuda.cu', 'softmax.cu')
+endif
+
 graph_kernels = []
 foreach suffix, variant_args : kernel_variants
   graph_kernels += static_library(
@@ -16,7 +20,7 @@ foreach suffix, variant_args : kernel_variants
     'attention_kernel.c',
     'extreme_kernel.c',
     'softmax_kernel.c',
-    c_args: variant_args,
+    c_args: variant_args + hand_tuned_args,
     dependencies: common_dep.partial_dependency(includes: true),
   )
 endforeach
@@ -26,7 +30,7 @@ shipped_plugins += {
     'graph',
     graph_sources,
     name_prefix: '',
-    dependencies: common_dep,
+    dependencies: [common_dep, common_gpu_dep],
     link_with: graph_kernels,
     link_args: get_option('b_sanitize') == 'none' ? ['-Wl,-z,defs'] : [],
     install: true,

@@ -67,6 +67,10 @@ OPDOCK_INLINE int64_t row_of(const Side *side, Edge edge) {
                                                              : edge.id);
 }
 
+static inline bool is_broadcast(const Messages *messages, int32_t side) {
+    return messages->sides[side].width != messages->columns && messages->sides[side].width > 0;
+}
+
 /* Where a column falls in a row that has only these axes of the broadcast shape. */
 OPDOCK_INLINE int64_t place_of(const Messages *messages, uint32_t axes, int64_t column) {
     int64_t place = 0;

@@ -14,9 +14,21 @@ extern const OpdockOpDef edge_softmax_op;
     .name = "graph", .flags = OPDOCK_ARG_GRAPH,                                                    \
     .doc = "Sources x destinations: entry (u, v) is an edge from u to v."
 
-#define CPU_HOOKS(forward_hook, backward_hook)                                                     \
-    .isa = BEST_ISA, .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS,                  \
-    .forward = (forward_hook), .backward = (backward_hook)
+/* The elements of an operator's list of kernels. Its hooks, `forward` and `backward`, serve every
+ * device through device_of(). */
+#ifdef OPDOCK_WITH_CUDA
+#define KERNELS(text)                                                                              \
+    {.name = "cpu", .isa = BEST_ISA, KERNEL(text)}, {                                              \
+        .name = "cuda", .device_type = OPDOCK_CUDA, KERNEL(text)                                   \
+    }
+#else
+#define KERNELS(text)                                                                              \
+    { .name = "cpu", .isa = BEST_ISA, KERNEL(text) }
+#endif
+#define KERNEL(text)                                                                               \
+    .signature = (text), .dtypes = "float32|float64",                                              \
+    .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = forward,               \
+    .backward = backward
 
 /* Refuses a tensor without one row for each of the graph's sources, destinations or edges. The
  * message ends with `hint`. */

@@ -70,6 +70,25 @@ static OpdockStatus take_tallies(OpResource *res, const Device *device, Fold *gr
     return fold.result ? device->fold(res, &fold) : OPDOCK_NO_MEMORY;
 }
 
+static OpdockStatus find_gradient(OpResource *res, const Device *device, const Messages *messages,
+                                  Fold *fold) {
+    const Side *side = &messages->sides[fold->side];
+    if (messages->columns == 0) {
+        return device->zero(res, fold->result,
+                            side->rows * side->width * OPDOCK_DTYPE_BYTES(messages->dtype));
+    }
+    bool done = false;
+    OPDOCK_TRY(walk_of(res, device, messages, fold->side, &fold->walk));
+    OPDOCK_TRY(device->shortcut(res, fold, messages->sides[OUT].data, &done));
+    if (done) {
+        return OPDOCK_OK;
+    }
+    if (needs_tallies(messages->reducer) && !fold->tallies) {
+        OPDOCK_TRY(take_tallies(res, device, fold));
+    }
+    return device->fold(res, fold);
+}
+
 OpdockStatus pass_backward(OpResource *res, const Device *device, const Messages *messages,
                            void *out_gradient, void *const gradients[2]) {
     Fold fold = {.messages = *messages, .kind = FOLD_GRADIENT};
@@ -80,16 +99,7 @@ OpdockStatus pass_backward(OpResource *res, const Device *device, const Messages
     }
     for (fold.side = LHS; fold.side <= RHS; fold.side++) {
         fold.result = gradients[fold.side];
-        if (!fold.result) {
-            continue;
-        }
-        bool done = false;
-        OPDOCK_TRY(walk_of(res, device, messages, fold.side, &fold.walk));
-        OPDOCK_TRY(device->shortcut(res, &fold, messages->sides[OUT].data, &done));
-        if (!done && needs_tallies(messages->reducer) && !fold.tallies) {
-            OPDOCK_TRY(take_tallies(res, device, &fold));
-        }
-        OPDOCK_TRY(done ? OPDOCK_OK : device->fold(res, &fold));
+        OPDOCK_TRY(fold.result ? find_gradient(res, device, messages, &fold) : OPDOCK_OK);
     }
     return OPDOCK_OK;
 }

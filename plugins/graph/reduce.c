@@ -203,15 +203,6 @@ static Messages messages_of(const OpdockCall *call) {
     return messages;
 }
 
-static const Device *device_of(const OpdockCall *call) {
-#ifdef OPDOCK_WITH_CUDA
-    if (call->outputs[0]->device_type == OPDOCK_CUDA) {
-        return &cuda_device;
-    }
-#endif
-    return &cpu_device;
-}
-
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     const Messages messages = messages_of(call);
     return pass_forward(res, device_of(call), &messages);
@@ -295,16 +286,12 @@ static const OpdockAttrDef copy_attrs[] = {
     {OUT_ROWS},
 };
 
-#define BINARY                                                                                     \
-    .signature = "csr|csc,dense,dense,dense:int32|int64...->dense", .dtypes = "float32|float64"
-#define COPY .signature = "csr|csc,dense,dense:int32|int64...->dense", .dtypes = "float32|float64"
-
 static const OpdockKernelDef binary_kernels[] = {
-    {.name = "cpu", BINARY, CPU_HOOKS(forward, backward)},
+    KERNELS("csr|csc,dense,dense,dense:int32|int64...->dense"),
 };
 
 static const OpdockKernelDef copy_kernels[] = {
-    {.name = "cpu", COPY, CPU_HOOKS(forward, backward)},
+    KERNELS("csr|csc,dense,dense:int32|int64...->dense"),
 };
 
 const OpdockOpDef binary_reduce_op = {

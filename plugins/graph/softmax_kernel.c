@@ -1,6 +1,6 @@
 /* Groups are mostly shorter than a few vectors, so the exponentials of a whole span are taken at
  * once, whatever groups they belong to. Columns are taken one at a time. */
-#include "softmax_kernel.h"
+#include "kernels.h"
 
 #include "normaliser.h"
 #include "sweep.h"

@@ -127,3 +127,10 @@ def test_bad_input(call, name, shapes, message):
     edges = Edges(np.array([0, 2]), np.array([3, 3]), (3, 4))
     with pytest.raises(opdock.Error, match=message):
         call(name, edges, *map(np.ones, shapes))
+
+
+def test_scores_that_start_at_zero_get_gradients(call, rng):
+    edges = draw_edges(rng, "directed")
+    src_score, dst_score, value = draw_attention(rng, edges, 2, 4, np.float64)
+    inputs = 0 * src_score, 0 * dst_score, value
+    compare_attention(rng, call("attention", edges, *inputs), reference.attention(edges, *inputs))

@@ -87,7 +87,7 @@ OpdockStatus copy_forward(const OpdockCall *call, OpResource *res);
 typedef struct Call {
     OpdockBinding *binding;
     OpdockInvocation invocation;
-    OpdockTensor *inputs[5], *outputs[5], *output_grads[5], *input_grads[5];
+    OpdockTensor *inputs[6], *outputs[6], *output_grads[6], *input_grads[6];
 } Call;
 
 Call *call_with(OpdockBinding *binding, uint32_t count, OpdockTensor *const *inputs);

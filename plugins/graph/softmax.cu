@@ -1,0 +1,245 @@
+/* edge_softmax and attention on a GPU. Both first find each group's peak and scale, as in
+ * normaliser.h, from which any thread can then compute any edge's weight. */
+#include "cuda.cuh"
+
+#include <float.h>
+
+namespace {
+
+/* The logits of edge_softmax, or else those of attention. */
+template <typename T> struct Logits {
+    const T *of_edges;
+    const T *of_sources;
+    const T *of_destinations;
+    T slope;
+    int64_t heads;
+    T *normalisers; /* for each group, its peaks and then its scales */
+
+    __device__ T score(Edge edge, int64_t head) const {
+        return of_sources[edge.source * heads + head] +
+               of_destinations[edge.destination * heads + head];
+    }
+
+    __device__ T at(Edge edge, int64_t head) const {
+        if (of_edges) {
+            return of_edges[edge.id * heads + head];
+        }
+        const T z = score(edge, head);
+        return z > 0 ? z : z * slope;
+    }
+
+    __device__ T weight(Edge edge, int64_t group, int64_t head) const {
+        const T *peak = normalisers + 2 * group * heads + head;
+        return exp(at(edge, head) - peak[0]) * peak[heads];
+    }
+};
+
+__device__ Edge edge_of(int32_t by, const gpu::Entry &entry) {
+    return by == TARGET_SRC ? Edge{entry.row, entry.index, entry.slot}
+                            : Edge{entry.index, entry.row, entry.slot};
+}
+
+template <typename T> struct Normalise : Logits<T> {
+    struct State {
+        T peak;
+        T total;
+    };
+
+    __device__ State start() const {
+        return {static_cast<T>(sizeof(T) == sizeof(float) ? -FLT_MAX : -DBL_MAX), 0};
+    }
+
+    __device__ State term(const gpu::Entry &entry, int64_t head) const {
+        const T logit = this->at(edge_of(TARGET_DST, entry), head);
+        const T peak = fmax(logit, start().peak);
+        return {peak, logit < peak ? 0 : 1 + (logit - peak)}; /* their exp(), even for NaN */
+    }
+
+    __device__ void merge(State &into, const State &other) const {
+        const T shrink = exp(-fabs(into.peak - other.peak));
+        into = into.peak < other.peak ? State{other.peak, other.total + into.total * shrink}
+                                      : State{into.peak, into.total + other.total * shrink};
+    }
+
+    __device__ void finish(int64_t group, int64_t head, const State &state) const {
+        T *peak = this->normalisers + 2 * group * this->heads + head;
+        peak[0] = state.peak;
+        peak[this->heads] = state.total == 0 ? 0 : 1 / state.total;
+    }
+};
+
+/* Sums N neighbouring values of a row at once. Term is a functor of an entry and a column. */
+template <typename T, int N, typename Term> struct Sum {
+    using State = gpu::Pack<T, N>;
+
+    Term term;
+    State *out;
+    int64_t packs; /* in a row */
+
+    __device__ State start() const {
+        return {};
+    }
+
+    __device__ void merge(State &into, const State &other) const {
+        for (int k = 0; k < N; k++) {
+            into.at[k] += other.at[k];
+        }
+    }
+
+    __device__ void finish(int64_t row, int64_t column, const State &sum) const {
+        out[row * packs + column] = sum;
+    }
+};
+
+template <typename T, int N, typename Term>
+OpdockStatus sum_rows(OpResource *res, const gpu::Pattern &pattern, int64_t packs, void *out,
+                      Term term) {
+    return gpu::reduce_rows(res, pattern, packs,
+                            Sum<T, N, Term>{term, static_cast<gpu::Pack<T, N> *>(out), packs});
+}
+
+/* ---- edge_softmax -------------------------------------------------------------------------- */
+
+template <typename T> OpdockStatus softmax_as(OpResource *res, const Softmax *softmax) {
+    const gpu::Pattern groups = gpu_pattern(softmax->groups);
+    const int64_t width = softmax->width;
+    const T *values = static_cast<const T *>(softmax->values);
+    const T *dy = static_cast<const T *>(softmax->out_gradient);
+    T *result = static_cast<T *>(softmax->result);
+    T *by_group = static_cast<T *>(res->alloc_gpu(res, groups.rows, 2 * width * sizeof(T)));
+    const Logits<T> logits = {values, nullptr, nullptr, 0, width, by_group};
+    const auto product = [=] __device__(const gpu::Entry &entry, int64_t column) {
+        return gpu::Pack<T, 1>{values[entry.slot * width + column] *
+                               dy[entry.slot * width + column]};
+    };
+    StoredEdges edges;
+    OPDOCK_TRY(by_group ? stored_edges(res, softmax->graph, &edges) : OPDOCK_NO_MEMORY);
+    OPDOCK_TRY((dy ? sum_rows<T, 1>(res, groups, width, by_group, product)
+                   : gpu::reduce_rows(res, groups, width, Normalise<T>{logits})));
+    const int32_t by = softmax->by;
+    return opdock_for_each(res, edges.count * width, [=] __device__(int64_t i) {
+        const Edge edge = edges[i / width];
+        const int64_t group = by == TARGET_SRC ? edge.source : edge.destination;
+        const int64_t column = i % width;
+        const int64_t own = edge.id * width + column;
+        result[own] = dy ? values[own] * (dy[own] - by_group[group * width + column])
+                         : logits.weight(edge, group, column);
+    });
+}
+
+/* ---- attention, in the terms of attention.h ------------------------------------------------ */
+
+template <typename T> struct Layer : Logits<T> {
+    Attention attention;
+
+    explicit Layer(const Attention *from)
+        : Logits<T>{nullptr,
+                    static_cast<const T *>(from->scores[TARGET_SRC]),
+                    static_cast<const T *>(from->scores[TARGET_DST]),
+                    static_cast<T>(from->slope),
+                    from->heads,
+                    static_cast<T *>(from->normalisers)},
+          attention(*from) {
+        attention.graph = nullptr; /* which is host memory */
+    }
+
+    __device__ T kept(Edge edge, int64_t head) const {
+        if (attention.drop_below == 0) {
+            return 1;
+        }
+        const OpdockRandomBits bits = dropout_bits(&attention, edge.id, head);
+        return static_cast<T>(dropout_factor(&attention, bits.word[head % HEADS_PER_DRAW]));
+    }
+
+    /* Of one head of two rows, each given by its number among all heads. */
+    __device__ T dot(const void *a, int64_t i, const void *b, int64_t j) const {
+        const int64_t width = attention.width;
+        T sum = 0;
+#pragma unroll 2
+        for (int64_t k = 0; k < width; k++) {
+            sum +=
+                static_cast<const T *>(a)[i * width + k] * static_cast<const T *>(b)[j * width + k];
+        }
+        return sum;
+    }
+};
+
+/* out = the sum of a k times the rows of each node's neighbours. */
+template <typename T, int N>
+OpdockStatus sum_packs(OpResource *res, Layer<T> layer, const gpu::Pattern &pattern, int32_t by,
+                       const void *rows, void *out) {
+    const int64_t per_head = layer.attention.width / N;
+    const int64_t packs = layer.heads * per_head;
+    return sum_rows<T, N>(
+        res, pattern, packs, out, [=] __device__(const gpu::Entry &entry, int64_t column) {
+            const Edge edge = edge_of(by, entry);
+            const int64_t head = column / per_head;
+            const T weight = layer.weight(edge, edge.destination, head) * layer.kept(edge, head);
+            auto pack = static_cast<const gpu::Pack<T, N> *>(rows)[entry.index * packs + column];
+            for (T &value : pack.at) {
+                value *= weight;
+            }
+            return pack;
+        });
+}
+
+template <typename T>
+OpdockStatus sum_neighbours(OpResource *res, const Layer<T> &layer, const gpu::Pattern &pattern,
+                            int32_t by, const void *rows, void *out) {
+    return gpu::fits_packs<T>(layer.attention.width, rows, out)
+               ? sum_packs<T, gpu::WIDEST<T>>(res, layer, pattern, by, rows, out)
+               : sum_packs<T, 1>(res, layer, pattern, by, rows, out);
+}
+
+template <typename T> OpdockStatus differentiate(OpResource *res, const Attention *attention) {
+    const Layer<T> layer(attention);
+    const void *g = attention->out_gradient;
+    const int64_t count = attention->graph->shape[TARGET_DST] * layer.heads;
+    T *alignments;
+    OPDOCK_TRY(gpu::scratch(res, count, &alignments));
+    OPDOCK_TRY(opdock_for_each(res, count, [=] __device__(int64_t i) {
+        alignments[i] = layer.dot(g, i, layer.attention.out, i);
+    }));
+    for (int32_t by = TARGET_SRC; by <= TARGET_DST; by++) {
+        const auto dz = [=] __device__(const gpu::Entry &entry, int64_t head) {
+            const Edge edge = edge_of(by, entry);
+            const int64_t arriving = edge.destination * layer.heads + head;
+            const T z = layer.score(edge, head);
+            const T slope = z > 0 ? 1 : layer.slope;
+            const T along =
+                layer.dot(g, arriving, layer.attention.value, edge.source * layer.heads + head);
+            return gpu::Pack<T, 1>{layer.weight(edge, edge.destination, head) * slope *
+                                   (layer.kept(edge, head) * along - alignments[arriving])};
+        };
+        gpu::Pattern pattern;
+        OPDOCK_TRY(gpu::pattern_by_rows(res, attention->graph, by == TARGET_DST, &pattern));
+        if (void *gradient = attention->score_gradients[by]) {
+            OPDOCK_TRY((sum_rows<T, 1>(res, pattern, layer.heads, gradient, dz)));
+        }
+        if (by == TARGET_SRC && attention->value_gradient) {
+            OPDOCK_TRY(sum_neighbours(res, layer, pattern, by, g, attention->value_gradient));
+        }
+    }
+    return OPDOCK_OK;
+}
+
+template <typename T> OpdockStatus attend_as(OpResource *res, const Attention *attention) {
+    if (attention->out_gradient) {
+        return differentiate<T>(res, attention);
+    }
+    const Layer<T> layer(attention);
+    gpu::Pattern pattern;
+    OPDOCK_TRY(gpu::pattern_by_rows(res, attention->graph, true, &pattern));
+    OPDOCK_TRY(gpu::reduce_rows(res, pattern, layer.heads, Normalise<T>{layer}));
+    return sum_neighbours(res, layer, pattern, TARGET_DST, attention->value, attention->out);
+}
+
+} // namespace
+
+OpdockStatus softmax_on_cuda(OpResource *res, const Softmax *softmax) {
+    return OPDOCK_FOR_FLOAT(softmax->dtype, softmax_as, res, softmax);
+}
+
+OpdockStatus attend_on_cuda(OpResource *res, const Attention *attention) {
+    return OPDOCK_FOR_FLOAT(attention->dtype, attend_as, res, attention);
+}
