@@ -171,7 +171,8 @@ typedef struct OpdockArray {
     uint32_t flags;
     OpdockDeviceType device_type; /* 0 is OPDOCK_CPU */
     int32_t device_id;
-    /* Called, on any thread, when no tensor needs `data` any more; never if wrapping fails. */
+    /* Called, on any thread, when no tensor needs `data` any more; never if wrapping fails. On a
+     * GPU, work that uses it may still be queued. */
     void (*release)(void *owner);
     void *owner;
     void *stream; /* on a GPU, the tensor's stream */

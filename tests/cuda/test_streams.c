@@ -48,20 +48,35 @@ static void a_cache_entry_is_ready_on_every_stream(void **state) {
     }
 }
 
-/* The call gets an alias, which is not the owner of its values. */
-static void memory_outlasts_its_use_on_another_stream(void **state) {
+/* The call's input owns neither its pattern nor its values, which came from different streams. */
+static void release_after_use_and_wait_for(CudaStream stream) {
     Call *cpu = transposed_product("dense");
-    OpdockTensor *owner = NULL;
-    OpdockTensor *alias = NULL;
-    OK(opdock_tensor_to_device(cpu->inputs[0], OPDOCK_CUDA, 0, streams[0], &owner, &error));
-    OK(opdock_tensor_transposed(owner, &alias, &error));
-    Call *gpu = CALL(bind_sparse("dot", ""), alias, on_gpu(cpu->inputs[1], NULL));
+    const MXTensor *lhs = VIEW(cpu->inputs[0]);
+    OpdockTensor *cpu_values = zeros(lhs->dtype, 1, &lhs->count);
+    memcpy(VIEW(cpu_values)->data, lhs->data, lhs->count * sizeof(float));
+    OpdockTensor *pattern = NULL;
+    OpdockTensor *values = NULL;
+    Call *gpu = CALL(cpu->binding, NULL, on_gpu(cpu->inputs[1], NULL));
     gpu->invocation.stream = streams[1];
+    OK(opdock_tensor_to_device(cpu->inputs[0], OPDOCK_CUDA, 0, NULL, &pattern, &error));
+    OK(opdock_tensor_to_device(cpu_values, OPDOCK_CUDA, 0, streams[0], &values, &error));
+    OK(opdock_tensor_with_values(pattern, values, &gpu->inputs[0], &error));
     OK(forward(gpu));
-    opdock_tensor_release(owner);
-    opdock_tensor_release(alias);
-    OK(opdock_stream_synchronize(host, 0, streams[0], &error));
+    opdock_tensor_release(pattern);
+    opdock_tensor_release(values);
+    opdock_tensor_release(gpu->inputs[0]);
+    OK(opdock_stream_synchronize(host, 0, stream, &error));
     assert_same(cpu->outputs[0], gpu->outputs[0], streams[1]);
+}
+
+static void memory_outlasts_its_use_on_another_stream(void **state) {
+    release_after_use_and_wait_for(NULL);
+    release_after_use_and_wait_for(streams[0]);
+}
+
+static void a_copy_waits_for_the_stream_that_made_its_source(void **state) {
+    Call *cpu = transposed_product("dense");
+    assert_same(cpu->outputs[0], result(call_on_gpu(cpu, streams[0])), streams[1]);
 }
 
 static void a_pattern_outlives_the_stream_that_filled_its_cache(void **state) {
@@ -148,6 +163,7 @@ int main(void) {
         GPU_TEST(a_prepared_pattern_is_transposed_and_counted_once),
         GPU_TEST(a_cache_entry_is_ready_on_every_stream),
         GPU_TEST(memory_outlasts_its_use_on_another_stream),
+        GPU_TEST(a_copy_waits_for_the_stream_that_made_its_source),
         GPU_TEST(a_pattern_outlives_the_stream_that_filled_its_cache),
         GPU_TEST(calls_on_one_state_run_in_order),
         GPU_TEST(threads_share_a_pattern_and_a_binding),
