@@ -221,6 +221,7 @@ def test_a_second_derivative_raises(stranger):
         torch.autograd.grad(x.sum() + gradient.sum(), x)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # torch's own, from its first dual tensor
 def test_forward_mode_raises(relu):
     relu(randn(3))
     with torch.autograd.forward_ad.dual_level():
