@@ -1,7 +1,6 @@
 /* out = alpha a + beta b. */
 #include "checks.h"
 #include "combine.h"
-#include "map.h"
 #include "operators.h"
 
 typedef struct AddAttrs {
@@ -38,13 +37,8 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     const AddAttrs *attrs = call->attrs;
-    for (int i = 0; i < 2; i++) {
-        if (call->input_grads[i]) {
-            OPDOCK_TRY(gather_values(res, NULL, call->output_grads[0], call->input_grads[i]));
-            OPDOCK_TRY(scale_values(res, i ? attrs->beta : attrs->alpha, call->input_grads[i]));
-        }
-    }
-    return OPDOCK_OK;
+    OPDOCK_TRY(addend_gradient(res, attrs->alpha, call->output_grads[0], call->input_grads[0]));
+    return addend_gradient(res, attrs->beta, call->output_grads[0], call->input_grads[1]);
 }
 
 static const OpdockArgDef inputs[] = {

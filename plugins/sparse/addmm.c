@@ -83,10 +83,7 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     const Product product = product_of(call);
     const MXTensor *out_grad = call->output_grads[0];
     MXTensor *const *grads = call->input_grads;
-    if (grads[0]) {
-        OPDOCK_TRY(gather_values(res, NULL, out_grad, grads[0]));
-        OPDOCK_TRY(scale_values(res, attrs->beta, grads[0]));
-    }
+    OPDOCK_TRY(addend_gradient(res, attrs->beta, out_grad, grads[0]));
     Block copy;
     if (out_grad->sparse && is_compressed(product.lhs)) { /* drop the rows that only c has */
         Lines lhs;
@@ -97,8 +94,8 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
         out_grad = &copy.tensor;
     }
     OPDOCK_TRY(pairing_backward(res, &product, out_grad, grads[1], grads[2]));
-    OPDOCK_TRY(grads[1] ? scale_values(res, attrs->alpha, grads[1]) : OPDOCK_OK);
-    return grads[2] ? scale_values(res, attrs->alpha, grads[2]) : OPDOCK_OK;
+    OPDOCK_TRY(scale_values(res, attrs->alpha, grads[1]));
+    return scale_values(res, attrs->alpha, grads[2]);
 }
 
 static const OpdockArgDef inputs[] = {
@@ -127,10 +124,15 @@ static const OpdockAttrDef attrs[] = {
 };
 
 #define ON_CPU .dtypes = FLOATS, .isa = BEST_ISA, RUNS(forward, backward)
+#define ON_GPU .dtypes = FLOATS, CUDA_HOOKS(forward, backward)
 
 static const OpdockKernelDef kernels[] = {
     {.name = "dense", .signature = "dense,*,*->dense", ON_CPU},
     {.name = "row_sparse", .signature = "row_sparse,*,*->row_sparse", ON_CPU},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "sparse_dense_cuda", .signature = "dense,csr|csc,dense->dense", ON_GPU},
+    {.name = "dense_sparse_cuda", .signature = "dense,dense,csr|csc->dense", ON_GPU},
+#endif
 };
 
 const OpdockOpDef addmm_op = {

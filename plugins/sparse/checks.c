@@ -1,5 +1,7 @@
 #include "checks.h"
 
+#include "gpu.h"
+
 static OpdockStatus check_rank(OpResource *res, const char *name, const MXTensor *tensor,
                                bool suits, const char *expected) {
     return suits ? OPDOCK_OK
@@ -48,17 +50,28 @@ OpdockStatus check_same_shape(OpResource *res, const char *name, const MXTensor 
                   : OPDOCK_OK;
 }
 
-OpdockStatus check_ids(OpResource *res, const char *name, const MXTensor *ids, Negatives negatives,
-                       const MXTensor *tensor, int64_t dim) {
-    const int64_t least = negatives == ALLOW_NEGATIVES ? INT64_MIN : 0;
-    const int64_t size = tensor->shape[dim];
+static OpdockStatus find_stray_id(OpResource *res, const MXTensor *ids, int64_t least, int64_t size,
+                                  StrayId *stray) {
+    RETURN_IF_ON_GPU(ids, find_stray_id_cuda(res, ids, least, size, stray));
     for (int64_t i = 0; i < ids->count; i++) {
         const int64_t id = opdock_index(ids->data, ids->dtype, i);
         if (id < least || id >= size) {
-            return opdock_fail(res, OPDOCK_INVALID,
-                               "%s[%" PRId64 "] is %" PRId64 ", but there are %" PRId64 " %s%s",
-                               name, i, id, size, dim_noun(dim), id < 0 ? ", numbered from 0" : "");
+            *stray = (StrayId){i, id};
+            break;
         }
     }
     return OPDOCK_OK;
+}
+
+OpdockStatus check_ids(OpResource *res, const char *name, const MXTensor *ids, Negatives negatives,
+                       const MXTensor *tensor, int64_t dim) {
+    const int64_t size = tensor->shape[dim];
+    StrayId stray = {.position = -1};
+    OPDOCK_TRY(find_stray_id(res, ids, negatives == ALLOW_NEGATIVES ? INT64_MIN : 0, size, &stray));
+    if (stray.position < 0) {
+        return OPDOCK_OK;
+    }
+    return opdock_fail(
+        res, OPDOCK_INVALID, "%s[%" PRId64 "] is %" PRId64 ", but there are %" PRId64 " %s%s", name,
+        stray.position, stray.id, size, dim_noun(dim), stray.id < 0 ? ", numbered from 0" : "");
 }

@@ -1,5 +1,8 @@
 #include "combine.h"
 
+#include "gpu.h"
+#include "map.h"
+
 typedef struct Sum {
     double alpha;
     double beta;
@@ -41,9 +44,22 @@ static void combine_chunk(void *arg, int64_t begin, int64_t end, int32_t worker)
 
 OpdockStatus combine_values(OpResource *res, double alpha, const void *a, double beta,
                             const void *b, const MXTensor *out) {
+    RETURN_IF_ON_GPU(out, combine_values_cuda(res, alpha, a, beta, b, out));
     Sum sum = {alpha, beta, .a.values = (void *)a, .b.values = (void *)b,
                .out = with_values((Lines){0}, out)};
     return res->parallel_for(res, out->count, grain_for(8), combine_chunk, &sum);
+}
+
+OpdockStatus addend_gradient(OpResource *res, double weight, const MXTensor *out_grad,
+                             const MXTensor *gradient) {
+    if (!gradient) {
+        return OPDOCK_OK;
+    }
+    if (share_layout(out_grad, gradient)) {
+        return combine_values(res, weight, out_grad->data, 0, NULL, gradient);
+    }
+    OPDOCK_TRY(gather_values(res, NULL, out_grad, gradient));
+    return scale_values(res, weight, gradient);
 }
 
 /* Whether `part` stores all that `line` does, in adjacent values. */

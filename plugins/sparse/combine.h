@@ -9,10 +9,14 @@
 OpdockStatus combine_values(OpResource *res, double alpha, const void *a, double beta,
                             const void *b, const MXTensor *out);
 
-/* Multiplies a result's values by alpha. */
+/* Multiplies the values of a result, unless that is NULL, by alpha. */
 static inline OpdockStatus scale_values(OpResource *res, double alpha, const MXTensor *out) {
-    return alpha == 1 ? OPDOCK_OK : combine_values(res, alpha, out->data, 0, NULL, out);
+    return !out || alpha == 1 ? OPDOCK_OK : combine_values(res, alpha, out->data, 0, NULL, out);
 }
+
+/* The gradient, unless it is NULL, of a term that has `weight` in a sum. */
+OpdockStatus addend_gradient(OpResource *res, double weight, const MXTensor *out_grad,
+                             const MXTensor *gradient);
 
 /* Both of these take a and b by the lines in which `out` is stored. */
 

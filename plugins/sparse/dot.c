@@ -1,5 +1,4 @@
 /* out = op(lhs) op(rhs), where op transposes its matrix if the attribute says so. */
-#include "common/gpu/hooks.h"
 #include "common/variants.h"
 #include "operators.h"
 #include "pairing.h"
@@ -50,19 +49,6 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
                             call->input_grads[1]);
 }
 
-#ifdef OPDOCK_WITH_CUDA
-static OpdockStatus forward_cuda(const OpdockCall *call, OpResource *res) {
-    const Product product = product_of(call);
-    return product_forward_cuda(res, &product, call->outputs[0]);
-}
-
-static OpdockStatus backward_cuda(const OpdockCall *call, OpResource *res) {
-    const Product product = product_of(call);
-    return product_backward_cuda(res, &product, call->output_grads[0], call->input_grads[0],
-                                 call->input_grads[1]);
-}
-#endif
-
 static const OpdockArgDef inputs[] = {
     {.name = "lhs", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A matrix, or a dense vector."},
     {.name = "rhs",
@@ -104,11 +90,11 @@ static const OpdockKernelDef kernels[] = {
     {.name = "sparse_dense_cuda",
      .signature = "csr|csc,dense->dense|row_sparse",
      .dtypes = FLOATS,
-     CUDA_HOOKS(forward_cuda, backward_cuda)},
+     CUDA_HOOKS(forward, backward)},
     {.name = "dense_sparse_cuda",
      .signature = "dense,csr|csc->dense|row_sparse",
      .dtypes = FLOATS,
-     CUDA_HOOKS(forward_cuda, backward_cuda)},
+     CUDA_HOOKS(forward, backward)},
 #endif
 };
 

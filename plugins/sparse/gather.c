@@ -42,19 +42,10 @@ static OpdockStatus select_by_index(const OpdockCall *call, OpResource *res, Neg
     return select_mapped(res, &map, call->inputs[0], call->outputs[0]);
 }
 
-static OpdockStatus scatter_gradient(const OpdockCall *call, OpResource *res, Negatives negatives,
-                                     double alpha) {
-    const MXTensor *x_grad = call->input_grads[0];
-    if (!x_grad) {
-        return OPDOCK_OK;
-    }
+static OpdockStatus select_gradient(const OpdockCall *call, OpResource *res, Negatives negatives) {
     Map map;
-    Lines left;
-    Lines right;
-    OPDOCK_TRY(index_map(call, res, negatives, x_grad, &map));
-    OPDOCK_TRY(scatter_factors(res, &map, call->output_grads[0], &left, &right));
-    const Lines lines = stored_lines(x_grad);
-    return multiply_lines_into(res, alpha, &left, &right, &lines);
+    OPDOCK_TRY(index_map(call, res, negatives, call->inputs[0], &map));
+    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
 }
 
 static OpdockStatus index_select_forward(const OpdockCall *call, OpResource *res) {
@@ -62,7 +53,7 @@ static OpdockStatus index_select_forward(const OpdockCall *call, OpResource *res
 }
 
 static OpdockStatus index_select_backward(const OpdockCall *call, OpResource *res) {
-    return scatter_gradient(call, res, REFUSE_NEGATIVES, 1);
+    return select_gradient(call, res, REFUSE_NEGATIVES);
 }
 
 static OpdockStatus gather_forward(const OpdockCall *call, OpResource *res) {
@@ -71,8 +62,11 @@ static OpdockStatus gather_forward(const OpdockCall *call, OpResource *res) {
 }
 
 static OpdockStatus gather_backward(const OpdockCall *call, OpResource *res) {
-    return scatter_gradient(call, res, ALLOW_NEGATIVES, alpha_of(call));
+    OPDOCK_TRY(select_gradient(call, res, ALLOW_NEGATIVES));
+    return scale_values(res, alpha_of(call), call->input_grads[0]);
 }
+
+#define COMPRESSED_BY_IDS .signature = "csr|csc," IDS "->csr|csc"
 
 static const OpdockArgDef gathered_outputs[] = {
     {.name = "out",
@@ -95,6 +89,13 @@ static const OpdockKernelDef index_select_kernels[] = {
      .dtypes = FLOATS,
      RUNS(index_select_forward, index_select_backward)},
     {.name = "any_dtype", .signature = "*," IDS "->*", RUNS(index_select_forward, NULL)},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "floats_cuda",
+     COMPRESSED_BY_IDS,
+     .dtypes = FLOATS,
+     CUDA_HOOKS(index_select_forward, index_select_backward)},
+    {.name = "any_dtype_cuda", COMPRESSED_BY_IDS, CUDA_HOOKS(index_select_forward, NULL)},
+#endif
 };
 
 const OpdockOpDef index_select_op = {
@@ -130,6 +131,12 @@ static const OpdockKernelDef gather_kernels[] = {
      .signature = "*," IDS "->*",
      .dtypes = FLOATS,
      RUNS(gather_forward, gather_backward)},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "cuda",
+     COMPRESSED_BY_IDS,
+     .dtypes = FLOATS,
+     CUDA_HOOKS(gather_forward, gather_backward)},
+#endif
 };
 
 const OpdockOpDef gather_op = {
@@ -161,7 +168,8 @@ static OpdockStatus scatter_forward(const OpdockCall *call, OpResource *res) {
     Lines right;
     OPDOCK_TRY(index_map(call, res, ALLOW_NEGATIVES, call->outputs[0], &map));
     OPDOCK_TRY(scatter_factors(res, &map, call->inputs[0], &left, &right));
-    return multiply_lines(res, alpha_of(call), &left, &right, call->outputs[0]);
+    OPDOCK_TRY(multiply_lines(res, &left, &right, call->outputs[0]));
+    return scale_values(res, alpha_of(call), call->outputs[0]);
 }
 
 static OpdockStatus scatter_backward(const OpdockCall *call, OpResource *res) {

@@ -84,6 +84,19 @@ SPECIALISED void set_value_at(const Lines *lines, int64_t position, double value
     opdock_set_value(&(MXTensor){.data = lines->values, .dtype = lines->dtype}, position, value);
 }
 
+/* copy_value() for `count` adjacent values. */
+SPECIALISED void copy_run(void *to, int64_t i, const void *from, int64_t j, int64_t count,
+                          int64_t size) {
+    memcpy((char *)to + i * size, (const char *)from + j * size, (size_t)(count * size));
+}
+
+/* Starts to fetch a run of values: all of a short one, and enough of a long one. */
+SPECIALISED void prefetch_run(const void *array, int64_t first, int64_t count, int64_t size) {
+    prefetch_past(array, first * size);
+    prefetch_past(array, first * size + CACHE_LINE);
+    prefetch_past(array, (first + count) * size - 1);
+}
+
 /* copy_value(), or zero if `position` is negative. */
 SPECIALISED void take_value(void *to, int64_t i, const void *from, int64_t position, int64_t size) {
     static const char zero[16];

@@ -67,8 +67,7 @@ static void gather_line(const void *arg, const Line *line, int64_t worker) {
     if (source.count == 0) {
         memset(to, 0, (size_t)(line->count * size));
     } else if (!job.of_indices && !line->indices && !source.indices && source.step == 1) {
-        memcpy(to, (const char *)job.whole.values + source.first * size,
-               (size_t)(line->count * size));
+        copy_run(to, 0, job.whole.values, source.first, line->count, size);
     } else {
         for (int64_t i = 0; i < line->count; i++) {
             const int64_t index = line_index(line, i);
@@ -81,9 +80,6 @@ static void gather_line(const void *arg, const Line *line, int64_t worker) {
 
 OpdockStatus gather_values(OpResource *res, const Map *map, const MXTensor *whole,
                            const MXTensor *part) {
-    if (!map && share_layout(whole, part)) {
-        return copy_bytes(res, part->data, whole->data, value_bytes(part));
-    }
     const Lines lines = stored_lines(part);
     const bool of_lines = map && map->dim == major_dim(part);
     Gather job = {of_lines ? map : NULL, of_lines ? NULL : map, .values = part->data};

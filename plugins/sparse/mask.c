@@ -24,7 +24,6 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
-/* A mask is its own reverse. */
 static OpdockStatus mask_map(const OpdockCall *call, OpResource *res, Map *map) {
     const MaskAttrs *attrs = call->attrs;
     const MXTensor *keep = call->inputs[1];
@@ -48,9 +47,7 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     Map map;
     OPDOCK_TRY(mask_map(call, res, &map));
-    return call->input_grads[0]
-               ? gather_values(res, &map, call->output_grads[0], call->input_grads[0])
-               : OPDOCK_OK;
+    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
 }
 
 static const OpdockArgDef inputs[] = {

@@ -9,6 +9,7 @@ sparse_sources = files(
   'dot.c',
   'element.c',
   'gather.c',
+  'index_set.c',
   'lines.c',
   'map.c',
   'mask.c',
@@ -33,7 +34,7 @@ sparse_sources = files(
 )
 
 if have_cuda
-  sparse_sources += cuda_objects.process('product.cu', 'storage.cu')
+  sparse_sources += cuda_objects.process('arithmetic.cu', 'product.cu', 'selection.cu', 'storage.cu')
 endif
 
 shipped_plugins += {

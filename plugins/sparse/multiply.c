@@ -1,34 +1,31 @@
 #include "multiply.h"
 
-#include "sort.h"
+#include "index_set.h"
 
 /* Before counting this many entries, find out whether there is room for them. */
 #define MANY_ENTRIES ((int64_t)1 << 28)
 
 typedef struct Job {
-    double alpha;
     const Lines *left;
     const Lines *right;
     Lines out;
     int64_t *counts; /* of each line of the result */
-    /* Each worker has `stride` sums and flags, one for each index, which are zero between lines,
-     * and room to sort the indices of one line. */
+    /* Each worker has `stride` stamps, as many sums, which are zero between lines, and a set. */
     int64_t stride;
-    int64_t room;
+    int64_t *stamps;
     double *sums;
-    bool *seen;
-    Pair *found;
+    IndexSet *sets;
 } Job;
 
 /* Whether these are the stored lines of a csr or csc with narrow indices, the case to be fast. */
 static bool is_plain(const Lines *lines) {
-    return lines->indptr && lines->index_dtype == OPDOCK_INT32 && !lines->slots &&
+    return lines->indptr && lines->index_dtype == OPDOCK_INT32 && !lines->slots && lines->values &&
            lines->stored == lines->size;
 }
 
 /* Plain lines, in a form that tells the compiler so. */
 SPECIALISED Lines as_plain(const Lines *lines, OpdockDType dtype) {
-    if (!lines->indptr || !lines->indices) {
+    if (!lines->indptr || !lines->indices || !lines->values) {
         __builtin_unreachable();
     }
     return (Lines){.length = lines->length,
@@ -40,48 +37,93 @@ SPECIALISED Lines as_plain(const Lines *lines, OpdockDType dtype) {
                    .step = 1};
 }
 
-/* ---- Values -------------------------------------------------------------------------------- */
+/* ---- The products of one line -------------------------------------------------------------- */
 
-SPECIALISED void add_products(const Lines left, const Line line, const Lines right,
-                              double *restrict sums) {
-    for (int64_t i = 0; i < line.count; i++) {
-        const double weight = left.values ? value_at(&left, line_position(&line, i)) : 1;
-        const Line term = find_line(&right, line_index(&line, i));
-        if (!right.values) {
-            for (int64_t j = 0; j < term.count; j++) {
-                sums[line_index(&term, j)] += weight;
-            }
-        } else if (!term.indices && term.step == 1) {
-            for (int64_t j = 0; j < term.count; j++) {
-                sums[j] += weight * value_at(&right, term.first + j);
-            }
-        } else {
-            for (int64_t j = 0; j < term.count; j++) {
-                sums[line_index(&term, j)] += weight * value_at(&right, line_position(&term, j));
-            }
+/* What a pass over the products of a line does with them. It is a constant wherever it is used. */
+typedef enum Pass { COUNT, SUM, SUM_AND_LIST } Pass;
+
+typedef struct Tally {
+    int64_t *stamps; /* for each index, the last line that reached it */
+    int64_t stamp;
+    int64_t count;
+    double *sums;
+    IndexSet set;
+} Tally;
+
+/* Whether a sum is still +0. On the bits, this is one instruction fewer, and one branch. */
+SPECIALISED bool is_clear(double sum) {
+    uint64_t bits;
+    memcpy(&bits, &sum, sizeof bits);
+    return bits == 0;
+}
+
+SPECIALISED void add_term(Pass pass, const Lines *right, const Line term, double weight,
+                          Tally *tally) {
+    if (pass == SUM && !term.indices && term.step == 1) { /* a block's row, which vectorises */
+        for (int64_t j = 0; j < term.count; j++) {
+            tally->sums[j] += weight * value_at(right, term.first + j);
+        }
+        return;
+    }
+#pragma GCC unroll 2
+    for (int64_t j = 0; j < term.count; j++) {
+        const int64_t index = line_index(&term, j);
+        if (pass == COUNT) {
+            tally->count += tally->stamps[index] != tally->stamp;
+            tally->stamps[index] = tally->stamp;
+            continue;
+        }
+        const double before = tally->sums[index];
+        tally->sums[index] =
+            before + (right->values ? weight * value_at(right, line_position(&term, j)) : weight);
+        if (pass == SUM_AND_LIST && is_clear(before)) { /* the first time, and rarely again */
+            index_set_add(&tally->set, index);
         }
     }
 }
 
+SPECIALISED void add_terms_of(Pass pass, const Lines left, const Line line, const Lines right,
+                              Tally *tally) {
+    for (int64_t i = 0; right.indptr && i < line.count; i++) {
+        const Line term = find_line(&right, line_index(&line, i));
+        prefetch_run(right.indices, term.first, term.count, OPDOCK_DTYPE_BYTES(right.index_dtype));
+        if (pass != COUNT) {
+            prefetch_run(right.values, term.first, term.count, OPDOCK_DTYPE_BYTES(right.dtype));
+        }
+    }
+    for (int64_t i = 0; i < line.count; i++) {
+        const double weight = left.values ? value_at(&left, line_position(&line, i)) : 1;
+        add_term(pass, &right, find_line(&right, line_index(&line, i)), weight, tally);
+    }
+}
+
+SPECIALISED void add_terms(Pass pass, const Job *job, const Line *left, Tally *tally) {
+    if (!is_plain(job->right)) {
+        add_terms_of(pass, *job->left, *left, *job->right, tally);
+    } else if (pass == COUNT || job->right->dtype == OPDOCK_FLOAT32) {
+        add_terms_of(pass, *job->left, *left, as_plain(job->right, OPDOCK_FLOAT32), tally);
+    } else {
+        add_terms_of(pass, *job->left, *left, as_plain(job->right, OPDOCK_FLOAT64), tally);
+    }
+}
+
+static void move_sums(const Job *job, const Line result, double *sums) {
+    const Lines out = job->out;
+    for (int64_t i = 0; i < result.count; i++) {
+        double *sum = &sums[line_index(&result, i)];
+        set_value_at(&out, line_position(&result, i), *sum);
+        *sum = 0;
+    }
+}
+
+/* ---- Into lines that exist ----------------------------------------------------------------- */
+
 static void write_values(const void *arg, const Line *line, int64_t worker) {
     const Job *job = arg;
     const Line left = find_line(job->left, line->id);
-    double *sums = job->sums + worker * job->stride;
-    if (!is_plain(job->right)) {
-        add_products(*job->left, left, *job->right, sums);
-    } else if (job->right->dtype == OPDOCK_FLOAT32) {
-        add_products(*job->left, left, as_plain(job->right, OPDOCK_FLOAT32), sums);
-    } else {
-        add_products(*job->left, left, as_plain(job->right, OPDOCK_FLOAT64), sums);
-    }
-    const Line result = *line;
-    const Lines out = job->out;
-    const double alpha = job->alpha;
-    for (int64_t i = 0; i < result.count; i++) {
-        double *sum = &sums[line_index(&result, i)];
-        set_value_at(&out, line_position(&result, i), alpha * *sum);
-        *sum = 0;
-    }
+    Tally tally = {.sums = job->sums + worker * job->stride};
+    add_terms(SUM, job, &left, &tally);
+    move_sums(job, *line, tally.sums);
 }
 
 /* The team for about `entries` times a line of `right`. */
@@ -100,60 +142,34 @@ static OpdockStatus fill_lines(OpResource *res, Job *job, Team team, LineBody *b
     return job->sums ? team_each_line(res, team, &job->out, body, job) : OPDOCK_NO_MEMORY;
 }
 
-static Job job_of(double alpha, const Lines *left, const Lines *right) {
+static Job job_of(const Lines *left, const Lines *right) {
     /* The padding keeps the workers off each other's cache lines. */
-    return (Job){alpha, left, right, .stride = saturating_add(right->length, 64)};
+    return (Job){left, right, .stride = saturating_add(right->length, 64)};
 }
 
-OpdockStatus multiply_lines_into(OpResource *res, double alpha, const Lines *left,
-                                 const Lines *right, const Lines *out) {
-    Job job = job_of(alpha, left, right);
+OpdockStatus multiply_lines_into(OpResource *res, const Lines *left, const Lines *right,
+                                 const Lines *out) {
+    Job job = job_of(left, right);
     job.out = *out;
     return fill_lines(res, &job, team_of(res, &job, left->count), write_values);
 }
 
-/* ---- Patterns ------------------------------------------------------------------------------ */
-
-SPECIALISED int64_t list_indices(const Line line, const Lines right, bool *restrict seen,
-                                 Pair *restrict found) {
-    int64_t count = 0;
-    for (int64_t i = 0; i < line.count && count < right.length; i++) {
-        const Line term = find_line(&right, line_index(&line, i));
-        for (int64_t j = 0; j < term.count; j++) {
-            const int64_t index = line_index(&term, j);
-            found[count].key = index;
-            count += !seen[index];
-            seen[index] = true;
-        }
-    }
-    for (int64_t i = 0; i < count; i++) {
-        seen[found[i].key] = false;
-    }
-    return count;
-}
-
-/* Lists, in the worker's room and in any order, the indices that a line of `left` reaches. */
-static int64_t reach(const Job *job, const Line *left, int64_t worker) {
-    bool *seen = job->seen + worker * job->stride;
-    Pair *found = job->found + worker * job->room;
-    return is_plain(job->right) ? list_indices(*left, as_plain(job->right, 0), seen, found)
-                                : list_indices(*left, *job->right, seen, found);
-}
+/* ---- Into a new pattern -------------------------------------------------------------------- */
 
 static void count_line(const void *arg, const Line *left, int64_t worker) {
     const Job *job = arg;
-    job->counts[left->id] = reach(job, left, worker);
+    Tally tally = {.stamps = job->stamps + worker * job->stride, .stamp = left->id + 1};
+    add_terms(COUNT, job, left, &tally);
+    job->counts[left->id] = tally.count;
 }
 
 static void write_line(const void *arg, const Line *line, int64_t worker) {
     const Job *job = arg;
     const Line left = find_line(job->left, line->id);
-    const Line result = *line;
-    const Pair *sorted = sort_pairs(job->found + worker * job->room, reach(job, &left, worker));
-    for (int64_t i = 0; i < result.count; i++) {
-        set_line_index(&result, i, sorted[i].key);
-    }
-    write_values(job, line, worker);
+    Tally tally = {.sums = job->sums + worker * job->stride, .set = job->sets[worker]};
+    add_terms(SUM_AND_LIST, job, &left, &tally);
+    index_set_drain(tally.set, (void *)line->indices, line->index_dtype);
+    move_sums(job, *line, tally.sums);
 }
 
 /* The longest line of `right` that a line of `left` names: the least that the result can have. */
@@ -172,6 +188,14 @@ static void bound_line(const void *arg, const Line *left, int64_t worker) {
 
 /* Counting 10^12 entries would take an hour, only for them to be refused. */
 static OpdockStatus refuse_early(OpResource *res, const Job *job, MXTensor *out) {
+    const Lines *right = job->right;
+    int64_t longest = right->width;
+    for (int64_t place = 0; right->indptr && place < right->stored; place++) {
+        longest = max64(longest, stored_line(right, place).count);
+    }
+    if (saturating_multiply(job->left->stored, longest) < MANY_ENTRIES) {
+        return OPDOCK_OK;
+    }
     OPDOCK_TRY(each_line(res, job->left, bound_line, job));
     int64_t least = 0;
     for (int64_t i = 0; i < job->left->size; i++) {
@@ -186,11 +210,10 @@ static OpdockStatus refuse_early(OpResource *res, const Job *job, MXTensor *out)
 
 static OpdockStatus multiply_compressed(OpResource *res, Job *job, MXTensor *out) {
     const Team team = team_of(res, job, job->left->count);
-    job->room = 2 * min64(job->right->length, job->right->count) + 4;
     job->counts = alloc_zeros(res, job->left->size, sizeof(int64_t));
-    job->seen = alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(bool));
-    job->found = res->alloc_cpu(res, team.workers * job->room, sizeof(Pair));
-    if (!job->counts || !job->seen || !job->found) {
+    job->sets = index_sets(res, team.workers, job->right->length);
+    job->stamps = alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(int64_t));
+    if (!job->counts || !job->sets || !job->stamps) {
         return OPDOCK_NO_MEMORY;
     }
     OPDOCK_TRY(refuse_early(res, job, out));
@@ -216,15 +239,14 @@ static OpdockStatus store_reached_rows(OpResource *res, const Job *job, MXTensor
     return store_rows(res, out, &list);
 }
 
-OpdockStatus multiply_lines(OpResource *res, double alpha, const Lines *left, const Lines *right,
-                            MXTensor *out) {
-    Job job = job_of(alpha, left, right);
+OpdockStatus multiply_lines(OpResource *res, const Lines *left, const Lines *right, MXTensor *out) {
+    Job job = job_of(left, right);
     if (is_compressed(out)) {
         return multiply_compressed(res, &job, out);
     }
     OPDOCK_TRY(out->stype == OPDOCK_ROW_SPARSE ? store_reached_rows(res, &job, out) : OPDOCK_OK);
     const Lines rows = stored_lines(out);
-    return multiply_lines_into(res, alpha, left, right, &rows);
+    return multiply_lines_into(res, left, right, &rows);
 }
 
 /* ---- Sampled products ---------------------------------------------------------------------- */
@@ -250,7 +272,7 @@ static void write_dots(const void *arg, const Line *line, int64_t worker) {
 
 OpdockStatus dot_lines_into(OpResource *res, const Lines *left, const Lines *right,
                             const Lines *out) {
-    Job job = job_of(1, left, right);
+    Job job = job_of(left, right);
     job.out = *out;
     return fill_lines(res, &job, team_of(res, &job, out->count), write_dots);
 }

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_SPARSE_OPERATORS_H
 #define OPDOCK_SPARSE_OPERATORS_H
 
-#include <opdock/plugin.h>
+#include "common/gpu/hooks.h"
 
 extern const OpdockOpDef add_op;
 extern const OpdockOpDef addmm_op;

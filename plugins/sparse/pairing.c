@@ -1,5 +1,6 @@
 #include "pairing.h"
 
+#include "gpu.h"
 #include "multiply.h"
 
 /* ---- Inference ----------------------------------------------------------------------------- */
@@ -83,6 +84,7 @@ OpdockStatus product_rows(OpResource *res, const Product *product, Lines *rows) 
 }
 
 OpdockStatus pairing_forward(OpResource *res, const Product *product, MXTensor *out) {
+    RETURN_IF_ON_GPU(out, product_forward_cuda(res, product, out));
     if (has_dense_operand(product, out)) {
         return product_forward(res, product, out);
     }
@@ -93,7 +95,7 @@ OpdockStatus pairing_forward(OpResource *res, const Product *product, MXTensor *
     Lines rhs;
     OPDOCK_TRY(lines_along(res, product->lhs, dims.lhs != by_columns, &lhs));
     OPDOCK_TRY(lines_along(res, product->rhs, dims.rhs != by_columns, &rhs));
-    return multiply_lines(res, 1, by_columns ? &rhs : &lhs, by_columns ? &lhs : &rhs, out);
+    return multiply_lines(res, by_columns ? &rhs : &lhs, by_columns ? &lhs : &rhs, out);
 }
 
 /* The gradient of one operand, where the product is taken by its lines along `dim`, those of the
@@ -133,11 +135,12 @@ static OpdockStatus rhs_gradient(OpResource *res, const Product *product, const 
         OPDOCK_TRY(store_rows(res, gradient, &named));
     }
     const Lines rows = stored_lines(gradient);
-    return multiply_lines_into(res, 1, &left, &right, &rows);
+    return multiply_lines_into(res, &left, &right, &rows);
 }
 
 OpdockStatus pairing_backward(OpResource *res, const Product *product, const MXTensor *out_grad,
                               MXTensor *lhs_grad, MXTensor *rhs_grad) {
+    RETURN_IF_ON_GPU(out_grad, product_backward_cuda(res, product, out_grad, lhs_grad, rhs_grad));
     if (has_dense_operand(product, out_grad)) {
         return product_backward(res, product, out_grad, lhs_grad, rhs_grad);
     }

@@ -46,10 +46,8 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 }
 
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    const Map reverse = map_reversed(range_map(call), call->outputs[0]);
-    return call->input_grads[0]
-               ? gather_values(res, &reverse, call->output_grads[0], call->input_grads[0])
-               : OPDOCK_OK;
+    const Map map = range_map(call);
+    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
 }
 
 static const OpdockArgDef inputs[] = {{X_WITH_DIM, .flags = LINEAR_INPUT}};
@@ -70,6 +68,9 @@ static const OpdockAttrDef attrs[] = {
 
 static const OpdockKernelDef kernels[] = {
     {.name = "any", .signature = "*->*", RUNS(forward, backward)},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "cuda", .signature = "csr|csc->csr|csc", CUDA_HOOKS(forward, backward)},
+#endif
 };
 
 const OpdockOpDef range_select_op = {

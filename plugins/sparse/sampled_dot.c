@@ -6,6 +6,7 @@
 #include "common/row_sum.h"
 #include "common/transpose.h"
 #include "common/variants.h"
+#include "gpu.h"
 #include "operators.h"
 #include "pairing.h"
 
@@ -61,61 +62,90 @@ static int64_t inner_size(const OpdockCall *call) {
     return call->inputs[1]->shape[!is_transposed(call, 0)];
 }
 
+/* Scratch for as many values as `tensor` has, on its device. */
+static void *alloc_like(OpResource *res, const MXTensor *tensor) {
+    return (tensor->device_type == OPDOCK_CPU ? res->alloc_cpu : res->alloc_gpu)(
+        res, tensor->count, OPDOCK_DTYPE_BYTES(tensor->dtype));
+}
+
+/* Transposes the values of a matrix with `rows` rows, between `tensor` and scratch like it. */
+static OpdockStatus transpose_side(OpResource *res, const MXTensor *tensor, void *to,
+                                   const void *from, int64_t rows) {
+    const int64_t columns = tensor->count / max64(1, rows);
+    const int64_t size = OPDOCK_DTYPE_BYTES(tensor->dtype);
+    RETURN_IF_ON_GPU(tensor, transpose_side_cuda(res, to, from, rows, columns, size));
+    return transpose_dense(res, to, from, rows, columns, size);
+}
+
 static OpdockStatus read_side(const OpdockCall *call, OpResource *res, int dim, const void **side) {
     const MXTensor *operand = call->inputs[1 + dim];
     *side = operand->data;
     if (!is_transposed(call, dim)) {
         return OPDOCK_OK;
     }
-    const int64_t size = OPDOCK_DTYPE_BYTES(operand->dtype);
-    void *copy = res->alloc_cpu(res, operand->count, size);
+    void *copy = alloc_like(res, operand);
     *side = copy;
-    return copy ? transpose_dense(res, copy, operand->data, operand->shape[0], operand->shape[1],
-                                  size)
+    return copy ? transpose_side(res, operand, copy, operand->data, operand->shape[0])
                 : OPDOCK_NO_MEMORY;
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     const MXTensor *positions = call->inputs[0];
     MXTensor *out = call->outputs[0];
+    const void *sides[2];
     OPDOCK_TRY(res->share_pattern(res, out, positions));
+    OPDOCK_TRY(read_side(call, res, 0, &sides[0]));
+    OPDOCK_TRY(read_side(call, res, 1, &sides[1]));
+    RETURN_IF_ON_GPU(out, sample_sides_cuda(res, positions, sides, inner_size(call), out));
     Pattern pattern;
-    EntryDot dot = {
-        .isa = call->isa, .dtype = out->dtype, .width = inner_size(call), .out = out->data};
     OPDOCK_TRY(pattern_of_any(res, positions, &pattern));
-    OPDOCK_TRY(read_side(call, res, major_dim(positions), &dot.by_row));
-    OPDOCK_TRY(read_side(call, res, !major_dim(positions), &dot.by_column));
-    return entry_dot(res, &pattern, &dot);
+    return entry_dot(res, &pattern,
+                     &(EntryDot){.isa = call->isa,
+                                 .dtype = out->dtype,
+                                 .width = inner_size(call),
+                                 .by_row = sides[major_dim(positions)],
+                                 .by_column = sides[!major_dim(positions)],
+                                 .out = out->data});
 }
 
 /* The gradient of a side is that of the result, by its lines along `dim`, times the other side. */
-static OpdockStatus side_gradient(const OpdockCall *call, OpResource *res, const Pattern *stored,
-                                  int dim) {
+static OpdockStatus sum_side(const OpdockCall *call, OpResource *res, int dim, void *side_grad) {
+    const MXTensor *positions = call->inputs[0];
+    const MXTensor *out_grad = call->output_grads[0];
+    const int64_t width = inner_size(call);
+    const void *other;
+    OPDOCK_TRY(read_side(call, res, !dim, &other));
+    RETURN_IF_ON_GPU(out_grad,
+                     sum_side_cuda(res, positions, dim, out_grad, other, width, side_grad));
+    Pattern stored;
+    OPDOCK_TRY(pattern_of_any(res, positions, &stored));
+    Pattern lines = stored;
+    OPDOCK_TRY(dim == major_dim(positions) ? OPDOCK_OK : pattern_transpose(res, &stored, &lines));
+    return row_sum(res, &lines,
+                   &(RowSum){.isa = call->isa,
+                             .dtype = out_grad->dtype,
+                             .width = width,
+                             .weights = out_grad->data,
+                             .source = other,
+                             .out = side_grad});
+}
+
+static OpdockStatus operand_gradient(const OpdockCall *call, OpResource *res, int dim) {
     const MXTensor *gradient = call->input_grads[1 + dim];
-    const int64_t size = OPDOCK_DTYPE_BYTES(gradient->dtype);
-    Pattern lines = *stored;
-    if (dim != major_dim(call->inputs[0])) {
-        OPDOCK_TRY(pattern_transpose(res, stored, &lines));
+    if (!gradient) {
+        return OPDOCK_OK;
     }
-    RowSum sum = {.isa = call->isa,
-                  .dtype = gradient->dtype,
-                  .width = inner_size(call),
-                  .weights = call->output_grads[0]->data,
-                  .out = gradient->data};
-    OPDOCK_TRY(read_side(call, res, !dim, &sum.source));
     if (!is_transposed(call, dim)) {
-        return row_sum(res, &lines, &sum);
+        return sum_side(call, res, dim, gradient->data);
     }
-    sum.out = res->alloc_cpu(res, gradient->count, size);
-    OPDOCK_TRY(sum.out ? row_sum(res, &lines, &sum) : OPDOCK_NO_MEMORY);
-    return transpose_dense(res, gradient->data, sum.out, lines.rows, sum.width, size);
+    void *side_grad = alloc_like(res, gradient);
+    OPDOCK_TRY(side_grad ? sum_side(call, res, dim, side_grad) : OPDOCK_NO_MEMORY);
+    return transpose_side(res, gradient, gradient->data, side_grad, gradient->shape[1]);
 }
 
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    Pattern pattern;
-    OPDOCK_TRY(pattern_of_any(res, call->inputs[0], &pattern));
-    OPDOCK_TRY(call->input_grads[1] ? side_gradient(call, res, &pattern, 0) : OPDOCK_OK);
-    return call->input_grads[2] ? side_gradient(call, res, &pattern, 1) : OPDOCK_OK;
+    OPDOCK_TRY(operand_gradient(call, res, 0));
+    return operand_gradient(call, res, 1);
 }
 
 static const OpdockArgDef inputs[] = {
@@ -143,6 +173,12 @@ static const OpdockKernelDef kernels[] = {
      .dtypes = FLOATS,
      .isa = BEST_ISA,
      RUNS(forward, backward)},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "cuda",
+     .signature = "csr|csc:*,dense,dense->csr|csc",
+     .dtypes = FLOATS,
+     CUDA_HOOKS(forward, backward)},
+#endif
 };
 
 const OpdockOpDef sampled_dot_op = {

@@ -3,7 +3,11 @@
  * goes to the places that the reverse of the map names. */
 #include "selection.h"
 
+#include "gpu.h"
+#include "multiply.h"
 #include "sort.h"
+
+enum { LINES_AHEAD = 12, BYTES_AHEAD = 1024 }; /* how far to prefetch */
 
 typedef struct Job {
     Map map;
@@ -11,32 +15,54 @@ typedef struct Job {
     Lines out;
     int64_t size; /* of a value */
     int64_t *counts;
-    Lines targets; /* for an index: line j lists each k whose source is j */
-    Pair *pairs;   /* `room` for each worker, to sort a line of the result in */
+    int64_t *starts;  /* for whole lines: where each is in x */
+    bool *wanted;     /* for an index: whether each j is a source, */
+    Lines targets;    /* and in line j, each k whose source it is */
+    bool repeats;     /* whether any j has several */
+    uint64_t *picked; /* a bit for each entry of x, set if its index is wanted */
+    Pair *pairs;      /* `room` for each worker, to sort a line of the result in */
     int64_t room;
 } Job;
 
 /* ---- Whole lines --------------------------------------------------------------------------- */
 
-static void copy_line(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
-    const Line source = stored_line(&job->x, map_source(&job->map, line->id));
-    memcpy((void *)line->indices, source.indices,
-           (size_t)(line->count * OPDOCK_DTYPE_BYTES(line->index_dtype)));
-    memcpy((char *)job->out.values + line->first * job->size,
-           (const char *)job->x.values + source.first * job->size,
-           (size_t)(line->count * job->size));
+/* Lines in random order miss the cache, so each is asked for some time before it is copied. */
+static void copy_lines(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job job = *(const Job *)arg;
+    const int64_t index_size = OPDOCK_DTYPE_BYTES(job.x.index_dtype);
+    int64_t to = stored_line(&job.out, begin).first;
+    for (int64_t k = begin - LINES_AHEAD; k < end; k++) {
+        const int64_t next = k + LINES_AHEAD;
+        if (next < end) {
+            prefetch_run(job.x.indices, job.starts[next], job.counts[next], index_size);
+            prefetch_run(job.x.values, job.starts[next], job.counts[next], job.size);
+        }
+        if (k >= begin && job.counts[k] > 0) {
+            copy_run((void *)job.out.indices, to, job.x.indices, job.starts[k], job.counts[k],
+                     index_size);
+            copy_run(job.out.values, to, job.x.values, job.starts[k], job.counts[k], job.size);
+            to += job.counts[k];
+        }
+    }
 }
 
 static OpdockStatus select_lines(OpResource *res, Job *job, MXTensor *out) {
     const Map map = job->map;
     const Lines x = job->x;
-    for (int64_t k = 0, size = out->shape[map.dim]; k < size; k++) {
-        job->counts[k] = find_line(&x, map_source(&map, k)).count;
+    const int64_t size = out->shape[map.dim];
+    job->starts = res->alloc_cpu(res, size, sizeof(int64_t));
+    if (!job->starts) {
+        return OPDOCK_NO_MEMORY;
+    }
+    for (int64_t k = 0; k < size; k++) {
+        const Line source = find_line(&x, map_source(&map, k));
+        job->starts[k] = source.first;
+        job->counts[k] = source.count;
     }
     OPDOCK_TRY(store_counts(res, out, job->counts));
     job->out = stored_lines(out);
-    return each_line(res, &job->out, copy_line, job);
+    const int64_t grain = grain_for(CACHE_LINE + 2 * value_bytes(out) / max64(1, size));
+    return res->parallel_for(res, size, grain, copy_lines, job);
 }
 
 /* ---- Across lines, by a range or a mask, which keep the order ------------------------------ */
@@ -75,46 +101,59 @@ static OpdockStatus filter_entries(OpResource *res, Job *job, MXTensor *out) {
 
 /* ---- Across lines, by an index ------------------------------------------------------------- */
 
-SPECIALISED int64_t num_targets(const void *starts, const void *indices, OpdockDType dtype,
-                                int64_t i) {
-    const int64_t index = opdock_index(indices, dtype, i);
-    return opdock_index(starts, dtype, index + 1) - opdock_index(starts, dtype, index);
+/* A line's words of job->picked. Lines start on words of their own. */
+static uint64_t *picked_words(const Job *job, const Line *line) {
+    return job->picked + line->id + line->first / 64;
 }
 
+/* Whether an entry is wanted cannot be predicted, so the loop that finds out takes no branch on it,
+ * and the others visit only those that are. */
 static void count_targets(const void *arg, const Line *line, int64_t worker) {
     const Job *job = arg;
+    const Line source = *line;
+    const OpdockDType dtype = source.index_dtype;
+    const bool *wanted = job->wanted;
+    uint64_t *words = picked_words(job, &source);
     int64_t count = 0;
-    for (int64_t i = 0; i < line->count; i++) {
-        count += num_targets(job->targets.indptr, line->indices, line->index_dtype, i);
-    }
-    job->counts[line->id] = count;
-}
-
-/* Pairs each target of a line's entries with the entry's position. Whether an entry has any cannot
- * be predicted, so a loop without a branch first picks out those that do. */
-static void pair_targets(const Lines targets, const Line source, int64_t total, Pair *pairs) {
-    Pair *wanted = pairs + total;
-    int64_t count = 0;
-    for (int64_t i = 0; i < source.count; i++) {
-        wanted[count].item = i;
-        count += num_targets(targets.indptr, source.indices, source.index_dtype, i) > 0;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        const Line places = stored_line(&targets, line_index(&source, wanted[i].item));
-        for (int64_t j = 0; j < places.count; j++) {
-            *pairs++ = (Pair){line_index(&places, j), source.first + wanted[i].item};
+    for (int64_t begin = 0; begin < source.count; begin += 64) {
+        uint64_t bits = 0;
+        prefetch_past(source.indices, begin * OPDOCK_DTYPE_BYTES(dtype) + BYTES_AHEAD);
+#pragma GCC unroll 4
+        for (int64_t i = 0, end = min64(64, source.count - begin); i < end; i++) {
+            bits |= (uint64_t)wanted[opdock_index(source.indices, dtype, begin + i)] << i;
         }
+        *words++ = bits;
+        for (; bits && job->repeats; bits &= bits - 1) {
+            const int64_t index = line_index(&source, begin + __builtin_ctzll(bits));
+            count += stored_line(&job->targets, index).count;
+        }
+        count += __builtin_popcountll(bits);
     }
+    job->counts[source.id] = count;
 }
 
 static void write_targets(const void *arg, const Line *line, int64_t worker) {
     const Job *job = arg;
+    const Line source = stored_line(&job->x, line->id);
+    const Line result = *line;
+    const OpdockDType dtype = source.index_dtype;
+    const uint64_t *words = picked_words(job, &source);
     Pair *pairs = job->pairs + worker * job->room;
-    pair_targets(job->targets, stored_line(&job->x, line->id), line->count, pairs);
-    const Pair *sorted = sort_pairs(pairs, line->count);
-    for (int64_t i = 0; i < line->count; i++) {
-        set_line_index(line, i, sorted[i].key);
-        copy_value(job->out.values, line->first + i, job->x.values, sorted[i].item, job->size);
+    prefetch_past(job->x.values, source.first * job->size + BYTES_AHEAD);
+    for (int64_t begin = 0, count = 0; count < result.count; begin += 64) {
+        for (uint64_t bits = *words++; bits; bits &= bits - 1) {
+            const int64_t position = source.first + begin + __builtin_ctzll(bits);
+            const int64_t index = opdock_index(job->x.indices, dtype, position);
+            int64_t p = opdock_index(job->targets.indptr, dtype, index);
+            do {
+                pairs[count++] = (Pair){opdock_index(job->targets.indices, dtype, p), position};
+            } while (job->repeats && ++p < opdock_index(job->targets.indptr, dtype, index + 1));
+        }
+    }
+    const Pair *sorted = sort_pairs(pairs, result.count);
+    for (int64_t i = 0; i < result.count; i++) {
+        set_line_index(&result, i, sorted[i].key);
+        copy_value(job->out.values, result.first + i, job->x.values, sorted[i].item, job->size);
     }
 }
 
@@ -124,6 +163,15 @@ static OpdockStatus spread_entries(OpResource *res, Job *job, MXTensor *out) {
     OPDOCK_TRY(map_pattern(res, &job->map, job->x.index_dtype, &ones));
     OPDOCK_TRY(pattern_transpose(res, &ones, &targets));
     job->targets = pattern_rows(&targets);
+    job->wanted = alloc_zeros(res, ones.columns, sizeof(bool));
+    job->picked = res->alloc_cpu(res, job->x.size + job->x.count / 64, sizeof(uint64_t));
+    if (!job->wanted || !job->picked) {
+        return OPDOCK_NO_MEMORY;
+    }
+    for (int64_t p = 0; p < ones.nnz; p++) {
+        job->repeats |= job->wanted[pattern_column(&ones, p)];
+        job->wanted[pattern_column(&ones, p)] = true;
+    }
     OPDOCK_TRY(each_line(res, &job->x, count_targets, job));
     OPDOCK_TRY(store_counts(res, out, job->counts));
     job->out = stored_lines(out);
@@ -164,7 +212,10 @@ static OpdockStatus store_selected_rows(OpResource *res, const Map *map, const M
     return store_rows(res, out, &list);
 }
 
+/* ---- Any storage type ---------------------------------------------------------------------- */
+
 OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out) {
+    RETURN_IF_ON_GPU(x, select_mapped_cuda(res, map->dim, map->index, map->offset, x, out));
     if (!is_compressed(x)) {
         OPDOCK_TRY(x->sparse && map->dim == 0 ? store_selected_rows(res, map, x, out)
                                               : store_like(res, out, x));
@@ -181,4 +232,22 @@ OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, M
         return select_lines(res, &job, out);
     }
     return map->index ? spread_entries(res, &job, out) : filter_entries(res, &job, out);
+}
+
+OpdockStatus select_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
+                             const MXTensor *x_grad) {
+    if (!x_grad) {
+        return OPDOCK_OK;
+    }
+    RETURN_IF_ON_GPU(
+        x_grad, select_backward_cuda(res, map->dim, map->index, map->offset, out_grad, x_grad));
+    if (!map->index) {
+        const Map reverse = map_reversed(*map, out_grad);
+        return gather_values(res, &reverse, out_grad, x_grad);
+    }
+    const Lines lines = stored_lines(x_grad);
+    Lines left;
+    Lines right;
+    OPDOCK_TRY(scatter_factors(res, map, out_grad, &left, &right));
+    return multiply_lines_into(res, &left, &right, &lines);
 }

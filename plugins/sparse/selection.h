@@ -7,4 +7,8 @@
  * sized here. Any dtype will do. */
 OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out);
 
+/* Its gradient, unless `x_grad` is NULL. For an index, that takes float32 or float64. */
+OpdockStatus select_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
+                             const MXTensor *x_grad);
+
 #endif

@@ -135,6 +135,8 @@ void assert_agrees(Call *call, const char *wanted, OpdockStorage grad_stype) {
     }
     OK(backward(call, wanted) ?: backward(gpu, wanted));
     for (size_t i = 0; wanted[i]; i++) {
-        assert_same(call->input_grads[i], gpu->input_grads[i], streams[0]);
+        if (wanted[i] != '0') {
+            assert_same(call->input_grads[i], gpu->input_grads[i], streams[0]);
+        }
     }
 }

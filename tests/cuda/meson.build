@@ -32,7 +32,7 @@ stand_in = shared_library(
 
 fixture_deps = [support_dep, cuda_driver_dep]
 fixture = static_library('cuda_fixture', 'fixture.c', dependencies: fixture_deps)
-foreach name : ['failures', 'kernels', 'streams', 'tensors']
+foreach name : ['failures', 'kernels', 'operators', 'streams', 'tensors']
   program = executable(
     'test_' + name,
     'test_@0@.c'.format(name),

@@ -1,0 +1,82 @@
+/* Selection, addmm and sampled_dot on the GPU against the CPU, exactly. */
+#include "fixture.h"
+
+static OpdockTensor *random_ids(OpdockDType dtype, int64_t count, int64_t least, int64_t limit) {
+    OpdockTensor *ids = zeros(dtype, 1, &count);
+    for (int64_t k = 0; k < count; k++) {
+        opdock_set_index(VIEW(ids)->data, dtype, k, least + random_below(limit - least));
+    }
+    return ids;
+}
+
+static void check_selection(OpdockTensor *x, int dim, int64_t count) {
+    const int64_t size = VIEW(x)->shape[dim];
+    const bool floats = VIEW(x)->dtype != OPDOCK_INT16;
+    const char *wanted = floats ? "1" : "";
+    assert_agrees(CALL(bind_sparse("index_select", "dim=%d", dim), x,
+                       random_ids(OPDOCK_INT64, count, 0, size)),
+                  wanted, OPDOCK_DENSE);
+    assert_agrees(
+        CALL(bind_sparse("range_select", "dim=%d start=%d end=%d", dim, count ? 1 : 5, 5), x),
+        wanted, OPDOCK_DENSE);
+    if (floats) {
+        assert_agrees(CALL(bind_sparse("gather", "dim=%d alpha=-2", dim), x,
+                           random_ids(OPDOCK_INT32, count, -3, size)),
+                      wanted, OPDOCK_DENSE);
+    }
+}
+
+static void selection_along_and_across_the_compressed_axis(void **state) {
+    for (OpdockStorage stype = OPDOCK_CSR; stype <= OPDOCK_CSC; stype++) {
+        for (int dim = 0; dim < 2; dim++) {
+            const OpdockDType dtype = dim ? OPDOCK_FLOAT32 : OPDOCK_FLOAT64;
+            check_selection(skewed(stype, dtype, 9, 11, 30), dim, 300);
+            check_selection(skewed(stype, OPDOCK_INT16, 7, 6, 30), dim, 8);
+            check_selection(skewed(stype, dtype, 5, 5, 30), dim, 0);
+        }
+    }
+}
+
+static void a_stray_id_is_named(void **state) {
+    OpdockTensor *ids = random_ids(OPDOCK_INT64, 400, 0, 3);
+    ((int64_t *)VIEW(ids)->data)[290] = -1;
+    ((int64_t *)VIEW(ids)->data)[350] = 3;
+    OpdockTensor *x = skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 3, 4, 50);
+    FAILS(forward(call_on_gpu(CALL(bind_sparse("index_select", ""), x, ids), streams[0])),
+          OPDOCK_INVALID, "index[290] is -1, but there are 3 rows");
+    FAILS(forward(call_on_gpu(CALL(bind_sparse("gather", ""), x, ids), streams[0])), OPDOCK_INVALID,
+          "index[350] is 3, but there are 3 rows");
+}
+
+static void products_in_every_orientation(void **state) {
+    for (int bits = 0; bits < 8; bits++) {
+        const bool transpose_a = bits & 1;
+        const bool transpose_b = bits & 2;
+        const OpdockStorage stype = bits & 4 ? OPDOCK_CSC : OPDOCK_CSR;
+        const OpdockDType dtype = bits % 3 ? OPDOCK_FLOAT32 : OPDOCK_FLOAT64;
+        const int64_t lhs_shape[] = {transpose_a ? 20 : 6, transpose_a ? 6 : 20};
+        const char *a = transpose_a ? "true" : "false";
+        const char *b = transpose_b ? "true" : "false";
+        OpdockTensor *rhs =
+            skewed(OPDOCK_DENSE, dtype, transpose_b ? 5 : 20, transpose_b ? 20 : 5, 100);
+        assert_agrees(CALL(bind_sparse("addmm", "transpose_a=%s transpose_b=%s alpha=2 beta=%d", a,
+                                       b, bits % 3),
+                           skewed(OPDOCK_DENSE, dtype, 6, 5, 100),
+                           skewed(stype, dtype, lhs_shape[0], lhs_shape[1], 20), rhs),
+                      transpose_a ? "112" : "111", OPDOCK_DENSE);
+
+        Call *sampled = CALL(bind_sparse("sampled_dot", "transpose_a=%s transpose_b=%s", a, b),
+                             skewed(stype, OPDOCK_INT8, 6, 5, 40),
+                             skewed(OPDOCK_DENSE, dtype, lhs_shape[0], lhs_shape[1], 100), rhs);
+        assert_agrees(sampled, "011", OPDOCK_DENSE);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        GPU_TEST(selection_along_and_across_the_compressed_axis),
+        GPU_TEST(a_stray_id_is_named),
+        GPU_TEST(products_in_every_orientation),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
