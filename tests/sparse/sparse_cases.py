@@ -110,3 +110,17 @@ def agrees(operator, reference, inputs, stype, differentiable=(0,), /, **attrs):
             assert stype_of(gradients[i]) == stype_of(inputs[i])
             assert np.array_equal(stored(gradients[i]), where)
     return out
+
+
+def random_matrix(size, count):
+    rng = np.random.default_rng(1)
+    rows, cols = rng.integers(0, size, (2, count))
+    return scipy.sparse.csr_array((rng.normal(size=count), (rows, cols)), (size, size))
+
+
+def run_both_ways(name, inputs, attrs):
+    """An operator's result, and then its gradients, if it has any."""
+    out, pullback = getattr(sparse, name).vjp(*inputs, **attrs)
+    if name in ("one_hot", "allclose", "random_normal_like"):
+        return [out]
+    return [out, *(gradient for gradient in pullback(out) if gradient is not None)]
