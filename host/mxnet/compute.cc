@@ -117,6 +117,7 @@ class Run {
     void *scratch(OpdockDeviceType device_type, int64_t count, int64_t item_size);
     void size_sparse(int place, int64_t nnz);
     void size_gradient(MXTensor *gradient, MXSparse *pattern, int64_t nnz);
+    MXTensor draft_gradient(uint32_t i, OpdockStorage stype);
     void compute();
     int enter(void *random_states);
 
@@ -298,8 +299,22 @@ void Run::forward() {
     compute();
 }
 
-// The library reads the gradient of every output, then the inputs, then the outputs. It writes the
-// gradient of every input, wanted or not: in place if all is dense, and otherwise in scratch.
+// Where the library writes the gradient of input i, wanted or not: in place if all is dense, and
+// otherwise in scratch.
+MXTensor Run::draft_gradient(uint32_t i, OpdockStorage stype) {
+    MXTensor draft = *call->inputs[i];
+    if (stype == OPDOCK_DENSE && draft.stype == OPDOCK_DENSE) {
+        return call->input_grads[i] ? *call->input_grads[i] : scratch_like(draft);
+    }
+    check_projection(res, draft, stype);
+    draft.stype = stype;
+    draft.sparse = nullptr;
+    draft.data = nullptr;
+    draft.count = stype == OPDOCK_DENSE ? count_values(draft, draft.shape[0]) : 0;
+    return stype == OPDOCK_DENSE ? scratch_like(draft) : draft;
+}
+
+// The library reads the gradient of every output, then the inputs, then the outputs.
 void Run::backward() {
     for (uint32_t i = 0; i < call->num_outputs; i++) {
         const MXTensor *gradient = call->output_grads[i];
@@ -315,22 +330,8 @@ void Run::backward() {
         infer_gradient_stypes(call, res, {inputs.stypes, static_cast<size_t>(inputs.count)});
     MXTensor drafts[OPDOCK_MAX_ARGS];
     for (uint32_t i = 0; i < call->num_inputs; i++) {
-        const MXTensor &input = *call->inputs[i];
-        const bool all_dense = stypes[i] == OPDOCK_DENSE && input.stype == OPDOCK_DENSE;
-        if (!all_dense) {
-            check_projection(res, input, stypes[i]);
-        }
-        MXTensor &draft = drafts[i] = input;
-        draft.stype = stypes[i];
-        draft.sparse = nullptr;
-        draft.data = nullptr;
-        if (all_dense && call->input_grads[i]) {
-            draft = *call->input_grads[i];
-        } else if (draft.stype == OPDOCK_DENSE) {
-            draft.count = all_dense ? input.count : count_values(draft, draft.shape[0]);
-            draft = scratch_like(draft);
-        }
-        write_to(&draft);
+        drafts[i] = draft_gradient(i, stypes[i]);
+        write_to(&drafts[i]);
     }
     compute();
     for (uint32_t i = 0; i < call->num_inputs; i++) {

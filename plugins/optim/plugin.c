@@ -38,43 +38,28 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
 
 /* ---- What the four share ------------------------------------------------------------------- */
 
-#define WEIGHT_AND_GRAD                                                                            \
-    {.name = "weight", .flags = OPDOCK_ARG_MUTATED, .doc = "The parameters."}, {                   \
-        .name = "grad", .doc = "Their gradient. Only the values that it stores take a step."       \
-    }
-
+#define WEIGHT_INPUT .name = "weight", .flags = OPDOCK_ARG_MUTATED, .doc = "The parameters."
+#define GRAD_INPUT .name = "grad", .doc = "Their gradient. Only its stored values take a step."
 #define STATE(state, meaning)                                                                      \
-    { .name = (state), .flags = OPDOCK_ARG_MUTATED, .doc = meaning " Start it at 0." }
+    .name = (state), .flags = OPDOCK_ARG_MUTATED, .doc = meaning " Start it at 0."
 
-#define LEARNING_RATE                                                                              \
-    { OPDOCK_ATTR(Settings, lr, FLOAT), .range = "[0,inf)", .doc = "The learning rate." }
-
+#define NUMBER(field, interval) OPDOCK_ATTR(Settings, field, FLOAT), .range = (interval)
+#define LEARNING_RATE NUMBER(lr, "[0,inf)"), .doc = "The learning rate."
+#define EPS(value, meaning) NUMBER(eps, "(0,inf)"), .default_value = (value), .doc = (meaning)
 #define DECAY(field, value, of)                                                                    \
-    {                                                                                              \
-        OPDOCK_ATTR(Settings, field, FLOAT), .default_value = (value), .range = "[0,1)",           \
-                                             .doc = "The share of " of " that a step keeps."       \
-    }
-
-#define EPS(value, meaning)                                                                        \
-    {                                                                                              \
-        OPDOCK_ATTR(Settings, eps, FLOAT), .default_value = (value), .range = "(0,inf)",           \
-                                           .doc = (meaning)                                        \
-    }
+    NUMBER(field, "[0,1)"), .default_value = (value),                                              \
+                            .doc = "The share of " of " that a step keeps."
 
 /* `rest` is the signature after the gradient. */
-#define KERNEL(rest)                                                                               \
+#define TAKES(rest)                                                                                \
     .signature = "dense,*," rest, .dtypes = "float32|float64", .flags = OPDOCK_KERNEL_INDEX32
-#define ON_CPU(rest)                                                                               \
-    { KERNEL(rest), .name = "stored_values", .isa = BEST_ISA, .forward = step_on_cpu }
+#define ON_CPU .name = "stored_values", .isa = BEST_ISA, .forward = step_on_cpu
+#define ON_GPU .name = "stored_values_cuda", .device_type = OPDOCK_CUDA, .forward = step_on_gpu
 #ifdef OPDOCK_WITH_CUDA
 OpdockHookFunction step_on_gpu;
-#define KERNELS(rest)                                                                              \
-    ON_CPU(rest), {                                                                                \
-        KERNEL(rest), .name = "stored_values_cuda", .device_type = OPDOCK_CUDA,                    \
-                      .forward = step_on_gpu                                                       \
-    }
+#define KERNELS(rest) {TAKES(rest), ON_CPU}, {TAKES(rest), ON_GPU},
 #else
-#define KERNELS(rest) ON_CPU(rest)
+#define KERNELS(rest) {TAKES(rest), ON_CPU},
 #endif
 
 #define OPTIMISER(op, rule)                                                                        \
@@ -84,51 +69,58 @@ OpdockHookFunction step_on_gpu;
 
 /* ---- Each one's own ------------------------------------------------------------------------ */
 
-static const OpdockArgDef sgd_momentum_inputs[] = {WEIGHT_AND_GRAD, STATE("m", "The momentum.")};
+static const OpdockArgDef sgd_momentum_inputs[] = {
+    {WEIGHT_INPUT},
+    {GRAD_INPUT},
+    {STATE("m", "The momentum.")},
+};
 static const OpdockAttrDef sgd_momentum_attrs[] = {
-    LEARNING_RATE,
-    DECAY(momentum, "0.9", "m"),
+    {LEARNING_RATE},
+    {DECAY(momentum, "0.9", "m")},
     {OPDOCK_ATTR(Settings, unit_gain, BOOL), .default_value = "false",
      .doc = "Scale the gradient by 1 - momentum."},
 };
 static const OpdockKernelDef sgd_momentum_kernels[] = {KERNELS("dense->")};
 
 static const OpdockArgDef adagrad_inputs[] = {
-    WEIGHT_AND_GRAD,
-    STATE("h", "The sum of squared gradients."),
+    {WEIGHT_INPUT},
+    {GRAD_INPUT},
+    {STATE("h", "The sum of squared gradients.")},
 };
 static const OpdockArgDef adagrad_outputs[] = {
     {.name = "multiplier", .doc = "The mean of 1 / d, or 1 if grad stores nothing."},
 };
 static const OpdockAttrDef adagrad_attrs[] = {
-    LEARNING_RATE,
-    EPS("1e-16", "Added inside the root, as in CNTK and unlike in PyTorch."),
+    {LEARNING_RATE},
+    {EPS("1e-16", "Added inside the root, as in CNTK and unlike in PyTorch.")},
 };
 static const OpdockKernelDef adagrad_kernels[] = {KERNELS("dense->dense")};
 
 static const OpdockArgDef adadelta_inputs[] = {
-    WEIGHT_AND_GRAD,
-    STATE("G", "The running mean of squared gradients."),
-    STATE("X", "The running mean of squared steps."),
+    {WEIGHT_INPUT},
+    {GRAD_INPUT},
+    {STATE("G", "The running mean of squared gradients.")},
+    {STATE("X", "The running mean of squared steps.")},
 };
 static const OpdockAttrDef adadelta_attrs[] = {
-    LEARNING_RATE,
-    DECAY(rho, "0.95", "G and X"),
-    EPS("1e-8", "Added inside both roots."),
+    {LEARNING_RATE},
+    {DECAY(rho, "0.95", "G and X")},
+    {EPS("1e-8", "Added inside both roots.")},
 };
 static const OpdockKernelDef adadelta_kernels[] = {KERNELS("dense,dense->")};
 
 static const OpdockArgDef adam_inputs[] = {
-    WEIGHT_AND_GRAD,
-    STATE("m", "The running mean of gradients."),
-    STATE("v", "The running mean of squared gradients."),
-    STATE("step", "One int64 that counts the calls."),
+    {WEIGHT_INPUT},
+    {GRAD_INPUT},
+    {STATE("m", "The running mean of gradients.")},
+    {STATE("v", "The running mean of squared gradients.")},
+    {STATE("step", "One int64 that counts the calls.")},
 };
 static const OpdockAttrDef adam_attrs[] = {
-    LEARNING_RATE,
-    DECAY(beta1, "0.9", "m"),
-    DECAY(beta2, "0.999", "v"),
-    EPS("1e-8", "Added to the root of v."),
+    {LEARNING_RATE},
+    {DECAY(beta1, "0.9", "m")},
+    {DECAY(beta2, "0.999", "v")},
+    {EPS("1e-8", "Added to the root of v.")},
 };
 static const OpdockKernelDef adam_kernels[] = {KERNELS("dense,dense,dense:int64->")};
 

@@ -139,9 +139,7 @@ def test_the_command_reports_an_exception(command, library, tmp_path):
 
 def test_the_checker_finds_a_backward_that_writes_nothing(command, library):
     report = command("check", library("faulty"), "--op", "idle_backward", status=1).stdout
-    assert re.findall(r"fault \[(.*?)\] (the gradient of data).* is 0, ", report) == [
-        ("gradient", "the gradient of data")
-    ]
+    assert re.search(r"fault \[gradient\] the gradient of data\S* is 0, not", report)
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,24 @@ def test_threads_get_their_own_results_and_messages(sound, version):
         list(pool.map(work, range(100)))
 
 
+FORK_DURING_A_CALL = """
+import os, signal, sys, threading, time, numpy, opdock
+
+gemm = opdock.load(sys.argv[1]).gemm
+x = numpy.ones((400, 400), "float32")
+threading.Thread(target=gemm, args=(x, x)).start()
+time.sleep(0.02)
+if os.fork() == 0:
+    signal.alarm(600)
+    os._exit(int(gemm(x[:2, :2], x[:2, :2]).sum() != 8))
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_child_forked_during_a_call_can_use_the_library(library):
+    subprocess.run([sys.executable, "-c", FORK_DURING_A_CALL, library("sound")], check=True)
+
+
 def test_the_command(command, library, version, tmp_path):
     def run(name, *words):
         command("run", library("sound", version), name, *words, cwd=tmp_path)
