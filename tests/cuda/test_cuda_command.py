@@ -51,6 +51,7 @@ def test_each_fault_is_found_and_named(check, op):
 def test_checking_nothing_is_no_pass(check, stand_in, examples):
     no_device = {**stand_in, "STAND_IN_DEVICES": "0"}
     (finding,) = check("--op", "sound", status=1, env=no_device)["findings"]
+    assert finding["check"] == "no-device"
     assert "there is no CUDA device" in finding["message"]
     (finding,) = check(status=1, plugin=examples / "gemm.so")["findings"]
     assert "no operators with CUDA kernels" in finding["message"]

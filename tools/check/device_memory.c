@@ -36,11 +36,15 @@ void gpu_open(void) {
                                            .device = checked_device.id};
     CudaContext context = NULL;
     int device = 0;
+    OpdockError error;
     if (pool) {
         return;
     }
-    REQUIRE(cuda_driver_open, &driver);
-    REQUIRE(cuda_driver_check_device, &driver, checked_device.id);
+    if (cuda_driver_open(&driver, &error) ||
+        cuda_driver_check_device(&driver, checked_device.id, &error)) {
+        report(CHECK_NO_DEVICE, "%s", error.message);
+        job_end();
+    }
     DRIVER(cuDeviceGet, &device, checked_device.id);
     DRIVER(cuDevicePrimaryCtxRetain, &context, device);
     DRIVER(cuCtxPushCurrent, context);

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Opens the checked GPU for the rest of the job, or gives up. */
+/* Opens the checked GPU for the rest of the job, or ends the job. */
 void gpu_open(void);
 
 /* What new blocks and their margins are filled with, in the order of their stream. */

@@ -9,6 +9,7 @@
 
 #include "against.h"
 #include "call.h"
+#include "device_memory.h"
 #include "watch.h"
 
 /* ---- Symbols and libraries ----------------------------------------------------------------- */
@@ -185,6 +186,9 @@ void survey_plugin(const char *path, const char *old_path) {
     OpdockHost *host = NULL;
     OpdockPlugin *plugin = NULL;
     OpdockError error;
+    if (checked_device.type != OPDOCK_CPU) {
+        gpu_open();
+    }
     check_elf(path, survey);
     REQUIRE(opdock_host_create, &options, &host);
     if (load_plugin(host, path, &plugin, &error) != OPDOCK_OK) {

@@ -118,6 +118,8 @@ const CheckInfo checks[NUM_CHECKS] = {
     [CHECK_CONCURRENT] = {"concurrent", FAULT,
                           "Hooks run on several threads at once: move static buffers to "
                           "res->alloc_cpu()."},
+    [CHECK_NO_DEVICE] = {"no-device", FAULT,
+                         "Check it on a machine with that GPU, or leave out --device."},
     [CHECK_DEVICE_VS_CPU] = {"device-vs-cpu", FAULT,
                              "Check the last block of threads, empty rows, and that a barrier "
                              "stands between a write to shared memory and its readers."},

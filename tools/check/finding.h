@@ -55,6 +55,7 @@ typedef enum Check {
     CHECK_CHUNK_ORDER,
     CHECK_THREADS,
     CHECK_CONCURRENT,
+    CHECK_NO_DEVICE,
     CHECK_DEVICE_VS_CPU,
     CHECK_WRONG_STREAM,
     /* Gradients */

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "device_memory.h"
 #include "jobs.h"
 #include "probe.h"
 #include "vary.h"
@@ -238,9 +237,6 @@ void plan_operator(const Subject *subject) {
         gather_samples(subject, &rig, &samples, plan);
     }
     const bool on_gpu = checked_device.type != OPDOCK_CPU;
-    if (on_gpu) {
-        gpu_open();
-    }
     /* A GPU need not take every sample. */
     for (int i = 0; i < samples.count && !plan->samples_are_guessed && !on_gpu; i++) {
         check_sample(&rig, samples.lines[i]);
