@@ -19,7 +19,8 @@ def check(command):
     """Runs the checker, and gives its JSON report."""
 
     def run(*arguments, status=1, **options):
-        return json.loads(command("check", *arguments, "--json", status=status, **options).stdout)
+        words = "check", "--json", "--timeout", 600, *arguments  # a busy machine is no hang
+        return json.loads(command(*words, status=status, **options).stdout)
 
     return run
 

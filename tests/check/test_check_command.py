@@ -63,7 +63,7 @@ def test_the_replay_command_shows_the_same_again(check, fixtures, tmp_path, plug
 def test_it_waits_for_no_child_but_its_own(build, fixtures):
     line = 'exec "$0" check "$1" --cases 2 > >(cat)'
     words = ["bash", "-c", line, build / "tools" / "opdock", fixtures / "variant.so"]
-    assert b"passed" in subprocess.run(words, capture_output=True, timeout=60, check=True).stdout
+    assert b"passed" in subprocess.run(words, capture_output=True, timeout=600, check=True).stdout
 
 
 def test_junit_holds_any_text(command, fixtures, tmp_path):

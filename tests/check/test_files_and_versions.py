@@ -109,7 +109,7 @@ def test_a_result_that_changes_with_each_load(findings, variant):
 
 
 def test_a_hang(findings, variant):
-    expect(findings(variant(OFFSET="pause()"), "--timeout", 1), "hang", "forward did not return")
+    expect(findings(variant(OFFSET="pause()"), "--timeout", 5), "hang", "forward did not return")
 
 
 def test_a_misspelt_dtype_leaves_the_operator_unchecked(findings, variant):
