@@ -129,17 +129,14 @@ HOOK(add_one) {
 
 typedef struct Loop {
     const MXTensor *tensor;
-    double *totals;
+    double *next;
 } Loop;
-
-static void add_up(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Loop *loop = arg;
-    loop->totals[worker] += opdock_value(loop->tensor, begin) / 3;
-}
 
 HOOK(sums_by_worker) {
     double totals[1024] = {0};
-    OPDOCK_TRY(res->parallel_for(res, X->count, 1, add_up, &(Loop){X, totals}));
+    for (int64_t i = 0; i < X->count; i++) {
+        totals[i % res->num_workers] += AT(X) / 3;
+    }
     for (int32_t worker = 1; worker < res->num_workers; worker++) {
         totals[0] += totals[worker];
     }
@@ -151,7 +148,7 @@ HOOK(sums_by_worker) {
 
 static void take_number(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Loop *loop = arg;
-    opdock_set_value(loop->tensor, begin, loop->totals[0]++);
+    opdock_set_value(loop->tensor, begin, loop->next[0]++);
 }
 
 HOOK(numbers_chunks_as_they_come) {
