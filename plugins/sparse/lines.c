@@ -96,39 +96,50 @@ OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids) {
 /* ---- Loops --------------------------------------------------------------------------------- */
 
 typedef struct Loop {
-    const Lines *lines;
-    LineBody *body;
+    ChunkBody *body;
     const void *job;
-    int64_t share; /* the lines of each worker, or 0 if they take chunks as they come */
+    int64_t share; /* the steps of each worker, or 0 if they take chunks as they come */
 } Loop;
 
-static void visit_lines(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Loop loop = *(const Loop *)arg;
-    const Lines lines = *loop.lines;
-    const int64_t member = loop.share ? begin / loop.share : worker;
-    for (int64_t place = begin; place < end; place++) {
-        const Line line = stored_line(&lines, place);
-        if (line.count > 0) {
-            loop.body(loop.job, &line, member);
-        }
-    }
+static void run_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Loop *loop = arg;
+    loop->body(loop->job, begin, end, loop->share ? begin / loop->share : worker);
 }
 
 Team team_for(const OpResource *res, int64_t work, int64_t workspace) {
     return (Team){work, max64(1, min64(res->num_workers, work / max64(1, workspace)))};
 }
 
+OpdockStatus team_run(OpResource *res, Team team, int64_t length, ChunkBody *body,
+                      const void *job) {
+    const int64_t grain = max64(1, grain_for(8) / (1 + team.work / max64(1, length)));
+    Loop loop = {body, job, 0};
+    if (team.workers == 1 || team.workers < res->num_workers) {
+        loop.share = max64(grain, ceil_div(length, team.workers));
+    }
+    return res->parallel_for(res, length, max64(grain, loop.share), run_chunk, &loop);
+}
+
+typedef struct Visit {
+    Lines lines;
+    LineBody *body;
+    const void *job;
+} Visit;
+
+static void visit_lines(const void *arg, int64_t begin, int64_t end, int64_t worker) {
+    const Visit visit = *(const Visit *)arg;
+    for (int64_t place = begin; place < end; place++) {
+        const Line line = stored_line(&visit.lines, place);
+        if (line.count > 0) {
+            visit.body(visit.job, &line, worker);
+        }
+    }
+}
+
 OpdockStatus team_each_line(OpResource *res, Team team, const Lines *lines, LineBody *body,
                             const void *job) {
-    if (lines->count == 0) {
-        return OPDOCK_OK;
-    }
-    const int64_t grain = max64(1, grain_for(8) / (1 + team.work / lines->stored));
-    Loop loop = {lines, body, job, 0};
-    if (team.workers == 1 || team.workers < res->num_workers) {
-        loop.share = max64(grain, ceil_div(lines->stored, team.workers));
-    }
-    return res->parallel_for(res, lines->stored, max64(grain, loop.share), visit_lines, &loop);
+    return team_run(res, team, lines->count ? lines->stored : 0, visit_lines,
+                    &(Visit){*lines, body, job});
 }
 
 OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, const void *job) {

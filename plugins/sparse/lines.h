@@ -169,6 +169,7 @@ OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids);
 /* ---- Loops --------------------------------------------------------------------------------- */
 
 /* No two calls run at once with the same `worker`. */
+typedef void ChunkBody(const void *job, int64_t begin, int64_t end, int64_t worker);
 typedef void LineBody(const void *job, const Line *line, int64_t worker);
 
 /* The threads for a loop over lines. */
@@ -179,6 +180,9 @@ typedef struct Team {
 
 /* As many workers as the work repays, if each needs a workspace of `workspace` items. */
 Team team_for(const OpResource *res, int64_t work, int64_t workspace);
+
+/* parallel_for(), on the workers of a team. */
+OpdockStatus team_run(OpResource *res, Team team, int64_t length, ChunkBody *body, const void *job);
 
 /* Both run `body` in parallel for each stored line that has entries. */
 OpdockStatus team_each_line(OpResource *res, Team team, const Lines *lines, LineBody *body,

@@ -7,7 +7,7 @@
 #include "multiply.h"
 #include "sort.h"
 
-enum { LINES_AHEAD = 12, BYTES_AHEAD = 1024 }; /* how far to prefetch */
+enum { LINES_AHEAD = 12, ENTRIES_AHEAD = 256 }; /* how far to prefetch */
 
 typedef struct Job {
     Map map;
@@ -20,7 +20,7 @@ typedef struct Job {
     Lines targets;    /* and in line j, each k whose source it is */
     bool repeats;     /* whether any j has several */
     uint64_t *picked; /* a bit for each entry of x, set if its index is wanted */
-    Pair *pairs;      /* `room` for each worker, to sort a line of the result in */
+    Pair *pairs;      /* `room` for each worker, to sort a batch of lines in */
     int64_t room;
 } Job;
 
@@ -101,89 +101,138 @@ static OpdockStatus filter_entries(OpResource *res, Job *job, MXTensor *out) {
 
 /* ---- Across lines, by an index ------------------------------------------------------------- */
 
-/* A line's words of job->picked. Lines start on words of their own. */
-static uint64_t *picked_words(const Job *job, const Line *line) {
-    return job->picked + line->id + line->first / 64;
+enum { BATCH = 32 }; /* lines */
+
+SPECIALISED int64_t start_of(const Lines *lines, OpdockDType dtype, int64_t line) {
+    return opdock_index(lines->indptr, dtype, line);
+}
+
+/* For a walk through `array` that has reached item i. */
+SPECIALISED void prefetch_ahead(const void *array, int64_t i, int64_t size) {
+    prefetch_run(array, i + ENTRIES_AHEAD, 64, size);
+}
+
+/* A line's words of job->picked. Each line starts on a word of its own. */
+SPECIALISED uint64_t *picked_words(const Job *job, int64_t line, int64_t first) {
+    return job->picked + line + (first >> 6);
 }
 
 /* Whether an entry is wanted cannot be predicted, so the loop that finds out takes no branch on it,
  * and the others visit only those that are. */
-static void count_targets(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
-    const Line source = *line;
-    const OpdockDType dtype = source.index_dtype;
-    const bool *wanted = job->wanted;
-    uint64_t *words = picked_words(job, &source);
-    int64_t count = 0;
-    for (int64_t begin = 0; begin < source.count; begin += 64) {
-        uint64_t bits = 0;
-        prefetch_past(source.indices, begin * OPDOCK_DTYPE_BYTES(dtype) + BYTES_AHEAD);
-#pragma GCC unroll 4
-        for (int64_t i = 0, end = min64(64, source.count - begin); i < end; i++) {
-            bits |= (uint64_t)wanted[opdock_index(source.indices, dtype, begin + i)] << i;
+SPECIALISED void pick_entries(const Job job, OpdockDType dtype, int64_t begin, int64_t end) {
+    for (int64_t line = begin; line < end; line++) {
+        const int64_t stop = start_of(&job.x, dtype, line + 1);
+        int64_t first = start_of(&job.x, dtype, line);
+        int64_t count = 0;
+        for (uint64_t *words = picked_words(&job, line, first); first < stop; first += 64) {
+            uint64_t bits = 0;
+            prefetch_ahead(job.x.indices, first, OPDOCK_DTYPE_BYTES(dtype));
+#pragma GCC unroll 2
+            for (int64_t p = min64(first + 64, stop) - 1; p >= first; p--) {
+                const bool wanted = job.wanted[opdock_index(job.x.indices, dtype, p)];
+                bits = 2 * bits + wanted;
+                count += wanted;
+            }
+            *words++ = bits;
+            for (; job.repeats && bits; bits &= bits - 1) {
+                const int64_t index =
+                    opdock_index(job.x.indices, dtype, first + __builtin_ctzll(bits));
+                count += stored_line(&job.targets, index).count - 1;
+            }
         }
-        *words++ = bits;
-        for (; bits && job->repeats; bits &= bits - 1) {
-            const int64_t index = line_index(&source, begin + __builtin_ctzll(bits));
-            count += stored_line(&job->targets, index).count;
-        }
-        count += __builtin_popcountll(bits);
+        job.counts[line] = count;
     }
-    job->counts[source.id] = count;
 }
 
-static void write_targets(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
-    const Line source = stored_line(&job->x, line->id);
-    const Line result = *line;
-    const OpdockDType dtype = source.index_dtype;
-    const uint64_t *words = picked_words(job, &source);
-    Pair *pairs = job->pairs + worker * job->room;
-    prefetch_past(job->x.values, source.first * job->size + BYTES_AHEAD);
-    for (int64_t begin = 0, count = 0; count < result.count; begin += 64) {
+/* Pairs each target of a line's entries with the entry's position. */
+SPECIALISED void pair_targets(const Job *job, OpdockDType dtype, int64_t line, Pair *pairs) {
+    int64_t first = start_of(&job->x, dtype, line);
+    const uint64_t *words = picked_words(job, line, first);
+    for (const Pair *end = pairs + job->counts[line]; pairs < end; first += 64) {
+        prefetch_ahead(job->x.indices, first, OPDOCK_DTYPE_BYTES(dtype));
         for (uint64_t bits = *words++; bits; bits &= bits - 1) {
-            const int64_t position = source.first + begin + __builtin_ctzll(bits);
+            const int64_t position = first + __builtin_ctzll(bits);
             const int64_t index = opdock_index(job->x.indices, dtype, position);
-            int64_t p = opdock_index(job->targets.indptr, dtype, index);
+            int64_t p = start_of(&job->targets, dtype, index);
+            prefetch_past(job->x.values, position * job->size);
             do {
-                pairs[count++] = (Pair){opdock_index(job->targets.indices, dtype, p), position};
-            } while (job->repeats && ++p < opdock_index(job->targets.indptr, dtype, index + 1));
+                *pairs++ = (Pair){opdock_index(job->targets.indices, dtype, p), position};
+            } while (job->repeats && ++p < start_of(&job->targets, dtype, index + 1));
         }
-    }
-    const Pair *sorted = sort_pairs(pairs, result.count);
-    for (int64_t i = 0; i < result.count; i++) {
-        set_line_index(&result, i, sorted[i].key);
-        copy_value(job->out.values, result.first + i, job->x.values, sorted[i].item, job->size);
     }
 }
 
-static OpdockStatus spread_entries(OpResource *res, Job *job, MXTensor *out) {
+/* Sorting branches on the targets, so those of a batch of lines are all loaded before it starts. */
+SPECIALISED void write_batch(const Job *job, OpdockDType dtype, int64_t batch, Pair *room) {
+    const int64_t end = min64((batch + 1) * BATCH, job->x.size);
+    Pair *pairs = room;
+    for (int64_t line = batch * BATCH; line < end; pairs += 2 * job->counts[line++]) {
+        pair_targets(job, dtype, line, pairs);
+    }
+    int64_t to = start_of(&job->out, dtype, batch * BATCH);
+    for (int64_t line = batch * BATCH; line < end; room += 2 * job->counts[line++]) {
+        const int64_t count = job->counts[line];
+        const Pair *sorted = count > 1 ? sort_pairs(room, count) : room;
+        for (int64_t i = 0; i < count; i++, to++) {
+            opdock_set_index((void *)job->out.indices, dtype, to, sorted[i].key);
+            copy_value(job->out.values, to, job->x.values, sorted[i].item, job->size);
+        }
+    }
+}
+
+static void count_targets(const void *arg, int64_t begin, int64_t end, int64_t worker) {
+    const Job *job = arg;
+    if (job->x.index_dtype == OPDOCK_INT32) {
+        pick_entries(*job, OPDOCK_INT32, begin, end);
+    } else {
+        pick_entries(*job, OPDOCK_INT64, begin, end);
+    }
+}
+
+static void write_targets(const void *arg, int64_t begin, int64_t end, int64_t worker) {
+    const Job job = *(const Job *)arg;
+    for (int64_t batch = begin; batch < end; batch++) {
+        if (job.x.index_dtype == OPDOCK_INT32) {
+            write_batch(&job, OPDOCK_INT32, batch, job.pairs + worker * job.room);
+        } else {
+            write_batch(&job, OPDOCK_INT64, batch, job.pairs + worker * job.room);
+        }
+    }
+}
+
+static OpdockStatus reverse_index(OpResource *res, Job *job) {
     Pattern ones;
     Pattern targets;
     OPDOCK_TRY(map_pattern(res, &job->map, job->x.index_dtype, &ones));
     OPDOCK_TRY(pattern_transpose(res, &ones, &targets));
     job->targets = pattern_rows(&targets);
     job->wanted = alloc_zeros(res, ones.columns, sizeof(bool));
-    job->picked = res->alloc_cpu(res, job->x.size + job->x.count / 64, sizeof(uint64_t));
-    if (!job->wanted || !job->picked) {
-        return OPDOCK_NO_MEMORY;
-    }
-    for (int64_t p = 0; p < ones.nnz; p++) {
+    for (int64_t p = 0; job->wanted && p < ones.nnz; p++) {
         job->repeats |= job->wanted[pattern_column(&ones, p)];
         job->wanted[pattern_column(&ones, p)] = true;
     }
-    OPDOCK_TRY(each_line(res, &job->x, count_targets, job));
+    return job->wanted ? OPDOCK_OK : OPDOCK_NO_MEMORY;
+}
+
+static OpdockStatus spread_entries(OpResource *res, Job *job, MXTensor *out) {
+    const int64_t size = job->x.size;
+    job->picked = res->alloc_cpu(res, size + job->x.count / 64, sizeof(uint64_t));
+    OPDOCK_TRY(job->picked ? reverse_index(res, job) : OPDOCK_NO_MEMORY);
+    OPDOCK_TRY(team_run(res, team_for(res, job->x.count, 0), size, count_targets, job));
     OPDOCK_TRY(store_counts(res, out, job->counts));
     job->out = stored_lines(out);
 
-    int64_t longest = 0;
-    for (int64_t i = 0; i < job->x.size; i++) {
-        longest = max64(longest, job->counts[i]);
+    const OpdockDType dtype = job->out.index_dtype;
+    int64_t largest = 0;
+    for (int64_t line = 0; line < size; line += BATCH) {
+        largest = max64(largest, start_of(&job->out, dtype, min64(line + BATCH, size)) -
+                                     start_of(&job->out, dtype, line));
     }
-    job->room = 2 * longest + 8; /* and two cache lines between workers */
-    const Team team = team_for(res, job->x.count + job->out.count, longest);
+    job->room = 2 * largest + 8; /* and two cache lines between workers */
+    const Team team = team_for(res, job->x.count + job->out.count, largest);
     job->pairs = res->alloc_cpu(res, team.workers * job->room, sizeof(Pair));
-    return job->pairs ? team_each_line(res, team, &job->out, write_targets, job) : OPDOCK_NO_MEMORY;
+    return job->pairs ? team_run(res, team, ceil_div(size, BATCH), write_targets, job)
+                      : OPDOCK_NO_MEMORY;
 }
 
 /* ---- Blocks -------------------------------------------------------------------------------- */
