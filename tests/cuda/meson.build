@@ -55,19 +55,16 @@ shared_module(
 )
 
 if get_option('gpu_shim')
-  checked = {'relu': example_plugins['relu'], 'dropout': example_plugins['dropout']}
-  foreach name : ['optim', 'sparse']
-    checked += {name: shipped_plugins[name]}
-  endforeach
+  checked = shipped_plugins + {'relu': example_plugins['relu'], 'dropout': example_plugins['dropout']}
   foreach name, plugin : checked
     test(
       'check ' + name,
       opdock_command,
-      args: ['check', plugin, '--device', 'cuda'],
+      args: ['check', plugin, '--device', 'cuda', '--cases', '40', '--timeout', '600'],
       suite: 'cuda',
       depends: stand_in,
       env: test_env + {'LD_LIBRARY_PATH': meson.current_build_dir()},
-      timeout: 300,
+      timeout: 600,
     )
   endforeach
 endif

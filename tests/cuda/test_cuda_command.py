@@ -27,7 +27,7 @@ FAULTS = {
 @pytest.fixture
 def check(command, faulty, stand_in):
     def run(*arguments, status, env=stand_in, plugin=faulty):
-        words = "check", plugin, "--device", "cuda", "--json", *arguments
+        words = "check", plugin, "--device", "cuda", "--json", "--timeout", 600, *arguments
         return json.loads(command(*words, status=status, env=env).stdout)
 
     return run
