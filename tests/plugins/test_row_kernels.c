@@ -281,6 +281,39 @@ static void a_huge_row_stays_accurate(void **state) {
     plain_resource_clear(&resource);
 }
 
+/* Every kernel in turn, with a transpose of each kind and a source that is packed. */
+static OpdockStatus use_everything(OpResource *res, const Pattern *narrow, const Pattern *wide,
+                                   const void *in, void *out) {
+    Pattern rows;
+    OPDOCK_TRY(pattern_full(res, 2, 3, &rows));
+    OPDOCK_TRY(pattern_transpose_compact(res, wide, &rows));
+    OPDOCK_TRY(pattern_transpose_compact(res, narrow, &rows));
+    RowSum sum = {.dtype = OPDOCK_FLOAT32, .width = 192, .weights = in, .source = in, .out = out};
+    OPDOCK_TRY(row_sum(res, &rows, &sum));
+    OPDOCK_TRY(column_sum(res, narrow, OPDOCK_FLOAT32, in, in, out));
+    return entry_dot(res, narrow, &(EntryDot){0, OPDOCK_FLOAT32, 1, 1, in, in, out});
+}
+
+static void any_allocation_may_fail(void **state) {
+    PlainResource inputs = plain_resource(1);
+    PatternShape shape = {400, 90, 200, .index_dtype = OPDOCK_INT32};
+    const Pattern narrow = random_pattern(&inputs.table, 1, shape);
+    shape.columns = 1000000;
+    const Pattern wide = random_pattern(&inputs.table, 1, shape);
+    const void *in = random_values(&inputs.table, 2, OPDOCK_FLOAT32, 80000).data;
+    void *out = random_values(&inputs.table, 3, OPDOCK_FLOAT32, 80000).data;
+    bool enough = false;
+    for (int budget = 0; !enough; budget++) {
+        PlainResource resource = plain_resource(1);
+        resource.blocks_left = budget;
+        const OpdockStatus status = use_everything(&resource.table, &narrow, &wide, in, out);
+        enough = resource.blocks_left >= 0;
+        assert_int_equal(status, enough ? OPDOCK_OK : OPDOCK_NO_MEMORY);
+        plain_resource_clear(&resource);
+    }
+    plain_resource_clear(&inputs);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_width),
@@ -291,6 +324,7 @@ int main(void) {
         cmocka_unit_test(large_operands_are_prefetched_packed_and_streamed),
         cmocka_unit_test(an_index_may_need_more_than_32_bits),
         cmocka_unit_test(a_huge_row_stays_accurate),
+        cmocka_unit_test(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
