@@ -201,6 +201,10 @@ OpdockStatus attr_check_schema(const OpdockAttrDef *attr, OpdockError *error) {
     if (attr->type < OPDOCK_ATTR_BOOL || attr->type > OPDOCK_ATTR_INT_LIST) {
         return FAIL(error, OPDOCK_BAD_PLUGIN, "this host knows no attribute type %u", attr->type);
     }
+    if (!attr->field_size) {
+        return FAIL(error, OPDOCK_BAD_PLUGIN, "its field must be of type %s",
+                    types[attr->type].name);
+    }
     if (attr->field_size != types[attr->type].bytes) {
         return FAIL(error, OPDOCK_BAD_PLUGIN, "its field has %u bytes, but must be of type %s",
                     attr->field_size, types[attr->type].name);

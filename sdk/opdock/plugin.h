@@ -14,9 +14,12 @@
 #ifdef __cplusplus
 #include <exception>
 #include <new>
+#include <type_traits>
 #define OPDOCK_EXPORT extern "C" __attribute__((visibility("default")))
+#define OPDOCK_IS_FLOATING(field) std::is_floating_point<decltype(field)>::value
 #else
 #define OPDOCK_EXPORT __attribute__((visibility("default")))
+#define OPDOCK_IS_FLOATING(field) _Generic(field, float : 1, double : 1, default : 0)
 #endif
 
 /* Marks a function that CUDA kernels can call too. */
@@ -33,11 +36,15 @@
     .field = (array), .field##_count = sizeof(array) / sizeof((array)[0]),                         \
     .field##_stride = sizeof((array)[0])
 
-/* Starts an OpdockAttrDef for a field of your struct: {OPDOCK_ATTR(Attrs, rate, FLOAT), ...}. */
+/* Starts an OpdockAttrDef for a field of your struct: {OPDOCK_ATTR(Attrs, rate, FLOAT), ...}.
+ * A double and an int64_t have the same size, so one given for the other gets the size 0, which the
+ * host refuses. */
 #define OPDOCK_ATTR(Record, field, TYPE)                                                           \
     .name = #field, .type = OPDOCK_ATTR_##TYPE, .record_size = sizeof(Record),                     \
     .field_offset = offsetof(Record, field),                                                       \
-    .field_size = sizeof(__typeof__(((Record *)0)->field))
+    .field_size =                                                                                  \
+        sizeof(__typeof__(((Record *)0)->field)) *                                                 \
+        (OPDOCK_IS_FLOATING(((Record *)0)->field) == (OPDOCK_ATTR_##TYPE == OPDOCK_ATTR_FLOAT))
 
 /* Declares hooks that another file defines, such as a .cu file (as extern "C"):
  * OpdockHookFunction relu_cuda, relu_backward_cuda; */

@@ -97,6 +97,8 @@ static void wrong_schemas_are_refused(void **state) {
         const char *text;
     } cases[] = {
         {{{OPDOCK_ATTR(Attrs, mode, INT)}}, "its field has 4 bytes, but must be of type int64_t"},
+        {{{OPDOCK_ATTR(Attrs, size, FLOAT)}}, "its field must be of type double"},
+        {{{OPDOCK_ATTR(Attrs, rate, INT)}}, "its field must be of type int64_t"},
         {{{.name = "a", .type = 7}}, "no attribute type 7"},
         {{{.name = "a", .type = OPDOCK_ATTR_INT, .field_size = 8, .field_offset = UINT32_MAX}},
          "outside its struct"},
