@@ -145,9 +145,10 @@ typedef struct OpdockCall {
     /* Backward only. Each has its output's storage type and pattern, and is zero if the caller
      * gave none. NULL for an output that is saved or not floating-point. */
     const MXTensor *const *output_grads;
-    /* Backward only. NULL unless the caller wants it. Each has its input's storage type and
-     * pattern, aliases nothing, and is zero unless the kernel has OPDOCK_KERNEL_WRITES_GRADS. The
-     * exception is a row_sparse gradient for a dense input, which needs alloc_sparse(). */
+    /* Backward only. NULL unless the caller wants it; backward does not run if none is wanted. Each
+     * has its input's storage type and pattern, aliases nothing, and is zero unless the kernel has
+     * OPDOCK_KERNEL_WRITES_GRADS. The exception is a row_sparse gradient for a dense input, which
+     * needs alloc_sparse(). */
     MXTensor *const *input_grads;
     /* The author's struct, filled as OpdockOpDef.attrs describes, or an OpdockTextAttrs. It lives
      * as long as the binding, and so does all that it points to. */
@@ -214,8 +215,9 @@ struct OpResource {
 
     /* Runs `body` on [0, grain), [grain, 2 grain) and so on up to `length`, in any order and on any
      * threads, and waits for it. Chunks never depend on the number of threads, so neither need
-     * results. A body may call fail(), and parallel_for(), which then runs inline as worker 0.
-     * Returns the call's failure, if there is one; chunks may then have been left out. */
+     * results. A body may call fail(), and parallel_for(), which then runs inline as worker 0 on
+     * every thread, so an inner body must pick its workspace by the outer one's `worker`. Returns
+     * the call's failure, if there is one; chunks may then have been left out. */
     OpdockStatus (*parallel_for)(OpResource *res, int64_t length, int64_t grain,
                                  OpdockLoopBody body, void *arg);
 };
@@ -301,7 +303,7 @@ typedef struct OpdockArgDef {
 #define OPDOCK_KERNEL_WRITES_GRADS 0x2U /* backward writes every value of each input gradient */
 
 /* One implementation of an operator. The first kernel that matches a call runs; nothing is
- * promoted or converted to make one match.
+ * promoted or converted to make one match. A call is on its inputs' device, or with none, the CPU.
  *
  *   signature = arguments "->" arguments       csr|csc,dense:int32|int64->row_sparse
  *   arguments = [argument {"," argument} ["..."]]

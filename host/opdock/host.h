@@ -184,8 +184,8 @@ OPDOCK_API OpdockStatus opdock_tensor_wrap(OpdockHost *host, const OpdockArray *
 
 /* OpdockEntries.flags */
 /* Where the index arrays are sorted and free of repeats, use them instead of a prepared copy. They
- * must then stay unchanged while the tensor lives; no result refers to them, and nothing derived
- * from them is kept between calls. */
+ * must then stay unchanged while the tensor lives, or one made from it by _with_values() or
+ * _transposed(). No call's result refers to them, and no kernel's cache outlasts its call. */
 #define OPDOCK_ENTRIES_BORROW 0x1U
 /* Keep repeats as parallel edges, and number the edges in the order given. */
 #define OPDOCK_ENTRIES_GRAPH 0x2U
@@ -243,8 +243,8 @@ OPDOCK_API OpdockStatus opdock_tensor_transposed(OpdockTensor *matrix, OpdockTen
 OPDOCK_API OpdockStatus opdock_tensor_to_dense(OpdockTensor *source, OpdockTensor **tensor,
                                                OpdockError *error);
 
-/* Valid while the tensor lives. Its values may be written, its pattern never. A wrapped array keeps
- * its strides, which the view does not show. */
+/* Valid while the tensor lives. Its values may be written, unless they are a read-only array's; its
+ * pattern never. A wrapped array keeps its strides, which the view does not show. */
 OPDOCK_API const MXTensor *opdock_tensor_view(const OpdockTensor *tensor);
 
 /* Adds a reference, and returns its argument. */
