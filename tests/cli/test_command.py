@@ -117,6 +117,18 @@ def test_text_takes_the_only_float_that_an_operator_has(command, probe):
     assert np.load("y.npy").tobytes() == np.array([0.1, -2], np.float32).tobytes()
 
 
+def test_a_column_of_text_is_a_vector_only_where_one_is_needed(command):
+    matrix = np.array([[2.0, 1], [0, 3]])
+    scipy.io.mmwrite("a.mtx", sp.coo_array(matrix))
+    command("run", "sparse", "diagonal", "a.mtx", "-o", "v.mtx")
+    command("run", "sparse", "scale", "a.mtx", "v.mtx", "-o", "y.npz")
+    assert sp.load_npz("y.npz").toarray().tolist() == [[4, 2], [0, 9]]
+    command("run", "sparse", "dot", "a.mtx", "v.mtx", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [[7], [9]]
+    command("run", "sparse", "index_select", "v.mtx", "integer.mtx", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [[3], [2]]
+
+
 def test_casts_round_as_numpy_does(command, probe):
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
     ties = (halves[1:] + halves[:-1]) / 2

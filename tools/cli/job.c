@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "columns.h"
 #include "input_types.h"
 #include "preview.h"
 
@@ -149,14 +150,18 @@ static OpdockStatus read_files(Job *job, Contents *files, OpdockError *error) {
     }
     OpdockDType dtypes[OPDOCK_MAX_ARGS];
     choose_dtypes(job->op, files, job->dtype, dtypes);
+    uint64_t columns = 0;
     for (uint32_t i = 0; i < job->op->inputs_count; i++) {
+        Contents *file = &files[i];
         if (job->paths[i]) {
-            OPDOCK_TRY(
-                io_locate(make_input(job, i, &files[i], dtypes[i], error), job->paths[i], error));
-            contents_free(&files[i]);
+            const bool is_column = file->is_text && file->stype == OPDOCK_DENSE &&
+                                   file->ndim == 2 && file->shape[1] == 1;
+            columns |= (uint64_t)is_column << i;
+            OPDOCK_TRY(io_locate(make_input(job, i, file, dtypes[i], error), job->paths[i], error));
+            contents_free(file);
         }
     }
-    return OPDOCK_OK;
+    return take_columns_as_vectors(job, columns, error);
 }
 
 int job_read_inputs(const Arguments *arguments, Job *job) {
