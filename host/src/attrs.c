@@ -88,7 +88,7 @@ static OpdockStatus check_range(const OpdockAttrDef *attr, long double value, co
     if (attr->range && parse_range(attr->range, &range) &&
         ((range.open_low ? value <= range.low : value < range.low) ||
          (range.open_high ? value >= range.high : value > range.high))) {
-        return FAIL(error, OPDOCK_INVALID, "attribute '%s' must lie in %s, not be %s", attr->name,
+        return FAIL(error, OPDOCK_INVALID, "attribute '%s' must lie in %s, but is %s", attr->name,
                     attr->range, text);
     }
     return OPDOCK_OK;

@@ -91,7 +91,7 @@ def test_a_plugin_is_found_by_name_or_in_this_folder(check, fixtures):
         (["nonesuch"], 1, "there is no plugin 'nonesuch'"),
         (["./nonesuch.so"], 1, "No such file"),
         (["variant.so", "--against", "./nonesuch.so"], 1, "No such file"),
-        (["variant.so", "--op", "scael"], 1, "only scale"),
+        (["variant.so", "--op", "scael"], 2, "only scale"),
         (["variant.so", "--cases", "1", "--junit", "/nonesuch/a.xml"], 1, "/nonesuch/a.xml"),
         (["variant.so", "--case", "5000"], 2, "no case 5000"),
         (["variant.so", "--timeout", "0"], 2, "--timeout"),

@@ -298,3 +298,20 @@ def test_graph_sizes():
     assert Graph.from_edges([0, 4], [1, 2]).shape == (5, 5)
     assert Graph.from_edges([], []).shape == (0, 0)
     assert_array_equal(Graph.from_edges([], [], num_nodes=2).in_degrees(), [0, 0])
+
+
+def test_an_empty_list_is_a_list_of_ids():
+    matrix = opdock.Tensor.from_coo(np.ones(1), [0], [1], (2, 3))
+    assert opdock.load("sparse").index_select(matrix, []).shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "cause"),
+    [
+        ([0, 3], [0, 1], r"src\[1\] is 3, but there are 3 sources"),
+        ([0, 1], [2, 0], r"dst\[0\] is 2, but there are 2 destinations"),
+    ],
+)
+def test_a_stray_node_is_named_as_the_caller_named_it(src, dst, cause):
+    with pytest.raises(opdock.Error, match=cause):
+        opdock.Graph.from_edges(src, dst, num_src=3, num_dst=2)

@@ -181,8 +181,8 @@ static OpdockStatus select_ops(Report *report, OpdockError *error) {
     }
     report->num_ops = kept;
     return kept ? OPDOCK_OK
-                : io_fail(error, OPDOCK_NOT_FOUND, "%s has no operator '%s'%s, only %s",
-                          report->name, options->op,
+                : io_fail(error, OPDOCK_INVALID, "%s has no operator '%s'%s, only %s", report->name,
+                          options->op,
                           checked_device.type == OPDOCK_CPU ? "" : " with CUDA kernels", names);
 }
 

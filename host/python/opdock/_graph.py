@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,9 +66,8 @@ class Graph:
         try:
             graph._pattern = Entries("csc", (num_src, num_dst), None, dst, rows=src).to_graph()
         except Error as error:
-            raise error.within(
-                "Graph.from_edges (sources are rows, destinations columns)"
-            ) from None
+            cause = re.sub(r"\b(rows|columns)\b(\[?)", _in_graph_words, str(error))
+            raise Error(f"Graph.from_edges: {cause}", error.code) from None
         graph._from_torch = _arrays.is_torch(src) or _arrays.is_torch(dst)
         return graph
 
@@ -138,6 +138,12 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<opdock.Graph {self.num_src}x{self.num_dst}, {self.num_edges} edges>"
+
+
+def _in_graph_words(match: re.Match[str]) -> str:
+    """The host speaks of a matrix, whose rows are the sources and columns the destinations."""
+    argument, nodes = ("src[", "sources") if match[1] == "rows" else ("dst[", "destinations")
+    return argument if match[2] else nodes
 
 
 def _count_nodes(*ends: Array) -> int:

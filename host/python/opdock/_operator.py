@@ -193,6 +193,8 @@ def _operand(value: Any, flags: int, borrow: bool) -> Operand | None:
         return Operand(pattern, None if values is None else _arrays.as_array(values))
     entries = entries_of(value, as_graph=bool(flags & GRAPH))
     if entries is None:
+        if isinstance(value, list | tuple) and not value:
+            value = np.empty(0, np.int64)  # NumPy would say float64, but such a list is of ids
         return Operand(None, _writable(value) if flags & MUTATED else _arrays.as_array(value))
     if flags & GRAPH:
         return Operand(entries.to_graph(borrow=borrow), None)

@@ -216,7 +216,10 @@ class Tensor:
         return _native.to_numpy(_native.to_dense(Operand(pattern, values).handle()))
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
-        raise Error("a Tensor is never made dense by accident; call its to_numpy()")
+        raise Error(
+            "a Tensor is never made dense by accident; call its to_numpy() or to_scipy(), "
+            "or pass it to an operator such as sparse.dot"
+        )
 
     def to_scipy(self) -> Any:
         """A csc_array for csc, else a csr_array. csr and csc share their values with it."""
