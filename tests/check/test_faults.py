@@ -53,7 +53,7 @@ FAULTS = {
         "lacks_backward": ("missing-backward", r"^x is differentiable"),
         "impure_inference": ("inference", r"second time"),
         "changes_shape": ("inference", r"changed the shape"),
-        "adds_to_unknown_size": ("unknown-size", r"y is dense float32 0"),
+        "adds_to_unknown_size": ("unknown-size", r"y is dense float\d+ 0"),
         "asks_for_negative_size": ("contract", r"-1 items"),
         "allocates_in_loop": ("wrong-thread", r"inside parallel_for"),
         "allocates_on_own_thread": ("wrong-thread", r"from a thread"),

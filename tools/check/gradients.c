@@ -247,6 +247,8 @@ static void check_values_of(Case *c, uint32_t input) {
     }
     memcpy(search.original, values->data, (size_t)value_bytes(values));
     journal_stage(CHECK_CRASH, "with %s nudged", input_name(c, input));
+    /* One wrong value can hide among many of float32, and the likeliest is at a loop's end. */
+    search_values(&search, values->count - 1, values->count);
     search_values(&search, 0, values->count);
     free(search.original);
 }
