@@ -5,8 +5,8 @@
 #include "cuda_kernels.h"
 
 #define FOR_EACH_ITEM(i, count)                                                                    \
-    for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < (count);                  \
-         i += int64_t{gridDim.x} * blockDim.x)
+    for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; (i) < (count);                \
+         (i) += int64_t{gridDim.x} * blockDim.x)
 
 extern "C" __global__ void widen_indices(int64_t count, WidenJob job) {
     FOR_EACH_ITEM(i, count) {

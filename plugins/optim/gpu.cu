@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr int64_t CHUNK = 8 * gpu::WARP; /* values of the gradient for one warp */
+constexpr int64_t CHUNK = 8 * int64_t{gpu::WARP}; /* values of the gradient for one warp */
 
 /* Where the gradient's values belong in the weight. */
 struct Places {

@@ -1,4 +1,7 @@
-"""Runs clang-tidy once on each tracked source, however many times the build compiles it."""
+"""Runs clang-tidy once on each tracked source, however many times the build compiles it.
+
+Usage: tidy.py BUILD_FOLDER [PART_OF_A_PATH...]
+"""
 
 import json
 import os
@@ -9,24 +12,31 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+COMPILERS = {
+    ".c": "cc -std=c11 -D_GNU_SOURCE",
+    ".cc": "c++ -std=c++20",
+    ".cu": "c++ -x c++ -std=c++20",  # as the shim of tests/cuda compiles them
+}
+INCLUDED = ["abi", "sdk", "host", "plugins", "tests/cuda/shim"]
 
 
 def compile_commands(build: Path) -> list[dict[str, str]]:
-    """One for each source. Those that only tests or users compile get the public headers."""
+    """One for each source: the build's own, where it has one."""
     built = {}
     for entry in reversed(json.loads((build / "compile_commands.json").read_text())):
         built[(build / entry["file"]).resolve()] = entry
-    sources = ["*.c", "*.cc", ":!tests/mxnet"]  # those need MXNet's headers
+    mxnet = build / "tests/mxnet/11/mxnet/include"  # once the tests have fetched it
+    sources = [f"*{suffix}" for suffix in COMPILERS] + ([] if mxnet.exists() else [":!tests/mxnet"])
     tracked = subprocess.check_output(["git", "ls-files", *sources], cwd=ROOT, text=True)
-    headers = " ".join(
-        f"-I{os.path.relpath(ROOT / part, build)}" for part in ("abi", "sdk", "host")
-    )
+    headers = " ".join(f"-I{os.path.relpath(ROOT / part, build)}" for part in INCLUDED)
+    headers += f" -isystem {os.path.relpath(mxnet, build)}"
     commands = []
     for name in tracked.splitlines():
         file = os.path.relpath(ROOT / name, build)
-        compiler = "cc -std=c11 -D_GNU_SOURCE" if name.endswith(".c") else "c++ -std=c++20"
-        plain = {"directory": str(build), "file": file, "command": f"{compiler} {headers} {file}"}
-        commands.append(built.get(ROOT / name, plain))
+        command = f"{COMPILERS[Path(name).suffix]} {headers} {file}"
+        commands.append(
+            built.get(ROOT / name, {"directory": str(build), "file": file, "command": command})
+        )
     return commands
 
 
@@ -38,6 +48,8 @@ def main() -> int:
 
         def is_clean(entry: dict[str, str]) -> bool:
             tidy = ["clang-tidy", "--quiet", "-p", database, "--extra-arg=-Wno-everything"]
+            if entry["file"].endswith(".cu"):  # the analyser cannot see what a launch writes
+                tidy.append("--checks=-clang-analyzer-*")
             done = subprocess.run([*tidy, build / entry["file"]], capture_output=True, text=True)
             if done.returncode:
                 print(done.stdout or done.stderr, flush=True)

@@ -127,7 +127,8 @@ __global__ void __launch_bounds__(THREADS)
     const int turns = 1 << (team.bits - team.column_bits);
     const int turn = static_cast<int>(threadIdx.x >> team.column_bits) & (turns - 1);
 #pragma unroll 1
-    for (int64_t left = int64_t{blockIdx.y} * across; left < width; left += gridDim.y * across) {
+    for (int64_t left = int64_t{blockIdx.y} * across; left < width;
+         left += int64_t{gridDim.y} * across) {
         const int64_t column = left + (threadIdx.x & (across - 1));
         const bool active = share.row >= 0 && column < width;
         typename Reducer::State state = reducer.start();
@@ -165,7 +166,7 @@ OpdockStatus reduce_rows(OpResource *res, const Pattern &pattern, int64_t width,
     const unsigned strips = opdock_blocks(width, 1 << column_bits);
     typename Reducer::State *pieces = nullptr;
     const auto launch = [&](int64_t tasks, int64_t entries, bool for_pieces) {
-        const int turn_bits = lane_bits(entries / (4 * BATCH), 5 - column_bits);
+        const int turn_bits = lane_bits(entries / 4 / BATCH, 5 - column_bits);
         const Team team = {column_bits, column_bits + turn_bits};
         const dim3 grid(opdock_blocks(tasks, THREADS >> team.bits),
                         strips < UINT16_MAX ? strips : UINT16_MAX);

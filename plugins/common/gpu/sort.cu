@@ -54,7 +54,7 @@ OpdockStatus sort(OpResource *res, Indices keys, int64_t count, int64_t limit, S
     OPDOCK_TRY(scratch(res, int64_t{DIGITS} * blocks, &places));
     *sorted = {keys, {}};
     for (int shift = 0; shift < 64 && (limit - 1) >> shift > 0; shift += DIGIT_BITS) {
-        char *half = room + shift / DIGIT_BITS % 2 * 2 * bytes;
+        char *half = room + 2 * bytes * (shift / DIGIT_BITS % 2);
         const Sorted to = {{half, dtype}, {half + bytes, dtype}};
         OPDOCK_TRY(opdock_launch(res, radix_pass, blocks, WARP, *sorted, {}, count, shift, places));
         OPDOCK_TRY(exclusive_scan(res, places, int64_t{DIGITS} * blocks));

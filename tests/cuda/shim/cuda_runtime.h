@@ -160,7 +160,7 @@ template <typename... Parameters> StandInKernel shim_kernel(void (*kernel)(Param
             reinterpret_cast<void (*)()>(kernel),
             nullptr,
             sizeof...(Parameters),
-            {sizeof(Parameters)...}};
+            {sizeof(Parameters)...}}; // NOLINT(bugprone-sizeof-expression): some are pointers
 }
 
 template <typename... Parameters>
