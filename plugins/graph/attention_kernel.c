@@ -103,7 +103,12 @@ SPECIALISED Vector after_dropout(const Job *job, Vector weight, int64_t edge, in
 SPECIALISED void prefetch_neighbour(const Job *job, const Edges *edges, int64_t i) {
     const int64_t neighbour = edges->neighbours[i + LOOK_AHEAD];
     const Real *scores = job->attention.scores[opposite(job->by)];
-    __builtin_prefetch(scores + neighbour * job->attention.heads);
+    const int64_t first_head = neighbour * job->attention.heads;
+    __builtin_prefetch(scores + first_head);
+    if (job->by == TARGET_SRC) {
+        __builtin_prefetch((const Real *)job->attention.normalisers + 2 * first_head);
+        __builtin_prefetch(job->alignments + first_head);
+    }
     prefetch_row(job->gathered + neighbour * job->columns,
                  min64(job->columns * (int64_t)sizeof(Real), 512));
 }
@@ -144,8 +149,8 @@ static Real dot_head(const Job *job, const Real *a, const Real *b, int64_t head)
 
 /* ---- Forward ------------------------------------------------------------------------------- */
 
-static void attend_node(const Job *job, const Edges *edges, Real *weights, Real *out,
-                        Real *normalisers) {
+static void attend_node(const Job *restrict job, const Edges *restrict edges, Real *weights,
+                        Real *out, Real *normalisers) {
     const Attention *attention = &job->attention;
     const int64_t stride = job->padded_heads;
     for (int64_t head = 0; head < attention->heads; head += LANES) {
@@ -186,8 +191,8 @@ static void find_alignments(void *arg, int64_t begin, int64_t end, int32_t worke
 }
 
 /* Stores a k in `kept` and a k l in `sloped`, and returns the sum of a l (g . out). */
-static Vector weigh_again(const Job *job, const Edges *edges, int64_t head, Real *kept,
-                          Real *sloped) {
+static Vector weigh_again(const Job *restrict job, const Edges *restrict edges, int64_t head,
+                          Real *kept, Real *sloped) {
     const Attention *attention = &job->attention;
     const int64_t heads = attention->heads;
     const int64_t saved_length = 2 * heads * attention->graph->shape[TARGET_DST];

@@ -7,6 +7,7 @@
 
 typedef struct Workspace {
     SpanList places;
+    Real values[SPAN_ENTRIES + LANES];
     Real terms[SPAN_ENTRIES + LANES];
 } Workspace;
 
@@ -19,27 +20,43 @@ static void list_places(const Softmax *softmax, const Span *span, SpanList place
     list_span(&softmax->groups, span, softmax->groups.slots, softmax->width, places);
 }
 
-/* Returns the normaliser of the last row. */
-static Normaliser normalise_column(const Softmax *softmax, const Span *span, Workspace *workspace,
-                                   int64_t column) {
-    const int64_t *places = workspace->places;
-    Real *restrict terms = workspace->terms;
-    const Real *logits = (const Real *)softmax->values + column;
-    Real *out = (Real *)softmax->result + column;
+/* values[i] onwards, with `filler` from values[end] on. */
+SPECIALISED Vector load_up_to(const Real *values, int64_t i, int64_t end, Real filler) {
+    return choose((Bits)first_lanes(min64(LANES, end - i)), load(values + i), splat(filler));
+}
+
+static Real find_peak(const Real *logits, int64_t begin, int64_t end) {
+    Vector peaks = splat(LOWEST);
+    for (int64_t i = begin; i < end; i += LANES) {
+        peaks = larger(load_up_to(logits, i, end, LOWEST), peaks);
+    }
+    Real peak = peaks[0];
+    UNROLLED for (int lane = 1; lane < LANES; lane++) {
+        peak = peaks[lane] > peak ? peaks[lane] : peak;
+    }
+    return peak;
+}
+
+static Real find_scale(const Real *terms, int64_t begin, int64_t end) {
+    Vector totals = {0};
+    for (int64_t i = begin; i < end; i += LANES) {
+        totals += load_up_to(terms, i, end, 0);
+    }
+    return scale_for(add_lanes(fold(totals)));
+}
+
+/* Turns the span's logits into weights, and returns the normaliser of its last row. A row's last
+ * vector spills into the next row, which is written later. */
+static Normaliser normalise(const Softmax *softmax, const Span *span, Real *values, Real *terms) {
     const int64_t count = span->end - span->begin;
     Normaliser last = {0};
-    for (int64_t i = 0; i < count; i++) {
-        terms[i] = logits[places[i]];
-    }
+    store(values + count, splat(0));
     store(terms + count, splat(0));
     for (int64_t row = span->first_row, begin = 0, end; row < span->end_row; row++, begin = end) {
         end = row_end(softmax, span, row);
-        last.peak = LOWEST;
-        for (int64_t i = begin; i < end; i++) {
-            last.peak = terms[i] > last.peak ? terms[i] : last.peak;
-        }
-        for (int64_t i = begin; i < end; i++) {
-            terms[i] -= last.peak;
+        last.peak = find_peak(values, begin, end);
+        for (int64_t i = begin; i < end; i += LANES) {
+            store(terms + i, load(values + i) - last.peak);
         }
     }
     for (int64_t i = 0; i < count; i += LANES) {
@@ -47,13 +64,9 @@ static Normaliser normalise_column(const Softmax *softmax, const Span *span, Wor
     }
     for (int64_t row = span->first_row, begin = 0, end; row < span->end_row; row++, begin = end) {
         end = row_end(softmax, span, row);
-        double total = 0;
-        for (int64_t i = begin; i < end; i++) {
-            total += terms[i];
-        }
-        last.scale = scale_for(total);
-        for (int64_t i = begin; i < end; i++) {
-            out[places[i]] = terms[i] * last.scale;
+        last.scale = find_scale(terms, begin, end);
+        for (int64_t i = begin; i < end; i += LANES) {
+            store(values + i, load(terms + i) * last.scale);
         }
     }
     return last;
@@ -63,9 +76,27 @@ static Normaliser normalise_column(const Softmax *softmax, const Span *span, Wor
 static void normalise_span(const void *job, const Span *span, void *partial, void *memory) {
     const Softmax *softmax = job;
     Workspace *workspace = memory;
-    list_places(softmax, span, workspace->places);
+    const int64_t count = span->end - span->begin;
+    const Real *logits = softmax->values;
+    Real *out = softmax->result;
+    const bool adjacent = softmax->width == 1 && !softmax->groups.slots;
+    if (!adjacent) {
+        list_places(softmax, span, workspace->places);
+    }
     for (int64_t column = 0; column < softmax->width; column++) {
-        const Normaliser last = normalise_column(softmax, span, workspace, column);
+        if (adjacent) {
+            memcpy(workspace->values, logits + span->begin, (size_t)count * sizeof(Real));
+        }
+        for (int64_t i = 0; !adjacent && i < count; i++) {
+            workspace->values[i] = logits[workspace->places[i] + column];
+        }
+        const Normaliser last = normalise(softmax, span, workspace->values, workspace->terms);
+        if (adjacent) {
+            memcpy(out + span->begin, workspace->values, (size_t)count * sizeof(Real));
+        }
+        for (int64_t i = 0; !adjacent && i < count; i++) {
+            out[workspace->places[i] + column] = workspace->values[i];
+        }
         if (partial) {
             ((Real *)partial)[column] = last.peak;
             ((Real *)partial)[softmax->width + column] = last.scale;

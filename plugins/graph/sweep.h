@@ -21,7 +21,7 @@ typedef struct Sweep {
 OpdockStatus sweep_rows(OpResource *res, const Pattern *pattern, const Sweep *sweep);
 
 /* How many entries ahead of its work a kernel asks for the rows that it will gather. */
-enum { LOOK_AHEAD = 12 };
+enum { LOOK_AHEAD = 20 };
 
 /* A span's part of one of the pattern's arrays (NULL reads as positions), times `scale`. The list
  * ends with LOOK_AHEAD zeros. */
@@ -30,7 +30,7 @@ void list_span(const Pattern *pattern, const Span *span, const void *array, int6
                SpanList list);
 
 SPECIALISED void prefetch_row(const void *row, int64_t bytes) {
-    for (int64_t offset = 0; offset < bytes; offset += 64) {
+    _Pragma("GCC unroll 8") for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE) {
         __builtin_prefetch((const char *)row + offset);
     }
     __builtin_prefetch((const char *)row + bytes - 1);
