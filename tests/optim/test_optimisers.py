@@ -3,6 +3,7 @@
 import numpy as np
 import opdock
 import pytest
+import scipy.io
 import scipy.sparse
 
 STORAGE = ["dense", "row_sparse", "csr", "csc"]
@@ -102,6 +103,34 @@ def test_stored_values_follow_the_formula(optim, formula, attrs, stype, dtype):
 @pytest.mark.parametrize("formula", STATES)
 def test_a_gradient_with_no_entries_moves_nothing(optim, formula, stype):
     train(optim, formula, {}, (5, 4), stype, np.float32, density=0)
+
+
+@pytest.mark.parametrize("formula", STATES)
+def test_real_matrices_as_gradients(optim, data, formula):
+    """The weight is dense, so the matrices of a million cells or more are left out."""
+    matrices = [scipy.io.mmread(path) for path in sorted(data.glob("suitesparse/*.mtx"))]
+    small = [m for m in matrices if m.dtype.kind != "c" and m.shape[0] * m.shape[1] < 10**6]
+    assert len(small) > 10
+    counted = formula is adam
+    for matrix in (scipy.sparse.csr_array(m, dtype=float) for m in small):
+        values = matrix.toarray()
+        entries = matrix.copy()
+        entries.data[:] = 1
+        at_entries = entries.toarray() != 0
+        rows = np.flatnonzero(at_entries.any(axis=1))
+        for grad, stored in [
+            (matrix, at_entries),
+            (matrix.tocsc(), at_entries),
+            (opdock.Tensor.from_rows(values[rows], rows, values.shape), rows),
+            (values, ...),
+        ]:
+            weight, *states = (np.ones(values.shape) for _ in range(1 + STATES[formula]))
+            expected = weight.copy()
+            step = {"t": 1} if counted else {}
+            expected[stored] = formula(weight, values, *states, lr=0.1, **step)[0][stored]
+            counter = [np.zeros(1, np.int64)] if counted else []
+            getattr(optim, formula.__name__)(weight, grad, *states, *counter, lr=0.1)
+            np.testing.assert_allclose(weight, expected, 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize(
