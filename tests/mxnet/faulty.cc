@@ -93,6 +93,7 @@ REGISTER_OP(copy_or_fail)
     .setForward(forward, "cpu")
     .setBackward(backward, "cpu");
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): MXNet fixes the signature
 static MXReturnValue create_nothing(STATE_PARAMETERS) {
     return act_on(FAULT, "createOpState");
 }

@@ -228,6 +228,7 @@ struct RunningSum : CustomStatefulOp {
     std::vector<float> sums;
 };
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): MXNet fixes the signature
 static MXReturnValue create_running_sum(STATE_PARAMETERS) {
     size_t size = 1;
 #if MX_LIBRARY_VERSION > 7
@@ -271,6 +272,7 @@ struct Cube : CustomStatefulOp {
     std::vector<float> squares;
 };
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): MXNet fixes the signature
 static MXReturnValue create_cube(STATE_PARAMETERS) {
     *state = new Cube;
     return MX_SUCCESS;
