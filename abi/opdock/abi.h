@@ -1,4 +1,4 @@
-/* The contract between an opdock host and its plugins: types and constants, no code.
+/* The contract between an opdock host and its plugins: types and constants, no functions.
  *
  * A plugin is a shared library that exports one function, opdock_plugin(), and links nothing of
  * the host. Authors include <opdock/plugin.h>, which adds conveniences to this header.
@@ -7,10 +7,12 @@
  *   - Structs grow only at their end and are never embedded by value. A lone struct starts with
  *     its size. A list is three fields: pointer, `_count` and `_stride`, the size of one element.
  *     The host copies descriptors and fills fields that a plugin does not know with zero.
+ *     Whoever copies the other side's struct, and passes the copy on, gives it its own size.
  *   - Zero always means the behaviour from before the field existed. Reserved fields are zero.
  *   - A flag that the host does not know refuses the plugin. A kernel that names a device, dtype
  *     or storage type that the host does not know is skipped.
- *   - A hook sees only values that its descriptor declared.
+ *   - A hook sees only the devices, dtypes and storage types that its descriptor declared. It
+ *     ignores flags that it does not know. A status that is not known means OPDOCK_FAILED.
  *   - Whoever allocates, frees.
  *
  * Rules for every hook
@@ -22,6 +24,7 @@
 #ifndef OPDOCK_ABI_H
 #define OPDOCK_ABI_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -30,6 +33,11 @@ extern "C" {
 
 #define OPDOCK_ABI_MAJOR 1
 #define OPDOCK_ABI_MINOR 0
+
+/* Whether the other side's struct has a field: OPDOCK_HAS(res, parallel_for). All have those of
+ * ABI 1.0. Ask before you use a later one, unless the plugin says that it needs that minor. */
+#define OPDOCK_HAS(pointer, field)                                                                 \
+    ((pointer)->struct_size > offsetof(__typeof__(*(pointer)), field))
 
 #define OPDOCK_MAX_RANK 8  /* dimensions of a tensor */
 #define OPDOCK_MAX_ARGS 64 /* inputs of an operator, and likewise outputs and attributes */
@@ -45,6 +53,15 @@ typedef int32_t OpdockStatus;
 #define OPDOCK_NOT_FOUND 5    /* no such file, plugin, operator or attribute */
 #define OPDOCK_BAD_PLUGIN 6   /* a plugin broke this contract */
 #define OPDOCK_DEVICE_ERROR 7 /* the driver or a launch failed */
+
+/* Passes a failure up to the caller. */
+#define OPDOCK_TRY(expression)                                                                     \
+    do {                                                                                           \
+        const OpdockStatus opdock_status = (expression);                                           \
+        if (opdock_status != OPDOCK_OK) {                                                          \
+            return opdock_status;                                                                  \
+        }                                                                                          \
+    } while (0)
 
 /* DLPack's DLDataType as one integer: code | bits << 8 | lanes << 16. Signatures, samples and
  * messages spell each in lower case, as in "float32". */
@@ -77,7 +94,7 @@ typedef int32_t OpdockStorage;
 #define OPDOCK_CSR 2        /* "csr": a matrix compressed by rows */
 #define OPDOCK_CSC 3        /* "csc": a matrix compressed by columns */
 
-/* Instruction sets. Each includes those before it; off x86-64 there is only the baseline. */
+/* Instruction sets. On x86-64 each includes those before it; other machines have the baseline. */
 typedef int32_t OpdockIsa;
 #define OPDOCK_ISA_BASELINE 0
 #define OPDOCK_ISA_AVX2 1   /* with FMA */
@@ -139,8 +156,8 @@ typedef struct OpdockCall {
     uint32_t num_outputs;
     const MXTensor *const *inputs; /* NULL for an optional input that was left out */
     /* In forward they alias nothing and are uninitialised. A sparse output, or a dense one with an
-     * unknown dimension, has no memory until the kernel asks OpResource for it. Backward only
-     * reads them. */
+     * unknown dimension, has no memory until the kernel asks OpResource for it. A kernel writes
+     * their values, indices and unknown dimensions, and no field. Backward only reads them. */
     MXTensor *const *outputs;
     /* Backward only. Each has its output's storage type and pattern, and is zero if the caller
      * gave none. NULL for an output that is saved or not floating-point. */
@@ -207,17 +224,17 @@ struct OpResource {
     /* Bytes that depend on nothing but the pattern of `tensor`, a sparse input (or, in backward,
      * output): its transpose, say. If this plugin has stored none under `tag` on that kind of
      * device, the host allocates them, aligned as scratch is, and calls `fill`. They are read-only
-     * from then on, and last as long as an OPDOCK_PATTERN_PREPARED pattern, else for this call.
-     * Concurrent calls may each fill a copy; one is kept. */
+     * from then on, and this call may use them until it returns. An OPDOCK_PATTERN_PREPARED pattern
+     * keeps them for later calls. Concurrent calls may each fill a copy; one is kept. */
     const void *(*pattern_cache)(OpResource *res, const MXTensor *tensor, uint64_t tag,
                                  OpdockDeviceType where, int64_t count, int64_t item_size,
                                  OpdockCacheFill fill, void *arg);
 
     /* Runs `body` on [0, grain), [grain, 2 grain) and so on up to `length`, in any order and on any
      * threads, and waits for it. Chunks never depend on the number of threads, so neither need
-     * results. A body may call fail(), and parallel_for(), which then runs inline as worker 0 on
-     * every thread, so an inner body must pick its workspace by the outer one's `worker`. Returns
-     * the call's failure, if there is one; chunks may then have been left out. */
+     * results. A body may call fail(), and parallel_for(), which then runs its chunks in order,
+     * on the body's thread and with its `worker`. Returns the call's failure, if there is one;
+     * chunks may then have been left out. */
     OpdockStatus (*parallel_for)(OpResource *res, int64_t length, int64_t grain,
                                  OpdockLoopBody body, void *arg);
 };
@@ -303,7 +320,7 @@ typedef struct OpdockArgDef {
 #define OPDOCK_KERNEL_WRITES_GRADS 0x2U /* backward writes every value of each input gradient */
 
 /* One implementation of an operator. The first kernel that matches a call runs; nothing is
- * promoted or converted to make one match. A call is on its inputs' device, or with none, the CPU.
+ * promoted or converted to make one match. All tensors of a call are on one device.
  *
  *   signature = arguments "->" arguments       csr|csc,dense:int32|int64->row_sparse
  *   arguments = [argument {"," argument} ["..."]]
@@ -411,7 +428,8 @@ typedef struct OpdockPluginDef {
 
 /* The type of a plugin's one export, `opdock_plugin`. It gets the host's ABI version and returns
  * the descriptor, or else NULL with a static message in *refusal. It may be called many times, from
- * any thread, by several hosts in one process. */
+ * any thread, by several hosts in one process. A plugin that has a later minor's flags to offer,
+ * but can do without them, returns another descriptor to an earlier host. */
 typedef const OpdockPluginDef *(*OpdockPluginEntry)(uint32_t abi_major, uint32_t abi_minor,
                                                     const char **refusal);
 

@@ -12,12 +12,11 @@
  *
  * Functions are only ever added, and structs grow only at their end. Set `struct_size` to the
  * struct's sizeof and leave the fields that you do not need zero. An older library refuses a struct
- * that sets a field or flag that it does not know.
+ * that sets a field or flag that it does not know. A later one may describe plugins and results
+ * with codes and flags that this header lacks.
  */
 #ifndef OPDOCK_HOST_H
 #define OPDOCK_HOST_H
-
-#include <stddef.h>
 
 #include <opdock/abi.h>
 
@@ -37,17 +36,6 @@ typedef struct OpdockError {
     OpdockStatus code;
     char message[2044];
 } OpdockError;
-
-/* Passes a failure up to the caller. */
-#ifndef OPDOCK_TRY
-#define OPDOCK_TRY(expression)                                                                     \
-    do {                                                                                           \
-        const OpdockStatus opdock_status = (expression);                                           \
-        if (opdock_status != OPDOCK_OK) {                                                          \
-            return opdock_status;                                                                  \
-        }                                                                                          \
-    } while (0)
-#endif
 
 /* ---- Names --------------------------------------------------------------------------------- */
 
@@ -81,8 +69,8 @@ typedef struct OpdockHostOptions {
     void *(*allocate)(void *context, size_t bytes, size_t alignment);
     void (*deallocate)(void *context, void *block, size_t bytes);
     void *context;
-    /* The same for GPUs, whose blocks are aligned to 256 bytes. The device is current, and both
-     * work in the order of `stream`, as cudaMallocAsync() and cudaFreeAsync() do. */
+    /* The same for OPDOCK_CUDA, whose blocks are aligned to 256 bytes. The device is current, and
+     * both work in the order of `stream`, as cudaMallocAsync() and cudaFreeAsync() do. */
     void *(*allocate_gpu)(void *context, int32_t device_id, void *stream, size_t bytes);
     void (*deallocate_gpu)(void *context, int32_t device_id, void *stream, void *block,
                            size_t bytes);
@@ -94,7 +82,8 @@ OPDOCK_API OpdockStatus opdock_host_create(const OpdockHostOptions *options, Opd
 OPDOCK_API void opdock_host_release(OpdockHost *host);
 
 /* The threads that one call may use, the caller's included: 1 to 1024. It starts as
- * $OPDOCK_NUM_THREADS, else as the number of CPUs that the process may run on. */
+ * $OPDOCK_NUM_THREADS, else as the number of CPUs that the process may run on, whatever its quota.
+ */
 OPDOCK_API int32_t opdock_host_threads(const OpdockHost *host);
 OPDOCK_API OpdockStatus opdock_host_set_threads(OpdockHost *host, int32_t count,
                                                 OpdockError *error);
@@ -143,8 +132,8 @@ OPDOCK_API OpdockStatus opdock_plugin_op(const OpdockPlugin *plugin, const char 
 #define OPDOCK_OWN_DTYPE 1U    /* the argument names its own dtypes */
 #define OPDOCK_SHARED_DTYPE 2U /* all such arguments must have the same one */
 
-/* Reads a kernel's signature: 0 if the OPDOCK_INPUT or OPDOCK_OUTPUT at `position` cannot have this
- * storage type and dtype, and otherwise how its dtype is bound. */
+/* Reads a kernel's `signature` and `dtypes`: 0 if the OPDOCK_INPUT or OPDOCK_OUTPUT at `position`
+ * cannot have this storage type and dtype, and otherwise how its dtype is bound. */
 OPDOCK_API uint32_t opdock_kernel_allows(const OpdockKernelDef *kernel, uint32_t side,
                                          uint32_t position, OpdockStorage stype, OpdockDType dtype);
 
@@ -231,7 +220,7 @@ OPDOCK_API OpdockStatus opdock_tensor_with_values(const OpdockTensor *like, Opdo
 
 /* A tensor with neither values nor pattern, for opdock_infer(); a dense one also stands in for an
  * unread argument. It takes the shape, dtype, stype and device of `like`, and its count if it is
- * sparse. Dimensions and count may be OPDOCK_UNKNOWN. */
+ * sparse, and reads no other field. Dimensions and count may be OPDOCK_UNKNOWN. */
 OPDOCK_API OpdockStatus opdock_tensor_outline(OpdockHost *host, const MXTensor *like,
                                               OpdockTensor **tensor, OpdockError *error);
 
@@ -269,8 +258,10 @@ OPDOCK_API OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDevi
                                                 int32_t device_id, void *stream,
                                                 OpdockTensor **tensor, OpdockError *error);
 
-/* Waits for the work on a stream, and reports a kernel that has failed since it was launched. */
-OPDOCK_API OpdockStatus opdock_stream_synchronize(OpdockHost *host, int32_t device_id, void *stream,
+/* Waits for the work on a stream, and reports a kernel that has failed since it was launched. The
+ * CPU has nothing to wait for. */
+OPDOCK_API OpdockStatus opdock_stream_synchronize(OpdockHost *host, OpdockDeviceType device_type,
+                                                  int32_t device_id, void *stream,
                                                   OpdockError *error);
 
 /* ---- Bindings ------------------------------------------------------------------------------ */
@@ -321,6 +312,10 @@ typedef struct OpdockInvocation {
     uint64_t random_key; /* without OPDOCK_USE_RANDOM_KEY, forward stores the key that it drew */
     void *stream;        /* a cudaStream_t, for tensors on a GPU */
     const OpdockExecutor *executor; /* NULL for the host's threads */
+    /* Where the call runs, and any inputs must be. With 0, where its inputs are, else on the CPU.
+     */
+    OpdockDeviceType device_type;
+    int32_t device_id;
 
     /* The host fills in the rest. */
     const OpdockKernelDef *kernel; /* the one chosen; it lives as long as the binding */

@@ -20,8 +20,8 @@ static uint8_t wanted(const Request *request, uint32_t i) {
 static OpdockStatus check_wanted(Frame *frame, const OpdockArgDef *arg, const MXTensor *input,
                                  uint8_t form) {
     if (form > OPDOCK_GRAD_ROW_SPARSE) {
-        return REFUSE(frame, "there is no form %d of gradient, which was asked for '%s'", form,
-                      arg->name);
+        return FAIL(&frame->resource.error, OPDOCK_UNSUPPORTED,
+                    "there is no form %d of gradient, which was asked for '%s'", form, arg->name);
     }
     if (!input || !(arg->flags & OPDOCK_ARG_DIFFERENTIABLE) || !dtype_is_floating(input->dtype)) {
         return REFUSE(frame, "input '%s' has no gradient: it is %s", arg->name,

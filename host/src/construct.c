@@ -141,13 +141,16 @@ OpdockStatus opdock_tensor_with_values(const OpdockTensor *like, OpdockTensor *v
 
 OpdockStatus opdock_tensor_outline(OpdockHost *host, const MXTensor *like, OpdockTensor **tensor,
                                    OpdockError *error) {
-    MXTensor view;
-    OPDOCK_TRY(READ_STRUCT(&view, like, device_id, error));
-    view.device_type = view.device_type ?: OPDOCK_CPU;
+    const MXTensor view = {.ndim = like->ndim,
+                           .shape = like->shape,
+                           .dtype = like->dtype,
+                           .stype = like->stype,
+                           .device_type = like->device_type ?: OPDOCK_CPU,
+                           .device_id = like->device_id};
     OPDOCK_TRY(check_description(&view, true, error));
     OpdockTensor *made = tensor_new(host->memory, &view);
-    if (made && view.stype != OPDOCK_DENSE && view.count >= 0) {
-        made->view.count = view.count;
+    if (made && view.stype != OPDOCK_DENSE && like->count >= 0) {
+        made->view.count = like->count;
     }
     return deliver_tensor(made, &view, tensor, error);
 }

@@ -125,10 +125,14 @@ OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDeviceType devi
     return status;
 }
 
-OpdockStatus opdock_stream_synchronize(OpdockHost *host, int32_t device_id, void *stream,
-                                       OpdockError *error) {
+OpdockStatus opdock_stream_synchronize(OpdockHost *host, OpdockDeviceType device_type,
+                                       int32_t device_id, void *stream, OpdockError *error) {
+    OPDOCK_TRY(check_device(device_type, device_id, error));
+    if (device_type == OPDOCK_CPU) {
+        return OPDOCK_OK;
+    }
     Memory *memory = NULL;
-    OPDOCK_TRY(memory_open(host->memory, OPDOCK_CUDA, device_id, stream, &memory, error));
+    OPDOCK_TRY(memory_open(host->memory, device_type, device_id, stream, &memory, error));
     const OpdockStatus status = memory_explain(
         memory, queue_finish(memory_queue(memory)) ? OPDOCK_OK : FAIL_NO_MEMORY(error), error);
     memory_release(memory);

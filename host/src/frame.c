@@ -158,8 +158,7 @@ OpdockStatus frame_plan_anew(Frame *frame, const OpdockInvocation *invocation) {
         frame->inputs[i] = (const MXTensor *)input;
         frame->input_flags |= input ? input->flags : 0;
     }
-    return plan_make(&frame->plan, frame->binding, frame->inputs,
-                     invocation->flags & OPDOCK_ALLOW_FALLBACK, &frame->resource);
+    return plan_make(&frame->plan, frame->binding, frame->inputs, invocation, &frame->resource);
 }
 
 OpdockStatus frame_hold(Frame *frame, OpdockTensor *tensor, const char *role, const char *name,

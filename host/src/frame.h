@@ -74,7 +74,8 @@ static inline OpdockStatus frame_plan(Frame *frame, const OpdockInvocation *invo
         OPDOCK_TRY(frame_check_invocation(frame, invocation));
     }
     const Plan *plan = &frame->plan;
-    if (UNLIKELY(!plan->kernel ||
+    if (UNLIKELY(!plan->kernel || plan->named_type != invocation->device_type ||
+                 plan->named_id != invocation->device_id ||
                  (plan->falls_back && !(invocation->flags & OPDOCK_ALLOW_FALLBACK)))) {
         return frame_plan_anew(frame, invocation);
     }

@@ -44,11 +44,22 @@ static OpdockStatus check_input(const OpdockArgDef *arg, const OpdockTensor *ten
     return OPDOCK_OK;
 }
 
+/* `first` is the input that put the call on its device, or NULL if the invocation did. */
+static OpdockStatus refuse_device(const Plan *plan, const char *first, const char *name,
+                                  const MXTensor *view, OpdockError *error) {
+    error_set(error, OPDOCK_INVALID, first ? "'%s'" : "%s", first ?: "the invocation");
+    error_append(error, " is on %s:%d but '%s' is on %s:%d; copy them to one device",
+                 opdock_device_name(plan->device_type), plan->device_id, name,
+                 opdock_device_name(view->device_type), view->device_id);
+    return OPDOCK_INVALID;
+}
+
 static OpdockStatus outline_inputs(Plan *plan, const OpdockOpDef *op, const MXTensor *const *inputs,
                                    OpdockError *error) {
     const char *first = NULL;
-    plan->device_type = OPDOCK_CPU;
-    plan->device_id = 0;
+    plan->device_type = plan->named_type ?: OPDOCK_CPU;
+    plan->device_id = plan->named_id;
+    OPDOCK_TRY(check_device(plan->device_type, plan->device_id, error));
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         const MXTensor *view = inputs[i];
         OPDOCK_TRY(check_input(&op->inputs[i], tensor_of(view), error));
@@ -57,12 +68,9 @@ static OpdockStatus outline_inputs(Plan *plan, const OpdockOpDef *op, const MXTe
         if (!view) {
             continue;
         }
-        if (first &&
+        if ((first || plan->named_type) &&
             (view->device_type != plan->device_type || view->device_id != plan->device_id)) {
-            return FAIL(error, OPDOCK_INVALID,
-                        "'%s' is on %s:%d but '%s' is on %s:%d; copy them to one device", first,
-                        opdock_device_name(plan->device_type), plan->device_id, op->inputs[i].name,
-                        opdock_device_name(view->device_type), view->device_id);
+            return refuse_device(plan, first, op->inputs[i].name, view, error);
         }
         first = first ?: op->inputs[i].name;
         plan->device_type = view->device_type;
@@ -165,12 +173,15 @@ static void settle(Plan *plan, const OpdockBinding *binding, const MXTensor *con
 }
 
 OpdockStatus plan_make(Plan *plan, const OpdockBinding *binding, const MXTensor *const *inputs,
-                       bool fallback_allowed, Resource *resource) {
+                       const OpdockInvocation *invocation, Resource *resource) {
+    const bool fallback_allowed = invocation->flags & OPDOCK_ALLOW_FALLBACK;
     const OpdockOpDef *op = &binding->op;
     OpdockError *error = &resource->error;
     OpdockStorage preferred = OPDOCK_DENSE;
     const OpdockKernelDef *kernel = NULL;
     plan->kernel = NULL;
+    plan->named_type = invocation->device_type;
+    plan->named_id = invocation->device_id;
     OPDOCK_TRY(outline_inputs(plan, op, inputs, error));
     OPDOCK_TRY(dispatch_check_inputs(plan, binding, fallback_allowed, error));
     OPDOCK_TRY(infer(plan, op, &preferred, resource));

@@ -22,6 +22,8 @@ typedef struct Plan {
     bool plain; /* inputs with no flags can go to forward as they are */
     OpdockDeviceType device_type;
     int32_t device_id;
+    OpdockDeviceType named_type; /* the invocation's, which may be 0 */
+    int32_t named_id;
     Outline *inputs;
     Outline *outputs;
     OpdockCall call; /* on the outlines, for inference and createOpState */
@@ -44,8 +46,9 @@ static inline bool outline_matches(const Outline *outline, const OpdockTensor *t
 /* Whether a shape is fully known, and is the planned one wherever that is known. */
 bool shape_agrees(const MXTensor *view, const MXTensor *planned);
 
-/* Plans for these inputs, which are views of tensors or NULL. Failures are in resource->error. */
+/* Plans for an invocation. `inputs` has a view or NULL for each that the operator has. Failures are
+ * in resource->error. */
 OpdockStatus plan_make(Plan *plan, const OpdockBinding *binding, const MXTensor *const *inputs,
-                       bool fallback_allowed, Resource *resource);
+                       const OpdockInvocation *invocation, Resource *resource);
 
 #endif

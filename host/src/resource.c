@@ -29,7 +29,7 @@ OpdockStatus resource_failure(Resource *resource, OpdockStatus returned, const c
 
 OpdockStatus resource_check_use(Resource *resource, const char *service) {
     const char *fault = !resource->in_kernel ? "outside forward and backward"
-                        : resource->in_loop  ? "inside parallel_for"
+                        : resource->loop     ? "inside parallel_for"
                         : !pthread_equal(resource->thread, pthread_self())
                             ? "from a thread other than the kernel's"
                             : NULL;
@@ -51,6 +51,6 @@ void resource_init(Resource *resource) {
         .parallel_for = service_parallel_for,
     };
     atomic_init(&resource->status, OPDOCK_OK);
-    atomic_init(&resource->in_loop, false);
+    atomic_init(&resource->loop, NULL);
     resource->in_kernel = false;
 }

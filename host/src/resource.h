@@ -11,8 +11,8 @@
 typedef struct Resource {
     OpResource table; /* first, so that a service finds the rest */
     _Atomic OpdockStatus status;
-    bool in_kernel; /* then this is the start of a Frame */
-    atomic_bool in_loop;
+    bool in_kernel;              /* then this is the start of a Frame */
+    _Atomic(struct Loop *) loop; /* the outermost parallel_for() under way */
     pthread_t thread;
     OpdockError error; /* written by whoever set `status`, or by the host between hooks */
 } Resource;

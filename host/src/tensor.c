@@ -23,6 +23,12 @@ int64_t count_values(const MXTensor *view, int64_t nnz) {
     return empty ? 0 : bytes / OPDOCK_DTYPE_BYTES(view->dtype);
 }
 
+OpdockStatus check_device(OpdockDeviceType type, int32_t id, OpdockError *error) {
+    return opdock_device_name(type) && id >= 0 && id <= (type == OPDOCK_CPU ? 0 : UINT16_MAX)
+               ? OPDOCK_OK
+               : FAIL(error, OPDOCK_UNSUPPORTED, "there is no device %d of type %d", id, type);
+}
+
 OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, OpdockError *error) {
     if (view->ndim < 0 || view->ndim > OPDOCK_MAX_RANK) {
         return FAIL(error, OPDOCK_INVALID, "the rank is %d; it must be from 0 to %d", view->ndim,
@@ -43,11 +49,7 @@ OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, Opdoc
     if (!opdock_storage_name(view->stype)) {
         return FAIL(error, OPDOCK_UNSUPPORTED, "there is no storage type %d", view->stype);
     }
-    if (!opdock_device_name(view->device_type) || view->device_id < 0 ||
-        view->device_id > (view->device_type == OPDOCK_CPU ? 0 : UINT16_MAX)) {
-        return FAIL(error, OPDOCK_UNSUPPORTED, "there is no device %d of type %d", view->device_id,
-                    view->device_type);
-    }
+    OPDOCK_TRY(check_device(view->device_type, view->device_id, error));
     const bool by_rows = view->stype == OPDOCK_ROW_SPARSE;
     if (view->stype != OPDOCK_DENSE && (by_rows ? view->ndim < 2 : view->ndim != 2)) {
         return FAIL(error, OPDOCK_INVALID, "a %s tensor has 2 %sdimensions, but this is %s",

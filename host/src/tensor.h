@@ -65,6 +65,8 @@ uint64_t tensor_kind(const MXTensor *view, const Pattern *pattern);
  * their bytes overflow. */
 int64_t count_values(const MXTensor *view, int64_t nnz);
 
+OpdockStatus check_device(OpdockDeviceType type, int32_t id, OpdockError *error);
+
 /* Checks a caller's description: rank, dimensions, dtype, storage type and device. */
 OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, OpdockError *error);
 

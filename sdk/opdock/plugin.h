@@ -1,12 +1,11 @@
 /* Help for plugin authors. <opdock/abi.h> is the contract; everything here is inline, so a plugin
- * links nothing and is free to do without it. */
+ * links nothing and is free to do without it. A name that ends in an underscore is not for use. */
 #ifndef OPDOCK_PLUGIN_H
 #define OPDOCK_PLUGIN_H
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdio.h>
 
 #include <opdock/abi.h>
@@ -16,10 +15,10 @@
 #include <new>
 #include <type_traits>
 #define OPDOCK_EXPORT extern "C" __attribute__((visibility("default")))
-#define OPDOCK_IS_FLOATING(field) std::is_floating_point<decltype(field)>::value
+#define OPDOCK_IS_FLOATING_(field) std::is_floating_point<decltype(field)>::value
 #else
 #define OPDOCK_EXPORT __attribute__((visibility("default")))
-#define OPDOCK_IS_FLOATING(field) _Generic(field, float : 1, double : 1, default : 0)
+#define OPDOCK_IS_FLOATING_(field) _Generic(field, float : 1, double : 1, default : 0)
 #endif
 
 /* Marks a function that CUDA kernels can call too. */
@@ -44,7 +43,7 @@
     .field_offset = offsetof(Record, field),                                                       \
     .field_size =                                                                                  \
         sizeof(__typeof__(((Record *)0)->field)) *                                                 \
-        (OPDOCK_IS_FLOATING(((Record *)0)->field) == (OPDOCK_ATTR_##TYPE == OPDOCK_ATTR_FLOAT))
+        (OPDOCK_IS_FLOATING_(((Record *)0)->field) == (OPDOCK_ATTR_##TYPE == OPDOCK_ATTR_FLOAT))
 
 /* Declares hooks that another file defines, such as a .cu file (as extern "C"):
  * OpdockHookFunction relu_cuda, relu_backward_cuda; */
@@ -75,17 +74,6 @@ OPDOCK_EXPORT const OpdockPluginDef *opdock_plugin(uint32_t abi_major, uint32_t 
     }
 
 /* ---- Failing ------------------------------------------------------------------------------- */
-
-/* Passes a failure up to the caller. */
-#ifndef OPDOCK_TRY
-#define OPDOCK_TRY(expression)                                                                     \
-    do {                                                                                           \
-        const OpdockStatus opdock_status = (expression);                                           \
-        if (opdock_status != OPDOCK_OK) {                                                          \
-            return opdock_status;                                                                  \
-        }                                                                                          \
-    } while (0)
-#endif
 
 /* res->fail() with a printf format. Say what was expected, what came, and what to do. */
 __attribute__((format(printf, 3, 4))) static inline OpdockStatus

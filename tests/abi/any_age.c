@@ -12,7 +12,7 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     }
     double factor = *(const double *)call->attrs;
 #if OPDOCK_ABI_MINOR > 0
-    if (res->struct_size >= sizeof *res && call->struct_size >= sizeof *call) {
+    if (OPDOCK_HAS(res, appended) && OPDOCK_HAS(call, appended)) {
         factor = -factor; /* it uses a new feature where the host has it */
     }
 #endif

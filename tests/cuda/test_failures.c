@@ -68,7 +68,7 @@ static void a_launch_that_fails_at_once_or_later(void **state) {
           "relu.relu: a kernel launch failed: unspecified launch failure (CUDA error 719)");
     OK(forward(call));
     stand_in_fail("cuStreamSynchronize", 0, LAUNCH_FAILED);
-    FAILS(opdock_stream_synchronize(host, 0, NULL, &error), OPDOCK_DEVICE_ERROR,
+    FAILS(opdock_stream_synchronize(host, OPDOCK_CUDA, 0, NULL, &error), OPDOCK_DEVICE_ERROR,
           "unspecified launch failure (CUDA error 719) on cuda:0");
 }
 

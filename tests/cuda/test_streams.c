@@ -65,7 +65,7 @@ static void release_after_use_and_wait_for(CudaStream stream) {
     opdock_tensor_release(pattern);
     opdock_tensor_release(values);
     opdock_tensor_release(gpu->inputs[0]);
-    OK(opdock_stream_synchronize(host, 0, stream, &error));
+    OK(opdock_stream_synchronize(host, OPDOCK_CUDA, 0, stream, &error));
     assert_same(cpu->outputs[0], gpu->outputs[0], streams[1]);
 }
 

@@ -86,6 +86,35 @@ static void inference_alone_takes_unknown_dimensions(void **state) {
     assert_true(call->invocation.kernel && !VIEW(call->outputs[0])->data);
 }
 
+static void the_invocation_names_the_device_of_a_call_with_no_inputs(void **state) {
+    const OpdockKernelDef kernels[] = {
+        {.signature = "*->dense", .forward = look},
+        {.signature = "*->dense", .device_type = OPDOCK_CUDA, .forward = look},
+    };
+    Unary *u = unary(NULL, NULL);
+    u->input.flags = OPDOCK_ARG_OPTIONAL;
+    u->op.kernels = kernels;
+    u->op.kernels_count = COUNT(kernels);
+    OpdockBinding *binding = bind_op(&u->op, "");
+    const int32_t devices[][2] = {{0, 0}, {OPDOCK_CUDA, 0}, {OPDOCK_CUDA, 3}, {0, 0}};
+    for (size_t i = 0; i < COUNT(devices); i++) {
+        Call *call = CALL(binding, NULL);
+        call->invocation.device_type = devices[i][0];
+        call->invocation.device_id = devices[i][1];
+        OK(opdock_infer(binding, &call->invocation, &error));
+        const MXTensor *output = VIEW(keep(call->outputs[0]));
+        assert_int_equal(output->device_type, devices[i][0] ?: OPDOCK_CPU);
+        assert_int_equal(output->device_id, devices[i][1]);
+        assert_int_equal(call->invocation.kernel->device_type, output->device_type);
+    }
+    Call *call = CALL(binding, MATRIX(1, 1, 1));
+    call->invocation.device_type = OPDOCK_CUDA;
+    FAILS(forward(call), OPDOCK_INVALID, "the invocation is on cuda:0 but 'x' is on cpu:0");
+    call->invocation.device_type = 99;
+    FAILS(forward(call), OPDOCK_UNSUPPORTED, "there is no device 0 of type 99");
+    FAILS(opdock_stream_synchronize(host, 99, 0, NULL, &error), OPDOCK_UNSUPPORTED, "of type 99");
+}
+
 static OpdockStatus infer_nonsense(const OpdockCall *call, OpResource *res) {
     call->outputs[0]->shape[0] = -7;
     return OPDOCK_OK;
@@ -270,6 +299,7 @@ int main(void) {
         TEST(no_match_lists_the_kernels_and_names_the_remedy),
         TEST(inference_runs_again_only_for_unlike_inputs),
         TEST(inference_alone_takes_unknown_dimensions),
+        TEST(the_invocation_names_the_device_of_a_call_with_no_inputs),
         TEST(wrong_inference_blames_the_plugin),
         TEST(the_fallback_is_opt_in_casts_back_and_logs_once),
         TEST(a_kernel_sees_int32_only_if_it_asks),

@@ -7,7 +7,6 @@ typedef union Given {
     OpdockHostOptions options;
     OpdockArray array;
     OpdockEntries entries;
-    MXTensor like;
     OpdockInvocation invocation;
     OpdockExecutor executor;
     OpdockGradients gradients;
@@ -49,14 +48,6 @@ static OpdockStatus pass_entries(Given *given) {
     return OPDOCK_OK;
 }
 
-static OpdockStatus pass_like(Given *given) {
-    OpdockTensor *made = NULL;
-    given->like.dtype = OPDOCK_INT8;
-    OPDOCK_TRY(opdock_tensor_outline(host, &given->like, &made, &error));
-    keep(made);
-    return OPDOCK_OK;
-}
-
 static OpdockStatus pass_invocation(Given *given) {
     Call *call = relu_call();
     call->invocation.struct_size = given->struct_size;
@@ -87,10 +78,9 @@ static void a_longer_struct_passes_unless_it_sets_an_unknown_field(void **state)
         OpdockStatus (*pass)(Given *given);
         uint32_t size;
     } structs[] = {
-        {pass_options, sizeof(OpdockHostOptions)},   {pass_array, sizeof(OpdockArray)},
-        {pass_entries, sizeof(OpdockEntries)},       {pass_like, sizeof(MXTensor)},
-        {pass_invocation, sizeof(OpdockInvocation)}, {pass_executor, sizeof(OpdockExecutor)},
-        {pass_gradients, sizeof(OpdockGradients)},
+        {pass_options, sizeof(OpdockHostOptions)}, {pass_array, sizeof(OpdockArray)},
+        {pass_entries, sizeof(OpdockEntries)},     {pass_invocation, sizeof(OpdockInvocation)},
+        {pass_executor, sizeof(OpdockExecutor)},   {pass_gradients, sizeof(OpdockGradients)},
     };
     for (size_t i = 0; i < COUNT(structs); i++) {
         Given given = {.bytes = {0}};
@@ -102,6 +92,18 @@ static void a_longer_struct_passes_unless_it_sets_an_unknown_field(void **state)
         given.bytes[structs[i].size + 7] = 1;
         FAILS(structs[i].pass(&given), OPDOCK_UNSUPPORTED, "a field that opdock");
     }
+}
+
+/* A copy of a later library's view claims more bytes than it has. */
+static void an_outline_reads_nothing_past_the_fields_that_it_takes(void **state) {
+    struct {
+        MXTensor like;
+        int64_t other;
+    } copy = {*VIEW(MATRIX(1, 2, 3, 4)), -1};
+    copy.like.struct_size = sizeof copy;
+    OpdockTensor *made = NULL;
+    OK(opdock_tensor_outline(host, &copy.like, &made, &error));
+    assert_int_equal(VIEW(keep(made))->count, 2);
 }
 
 static void a_reserved_field_must_be_zero(void **state) {
@@ -132,6 +134,7 @@ static void fields_that_are_needed_cannot_be_left_zero(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_longer_struct_passes_unless_it_sets_an_unknown_field),
+        TEST(an_outline_reads_nothing_past_the_fields_that_it_takes),
         TEST(a_reserved_field_must_be_zero),
         TEST(fields_that_are_needed_cannot_be_left_zero),
     };

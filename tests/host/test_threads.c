@@ -14,9 +14,15 @@ typedef struct Job {
     atomic_bool busy[16];
 } Job;
 
-static void add_one(void *y, int64_t begin, int64_t end, int32_t worker) {
+typedef struct Chunk {
+    double *y;
+    int32_t worker;
+} Chunk;
+
+static void add_one(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Chunk *outer = arg;
     for (int64_t i = begin; i < end; i++) {
-        ((double *)y)[i] += 1 + worker + (fegetround() == FE_UPWARD);
+        outer->y[i] += (worker == outer->worker) + (fegetround() == FE_UPWARD);
     }
 }
 
@@ -28,11 +34,13 @@ static void visit(void *arg, int64_t begin, int64_t end, int32_t worker) {
         return;
     }
     (void)sched_yield();
-    (void)job->res->parallel_for(job->res, end - begin, 2, add_one, job->y + begin);
+    (void)job->res->parallel_for(job->res, end - begin, 2, add_one,
+                                 &(Chunk){job->y + begin, worker});
     job->busy[worker] = false;
 }
 
-/* y = 1, or 2 when rounding upward, if every element is visited once. x[0] is the grain. */
+/* y = 1, or 2 when rounding upward, if every element is visited once, by an inner loop that has the
+ * outer one's worker. x[0] is the grain. */
 static OpdockStatus visit_all(const OpdockCall *call, OpResource *res) {
     const MXTensor *y = call->outputs[0];
     memset(y->data, 0, y->count * sizeof(double));

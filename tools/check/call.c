@@ -69,7 +69,9 @@ OpdockStatus call_open(Call *call, const Rig *rig, const Draft *draft, OpdockErr
                                    .inputs = call->inputs,
                                    .outputs = call->inferred,
                                    .num_inputs = draft->num_inputs,
-                                   .num_outputs = call->op->outputs_count};
+                                   .num_outputs = call->op->outputs_count,
+                                   .device_type = rig->device.type,
+                                   .device_id = rig->device.id};
     OPDOCK_TRY(opdock_infer(call->binding, &invocation, error));
     call->kernel = (int)(((const char *)invocation.kernel - (const char *)call->op->kernels) /
                          call->op->kernels_stride);

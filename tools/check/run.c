@@ -191,7 +191,9 @@ OpdockInvocation invocation_of(const Call *call, Outcome *outcome) {
                               .outputs = outcome->outputs,
                               .num_inputs = call->draft->num_inputs,
                               .num_outputs = call->op->outputs_count,
-                              .random_key = call->random_key};
+                              .random_key = call->random_key,
+                              .device_type = call->rig->device.type,
+                              .device_id = call->rig->device.id};
 }
 
 void run(const Call *call, const Trial *trial, Outcome *outcome) {

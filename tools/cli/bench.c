@@ -171,7 +171,9 @@ static OpdockStatus time_job(Bench *bench, const char *sample) {
         .inputs = bench->job.inputs,
         .outputs = bench->outputs,
         .num_inputs = bench->job.op->inputs_count,
-        .num_outputs = bench->job.op->outputs_count};
+        .num_outputs = bench->job.op->outputs_count,
+        .device_type = bench->job.device_type,
+        .device_id = bench->job.device_id};
     OPDOCK_TRY(job_move_inputs(&bench->job, &bench->error));
     OPDOCK_TRY(measure(bench, call_forward, &forward));
     if (want_gradients(bench)) {

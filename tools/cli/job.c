@@ -201,9 +201,7 @@ OpdockStatus job_move_inputs(Job *job, OpdockError *error) {
 }
 
 OpdockStatus job_wait(const Job *job, OpdockError *error) {
-    return job->device_type == OPDOCK_CPU
-               ? OPDOCK_OK
-               : opdock_stream_synchronize(job->host, job->device_id, NULL, error);
+    return opdock_stream_synchronize(job->host, job->device_type, job->device_id, NULL, error);
 }
 
 DeviceText job_device(const Job *job) {

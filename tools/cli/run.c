@@ -92,7 +92,9 @@ static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs)
         .inputs = job->inputs,
         .outputs = outputs,
         .num_inputs = job->op->inputs_count,
-        .num_outputs = job->op->outputs_count};
+        .num_outputs = job->op->outputs_count,
+        .device_type = job->device_type,
+        .device_id = job->device_id};
     OpdockError error;
     if (job_move_inputs(job, &error) || opdock_forward(job->binding, &invocation, &error) ||
         job_wait(job, &error)) {
