@@ -17,17 +17,22 @@ typedef struct Source {
 
 typedef struct Entry {
     int64_t index;
-    int64_t position; /* in the caller's list */
+    int64_t position; /* a graph's edge number, else the place of its value among the line's */
 } Entry;
 
-/* The entries of line i, sorted, are entries[starts[i]] up to entries[starts[i + 1]]. */
-typedef struct Sorted {
-    int64_t lines;
-    int64_t *starts;
-    Entry *entries;
-    int64_t distinct;
-    bool in_given_order;
-} Sorted;
+/* A sorted copy in the making. It is sorted where it is to stay, so that the only other memory is
+ * for one line. */
+typedef struct Copy {
+    const Source *source;
+    Memory *memory;
+    MXSparse *sparse;
+    const char *given_values;
+    char *values;
+    int64_t value_bytes; /* of one entry; 0 where no values are copied */
+    int64_t stored;      /* the entries of the lines that are done */
+    Block line_entries;
+    Block line_values;
+} Copy;
 
 /* ---- Checking ------------------------------------------------------------------------------ */
 
@@ -99,7 +104,92 @@ static OpdockStatus read_source(const OpdockEntries *given, Source *source, Opdo
                           view->shape[1], "columns", error);
 }
 
+/* ---- Coordinates --------------------------------------------------------------------------- */
+
+static bool coordinates_ascend(const Source *source) {
+    const OpdockDType dtype = source->sparse.index_dtype;
+    const bool repeats = source->flags & OPDOCK_ENTRIES_GRAPH;
+    for (int64_t i = 1; i < source->sparse.nnz; i++) {
+        const int64_t step =
+            index_at(source->entry_lines, dtype, i) - index_at(source->entry_lines, dtype, i - 1);
+        if (step < 0 || (step == 0 && index_at(source->sparse.indices, dtype, i) + repeats <=
+                                          index_at(source->sparse.indices, dtype, i - 1))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Stores where each line starts in indptr[line + 1]. */
+static void count_lines(const Source *source, const MXSparse *sparse) {
+    const OpdockDType dtype = sparse->index_dtype;
+    const int64_t lines = lines_of(&source->view);
+    memset(sparse->indptr, 0, (lines + 1) * OPDOCK_DTYPE_BYTES(dtype));
+    for (int64_t i = 0; i < sparse->nnz; i++) {
+        const int64_t slot = index_at(source->entry_lines, source->sparse.index_dtype, i) + 1;
+        set_index(sparse->indptr, dtype, slot, index_at(sparse->indptr, dtype, slot) + 1);
+    }
+    for (int64_t slot = 1, start = 0; slot <= lines; slot++) {
+        const int64_t count = index_at(sparse->indptr, dtype, slot);
+        set_index(sparse->indptr, dtype, slot, start);
+        start += count;
+    }
+}
+
+/* A stable counting sort by line. Entries in random order would miss the cache at every step, so
+ * it fetches a line's slot of indptr early, and then the place that the slot points to. */
+static void group_by_line(const Copy *copy) {
+    enum { AHEAD = 16, FAR_AHEAD = 2 * AHEAD };
+    const Source source = *copy->source;
+    const MXSparse sparse = *copy->sparse;
+    const OpdockDType given_dtype = source.sparse.index_dtype;
+    const OpdockDType dtype = sparse.index_dtype;
+    const int64_t width = OPDOCK_DTYPE_BYTES(dtype);
+    const int64_t bytes = copy->value_bytes;
+    char *slots = (char *)sparse.indptr + width;
+    count_lines(&source, &sparse);
+    for (int64_t i = 0; i < sparse.nnz; i++) {
+        if (i + FAR_AHEAD < sparse.nnz) {
+            const int64_t soon =
+                index_at(slots, dtype, index_at(source.entry_lines, given_dtype, i + AHEAD));
+            __builtin_prefetch(slots +
+                               index_at(source.entry_lines, given_dtype, i + FAR_AHEAD) * width);
+            __builtin_prefetch((char *)sparse.indices + soon * width);
+            __builtin_prefetch(bytes ? copy->values + soon * bytes
+                                     : (char *)(sparse.edge_ids ?: sparse.indices) + soon * width);
+        }
+        const int64_t line = index_at(source.entry_lines, given_dtype, i);
+        const int64_t place = index_at(slots, dtype, line);
+        set_index(slots, dtype, line, place + 1);
+        set_index(sparse.indices, dtype, place, index_at(source.sparse.indices, given_dtype, i));
+        if (sparse.edge_ids) {
+            set_index(sparse.edge_ids, dtype, place, i);
+        } else if (bytes) {
+            values_copy(copy->values + place * bytes, copy->given_values + i * bytes, bytes);
+        }
+    }
+}
+
 /* ---- Entries that are in order ------------------------------------------------------------- */
+
+/* With room for all the entries. */
+static Pattern *pattern_for(Memory *memory, const Source *source, bool with_edge_ids) {
+    Pattern *pattern = pattern_new(memory, source->copy_dtype, lines_of(&source->view));
+    if (!pattern || !pattern_resize(pattern, source->sparse.nnz, with_edge_ids)) {
+        pattern_release(pattern);
+        return NULL;
+    }
+    pattern->is_graph = source->flags & OPDOCK_ENTRIES_GRAPH;
+    return pattern;
+}
+
+static Pattern *compress(Memory *memory, const Source *source) {
+    Pattern *pattern = pattern_for(memory, source, false);
+    if (pattern) {
+        group_by_line(&(Copy){.source = source, .sparse = &pattern->view});
+    }
+    return pattern;
+}
 
 static Pattern *adopt(Memory *memory, const Source *source) {
     const OpdockDType given_dtype = source->sparse.index_dtype;
@@ -145,138 +235,114 @@ static void sort_line(Entry *entries, int64_t count) {
     }
 }
 
-/* A counting sort by line. `starts` has room for two more than the lines. */
-static void group_by_line(const Source *source, Sorted *sorted) {
-    const OpdockDType dtype = source->sparse.index_dtype;
-    const int64_t count = source->sparse.nnz;
-    int64_t *starts = sorted->starts;
-    if (source->entry_lines) {
-        memset(starts, 0, (sorted->lines + 2) * sizeof *starts);
-        for (int64_t i = 0; i < count; i++) {
-            starts[index_at(source->entry_lines, dtype, i) + 2]++;
+/* Appends a sorted line to the copy, summing repeats unless they are parallel edges. */
+static void store_line(Copy *copy, const Entry *entries, int64_t count, const char *values) {
+    const MXSparse sparse = *copy->sparse;
+    const OpdockDType dtype = copy->source->view.dtype;
+    const int64_t bytes = copy->value_bytes;
+    int64_t stored = copy->stored;
+    for (const Entry *entry = entries; entry < entries + count; entry++) {
+        const bool repeats = !sparse.edge_ids && entry > entries && entry->index == entry[-1].index;
+        stored -= repeats;
+        if (sparse.edge_ids) {
+            set_index(sparse.edge_ids, sparse.index_dtype, stored, entry->position);
+        } else if (!repeats) {
+            values_copy(copy->values + stored * bytes, values + entry->position * bytes, bytes);
+        } else if (values_can_add(dtype)) {
+            values_add(dtype, copy->values + stored * bytes, values + entry->position * bytes,
+                       bytes / OPDOCK_DTYPE_BYTES(dtype));
         }
-        for (int64_t line = 0; line < sorted->lines; line++) {
-            starts[line + 2] += starts[line + 1];
-        }
-    } else {
-        for (int64_t line = 0; line <= sorted->lines; line++) {
-            starts[line] = line_start(&source->sparse, line);
-        }
+        set_index(sparse.indices, sparse.index_dtype, stored++, entry->index);
     }
+    copy->stored = stored;
+}
+
+/* `grouped` is the caller's arrays or, for coordinates, the copy's own. */
+static void copy_line(Copy *copy, const MXSparse *grouped, int64_t start, int64_t count) {
+    Entry *entries = copy->line_entries.data;
+    const int64_t first = copy->sparse->edge_ids ? start : 0;
     for (int64_t i = 0; i < count; i++) {
-        const int64_t place =
-            source->entry_lines ? starts[index_at(source->entry_lines, dtype, i) + 1]++ : i;
-        sorted->entries[place] = (Entry){index_at(source->sparse.indices, dtype, i), i};
+        entries[i].index = index_at(grouped->indices, grouped->index_dtype, start + i);
+        entries[i].position = grouped->edge_ids
+                                  ? index_at(grouped->edge_ids, grouped->index_dtype, start + i)
+                                  : first + i;
     }
+    sort_line(entries, count);
+    const int64_t bytes = copy->value_bytes;
+    store_line(copy, entries, count,
+               grouped == copy->sparse
+                   ? memcpy(copy->line_values.data, copy->values + start * bytes, count * bytes)
+                   : copy->given_values + start * bytes);
 }
 
-static bool repeats_previous(const Sorted *sorted, int64_t line, int64_t i) {
-    return i > sorted->starts[line] && sorted->entries[i].index == sorted->entries[i - 1].index;
-}
-
-static void sort_entries(const Source *source, Sorted *sorted) {
-    group_by_line(source, sorted);
-    sorted->in_given_order = true;
-    for (int64_t line = 0; line < sorted->lines; line++) {
-        const int64_t start = sorted->starts[line];
-        sort_line(sorted->entries + start, sorted->starts[line + 1] - start);
-        for (int64_t i = start; i < sorted->starts[line + 1]; i++) {
-            sorted->distinct += !repeats_previous(sorted, line, i);
-            sorted->in_given_order &= sorted->entries[i].position == i;
+static bool copy_lines(Copy *copy) {
+    const Source *source = copy->source;
+    const MXSparse *grouped = source->entry_lines ? copy->sparse : &source->sparse;
+    const int64_t lines = grouped->indptr ? lines_of(&source->view) : 1;
+    int64_t longest = 0;
+    for (int64_t line = 0; line < lines; line++) {
+        const int64_t count = line_start(grouped, line + 1) - line_start(grouped, line);
+        longest = count > longest ? count : longest;
+    }
+    if (!block_resize(copy->memory, &copy->line_entries, longest, sizeof(Entry), 8) ||
+        !block_resize(copy->memory, &copy->line_values, source->entry_lines ? longest : 0,
+                      copy->value_bytes, 8)) {
+        return false;
+    }
+    for (int64_t line = 0, start = 0; line < lines; line++) {
+        const int64_t end = line_start(grouped, line + 1);
+        copy_line(copy, grouped, start, end - start);
+        start = end;
+        if (grouped->indptr) {
+            set_index(copy->sparse->indptr, source->copy_dtype, line + 1, copy->stored);
         }
     }
+    return true;
 }
 
-static Pattern *pattern_of_sorted(Memory *memory, const Source *source, const Sorted *sorted) {
-    const bool graph = source->flags & OPDOCK_ENTRIES_GRAPH;
-    const OpdockDType dtype = source->copy_dtype;
-    Pattern *pattern = pattern_new(memory, dtype, lines_of(&source->view));
-    if (!pattern || !pattern_resize(pattern, graph ? source->sparse.nnz : sorted->distinct,
-                                    graph && !sorted->in_given_order)) {
-        pattern_release(pattern);
-        return NULL;
+/* Fills a tensor that has room for every entry, and gives back the room of the repeats. */
+static bool sort_into(OpdockTensor *tensor, const Source *source, const OpdockTensor *values) {
+    Pattern *pattern = tensor->pattern;
+    Copy copy = {.source = source,
+                 .memory = pattern->memory,
+                 .sparse = &pattern->view,
+                 .given_values = values ? values->view.data : memory_nothing(OPDOCK_CPU),
+                 .values = values ? tensor->view.data : memory_nothing(OPDOCK_CPU),
+                 .value_bytes = values ? count_values(&tensor->view, 1) *
+                                             OPDOCK_DTYPE_BYTES(tensor->view.dtype)
+                                       : 0};
+    if (source->entry_lines) {
+        group_by_line(&copy);
+    } else if (pattern->view.indptr) {
+        set_index(pattern->view.indptr, source->copy_dtype, 0, 0);
     }
-    pattern->is_graph = graph;
-    const MXSparse *view = &pattern->view;
-    int64_t stored = 0;
-    for (int64_t line = 0; line <= sorted->lines; line++) {
-        if (view->indptr) {
-            set_index(view->indptr, dtype, line, stored);
-        }
-        for (int64_t i = sorted->starts[line]; line < sorted->lines && i < sorted->starts[line + 1];
-             i++) {
-            if (view->edge_ids) {
-                set_index(view->edge_ids, dtype, stored, sorted->entries[i].position);
-            }
-            if (graph || !repeats_previous(sorted, line, i)) {
-                set_index(view->indices, dtype, stored++, sorted->entries[i].index);
-            }
-        }
-    }
-    return pattern;
-}
-
-static void gather_values(const Sorted *sorted, const MXTensor *values, const MXTensor *tensor) {
-    enum { AHEAD = 16 };
-    const int64_t row = count_values(tensor, 1);
-    const int64_t row_bytes = row * OPDOCK_DTYPE_BYTES(values->dtype);
-    char *next = tensor->data;
-    for (int64_t line = 0; line < sorted->lines; line++) {
-        for (int64_t i = sorted->starts[line]; i < sorted->starts[line + 1]; i++) {
-            const char *given = (char *)values->data + sorted->entries[i].position * row_bytes;
-            if (i + AHEAD < values->shape[0]) {
-                __builtin_prefetch((char *)values->data +
-                                   sorted->entries[i + AHEAD].position * row_bytes);
-            }
-            if (repeats_previous(sorted, line, i)) {
-                values_add(values->dtype, next - row_bytes, given, row);
-            } else {
-                next = values_copy(next, given, row_bytes);
-            }
-        }
-    }
-}
-
-static OpdockStatus tensor_of_sorted(Memory *memory, const Source *source, const Sorted *sorted,
-                                     OpdockTensor *values, OpdockTensor **made,
-                                     OpdockError *error) {
-    const bool repeats = sorted->distinct < source->sparse.nnz;
-    if (values && repeats && !values_can_add(source->view.dtype)) {
-        return FAIL(error, OPDOCK_UNSUPPORTED,
-                    "repeated entries of %s cannot be summed; cast the values to float32",
-                    opdock_dtype_name(source->view.dtype));
-    }
-    Pattern *pattern = pattern_of_sorted(memory, source, sorted);
-    if (!values || (sorted->in_given_order && !repeats)) {
-        *made = tensor_from_parts(&source->view, pattern, values);
-        return OPDOCK_OK;
-    }
-    OpdockTensor *tensor = tensor_uninitialised(memory, &source->view, pattern);
-    OpdockTensor *compact = convert_to_dense(memory, values);
-    if (tensor && compact) {
-        gather_values(sorted, &compact->view, &tensor->view);
-        *made = opdock_tensor_retain(tensor);
-    }
-    opdock_tensor_release(tensor);
-    opdock_tensor_release(compact);
-    return OPDOCK_OK;
+    const bool copied = copy_lines(&copy);
+    block_free(copy.memory, &copy.line_entries);
+    block_free(copy.memory, &copy.line_values);
+    return copied &&
+           (copy.stored == source->sparse.nnz ||
+            (pattern_resize(pattern, copy.stored, false) && tensor_resize_values(tensor)));
 }
 
 /* Leaves *made NULL if there is no memory. */
 static OpdockStatus sort_and_sum(Memory *memory, const Source *source, OpdockTensor *values,
                                  OpdockTensor **made, OpdockError *error) {
-    const int64_t lines = source->view.stype == OPDOCK_ROW_SPARSE ? 1 : lines_of(&source->view);
-    Block starts = {0};
-    Block entries = {0};
+    OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
+    Pattern *pattern = compact || !values ? pattern_for(memory, source, !values) : NULL;
+    OpdockTensor *tensor = pattern && values ? tensor_uninitialised(memory, &source->view, pattern)
+                                             : tensor_from_parts(&source->view, pattern, NULL);
     OpdockStatus status = OPDOCK_OK;
-    if (block_resize(memory, &starts, (int64_t)((uint64_t)lines + 2), sizeof(int64_t), 8) &&
-        block_resize(memory, &entries, source->sparse.nnz, sizeof(Entry), 8)) {
-        Sorted sorted = {.lines = lines, .starts = starts.data, .entries = entries.data};
-        sort_entries(source, &sorted);
-        status = tensor_of_sorted(memory, source, &sorted, values, made, error);
+    if (tensor && sort_into(tensor, source, compact)) {
+        if (tensor->pattern->view.nnz == source->sparse.nnz || values_can_add(source->view.dtype)) {
+            *made = opdock_tensor_retain(tensor);
+        } else {
+            status = FAIL(error, OPDOCK_UNSUPPORTED,
+                          "repeated entries of %s cannot be summed; cast the values to float32",
+                          opdock_dtype_name(source->view.dtype));
+        }
     }
-    block_free(memory, &starts);
-    block_free(memory, &entries);
+    opdock_tensor_release(tensor);
+    opdock_tensor_release(compact);
     return status;
 }
 
@@ -296,8 +362,10 @@ OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries
     }
     OPDOCK_TRY(read_source(&given, &source, error));
     OpdockTensor *made = NULL;
-    if (!source.entry_lines && indices_ascend(&source.sparse, lines_of(&source.view),
-                                              given.flags & OPDOCK_ENTRIES_GRAPH)) {
+    if (source.entry_lines && coordinates_ascend(&source)) {
+        made = tensor_from_parts(&source.view, compress(host->memory, &source), values);
+    } else if (!source.entry_lines && indices_ascend(&source.sparse, lines_of(&source.view),
+                                                     given.flags & OPDOCK_ENTRIES_GRAPH)) {
         made = tensor_from_parts(&source.view, adopt(host->memory, &source), values);
     } else {
         OPDOCK_TRY(sort_and_sum(host->memory, &source, values, &made, error));
