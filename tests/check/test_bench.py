@@ -10,7 +10,7 @@ import scipy.sparse
 
 @pytest.fixture
 def bench(command):
-    return lambda *words: json.loads(command("bench", *words, "--time", 1, "--json").stdout)
+    return lambda *words: json.loads(command("bench", *words, "--milliseconds", 1, "--json").stdout)
 
 
 def test_words_set_sizes_and_attributes(bench, examples):
@@ -44,7 +44,7 @@ def test_all_times_every_sample_of_the_operator(bench, command):
 def test_files(command, tmp_path):
     scipy.io.mmwrite(tmp_path / "a.mtx", scipy.sparse.eye(3, 4))
     np.save(tmp_path / "x.npy", np.ones((3, 2), np.float32))
-    words = "sparse", "dot", "a.mtx", "rhs=x.npy", "transpose_a=true", "--time", 1
+    words = "sparse", "dot", "a.mtx", "rhs=x.npy", "transpose_a=true", "--milliseconds", 1
     lines = command("bench", *words, cwd=tmp_path).stdout.splitlines()
     assert lines[0] == "lhs: csr float32 3x4, 3 entries"
     assert "ran kernel" in lines[2]

@@ -23,7 +23,7 @@ def test_the_terminal_report_says_what_where_and_how_to_go_on(command, fixtures)
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_progress_and_colour(build, fixtures, no_color):
     ours, theirs = pty.openpty()
-    words = [build / "tools" / "opdock", "check", fixtures / "variant.so", "--cases", "3"]
+    words = [build / "tools" / "opdock", "check", fixtures / "variant.so", "--max-cases", "3"]
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": no_color}
     subprocess.run(words, stdout=theirs, env=environment, check=True)
     os.close(theirs)
@@ -61,14 +61,14 @@ def test_the_replay_command_shows_the_same_again(check, fixtures, tmp_path, plug
 
 
 def test_it_waits_for_no_child_but_its_own(build, fixtures):
-    line = 'exec "$0" check "$1" --cases 2 > >(cat)'
+    line = 'exec "$0" check "$1" --max-cases 2 > >(cat)'
     words = ["bash", "-c", line, build / "tools" / "opdock", fixtures / "variant.so"]
     assert b"passed" in subprocess.run(words, capture_output=True, timeout=600, check=True).stdout
 
 
 def test_junit_holds_any_text(command, fixtures, tmp_path):
     path = tmp_path / "report.xml"
-    command("check", fixtures / "broken_results.so", "--cases", 1, "--junit", path, status=1)
+    command("check", fixtures / "broken_results.so", "--max-cases", 1, "--junit", path, status=1)
     suite = ElementTree.parse(path).getroot().find("testsuite")
     cases = {case.get("name"): case for case in suite}
     assert int(suite.get("tests")) == len(cases)
@@ -80,9 +80,9 @@ def test_junit_holds_any_text(command, fixtures, tmp_path):
 
 
 def test_a_plugin_is_found_by_name_or_in_this_folder(check, fixtures):
-    named = check("variant", "--cases", 1, status=0, env={"OPDOCK_PLUGIN_PATH": fixtures})
+    named = check("variant", "--max-cases", 1, status=0, env={"OPDOCK_PLUGIN_PATH": fixtures})
     assert named["path"] == str(fixtures / "variant.so")
-    assert check("variant.so", "--cases", 1, status=0, cwd=fixtures)["plugin"] == "variant"
+    assert check("variant.so", "--max-cases", 1, status=0, cwd=fixtures)["plugin"] == "variant"
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_plugin_is_found_by_name_or_in_this_folder(check, fixtures):
         (["./nonesuch.so"], 1, "No such file"),
         (["variant.so", "--against", "./nonesuch.so"], 1, "No such file"),
         (["variant.so", "--op", "scael"], 2, "only scale"),
-        (["variant.so", "--cases", "1", "--junit", "/nonesuch/a.xml"], 1, "/nonesuch/a.xml"),
+        (["variant.so", "--max-cases", "1", "--junit", "/nonesuch/a.xml"], 1, "/nonesuch/a.xml"),
         (["variant.so", "--case", "5000"], 2, "no case 5000"),
         (["variant.so", "--timeout", "0"], 2, "--timeout"),
         (["awkward.so", "--sample", "float32[2]"], 2, "--op"),

@@ -14,7 +14,7 @@ def findings(check):
     """The names and messages of what is found, in few cases."""
 
     def run(*arguments, status=1):
-        report = check(*arguments, "--cases", 12, status=status)
+        report = check(*arguments, "--max-cases", 12, status=status)
         return {finding["check"]: finding["message"] for finding in report["findings"]}
 
     return run
@@ -43,7 +43,7 @@ def expect(found, name, words):
 
 def test_a_sound_file_passes_and_tells_its_glibc(check, variant):
     path = variant(ON_LOAD='(void)getenv("")')
-    report = check(path, "--cases", 12, status=0)
+    report = check(path, "--max-cases", 12, status=0)
     assert report["findings"] == []
     needs = subprocess.run(["readelf", "-VW", path], capture_output=True, text=True, check=True)
     versions = re.findall(r"Name: GLIBC_([\d.]+)", needs.stdout)

@@ -60,7 +60,7 @@ if get_option('gpu_shim')
     test(
       'check ' + name,
       opdock_command,
-      args: ['check', plugin, '--device', 'cuda', '--cases', '40', '--timeout', '600'],
+      args: ['check', plugin, '--device', 'cuda', '--max-cases', '40', '--timeout', '600'],
       suite: 'cuda',
       depends: stand_in,
       env: test_env + {'LD_LIBRARY_PATH': meson.current_build_dir()},

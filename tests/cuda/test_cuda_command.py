@@ -41,7 +41,7 @@ def test_a_sound_kernel_passes(check):
 
 @pytest.mark.parametrize("op", FAULTS)
 def test_each_fault_is_found_and_named(check, op):
-    findings = check("--op", op, "--cases", 1, status=1)["findings"]
+    findings = check("--op", op, "--max-cases", 1, status=1)["findings"]
     (fault,) = (finding for finding in findings if finding["severity"] == "fault")
     assert fault["check"] == FAULTS[op][0]
     assert FAULTS[op][1] in fault["message"]
@@ -73,7 +73,7 @@ def test_run_copies_there_and_back(command, faulty, stand_in, matrix, tmp_path, 
 
 
 def test_bench_waits_for_the_gpu(command, faulty, stand_in):
-    words = "bench", faulty, "sound", "m=9", "n=9", "--time", 20, "--json", "--device", "cuda"
+    words = "bench", faulty, "sound", "m=9", "n=9", "--milliseconds=20", "--json", "--device=cuda"
     (result,) = json.loads(command(*words, env=stand_in).stdout)
     assert result["device"] == "cuda:0"
     assert result["backward"]["calls"] > 0

@@ -275,7 +275,7 @@ static int time_all(Bench *bench) {
 static int run_bench(const Arguments *arguments) {
     Bench bench = {.arguments = arguments, .milliseconds = DEFAULT_MILLISECONDS};
     EXIT_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &bench.seed));
-    EXIT_TRY(option_number(arguments, "time", 1, INT_MAX, &bench.milliseconds));
+    EXIT_TRY(option_number(arguments, "milliseconds", 1, INT_MAX, &bench.milliseconds));
     bench.results = json_array();
     int status = time_all(&bench);
     if (status == EXIT_SUCCESS && option_text(arguments, "json")) {
@@ -290,7 +290,7 @@ static int run_bench(const Arguments *arguments) {
 static const Option options[] = {
     {"sample", 0, "TEXT", "Draw the inputs from this, such as 'x=csr:float32[9000,9000]{50000}'"},
     {"all", 0, NULL, "Time each of the operator's samples, and not only the first"},
-    {"time", 0, "MS", "Spend this long on forward, and again on backward (default: 500)"},
+    {"milliseconds", 0, "N", "Spend this long on forward, and again on backward (default: 500)"},
     {"dtype", 0, "DTYPE", "Cast the inputs that hold values, say to float32"},
     {"device", 0, "DEVICE", "Run on cpu (the default), cuda or cuda:N"},
     {"threads", 0, "N", "Use N threads (default: $OPDOCK_NUM_THREADS, or all CPUs)"},

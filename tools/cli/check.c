@@ -67,7 +67,7 @@ static int read_numbers(const Arguments *arguments, CheckOptions *options) {
     uint64_t only_case = 0;
     uint64_t timeout = DEFAULT_TIMEOUT;
     EXIT_TRY(option_number(arguments, "seed", 0, INT64_MAX, &options->seed));
-    EXIT_TRY(option_number(arguments, "cases", 1, INT_MAX, &max_cases));
+    EXIT_TRY(option_number(arguments, "max-cases", 1, INT_MAX, &max_cases));
     EXIT_TRY(option_number(arguments, "case", 0, INT_MAX - 1, &only_case));
     EXIT_TRY(option_number(arguments, "timeout", 1, INT_MAX, &timeout));
     EXIT_TRY(option_number(arguments, "jobs", 1, INT_MAX, &processes));
@@ -152,7 +152,7 @@ static const Option options[] = {
     {"against", 0, "OLD_PLUGIN", "Also report what would break the callers of an older build"},
     {"json", 0, NULL, "Print the report as JSON"},
     {"junit", 0, "FILE", "Also write it as JUnit XML"},
-    {"cases", 0, "N", "Stop after N cases of each operator"},
+    {"max-cases", 0, "N", "Stop after N cases of each operator"},
     {"timeout", 0, "SECONDS", "Take a call that lasts longer for a hang (default: 10)"},
     {"jobs", 'j', "N", "Run N cases at once (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
     {"case", 0, "N", "Run only this case, in this process, for a debugger"},

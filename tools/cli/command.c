@@ -42,9 +42,7 @@ static void print_help(const Command *command) {
     }
     printf("Options:\n");
     for (const Option *option = command->options; option && option->name; option++) {
-        if (option->help) {
-            print_option(option);
-        }
+        print_option(option);
     }
     print_option(&help_option);
 }

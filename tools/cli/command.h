@@ -17,7 +17,7 @@ typedef struct Option {
     const char *name;  /* "threads", for --threads */
     char letter;       /* its short form, or 0 */
     const char *value; /* what the help calls its value, or NULL if it takes none */
-    const char *help;  /* one line; NULL hides the option */
+    const char *help;  /* one line */
 } Option;
 
 typedef struct Arguments Arguments;
