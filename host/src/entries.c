@@ -97,7 +97,8 @@ static OpdockStatus read_source(const OpdockEntries *given, Source *source, Opdo
     }
     const bool by_rows = view->stype == OPDOCK_CSR;
     source->entry_lines = (by_rows ? given->rows : given->columns) ?: memory_nothing(OPDOCK_CPU);
-    source->sparse.indices = (void *)(by_rows ? given->columns : given->rows);
+    source->sparse.indices =
+        (void *)(by_rows ? given->columns : given->rows) ?: memory_nothing(OPDOCK_CPU);
     OPDOCK_TRY(validate_range("rows", given->rows, given->index_dtype, given->count, view->shape[0],
                               "rows", error));
     return validate_range("columns", given->columns, given->index_dtype, given->count,
