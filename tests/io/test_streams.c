@@ -69,7 +69,7 @@ static OpdockStatus write_sample(const char *text, OpdockStorage sparse, const c
     OpdockTensor *tensor = NULL;
     OPDOCK_TRY(read_bytes(text, strlen(text), &contents));
     OPDOCK_TRY(make_tensor(&contents, sparse, &tensor));
-    const OpdockStatus status = io_write_file(name, tensor, &error);
+    const OpdockStatus status = io_write_files(&name, &tensor, 1, &error);
     opdock_tensor_release(tensor);
     return status;
 }

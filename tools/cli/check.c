@@ -94,14 +94,15 @@ static int read_samples(const Arguments *arguments, char **samples) {
 }
 
 static int save_junit(const char *path, const Report *report) {
-    Output output;
+    FILE *file = NULL;
     OpdockError error;
-    OpdockStatus status = output_open(&output, path, &error);
+    OpdockStatus status = output_open(path, &file, &error);
     if (status == OPDOCK_OK) {
-        write_junit(output.file, report);
-        status = output_commit(&output, &error);
+        write_junit(file, report);
+        status = output_close(file, status, &error);
     }
-    return io_locate(status, path, &error) == OPDOCK_OK ? EXIT_SUCCESS : report_error(&error);
+    status = outputs_finish(io_locate(status, path, &error), &error);
+    return status == OPDOCK_OK ? EXIT_SUCCESS : report_error(&error);
 }
 
 static int check_and_report(const Arguments *arguments, const CheckOptions *options,

@@ -1,5 +1,6 @@
 /* opdock run: calls an operator on files. */
 #include <limits.h>
+#include <string.h>
 
 #include "io/io.h"
 #include "job.h"
@@ -10,6 +11,8 @@ typedef struct Results {
     int count;
     const char *names[2 * OPDOCK_MAX_ARGS];
     OpdockTensor **tensors[2 * OPDOCK_MAX_ARGS]; /* where each will be */
+    int num_paths;                               /* the first results go to files */
+    const char *paths[2 * OPDOCK_MAX_ARGS];
 } Results;
 
 static void find_results(Job *job, OpdockTensor **outputs, Results *results) {
@@ -29,7 +32,7 @@ static void find_results(Job *job, OpdockTensor **outputs, Results *results) {
     }
 }
 
-static int check_output_names(const Arguments *arguments, const Job *job, const Results *results) {
+static int assign_paths(const Arguments *arguments, const Job *job, Results *results) {
     const char *path = NULL;
     for (int i = 0; (path = option_nth(arguments, "output", i)); i++) {
         OpdockError error;
@@ -40,6 +43,13 @@ static int check_output_names(const Arguments *arguments, const Job *job, const 
         if (io_check_ending(path, &error) != OPDOCK_OK) {
             return usage_error(arguments, "%s", error.message);
         }
+        for (int earlier = 0; earlier < i; earlier++) {
+            if (strcmp(results->paths[earlier], path) == 0) {
+                return usage_error(arguments, "-o %s is given twice, so one result would be lost",
+                                   path);
+            }
+        }
+        results->paths[results->num_paths++] = path;
     }
     return EXIT_SUCCESS;
 }
@@ -56,20 +66,23 @@ static int report_failed_call(const Job *job, const OpdockInvocation *invocation
     return EXIT_FAILURE;
 }
 
-static int deliver(const Arguments *arguments, const Results *results) {
+static int deliver(const Results *results, bool verbose) {
+    OpdockTensor *tensors[2 * OPDOCK_MAX_ARGS];
+    OpdockError error;
     for (int i = 0; i < results->count; i++) {
-        OpdockError error;
         if (move_tensor(results->tensors[i], OPDOCK_CPU, 0, &error) != OPDOCK_OK) {
             return report_error(&error);
         }
-        OpdockTensor *tensor = *results->tensors[i];
-        const char *path = option_nth(arguments, "output", i);
-        if (!path) {
-            print_preview(results->names[i], opdock_tensor_view(tensor));
-        } else if (io_write_file(path, tensor, &error) != OPDOCK_OK) {
-            return report_error(&error);
-        } else if (option_text(arguments, "verbose")) {
-            print_outline(stderr, path, opdock_tensor_view(tensor));
+        tensors[i] = *results->tensors[i];
+    }
+    if (io_write_files(results->paths, tensors, results->num_paths, &error) != OPDOCK_OK) {
+        return report_error(&error);
+    }
+    for (int i = 0; i < results->count; i++) {
+        if (i >= results->num_paths) {
+            print_preview(results->names[i], opdock_tensor_view(tensors[i]));
+        } else if (verbose) {
+            print_outline(stderr, results->paths[i], opdock_tensor_view(tensors[i]));
         }
     }
     return EXIT_SUCCESS;
@@ -81,7 +94,7 @@ static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs)
     EXIT_TRY(job_load(arguments, job));
     EXIT_TRY(job_bind(arguments, job));
     find_results(job, outputs, &results);
-    EXIT_TRY(check_output_names(arguments, job, &results));
+    EXIT_TRY(assign_paths(arguments, job, &results));
     EXIT_TRY(job_read_inputs(arguments, job));
     if (verbose) {
         print_inputs(stderr, job);
@@ -103,7 +116,7 @@ static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs)
     if (verbose) {
         print_kernel(stderr, job, &invocation);
     }
-    return deliver(arguments, &results);
+    return deliver(&results, verbose);
 }
 
 static int run(const Arguments *arguments) {

@@ -1,6 +1,6 @@
 /* Tensors in files: Matrix Market, NumPy's .npy and SciPy's .npz, plain or packed.
  *
- *   file -> io_read -> Contents -> contents_cast -> contents_to_tensor -> io_write_file -> file
+ *   file -> io_read -> Contents -> contents_cast -> contents_to_tensor -> io_write_files -> file
  *
  * Reading stops short of a tensor because text has no precision, and a matrix may be meant as a
  * graph: the caller decides both. Numbers are parsed and printed in the "C" locale, so the program
@@ -51,8 +51,9 @@ void contents_free(Contents *contents);
 /* Fails unless the ending of `path` names a format. */
 OpdockStatus io_check_ending(const char *path, OpdockError *error);
 
-/* Writes a tensor that is on the CPU. The file appears whole or not at all. */
-OpdockStatus io_write_file(const char *path, OpdockTensor *tensor, OpdockError *error);
+/* Writes tensors that are on the CPU. No file appears until all have been written whole. */
+OpdockStatus io_write_files(const char *const *paths, OpdockTensor *const *tensors, int count,
+                            OpdockError *error);
 
 /* Describes a failure. As a macro it lets an analyser see that the result is `status`. */
 #define io_fail(error, status, ...) (io_describe((error), (status), __VA_ARGS__), (status))

@@ -1,6 +1,7 @@
 #include "output.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -9,10 +10,20 @@
 #include "error.h"
 
 static const int fatal_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
-static char unfinished[PATH_MAX];
+
+typedef struct Output {
+    struct Output *next;
+    const char *path;
+    char target[PATH_MAX]; /* `path`, or where its link points */
+    char draft[PATH_MAX];
+} Output;
+
+static _Atomic(Output *) unfinished;
 
 static void remove_and_die(int number) {
-    unlink(unfinished);
+    for (const Output *output = unfinished; output; output = output->next) {
+        unlink(output->draft);
+    }
     (void)signal(number, SIG_DFL);
     (void)raise(number);
 }
@@ -43,52 +54,66 @@ static OpdockStatus find_mode(const char *target, mode_t *mode, OpdockError *err
     return access(target, W_OK) == 0 ? OPDOCK_OK : io_cannot(error, "replace");
 }
 
-static OpdockStatus create(Output *output, OpdockError *error) {
+static OpdockStatus create_draft(Output *output, int *descriptor, OpdockError *error) {
     if (!realpath(output->path, output->target)) {
+        if (errno == ENOMEM) {
+            return io_no_memory(error);
+        }
         (void)snprintf(output->target, sizeof output->target, "%s", output->path);
     }
     mode_t mode = 0;
     OPDOCK_TRY(find_mode(output->path, &mode, error));
     const int folder_length = (int)(basename(output->target) - output->target);
-    (void)snprintf(unfinished, sizeof unfinished, "%.*s.opdock-XXXXXX", folder_length,
+    (void)snprintf(output->draft, sizeof output->draft, "%.*s.opdock-XXXXXX", folder_length,
                    output->target);
-    const int descriptor = mkostemp(unfinished, O_CLOEXEC);
-    if (descriptor < 0) {
+    *descriptor = mkostemp(output->draft, O_CLOEXEC);
+    if (*descriptor < 0) {
         return io_cannot(error, "create");
     }
+    (void)fchmod(*descriptor, mode); /* not every file system has permissions */
+    return OPDOCK_OK;
+}
+
+OpdockStatus output_open(const char *path, FILE **file, OpdockError *error) {
+    Output *output = malloc(sizeof *output);
+    if (!output) {
+        return io_no_memory(error);
+    }
+    *output = (Output){.next = unfinished, .path = path};
+    int descriptor = -1;
+    const OpdockStatus status = create_draft(output, &descriptor, error);
+    if (status != OPDOCK_OK) {
+        free(output);
+        return status;
+    }
+    unfinished = output;
     replace_handlers(SIG_DFL, remove_and_die);
-    (void)fchmod(descriptor, mode); /* not every file system has permissions */
-    output->file = fdopen(descriptor, "wb");
-    if (!output->file) {
+    *file = fdopen(descriptor, "wb");
+    if (!*file) {
         close(descriptor);
-        output_abandon(output);
         return io_no_memory(error);
     }
     return OPDOCK_OK;
 }
 
-OpdockStatus output_open(Output *output, const char *path, OpdockError *error) {
-    *output = (Output){.path = path};
-    return io_locate(create(output, error), path, error);
-}
-
-OpdockStatus output_commit(Output *output, OpdockError *error) {
-    FILE *file = output->file;
-    if (fflush(file) != 0 || ferror(file) || fsync(fileno(file)) != 0 ||
-        rename(unfinished, output->target) != 0) {
-        const OpdockStatus status = io_cannot(error, "write");
-        output_abandon(output);
-        return io_locate(status, output->path, error);
+OpdockStatus output_close(FILE *file, OpdockStatus status, OpdockError *error) {
+    if (status == OPDOCK_OK && (fflush(file) != 0 || ferror(file) || fsync(fileno(file)) != 0)) {
+        status = io_cannot(error, "write");
     }
     (void)fclose(file);
-    replace_handlers(remove_and_die, SIG_DFL);
-    return OPDOCK_OK;
+    return status;
 }
 
-void output_abandon(Output *output) {
-    if (output->file) {
-        (void)fclose(output->file);
+OpdockStatus outputs_finish(OpdockStatus status, OpdockError *error) {
+    for (Output *output = NULL; (output = unfinished); free(output)) {
+        if (status == OPDOCK_OK && rename(output->draft, output->target) != 0) {
+            status = io_locate(io_cannot(error, "write"), output->path, error);
+        }
+        if (status != OPDOCK_OK) {
+            unlink(output->draft);
+        }
+        unfinished = output->next;
     }
-    unlink(unfinished);
     replace_handlers(remove_and_die, SIG_DFL);
+    return status;
 }

@@ -1,23 +1,21 @@
-/* A file that appears whole or not at all: it is written under another name in the same folder,
- * and renamed at the end. One may be open at a time. */
+/* Files that appear whole or not at all: each is written under another name in the same folder, and
+ * all are renamed at the end.
+ *
+ *   output_open -> writes to the file -> output_close, for each; then outputs_finish
+ *
+ * Until then, a signal that ends the process removes them. So the list belongs to the process. */
 #ifndef OPDOCK_IO_OUTPUT_H
 #define OPDOCK_IO_OUTPUT_H
 
-#include <limits.h>
-
 #include "io.h"
 
-typedef struct Output {
-    FILE *file;
-    const char *path;
-    char target[PATH_MAX]; /* `path`, or where its link points */
-} Output;
+/* `path` must last until outputs_finish(). */
+OpdockStatus output_open(const char *path, FILE **file, OpdockError *error);
 
-/* Until the output is committed or abandoned, a signal that ends the process removes it. */
-OpdockStatus output_open(Output *output, const char *path, OpdockError *error);
+/* Returns `status`, the result of the work so far, or else the failure of any write to the file. */
+OpdockStatus output_close(FILE *file, OpdockStatus status, OpdockError *error);
 
-/* Fails, and abandons the output, if any write to its file has failed. */
-OpdockStatus output_commit(Output *output, OpdockError *error);
-void output_abandon(Output *output);
+/* Puts the files in place if `status`, which it passes on, is no failure, and else removes them. */
+OpdockStatus outputs_finish(OpdockStatus status, OpdockError *error);
 
 #endif

@@ -1,4 +1,5 @@
 /* Picks the format and packing of a new file from the ending of its name. */
+#include <limits.h>
 #include <strings.h>
 
 #include "error.h"
@@ -40,14 +41,14 @@ OpdockStatus io_check_ending(const char *path, OpdockError *error) {
     return find_ending(path, &ending, error);
 }
 
-static OpdockStatus write_packed(const Output *output, const Ending *ending, const MXTensor *tensor,
-                                 OpdockError *error) {
-    const char *name = basename(output->path);
+static OpdockStatus write_packed(FILE *file, const char *path, const Ending *ending,
+                                 const MXTensor *tensor, OpdockError *error) {
+    const char *name = basename(path);
     const int stem = (int)(strlen(name) - strlen(ending->text));
     char member[PATH_MAX];
     (void)snprintf(member, sizeof member, "%.*s/%.*s.mtx", stem, name, stem, name);
     Packer packer;
-    OpdockStatus status = packer_open(&packer, ending->packing, output->file, error);
+    OpdockStatus status = packer_open(&packer, ending->packing, file, error);
     if (status == OPDOCK_OK) {
         status = ending->write ? packer_add(&packer, member, ending->write, tensor, error)
                                : npz_write(&packer, tensor, error);
@@ -55,28 +56,33 @@ static OpdockStatus write_packed(const Output *output, const Ending *ending, con
     return packer_close(&packer, status, error);
 }
 
-static OpdockStatus write_whole(const char *path, const Ending *ending, const MXTensor *tensor,
-                                OpdockError *error) {
-    Output output;
-    OPDOCK_TRY(output_open(&output, path, error));
-    const OpdockStatus status = ending->is_packed ? write_packed(&output, ending, tensor, error)
-                                                  : ending->write(output.file, tensor, error);
-    if (status != OPDOCK_OK) {
-        output_abandon(&output);
-        return io_locate(status, path, error);
-    }
-    return output_commit(&output, error);
+static OpdockStatus write_view(const char *path, const Ending *ending, const MXTensor *tensor,
+                               OpdockError *error) {
+    FILE *file = NULL;
+    OPDOCK_TRY(output_open(path, &file, error));
+    const OpdockStatus status = ending->is_packed ? write_packed(file, path, ending, tensor, error)
+                                                  : ending->write(file, tensor, error);
+    return output_close(file, status, error);
 }
 
-OpdockStatus io_write_file(const char *path, OpdockTensor *tensor, OpdockError *error) {
+static OpdockStatus write_tensor(const char *path, OpdockTensor *tensor, OpdockError *error) {
     const Ending *ending = NULL;
-    OPDOCK_TRY(find_ending(path, &ending, error));
-    if (ending->write != npy_write) {
-        return write_whole(path, ending, opdock_tensor_view(tensor), error);
-    }
     OpdockTensor *dense = NULL;
-    OPDOCK_TRY(io_locate(opdock_tensor_to_dense(tensor, &dense, error), path, error));
-    const OpdockStatus status = write_whole(path, ending, opdock_tensor_view(dense), error);
+    OPDOCK_TRY(find_ending(path, &ending, error));
+    if (ending->write == npy_write) {
+        OPDOCK_TRY(io_locate(opdock_tensor_to_dense(tensor, &dense, error), path, error));
+    }
+    const OpdockStatus status =
+        write_view(path, ending, opdock_tensor_view(dense ? dense : tensor), error);
     opdock_tensor_release(dense);
-    return status;
+    return io_locate(status, path, error);
+}
+
+OpdockStatus io_write_files(const char *const *paths, OpdockTensor *const *tensors, int count,
+                            OpdockError *error) {
+    OpdockStatus status = OPDOCK_OK;
+    for (int i = 0; i < count && status == OPDOCK_OK; i++) {
+        status = write_tensor(paths[i], tensors[i], error);
+    }
+    return outputs_finish(status, error);
 }
