@@ -57,12 +57,12 @@ def test_files(command, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        (["sparse", "dot", "tranpose_a=true"], 1, "'transpose_a'"),
+        (["sparse", "dot", "tranpose_a=true"], 2, "'transpose_a'"),
         (["sparse", "dot", "--sample", "csr:float32[2,3] float32[4,5]"], 1, "2x3"),
-        (["sparse", "transpose", "--sample", "float32[2,2] float32[2]"], 1, "takes 1 input"),
-        (["sparse", "transpose", "m=10000000000000"], 1, "no tensors fit"),
+        (["sparse", "transpose", "--sample", "float32[2,2] float32[2]"], 2, "takes 1 input"),
+        (["sparse", "transpose", "m=10000000000000"], 2, "no tensors fit"),
         (["sparse", "transpose", "a.mtx", "--sample", "float32[2,2]"], 2, "either"),
-        (["awkward.so", "steps"], 1, "--sample"),
+        (["awkward.so", "steps"], 2, "--sample"),
     ],
 )
 def test_mistakes(command, fixtures, arguments, status, words):

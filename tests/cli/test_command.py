@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import resource
 import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -69,10 +71,15 @@ def test_every_command_has_help(command):
         ("run PROBE copy x.npy --seed -1", 2, '"-1"'),
         ("run PROBE copy x.npy --seed 1x", 2, '"1x"'),
         ("run PROBE copy x.npy --dtype real", 2, '"real"'),
+        ("run PROBE bunp x.npy", 2, "bump"),
+        ("bench PROBE bunp", 2, "bump"),
+        ("inspect PROBE bunp", 2, "bump"),
+        ("run PROBE bump x.npy by=1 sing=up", 2, "sign"),
+        ("run PROBE bump x.npy by=-1", 2, "must lie in"),
+        ("run PROBE bump x.npy", 2, "'by' is required"),
+        ("run PROBE bump x.npy by=1 -o a.npy -o a.npy", 2, "a.npy is given twice"),
         ("run absent copy x.npy", 1, "absent"),
         ("inspect ./x.npy", 1, "x.npy"),
-        ("run PROBE bunp x.npy", 1, "bump"),
-        ("run PROBE bump x.npy by=1 sing=up", 1, "sign"),
         ("run PROBE copy absent.npy", 1, "absent.npy: cannot open: No such file"),
         ("run PROBE copy .", 1, "Is a directory"),
         ("run PROBE copy x.npy -o absent/y.npy", 1, "absent/y.npy: cannot create"),
@@ -160,6 +167,27 @@ def test_updated_inputs_follow_the_outputs(command, probe):
     assert done.stdout + done.stderr == ""
     for name, expected in [("x.npy", X), ("old.npy", X), ("new.npy", X - 2)]:
         np.testing.assert_array_equal(np.load(name), expected)
+
+
+@pytest.mark.parametrize("last", ["absent/c.npy", "c.mtx"])
+def test_no_output_appears_unless_all_can_be_written(command, probe, tmp_path, last):
+    np.save("cube.npy", np.ones((1, 1, 1), np.int64))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    words = "x.npy", "x.npy", "cube.npy", "-o", "single.npy", "-o", "new.npz", "-o", last
+    assert last in command("run", probe, "copy_three", *words, status=1).stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_signal_removes_every_unfinished_output(command, probe, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    np.save("long.npy", np.ones(4096))
+    before = set(tmp_path.iterdir())
+    words = "x.npy", "long.npy", "-o", "a.npy", "-o", "b.npy"
+    command("run", probe, "copy_three", *words, status=-signal.SIGXFSZ, preexec_fn=limit)
+    assert set(tmp_path.iterdir()) == before
 
 
 @pytest.mark.parametrize("words", [["./a=b.npy"], ["x=a=b.npy"], ["--", "-x.npy"]])

@@ -27,6 +27,7 @@ typedef struct Bench {
     uint64_t seed;
     uint64_t milliseconds;
     json_t *results; /* with --json */
+    bool has_called; /* so the words and the sample were in order */
     OpdockInvocation invocation;
     OpdockTensor *outputs[OPDOCK_MAX_ARGS];
     uint8_t wanted[OPDOCK_MAX_ARGS];
@@ -165,6 +166,7 @@ static void deliver(Bench *bench, const char *sample, const Timing *forward,
 static OpdockStatus time_job(Bench *bench, const char *sample) {
     Timing forward = {0};
     Timing backward = {0};
+    bench->has_called = true;
     bench->invocation = (OpdockInvocation){
         .struct_size = sizeof(OpdockInvocation),
         .flags = option_text(bench->arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
@@ -234,18 +236,24 @@ static int time_lines(Bench *bench, const OpdockOpDef *op, const char *text, boo
     OpdockError refusal;
     int timed = 0;
     int refused = 0;
+    bool call_failed = false;
     (void)io_malformed(&refusal,
                        "there is no sample for %s; give input files, or one such as "
                        "--sample 'x=float32[1000,64]'",
                        op->name);
     for (size_t length = 0; (length = next_sample_line(&text)) && (all || !timed); text += length) {
+        bench->has_called = false;
         if (time_line(bench, op, text, length) == OPDOCK_OK) {
             timed++;
         } else if (!refused++) {
             refusal = bench->error;
+            call_failed = bench->has_called;
         }
     }
-    return timed ? EXIT_SUCCESS : report_error(&refusal);
+    if (timed) {
+        return EXIT_SUCCESS;
+    }
+    return call_failed ? report_error(&refusal) : report_refusal(bench->arguments, &refusal);
 }
 
 /* ---- The command --------------------------------------------------------------------------- */

@@ -27,6 +27,12 @@ int report_error(const OpdockError *error) {
     return EXIT_FAILURE;
 }
 
+int report_refusal(const Arguments *arguments, const OpdockError *error) {
+    return error->code == OPDOCK_INVALID || error->code == OPDOCK_NOT_FOUND
+               ? usage_error(arguments, "%s", error->message)
+               : report_error(error);
+}
+
 static void print_option(const Option *option) {
     char letter[] = {'-', option->letter, ',', '\0'};
     const int width = printf("  %3s --%s %s", option->letter ? letter : "", option->name,

@@ -73,6 +73,10 @@ __attribute__((format(printf, 2, 3))) int usage_error(const Arguments *arguments
 int report_error(const OpdockError *error);
 int report_no_memory(void);
 
+/* Reports the host's refusal of words from the command line, such as an operator's name or an
+ * attribute. That is wrong usage, unless the cause lies elsewhere. */
+int report_refusal(const Arguments *arguments, const OpdockError *error);
+
 /* Creates a host that logs to standard error and obeys --threads and --seed, where the subcommand
  * has them. Returns an exit status, having reported any failure. */
 int open_host(const Arguments *arguments, OpdockHost **host);

@@ -215,10 +215,11 @@ static int inspect(const Arguments *arguments) {
     const OpdockOpDef *only = NULL;
     OpdockError error;
     int status = EXIT_SUCCESS;
-    if (opdock_plugin_load(host, arguments->words[0], &plugin, &error) ||
-        (arguments->num_words > 1 &&
-         opdock_plugin_op(plugin, arguments->words[1], &only, &error))) {
+    if (opdock_plugin_load(host, arguments->words[0], &plugin, &error)) {
         status = report_error(&error);
+    } else if (arguments->num_words > 1 &&
+               opdock_plugin_op(plugin, arguments->words[1], &only, &error)) {
+        status = report_refusal(arguments, &error);
     } else {
         json_t *description = describe_plugin(plugin, only);
         status =

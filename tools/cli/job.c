@@ -54,7 +54,7 @@ static int bind_attributes(const Arguments *arguments, Job *job) {
         opdock_bind(job->plugin, op->name, attrs, num_attrs, &job->binding, &error);
     free(attrs);
     if (status != OPDOCK_OK) {
-        return report_error(&error);
+        return report_refusal(arguments, &error);
     }
     job->op = opdock_binding_op(job->binding);
     return EXIT_SUCCESS;
@@ -107,9 +107,11 @@ int job_load(const Arguments *arguments, Job *job) {
     EXIT_TRY(option_device(arguments, &job->device_type, &job->device_id));
     EXIT_TRY(open_host(arguments, &job->host));
     OpdockError error;
-    if (opdock_plugin_load(job->host, arguments->words[PLUGIN_WORD], &job->plugin, &error) ||
-        opdock_plugin_op(job->plugin, arguments->words[OP_WORD], &job->op, &error)) {
+    if (opdock_plugin_load(job->host, arguments->words[PLUGIN_WORD], &job->plugin, &error)) {
         return report_error(&error);
+    }
+    if (opdock_plugin_op(job->plugin, arguments->words[OP_WORD], &job->op, &error)) {
+        return report_refusal(arguments, &error);
     }
     return EXIT_SUCCESS;
 }
