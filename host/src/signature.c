@@ -1,10 +1,11 @@
 #include "signature.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "error.h"
 #include "names.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 typedef struct Parser {
     const char *text;
@@ -39,11 +40,13 @@ static OpdockStatus parse_set(Parser *parser, bool of_dtypes, uint32_t *set) {
         return OPDOCK_OK;
     }
     do {
-        char name[64];
-        int length = 0;
-        if (sscanf(parser->next, " %63[a-zA-Z0-9_]%n", name, &length) != 1) {
+        (void)take(parser, "");
+        const size_t length = strspn(parser->next, NAME_CHARACTERS);
+        if (length == 0) {
             return expected(parser, of_dtypes ? "a dtype" : "a storage type");
         }
+        char name[64] = ""; /* one that is cut short here is unknown either way */
+        (void)strncat(name, parser->next, length < sizeof name ? length : sizeof name - 1);
         parser->next += length;
         const uint32_t bit = of_dtypes ? dtype_bit(opdock_dtype_named(name)) : storage_bit(name);
         if (!bit && !parser->met_unknown) {
