@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <fenv.h>
 #include <limits.h>
@@ -77,15 +78,23 @@ OpdockStatus library_check_file(int file, OpdockError *error) {
 enum { SPELLING_BYTES = PATH_MAX + 2 * 64 + 2 };
 
 /* dlopen() gives back whatever it once loaded under a name, even if the file has been replaced.
- * Under a new name it compares inodes, so spell the path in a way that belongs to this inode: "./"
- * for each set bit and "/" for each other. $ORIGIN and debug symbols still resolve. */
-static void spell_for_inode(const char *path, uint64_t inode, char spelling[SPELLING_BYTES]) {
+ * Under a new name it compares inodes, so spell the path in a way that belongs to this file: "./"
+ * for each set bit of its identity and "/" for each other. $ORIGIN and debug symbols still resolve.
+ */
+static void spell_for_file(const char *path, uint64_t identity, char spelling[SPELLING_BYTES]) {
     const char *name = strrchr(path, '/') + 1;
     char *end = mempcpy(spelling, path, name - path);
-    for (; inode; inode >>= 1) {
-        end = stpcpy(end, inode & 1 ? "./" : "/");
+    for (; identity; identity >>= 1) {
+        end = stpcpy(end, identity & 1 ? "./" : "/");
     }
     (void)stpcpy(end, name);
+}
+
+/* The inode alone will not do. If the file is replaced just before dlopen(), its spelling comes to
+ * stand for its successor, and a later file may get the same inode. */
+static uint64_t identity_of(const struct stat *file) {
+    const uint64_t changed = (uint64_t)file->st_ctim.tv_sec * 1000000000 + file->st_ctim.tv_nsec;
+    return changed ^ file->st_ino * 0x9E3779B97F4A7C15U;
 }
 
 static const char *likely_cause(const char *symbol) {
@@ -102,6 +111,9 @@ static const char *likely_cause(const char *symbol) {
 static OpdockStatus explain_dlerror(const char *spelling, OpdockError *error) {
     static const char undefined[] = "undefined symbol: ";
     const char *message = dlerror() ?: "dlopen failed";
+    if (errno == ENOMEM) {
+        return FAIL_NO_MEMORY(error);
+    }
     const char *symbol = strstr(message, undefined);
     if (symbol) {
         return FAIL(error, OPDOCK_BAD_PLUGIN, "%s; %s", symbol,
@@ -125,10 +137,11 @@ OpdockStatus library_open(const char *path, void **library, OpdockError *error) 
 
     char spelling[SPELLING_BYTES];
     void *earlier = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
-    spell_for_inode(path, earlier ? about.st_ino : 0, spelling);
+    spell_for_file(path, earlier ? identity_of(&about) : 0, spelling);
 
     fenv_t environment; /* a library built with -ffast-math changes it as it loads */
     (void)fegetenv(&environment);
+    errno = 0;
     *library = dlopen(spelling, RTLD_NOW | RTLD_LOCAL);
     (void)fesetenv(&environment);
 
