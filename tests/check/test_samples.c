@@ -42,6 +42,7 @@ static void sizes_are_evaluated_wherever_they_stand(void **state) {
                  "x=float32[] w=bool[0](0,0.001)");
     expect_draft("w=float32[1] csc:bool[1,1]{9} end=1 end=2",
                  "w=float32[1] graph=csc:bool[1,1]{9} end=1");
+    expect_draft("int64[1](0.1,9007199254740001)", "x=int64[1](0.1,9007199254740001)");
 }
 
 static void mistakes_are_named(void **state) {
@@ -65,6 +66,8 @@ static void mistakes_are_named(void **state) {
         {"x=int32[3](0,2)!", "no tensors fit"},
         {"x=float32[3](1,1)", "no tensors fit"},
         {"x=float32[n*n*n] n=4294967296", "no tensors fit"},
+        {"x=float32[0,n,n] n=4294967296", "no tensors fit"},
+        {"x=row_sparse:float32[2,n,n]{0} n=4294967296", "no tensors fit"},
     };
     for (int i = 0; i < COUNT_OF(mistakes); i++) {
         Samples samples = {0};

@@ -1,6 +1,7 @@
 #include "draft.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "io/element.h"
 #include "io/error.h"
@@ -36,11 +37,18 @@ int64_t draft_count(const DraftTensor *tensor) {
                                               : tensor->nnz;
 }
 
+/* For float64, the distance between two values must be finite too. */
+static double largest_float(OpdockDType dtype) {
+    return dtype == OPDOCK_FLOAT16                                 ? 65504
+           : dtype == OPDOCK_FLOAT64 || dtype == OPDOCK_COMPLEX128 ? 0x1p1022
+                                                                   : 0x1.FEp127;
+}
+
 void draft_bounds(const DraftTensor *tensor, double *low, double *high) {
     const bool given = !isnan(tensor->low);
     if (!dtype_is_whole(tensor->dtype)) {
-        *low = given ? tensor->low : -2;
-        *high = given ? tensor->high : 2;
+        *low = given ? fmax(tensor->low, -largest_float(tensor->dtype)) : -2;
+        *high = given ? fmin(tensor->high, largest_float(tensor->dtype)) : 2;
         return;
     }
     const int bits = tensor->dtype == OPDOCK_BOOL ? 1 : 8 * (int)OPDOCK_DTYPE_BYTES(tensor->dtype);
@@ -67,11 +75,23 @@ static int64_t choose_nnz(const DraftTensor *tensor, int64_t capacity, Recipe re
                              : nnz);
 }
 
+/* Even of a tensor that is empty, or stores nothing, the host limits the other dimensions. */
+static bool has_too_many_places(const DraftTensor *tensor) {
+    int64_t shape[OPDOCK_MAX_RANK];
+    for (int32_t d = 0; d < tensor->ndim; d++) {
+        shape[d] = tensor->shape[d] ? tensor->shape[d] : 1;
+    }
+    return shape_elements(tensor->ndim, shape) > MAX_POSITIONS;
+}
+
 static bool settle_tensor(DraftTensor *tensor, Recipe recipe, Random *random) {
+    if (has_too_many_places(tensor)) {
+        return false;
+    }
     if (tensor->stype != OPDOCK_DENSE) {
         const bool by_rows = tensor->stype == OPDOCK_ROW_SPARSE;
         const int64_t capacity = shape_elements(by_rows ? 1 : tensor->ndim, tensor->shape);
-        if (tensor->ndim < 2 || (!by_rows && tensor->ndim > 2) || capacity > MAX_POSITIONS) {
+        if (tensor->ndim < 2 || (!by_rows && tensor->ndim > 2)) {
             return false;
         }
         if (tensor->nnz == OPDOCK_UNKNOWN) {
@@ -354,6 +374,13 @@ OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe
         sample->line, MAX_STORED);
 }
 
+/* 15 digits keep 0.1 as it was written, and 17 give back any double. */
+static int digits_for(double bound) {
+    char text[32];
+    (void)snprintf(text, sizeof text, "%.15g", bound);
+    return strtod(text, NULL) == bound ? 15 : 17;
+}
+
 static void describe_tensor(FILE *file, const DraftTensor *tensor) {
     const bool is_sparse = tensor->stype != OPDOCK_DENSE;
     (void)fprintf(file, "%s%s%s[", is_sparse ? opdock_storage_name(tensor->stype) : "",
@@ -363,7 +390,8 @@ static void describe_tensor(FILE *file, const DraftTensor *tensor) {
     }
     (void)fprintf(file, is_sparse ? "]{%" PRId64 "}" : "]", tensor->nnz);
     if (!isnan(tensor->low)) {
-        (void)fprintf(file, "(%.15g,%.15g)", tensor->low, tensor->high);
+        (void)fprintf(file, "(%.*g,%.*g)", digits_for(tensor->low), tensor->low,
+                      digits_for(tensor->high), tensor->high);
     }
     (void)fputs(tensor->distinct ? "!" : "", file);
 }
