@@ -1,20 +1,44 @@
-# libFuzzer targets; docs/files.md says how to run them. Any other build only compiles them.
+# libFuzzer targets, which `tools/dev fuzz` runs. Any other build replays their seeds as tests.
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
+# A plugin that is small and plain in any build, with a stray export and a library to name.
+elf_seed = custom_target(
+  input: '../../example_ops/relu.c',
+  output: 'elf.seed',
+  command: [
+    cc.cmd_array(), '-shared', '-fPIC', '-Os', '-s', '@INPUT@', '-o', '@OUTPUT@',
+    '-I', '@SOURCE_ROOT@/abi', '-I', '@SOURCE_ROOT@/sdk',
+    '-Wl,-z,noseparate-code,-z,norelro,--defsym=stray=opdock_plugin,--no-as-needed', '-lm',
+  ],
+  build_by_default: true,
+)
+library_check_dep = declare_dependency(
+  link_with: static_library('library_check', objects: libopdock.extract_objects('src/library.c', 'src/error.c')),
+  dependencies: libm,
+)
+
 fuzz_targets = {
+  'attribute': [host_dep, sdk_dep, libm],
+  'elf': [check_dep, library_check_dep],
   'file': io_dep,
   'mtx': io_dep,
   'npy': io_dep,
   'npz': io_dep,
   'sample': check_dep,
+  'signature': [host_dep, sdk_dep],
 }
 
+replay = static_library('replay', 'replay.c', dependencies: [host_dep, sdk_dep])
 foreach name, dependencies : fuzz_targets
-  build_target(
+  program = executable(
     'fuzz_' + name,
     'fuzz_' + name + '.c',
-    target_type: fuzzing ? 'executable' : 'static_library',
     dependencies: dependencies,
+    link_with: fuzzing ? [] : replay,
     link_args: fuzzing ? '-fsanitize=fuzzer' : [],
   )
+  if not fuzzing and (name == 'elf' or import('fs').exists(name + '.seeds'))
+    seeds = name == 'elf' ? elf_seed : files(name + '.seeds')
+    test(name, program, args: seeds, suite: 'fuzz', env: test_env)
+  endif
 endforeach

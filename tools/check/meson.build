@@ -21,6 +21,7 @@ check_library = static_library(
   'jobs.c',
   'journal.c',
   'lifecycle.c',
+  'linking.c',
   'memory.c',
   'plan.c',
   'probe.c',
