@@ -90,16 +90,26 @@ static OpdockStatus meet_three(const OpdockCall *call, OpResource *res) {
     return res->parallel_for(res, 3, 1, meet, &arrived);
 }
 
+/* A thread on the stack of one of the parent's would have its id too, of which ThreadSanitizer
+ * dies. */
+static void use_new_stacks(void) {
+    pthread_attr_t attributes;
+    size_t bytes = 0;
+    (void)pthread_getattr_default_np(&attributes);
+    (void)pthread_attr_getstacksize(&attributes, &bytes);
+    (void)pthread_attr_setstacksize(&attributes, 2 * bytes);
+    (void)pthread_setattr_default_np(&attributes);
+    (void)pthread_attr_destroy(&attributes);
+}
+
 static void a_forked_child_gets_threads_of_its_own(void **state) {
-#ifdef __SANITIZE_THREAD__
-    skip(); /* ThreadSanitizer dies when the child of a threaded process starts a thread */
-#endif
     OK(opdock_host_set_threads(host, 3, &error));
     Call *call = CALL(bind_op(&unary("dense->dense", meet_three)->op, ""), MATRIX(1, 1, 0));
     OK(forward(call));
     const pid_t child = fork();
     if (child == 0) {
         alarm(20);
+        use_new_stacks();
         const OpdockStatus status = forward(call);
         _exit(status || tear_down_host(NULL));
     }
@@ -124,81 +134,11 @@ static void an_embedder_can_supply_the_threads(void **state) {
     FAILS(forward(call), OPDOCK_INVALID, "as worker 4, but it has 2");
 }
 
-/* ---- Many callers -------------------------------------------------------------------------- */
-
-enum { CALLERS = 8, ROUNDS = 40 };
-
-typedef struct Shared {
-    OpdockBinding *dot, *stateful;
-    OpdockTensor *sparse[ROUNDS], *dense, *x;
-    const OpdockTensor *expected; /* whole numbers, so every order of summing agrees */
-    atomic_int wrong;
-} Shared;
-
-static void check_product(Shared *shared, OpdockBinding *binding, OpdockTensor *lhs) {
-    OpdockTensor *y = NULL;
-    OpdockInvocation call = {.struct_size = sizeof call,
-                             .inputs = (OpdockTensor *[]){lhs, shared->x},
-                             .num_inputs = 2,
-                             .outputs = &y,
-                             .num_outputs = 1};
-    shared->wrong += opdock_forward(binding, &call, NULL) != OPDOCK_OK;
-    for (int64_t i = 0; y && i < VIEW(y)->count; i++) {
-        shared->wrong += opdock_value(VIEW(y), i) != opdock_value(VIEW(shared->expected), i);
-    }
-    opdock_tensor_release(y);
-}
-
-static void *call_and_reload(void *arg) {
-    Shared *shared = arg;
-    for (int round = 0; round < ROUNDS; round++) {
-        check_product(shared, shared->dot, shared->sparse[round]);
-        check_product(shared, shared->stateful, shared->dense);
-        OpdockPlugin *plugin = NULL;
-        OpdockBinding *binding = NULL;
-        if (opdock_plugin_load(host, "sparse", &plugin, NULL) != OPDOCK_OK ||
-            opdock_bind(plugin, "dot", NULL, 0, &binding, NULL) != OPDOCK_OK ||
-            opdock_host_set_threads(host, 1 + round / 14, NULL) != OPDOCK_OK) {
-            abort();
-        }
-        opdock_plugin_release(plugin);
-        check_product(shared, binding, shared->sparse[round]);
-        opdock_binding_release(binding);
-    }
-    return NULL;
-}
-
-static void many_threads_call_bind_load_and_unload(void **state) {
-    Shared shared = {.dense = random_matrix(50, 20), .x = random_matrix(20, 3)};
-    OpdockPlugin *gemm = load_example("gemm");
-    OpdockPlugin *sparse = NULL;
-    shared.expected = result(CALL(bind_plugin(gemm, ""), shared.dense, shared.x));
-    for (int round = 0; round < ROUNDS;
-         round++) { /* csc, so that callers race to cache its transpose */
-        shared.sparse[round] = stored_as(OPDOCK_CSC, shared.dense, 0);
-    }
-    OK(opdock_plugin_load(host, "sparse", &sparse, &error));
-    OK(opdock_bind(sparse, "dot", NULL, 0, &shared.dot, &error));
-    OK(opdock_bind(gemm, "gemm_stateful", NULL, 0, &shared.stateful, &error));
-    pthread_t threads[CALLERS];
-    for (int i = 0; i < CALLERS; i++) {
-        assert_int_equal(pthread_create(&threads[i], NULL, call_and_reload, &shared), 0);
-    }
-    for (int i = 0; i < CALLERS; i++) {
-        assert_int_equal(pthread_join(threads[i], NULL), 0);
-    }
-    assert_int_equal(shared.wrong, 0);
-    opdock_plugin_release(sparse);
-    opdock_binding_release(shared.dot);
-    opdock_binding_release(shared.stateful);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_chunk_runs_once_in_the_callers_mode),
         TEST(a_forked_child_gets_threads_of_its_own),
         TEST(an_embedder_can_supply_the_threads),
-        TEST(many_threads_call_bind_load_and_unload),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,260 @@
+#include "workload.h"
+
+#include <stdlib.h>
+
+#include "check/draw.h"
+#include "check/plan.h"
+#include "check/values.h"
+
+typedef struct WholeJob {
+    Job job;
+    Draft draft;
+    Sample sample; /* of these two, a draft needs only the operator's name */
+    OpdockOpDef op;
+} WholeJob;
+
+static const Draft *draft_of(const Job *job) {
+    return &((const WholeJob *)job)->draft;
+}
+
+/* ---- Calls --------------------------------------------------------------------------------- */
+
+void release_all(OpdockTensor **tensors, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        opdock_tensor_release(tensors[i]);
+        tensors[i] = NULL;
+    }
+}
+
+OpdockStatus bind_job(const Job *job, OpdockPlugin *plugin, OpdockBinding **binding,
+                      OpdockError *error) {
+    return draft_bind(draft_of(job), plugin, binding, error);
+}
+
+OpdockStatus draw_inputs(const Job *job, OpdockHost *host, OpdockTensor **inputs,
+                         OpdockError *error) {
+    Random random = {(uint64_t)job->number};
+    for (uint32_t i = 0; i < job->num_inputs; i++) {
+        OPDOCK_TRY(draw_input(host, draft_of(job), i, &random, &inputs[i], error));
+    }
+    return OPDOCK_OK;
+}
+
+static uint64_t digest_bytes(uint64_t digest, const void *bytes, int64_t count) {
+    for (int64_t i = 0; bytes && i < count; i += sizeof digest) {
+        uint64_t word = 0;
+        memcpy(&word, (const char *)bytes + i, count - i < 8 ? count - i : 8);
+        digest = random_bits(&(Random){digest ^ word});
+    }
+    return digest;
+}
+
+static uint64_t digest_tensors(uint64_t digest, OpdockTensor *const *tensors, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        const MXTensor *view = tensors[i] ? opdock_tensor_view(tensors[i]) : &(MXTensor){0};
+        digest = digest_bytes(digest, view->shape, view->ndim * (int64_t)sizeof *view->shape);
+        digest = digest_bytes(digest, view->data, value_bytes(view));
+        if (view->sparse) {
+            const int64_t width = OPDOCK_DTYPE_BYTES(view->sparse->index_dtype);
+            digest = digest_bytes(digest, view->sparse->indptr, (count_lines(view) + 1) * width);
+            digest = digest_bytes(digest, view->sparse->indices, view->sparse->nnz * width);
+        }
+    }
+    return digest;
+}
+
+typedef struct Tensors {
+    OpdockTensor *inputs[OPDOCK_MAX_ARGS];
+    OpdockTensor *copies[OPDOCK_MAX_ARGS];
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+    OpdockTensor *output_grads[OPDOCK_MAX_ARGS];
+    OpdockTensor *input_grads[OPDOCK_MAX_ARGS];
+} Tensors;
+
+static OpdockStatus copy_dense(OpdockHost *host, const OpdockTensor *source, OpdockTensor **copy,
+                               OpdockError *error) {
+    const MXTensor *view = opdock_tensor_view(source);
+    OPDOCK_TRY(values_like(host, view, copy, error));
+    memcpy(opdock_tensor_view(*copy)->data, view->data, value_bytes(view));
+    return OPDOCK_OK;
+}
+
+/* The jobs take turns at the forms of an output's gradient: the output itself, a dense copy for the
+ * host to project, or none. */
+static OpdockStatus choose_output_grads(const Job *job, const OpdockOpDef *op, Tensors *tensors,
+                                        OpdockError *error) {
+    for (uint32_t i = 0; i < op->outputs_count && job->number % 5 != 4; i++) {
+        OpdockTensor *output = tensors->outputs[i];
+        if (OPDOCK_AT(op, outputs, i)->flags & OPDOCK_ARG_SAVED ||
+            dtype_is_whole(opdock_tensor_view(output)->dtype)) {
+            continue;
+        }
+        if (job->number % 5 % 2) {
+            OPDOCK_TRY(opdock_tensor_to_dense(output, &tensors->output_grads[i], error));
+        } else {
+            tensors->output_grads[i] = opdock_tensor_retain(output);
+        }
+    }
+    return OPDOCK_OK;
+}
+
+static uint8_t choose_input_grad(const Job *job, const OpdockOpDef *op, uint32_t place) {
+    const DraftTensor *input = &draft_of(job)->inputs[place];
+    const uint32_t flags = input_flags(op, place);
+    if (!input->dtype || dtype_is_whole(input->dtype) || !(flags & OPDOCK_ARG_DIFFERENTIABLE)) {
+        return OPDOCK_GRAD_NONE;
+    }
+    return flags & OPDOCK_ARG_ROW_SPARSE_GRAD && input->stype == OPDOCK_DENSE && input->ndim > 1 &&
+                   job->number % 3 == 1
+               ? OPDOCK_GRAD_ROW_SPARSE
+               : OPDOCK_GRAD_LIKE_INPUT;
+}
+
+static OpdockStatus run_both_ways(const Job *job, OpdockHost *host, OpdockBinding *binding,
+                                  Tensors *tensors, OpdockError *error) {
+    const OpdockOpDef *op = opdock_binding_op(binding);
+    uint8_t wanted[OPDOCK_MAX_ARGS] = {0};
+    for (uint32_t i = 0; i < job->num_inputs; i++) {
+        wanted[i] = choose_input_grad(job, op, i);
+        if (input_flags(op, i) & OPDOCK_ARG_MUTATED) {
+            OPDOCK_TRY(copy_dense(host, tensors->inputs[i], &tensors->copies[i], error));
+            tensors->inputs[i] = tensors->copies[i];
+        }
+    }
+    OpdockInvocation invocation = {.struct_size = sizeof invocation,
+                                   .flags = OPDOCK_USE_RANDOM_KEY,
+                                   .inputs = tensors->inputs,
+                                   .outputs = tensors->outputs,
+                                   .num_inputs = job->num_inputs,
+                                   .num_outputs = op->outputs_count};
+    OPDOCK_TRY(opdock_forward(binding, &invocation, error));
+    if (!invocation.kernel->backward) {
+        return OPDOCK_OK;
+    }
+    OPDOCK_TRY(choose_output_grads(job, op, tensors, error));
+    const OpdockGradients gradients = {.struct_size = sizeof gradients,
+                                       .output_grads = tensors->output_grads,
+                                       .wanted = wanted,
+                                       .input_grads = tensors->input_grads};
+    return opdock_backward(binding, &invocation, &gradients, error);
+}
+
+OpdockStatus perform(const Job *job, OpdockHost *host, OpdockBinding *binding,
+                     OpdockTensor *const *inputs, uint64_t *digest, OpdockError *error) {
+    const uint32_t num_inputs = job->num_inputs;
+    const uint32_t num_outputs = opdock_binding_op(binding)->outputs_count;
+    Tensors tensors = {0};
+    memcpy(tensors.inputs, inputs, num_inputs * sizeof(OpdockTensor *));
+    const OpdockStatus status = run_both_ways(job, host, binding, &tensors, error);
+    if (status == OPDOCK_OK) {
+        *digest = digest_tensors(0, tensors.copies, num_inputs);
+        *digest = digest_tensors(*digest, tensors.outputs, num_outputs);
+        *digest = digest_tensors(*digest, tensors.input_grads, num_inputs);
+    }
+    release_all(tensors.copies, num_inputs);
+    release_all(tensors.input_grads, num_inputs);
+    release_all(tensors.outputs, num_outputs);
+    release_all(tensors.output_grads, num_outputs);
+    return status;
+}
+
+/* ---- Planning ------------------------------------------------------------------------------ */
+
+typedef struct JobList {
+    Job **jobs;
+    size_t count;
+} JobList;
+
+static OpdockStatus rehearse(WholeJob *whole, Call *call, OpdockError *error) {
+    Job *job = &whole->job;
+    SET_TEXT(job->name, "%s", call->op->name);
+    draft_describe(&whole->draft, job->description, sizeof job->description);
+    job->num_inputs = whole->draft.num_inputs;
+    job->size = draft_count(whole->draft.inputs);
+    whole->op.name = job->name;
+    whole->sample.op = &whole->op;
+    whole->draft.sample = &whole->sample;
+    release_tensors(call->inputs);
+    OPDOCK_TRY(draw_inputs(job, call->rig->host, call->inputs, error));
+    return perform(job, call->rig->host, call->binding, call->inputs, &job->digest, error);
+}
+
+/* NULL if the operator refuses the call, as it may any that its samples do not promise. */
+static Job *plan_job(const Rig *rig, const Samples *samples, int number) {
+    WholeJob *whole = calloc(1, sizeof *whole);
+    Random random = random_stream(1, number);
+    Call call;
+    OpdockError error = {.message = "a sample's call is refused"};
+    if (!whole) {
+        give_up("out of memory");
+    }
+    whole->job.number = number;
+    const bool is_taken = choose_call(&call, &whole->draft, rig, samples, number, &random) &&
+                          rehearse(whole, &call, &error) == OPDOCK_OK;
+    call_close(&call);
+    if (is_taken) {
+        return &whole->job;
+    }
+    if (number < samples->count) {
+        give_up(error.message);
+    }
+    free(whole);
+    return NULL;
+}
+
+static void add_job(JobList *list, Job *job, const char *path) {
+    job->path = path;
+    job->is_first = !list->count || list->jobs[list->count - 1]->path != path;
+    list->jobs = reallocarray(list->jobs, list->count + 2, sizeof(Job *));
+    if (!list->jobs) {
+        give_up("out of memory");
+    }
+    list->jobs[list->count++] = job;
+    list->jobs[list->count] = NULL;
+}
+
+static void plan_for_operator(const Rig *rig, const char *path, int rounds, JobList *list) {
+    Samples samples = {0};
+    REQUIRE(samples_add, &samples, rig->op, rig->op->samples);
+    int count = samples.count;
+    for (uint32_t k = 0; k < rig->op->kernels_count; k++) {
+        count += OPDOCK_AT(rig->op, kernels, k)->device_type == OPDOCK_CPU ? rounds : 0;
+    }
+    for (int number = 0; number < count; number++) {
+        Job *job = plan_job(rig, &samples, number);
+        if (job) {
+            add_job(list, job, path);
+        }
+    }
+    samples_free(&samples);
+}
+
+Job **plan_jobs(int count, char **words) {
+    static Journal kept;
+    journal = &kept;
+    JobList list = {0};
+    Rig rig = {.device = checked_device};
+    REQUIRE(opdock_host_create, NULL, &rig.host);
+    REQUIRE(opdock_host_set_threads, rig.host, 1);
+    for (int i = 2; i < count; i++) {
+        REQUIRE(opdock_plugin_load, rig.host, words[i], &rig.watched);
+        const OpdockPluginDef *def = opdock_plugin_def(rig.watched);
+        for (uint32_t op = 0; op < def->ops_count; op++) {
+            rig.op = OPDOCK_AT(def, ops, op);
+            plan_for_operator(&rig, words[i], (int)strtol(words[1], NULL, 10), &list);
+        }
+        opdock_plugin_release(rig.watched);
+    }
+    opdock_host_release(rig.host);
+    if (!list.count) {
+        give_up("expected ROUNDS PLUGIN...");
+    }
+    return list.jobs;
+}
+
+void free_jobs(Job **jobs) {
+    for (Job **job = jobs; *job; job++) {
+        free(*job);
+    }
+    free(jobs);
+}
