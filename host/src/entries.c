@@ -2,6 +2,7 @@
 #include "construct.h"
 #include "convert.h"
 #include "cuda_transfer.h"
+#include "given.h"
 #include "host.h"
 #include "validate.h"
 #include "values.h"
@@ -13,6 +14,7 @@ typedef struct Source {
     const void *entry_lines; /* for coordinates, each entry's line */
     uint32_t flags;
     OpdockDType copy_dtype;
+    bool in_order; /* compressed, and fit to be a pattern as they are */
 } Source;
 
 typedef struct Entry {
@@ -81,7 +83,8 @@ static OpdockStatus check_form(const OpdockEntries *given, const MXTensor *view,
     return values ? check_values(view, given->count, values, error) : OPDOCK_OK;
 }
 
-static OpdockStatus read_source(const OpdockEntries *given, Source *source, OpdockError *error) {
+static OpdockStatus read_source(OpdockHost *host, const OpdockEntries *given, Source *source,
+                                OpdockError *error) {
     const MXTensor *view = &source->view;
     source->flags = given->flags;
     source->copy_dtype = given->flags & OPDOCK_ENTRIES_INDEX64 || !fits_index32(view, given->count)
@@ -93,7 +96,9 @@ static OpdockStatus read_source(const OpdockEntries *given, Source *source, Opdo
                                 .indptr = (void *)given->indptr,
                                 .indices = (void *)given->indices ?: memory_nothing(OPDOCK_CPU)};
     if (view->stype == OPDOCK_ROW_SPARSE || given->indptr) {
-        return validate_bounds(view, &source->sparse, error);
+        source->in_order =
+            pattern_is_sound(host, view, &source->sparse, given->flags & OPDOCK_ENTRIES_GRAPH);
+        return source->in_order ? OPDOCK_OK : validate_bounds(view, &source->sparse, error);
     }
     const bool by_rows = view->stype == OPDOCK_CSR;
     source->entry_lines = (by_rows ? given->rows : given->columns) ?: memory_nothing(OPDOCK_CPU);
@@ -361,12 +366,11 @@ OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries
     if (source.view.device_type != OPDOCK_CPU) {
         return transfer_entries(host, &given, lines_of(&source.view), values, tensor, error);
     }
-    OPDOCK_TRY(read_source(&given, &source, error));
+    OPDOCK_TRY(read_source(host, &given, &source, error));
     OpdockTensor *made = NULL;
     if (source.entry_lines && coordinates_ascend(&source)) {
         made = tensor_from_parts(&source.view, compress(host->memory, &source), values);
-    } else if (!source.entry_lines && indices_ascend(&source.sparse, lines_of(&source.view),
-                                                     given.flags & OPDOCK_ENTRIES_GRAPH)) {
+    } else if (source.in_order) {
         made = tensor_from_parts(&source.view, adopt(host->memory, &source), values);
     } else {
         OPDOCK_TRY(sort_and_sum(host->memory, &source, values, &made, error));

@@ -12,8 +12,10 @@ OpdockStatus validate_range(const char *name, const void *array, OpdockDType dty
 /* Checks indptr, and that the indices lie within the shape of `tensor`, but not their order. */
 OpdockStatus validate_bounds(const MXTensor *tensor, const MXSparse *sparse, OpdockError *error);
 
-/* Whether the indices ascend within each line: strictly, unless `repeats` are allowed. */
-bool indices_ascend(const MXSparse *sparse, int64_t lines, bool repeats);
+/* Whether validate_bounds() would pass, and the indices ascend within each line: strictly, unless
+ * `repeats` are allowed. It reads them once, on the threads of `host` unless that is NULL. */
+bool pattern_is_sound(OpdockHost *host, const MXTensor *tensor, const MXSparse *sparse,
+                      bool repeats);
 
 /* Checks all that <opdock/abi.h> promises of a tensor's pattern. */
 OpdockStatus validate_pattern(const MXTensor *tensor, OpdockError *error);

@@ -55,6 +55,54 @@ static void broken_patterns_are_refused_with_their_place(void **state) {
     FAILS(SPARSE(NULL, .shape = INDICES(INT64_MAX, 1)), OPDOCK_NO_MEMORY, "out of memory");
 }
 
+enum { LONG_ROWS = 40000, LONG_NNZ = 300000, LONG_COLUMNS = 3 * LONG_NNZ };
+
+/* Rows of any length, many of them empty, whose columns are 1, 4, 7 and so on. */
+static OpdockEntries long_pattern(OpdockDType dtype) {
+    static int64_t indptr[LONG_ROWS + 1];
+    static int64_t indices[LONG_NNZ];
+    static const int64_t shape[] = {LONG_ROWS, LONG_COLUMNS};
+    int64_t stored = 0;
+    for (int64_t row = 0; row < LONG_ROWS; row++) {
+        const int64_t length = row == LONG_ROWS - 9 ? LONG_NNZ : random_below(2) * random_below(20);
+        for (int64_t k = 0; k < length && stored < LONG_NNZ; k++) {
+            opdock_set_index(indices, dtype, stored++, 1 + 3 * k);
+        }
+        opdock_set_index(indptr, dtype, row + 1, stored);
+    }
+    opdock_set_index(indptr, dtype, 0, 0);
+    return (OpdockEntries){.shape = shape,
+                           .index_dtype = dtype,
+                           .count = LONG_NNZ,
+                           .indptr = indptr,
+                           .indices = indices,
+                           .flags = OPDOCK_ENTRIES_BORROW};
+}
+
+/* It is checked in blocks and on threads, so the faults lie around multiples of a power of two. A
+ * pattern that was found in order is borrowed. */
+static void one_fault_anywhere_in_a_long_pattern_is_found(void **state) {
+    OK(opdock_host_set_threads(host, 3, &error));
+    OpdockTensor *values = zeros(OPDOCK_INT8, 1, INDICES(LONG_NNZ));
+    for (int round = 0; round < 30; round++) {
+        const OpdockDType dtype = round % 2 ? OPDOCK_INT32 : OPDOCK_INT64;
+        const OpdockEntries entries = long_pattern(dtype);
+        void *indices = (void *)entries.indices;
+        const int64_t seam = round % 5 ? random_below(5) << (round % 3 ? 16 : 11) : LONG_NNZ - 3;
+        const int64_t at = seam + random_below(3);
+        const bool starts_row = opdock_index(indices, dtype, at) == 1;
+        opdock_set_index(indices, dtype, at, starts_row ? 1 : opdock_index(indices, dtype, at - 1));
+        OK(try_sparse(entries, values));
+        assert_int_equal(VIEW(made)->sparse->indices == indices, starts_row);
+        assert_int_equal(VIEW(made)->sparse->nnz, LONG_NNZ - !starts_row);
+
+        char place[32];
+        (void)snprintf(place, sizeof place, "indices[%" PRId64 "] is", at);
+        opdock_set_index(indices, dtype, at, starts_row ? -1 : LONG_COLUMNS);
+        FAILS(try_sparse(entries, values), OPDOCK_INVALID, place);
+    }
+}
+
 static void impossible_shapes_are_refused(void **state) {
     FAILS(opdock_tensor_zeros(host, OPDOCK_INT8, 9, INDICES(1), &made, &error), OPDOCK_INVALID,
           "the rank is 9");
@@ -220,6 +268,7 @@ static void shared_values_live_as_long_as_their_last_user(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(broken_patterns_are_refused_with_their_place),
+        TEST(one_fault_anywhere_in_a_long_pattern_is_found),
         TEST(impossible_shapes_are_refused),
         TEST(entries_are_sorted_and_summed),
         TEST(repeats_add_up_in_every_dtype),
