@@ -3,6 +3,7 @@ host_sources = files(
   'src/attrs.c',
   'src/backward.c',
   'src/bind.c',
+  'src/cache.c',
   'src/construct.c',
   'src/convert.c',
   'src/cuda_device.c',
@@ -56,7 +57,6 @@ libopdock = shared_library(
   host_sources,
   c_args: [
     '-DOPDOCK_RELEASE="@0@"'.format(meson.project_version()),
-    '-DOPDOCK_PLUGIN_FOLDER="opdock/plugins"',
     '-fno-semantic-interposition',
   ],
   link_args: '-Wl,-Bsymbolic-functions',

@@ -24,7 +24,7 @@ static OpdockStatus offer(const char *path, void *library, const OpdockPluginDef
         error_append(error, "; the adapter %s was not asked: %s", path, cause.message);
         return OPDOCK_OK;
     }
-    const OpdockAdapterEntry entry = (OpdockAdapterEntry)dlsym(adapter, "opdock_adapter");
+    const OpdockAdapterEntry entry = (OpdockAdapterEntry)library_symbol(adapter, "opdock_adapter");
     Resource resource;
     resource_init(&resource);
     const OpdockStatus status =

@@ -2,6 +2,7 @@
 #ifndef OPDOCK_HOST_ATTRS_H
 #define OPDOCK_HOST_ATTRS_H
 
+#include "error.h"
 #include "object.h"
 
 /* Checks one attribute's type, field, choices, range and default. */

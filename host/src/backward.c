@@ -1,5 +1,6 @@
 /* Backward: the kernel that ran forward, with gradients shaped as it expects them. */
 #include "convert.h"
+#include "given.h"
 #include "names.h"
 #include "sizing.h"
 #include "state.h"

@@ -2,6 +2,7 @@
 #include "construct.h"
 
 #include "convert.h"
+#include "given.h"
 #include "host.h"
 
 OpdockStatus deliver_tensor(OpdockTensor *made, const MXTensor *view, OpdockTensor **tensor,
@@ -28,7 +29,6 @@ static void lay_out(OpdockTensor *tensor, const int64_t *strides) {
     const int64_t width = OPDOCK_DTYPE_BYTES(tensor->view.dtype);
     const uintptr_t start = (uintptr_t)tensor->view.data;
     bool compact = (start & (width - 1)) == 0;
-    tensor->low = start;
     tensor->high = start + width;
     for (int64_t d = tensor->view.ndim - 1, step = width; d >= 0; step *= tensor->shape[d--]) {
         const int64_t stride = strides && tensor->shape[d] > 1 ? strides[d] : step;
@@ -68,6 +68,7 @@ OpdockStatus opdock_tensor_wrap(OpdockHost *host, const OpdockArray *array, Opdo
         made->release = known.release;
         made->owner = known.owner;
         made->view.data = made->view.count ? known.data : memory_nothing(view.device_type);
+        made->low = (uintptr_t)made->view.data;
         if (made->view.count) {
             lay_out(made, known.strides);
         }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "attrs.h"
+#include "given.h"
 
 enum { MAX_LIST = 4096 }; /* operators in a plugin, and kernels in an operator */
 

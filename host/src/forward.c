@@ -13,7 +13,8 @@ static bool overlaps_array(const OpdockTensor *written, const void *array, int64
            written->low < low + count * OPDOCK_DTYPE_BYTES(dtype);
 }
 
-static bool overlaps_pattern(const OpdockTensor *written, const Pattern *pattern) {
+__attribute__((noinline)) static bool overlaps_pattern(const OpdockTensor *written,
+                                                       const Pattern *pattern) {
     const MXSparse *view = &pattern->view;
     return overlaps_array(written, view->indptr, pattern->lines + 1, view->index_dtype) ||
            overlaps_array(written, view->indices, view->nnz, view->index_dtype);
@@ -108,6 +109,30 @@ static inline OpdockStatus accept_output(Frame *frame, const OpdockInvocation *i
     return check_apart(frame, invocation, given, &args[i]);
 }
 
+__attribute__((cold)) static OpdockStatus restore_output(Frame *frame, OpdockTensor *given,
+                                                         uint32_t i, OpdockStatus status) {
+    const Outline *planned = &frame->plan.outputs[i];
+    given->view = planned->view;
+    given->view.shape = memcpy(given->shape, planned->shape, sizeof given->shape);
+    given->view.data = (void *)given->low;
+    return status
+               ?: FAIL(&frame->resource.error, OPDOCK_BAD_PLUGIN, KERNEL_CHANGED, "output",
+                       frame->binding->op.outputs[i].name);
+}
+
+/* The caller's own outputs outlive the call, so any change to their description is undone, even if
+ * the kernel has failed with `status`. */
+static inline OpdockStatus guard_outputs(Frame *frame, const OpdockInvocation *invocation,
+                                         OpdockStatus status) {
+    for (size_t i = invocation->num_outputs; i-- > 0;) {
+        OpdockTensor *given = invocation->outputs[i];
+        if (given && UNLIKELY(!outline_describes(&frame->plan.outputs[i], given))) {
+            status = restore_output(frame, given, (uint32_t)i, status);
+        }
+    }
+    return status;
+}
+
 static OpdockStatus make_output(Frame *frame, uint32_t i) {
     MXTensor view = frame->plan.outputs[i].view;
     view.stype = frame->plan.falls_back ? OPDOCK_DENSE : view.stype;
@@ -178,7 +203,8 @@ forward(Frame *frame, OpdockInvocation *invocation, bool wide) {
         invocation->random_key = host_draw_key(frame->binding->host);
     }
     frame_equip(frame, invocation);
-    OPDOCK_TRY(run_kernel(frame, plan->kernel->forward, "forward"));
+    OPDOCK_TRY(
+        guard_outputs(frame, invocation, run_kernel(frame, plan->kernel->forward, "forward")));
     return frame->num_held ? deliver_outputs(frame, invocation) : OPDOCK_OK;
 }
 

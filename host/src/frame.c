@@ -1,6 +1,7 @@
 #include "frame.h"
 
 #include "convert.h"
+#include "given.h"
 
 static Frame *frame_new(OpdockBinding *binding) {
     const OpdockOpDef *op = &binding->op;

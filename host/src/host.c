@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "given.h"
+
 static OpdockIsa machine_isa(void) {
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
@@ -55,14 +57,25 @@ static OpdockStatus choose_threads(OpdockHost *host, OpdockError *error) {
     return OPDOCK_OK;
 }
 
-/* Found from this library's own file, so that an installed tree can move. */
-static const char *install_folder(OpdockHost *host, const char *name) {
+/* Empty if it is not known. It never changes once the library has loaded. */
+static char own_path[PATH_MAX];
+
+/* The loader may know the file by a relative path, which holds only until the first chdir(). */
+__attribute__((constructor(101))) static void find_own_path(void) {
     Dl_info library;
-    char path[PATH_MAX + NAME_MAX];
-    if (!dladdr(memory_nothing(OPDOCK_CPU), &library) || !realpath(library.dli_fname, path)) {
+    if (!dladdr(own_path, &library) || !realpath(library.dli_fname, own_path)) {
+        own_path[0] = '\0';
+    }
+}
+
+/* Beside this library's own file, so that an installed tree can move. */
+static const char *install_folder(OpdockHost *host, const char *name) {
+    const char *slash = strrchr(own_path, '/');
+    if (!slash) {
         return "";
     }
-    const char *end = stpcpy(strrchr(path, '/') + 1, name);
+    char path[PATH_MAX + NAME_MAX];
+    const char *end = stpcpy(mempcpy(path, own_path, slash + 1 - own_path), name);
     return arena_text(&host->arena, path, end - path);
 }
 
@@ -71,7 +84,7 @@ static OpdockStatus list_plugin_folders(OpdockHost *host, OpdockError *error) {
     const size_t length = strlen(variable);
     char *rest = arena_text(&host->arena, variable, length);
     const char **next = arena_zeros(&host->arena, (length / 2 + 3) * sizeof *next);
-    const char *installed = install_folder(host, OPDOCK_PLUGIN_FOLDER);
+    const char *installed = install_folder(host, "opdock/plugins");
     host->adapter_folder = install_folder(host, "opdock/adapters");
     if (!rest || !next || !installed || !host->adapter_folder) {
         return FAIL_NO_MEMORY(error);

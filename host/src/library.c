@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <fenv.h>
 #include <limits.h>
+#include <link.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -150,4 +151,15 @@ OpdockStatus library_open(const char *path, void **library, OpdockError *error) 
         (void)dlclose(earlier);
     }
     return opened;
+}
+
+void *library_symbol(void *library, const char *name) {
+    void *symbol = dlsym(library, name);
+    struct link_map *own = NULL;
+    struct link_map *holder = NULL;
+    Dl_info about;
+    return symbol && dlinfo(library, RTLD_DI_LINKMAP, &own) == 0 &&
+                   dladdr1(symbol, &about, (void **)&holder, RTLD_DL_LINKMAP) && holder == own
+               ? symbol
+               : NULL;
 }

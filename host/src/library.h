@@ -11,4 +11,7 @@ OpdockStatus library_check_file(int file, OpdockError *error);
 /* A dlopen() handle to the file that is now at an absolute path, with every symbol bound. */
 OpdockStatus library_open(const char *path, void **library, OpdockError *error);
 
+/* What the library itself exports, or NULL. dlsym() would search its dependencies too. */
+void *library_symbol(void *library, const char *name);
+
 #endif

@@ -36,15 +36,12 @@ static void close_library(void *library) {
 
 static OpdockStatus register_library(OpdockHost *host, void *library, OpdockPlugin **plugin,
                                      OpdockError *error) {
-    const OpdockPluginEntry entry = (OpdockPluginEntry)dlsym(library, "opdock_plugin");
-    if (!entry) {
-        const OpdockPluginDef *adapted = NULL;
-        OPDOCK_TRY(adapt_library(host->adapter_folder, library, &adapted, error));
-        return opdock_plugin_register(host, adapted, close_library, library, plugin, error);
-    }
+    const OpdockPluginEntry entry = (OpdockPluginEntry)library_symbol(library, "opdock_plugin");
     const char *refusal = NULL;
-    const OpdockPluginDef *def = entry(OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, &refusal);
-    if (!def) {
+    const OpdockPluginDef *def = entry ? entry(OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, &refusal) : NULL;
+    if (!entry) {
+        OPDOCK_TRY(adapt_library(host->adapter_folder, library, &def, error));
+    } else if (!def) {
         return FAIL(error, OPDOCK_UNSUPPORTED, "it refused this host, which has ABI %d.%d: %s",
                     OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, refusal ?: "it gave no reason");
     }

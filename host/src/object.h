@@ -1,5 +1,4 @@
-/* What the host's objects have in common: reference counts, arenas, and structs that may have come
- * from another release's header. */
+/* What the host's objects have in common: reference counts and arenas. */
 #ifndef OPDOCK_HOST_OBJECT_H
 #define OPDOCK_HOST_OBJECT_H
 
@@ -9,8 +8,6 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "error.h"
 
 typedef _Atomic int64_t References;
 
@@ -51,49 +48,5 @@ static inline void arena_free(Arena *arena) {
         arena = next;
     }
 }
-
-/* Fields that the source lacks become zero, and those that this host does not know are dropped. */
-static inline void copy_extended(void *to, size_t to_size, const void *from, size_t from_size) {
-    memset(to, 0, to_size);
-    memcpy(to, from, from_size < to_size ? from_size : to_size);
-}
-
-static inline OpdockStatus check_known_flags(const char *whose, uint32_t flags, uint32_t known,
-                                             OpdockError *error) {
-    return flags & ~known ? FAIL(error, OPDOCK_UNSUPPORTED, "this host knows no %s flag 0x%X",
-                                 whose, flags & ~known)
-                          : OPDOCK_OK;
-}
-
-/* A field that this library does not know must be zero: to ignore it would be to do something other
- * than what the caller asked for. */
-static inline OpdockStatus check_struct(const char *name, const void *given, size_t least,
-                                        size_t known, OpdockError *error) {
-    const uint32_t size = *(const uint32_t *)given;
-    if (size < least) {
-        return FAIL(error, OPDOCK_INVALID, "%s->struct_size is %u; set it to sizeof *%s", name,
-                    size, name);
-    }
-    for (size_t i = known; i < size; i++) {
-        if (((const char *)given)[i]) {
-            return FAIL(error, OPDOCK_UNSUPPORTED,
-                        "%s sets a field that opdock %s does not have, at byte %zu; upgrade opdock",
-                        name, opdock_version(), i);
-        }
-    }
-    return OPDOCK_OK;
-}
-
-/* Checks a caller's struct that starts with its size, and in its first release ended with `last`.
- */
-#define CHECK_STRUCT(given, last, error)                                                           \
-    check_struct(#given, given,                                                                    \
-                 offsetof(__typeof__(*(given)), last) + sizeof(__typeof__((given)->last)),         \
-                 sizeof *(given), error)
-
-/* Also copies it. */
-#define READ_STRUCT(to, given, last, error)                                                        \
-    (CHECK_STRUCT(given, last, error)                                                              \
-         ?: (copy_extended(to, sizeof *(to), given, (given)->struct_size), OPDOCK_OK))
 
 #endif

@@ -94,10 +94,21 @@ Pattern *pattern_widened(Pattern *pattern, OpdockDType index_dtype) {
     return pattern_retain(wide);
 }
 
+void cache_owner_release(CacheOwner *owner) {
+    if (owner && references_drop(&owner->references)) {
+        free(owner);
+    }
+}
+
+void derived_free_bytes(Memory *memory, Derived *derived) {
+    block_free(derived->key.where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &derived->block);
+}
+
 void derived_free_list(Memory *memory, Derived *list) {
     while (list) {
         Derived *next = list->next;
-        block_free(list->key.where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &list->block);
+        derived_free_bytes(memory, list);
+        cache_owner_release(list->key.owner);
         memory_free_object(memory, list, sizeof *list);
         list = next;
     }

@@ -8,17 +8,27 @@
 /* Pattern.lines for row_sparse, which has no indptr. */
 #define NO_LINES (-1)
 
+/* Stands for one load of a plugin. Patterns outlive plugins and pass between hosts, so each cache
+ * entry keeps this alive, and no later load can have its address. */
+typedef struct CacheOwner {
+    References references;
+    atomic_bool unloaded;
+} CacheOwner;
+
+void cache_owner_release(CacheOwner *owner);
+
 /* Bytes that a plugin derived from a pattern, or with no pattern in the key, a kernel's scratch. */
 typedef struct Derived {
     struct Derived *next;
     struct DerivedKey {
         const struct Pattern *pattern;
-        uint64_t plugin;
+        CacheOwner *owner;
         uint64_t tag;
         OpdockStorage stype; /* a matrix and its transpose share a pattern */
         OpdockDeviceType where;
     } key;
     Block block;
+    atomic_bool emptied; /* since its owner was unloaded */
 } Derived;
 
 typedef struct Pattern {
@@ -53,6 +63,7 @@ static inline Pattern *pattern_retain(Pattern *pattern) {
 }
 
 void pattern_release(Pattern *pattern);
+void derived_free_bytes(Memory *memory, Derived *derived);
 void derived_free_list(Memory *memory, Derived *list);
 
 static inline int64_t index_at(const void *array, OpdockDType dtype, int64_t i) {

@@ -160,6 +160,7 @@ static void settle(Plan *plan, const OpdockBinding *binding, const MXTensor *con
     }
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         MXTensor *view = &plan->outputs[i].view;
+        clear_past_rank(view);
         view->count = count_values(view, OPDOCK_UNKNOWN);
         plan->outputs[i].kind = view->count >= 0 ? tensor_kind(view, NULL) : 0;
         wide |= view->stype != OPDOCK_DENSE && !binding_may_try_index32(binding, view);

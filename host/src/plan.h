@@ -31,16 +31,25 @@ typedef struct Plan {
     MXTensor *output_views[OPDOCK_MAX_ARGS];
 } Plan;
 
+/* Shapes are zero past their rank, so the usual ranks need no loop. */
+static inline bool same_dimensions(const int64_t *a, const int64_t *b, int32_t ndim) {
+    return a[0] == b[0] && a[1] == b[1] &&
+           (ndim <= 2 || memcmp(a + 2, b + 2, (OPDOCK_MAX_RANK - 2) * sizeof *a) == 0);
+}
+
 static inline bool outline_matches(const Outline *outline, const OpdockTensor *tensor) {
-    if (outline->kind != tensor->kind || outline->view.count != tensor->view.count) {
-        return false;
-    }
-    for (int32_t d = tensor->view.ndim; d-- > 0;) {
-        if (outline->shape[d] != tensor->shape[d]) {
-            return false;
-        }
-    }
-    return true;
+    return outline->kind == tensor->kind && outline->view.count == tensor->view.count &&
+           same_dimensions(outline->shape, tensor->shape, tensor->view.ndim);
+}
+
+/* The same for a dense, compact tensor whose view a kernel has had: this trusts no field of it. */
+static inline bool outline_describes(const Outline *outline, const OpdockTensor *tensor) {
+    const MXTensor *view = &tensor->view;
+    const MXTensor *want = &outline->view;
+    return memcmp(view, want, offsetof(MXTensor, shape)) == 0 && view->shape == tensor->shape &&
+           (uintptr_t)view->data == tensor->low &&
+           memcmp(&view->count, &want->count, sizeof *view - offsetof(MXTensor, count)) == 0 &&
+           same_dimensions(outline->shape, tensor->shape, view->ndim);
 }
 
 /* Whether a shape is fully known, and is the planned one wherever that is known. */

@@ -1,20 +1,19 @@
 #include "plugin.h"
 
-#include <sys/random.h>
-
 OpdockStatus opdock_plugin_register(OpdockHost *host, const OpdockPluginDef *def,
                                     void (*release)(void *context), void *context,
                                     OpdockPlugin **plugin, OpdockError *error) {
-    OpdockPlugin *made = calloc(1, sizeof *made);
-    if (!made) {
+    OpdockPlugin *made = malloc(sizeof *made);
+    CacheOwner *owner = malloc(sizeof *owner);
+    if (!made || !owner) {
+        free(made);
+        free(owner);
         return FAIL_NO_MEMORY(error);
     }
-    made->references = 1;
-    made->host = host;
+    *owner = (CacheOwner){.references = 1};
+    *made = (OpdockPlugin){.references = 1, .host = host, .cache_owner = owner};
     references_add(&host->references);
-    const OpdockStatus status = getentropy(&made->cache_key, sizeof made->cache_key) == 0
-                                    ? descriptor_copy(host, def, &made->descriptor, error)
-                                    : FAIL(error, OPDOCK_FAILED, "getentropy failed: %m");
+    const OpdockStatus status = descriptor_copy(host, def, &made->descriptor, error);
     if (status != OPDOCK_OK) {
         opdock_plugin_release(made);
         return status;
@@ -27,6 +26,8 @@ OpdockStatus opdock_plugin_register(OpdockHost *host, const OpdockPluginDef *def
 
 void opdock_plugin_release(OpdockPlugin *plugin) {
     if (plugin && references_drop(&plugin->references)) {
+        plugin->cache_owner->unloaded = true;
+        cache_owner_release(plugin->cache_owner);
         if (plugin->release) {
             plugin->release(plugin->context);
         }

@@ -3,14 +3,13 @@
 #define OPDOCK_HOST_PLUGIN_H
 
 #include "descriptor.h"
+#include "pattern.h"
 
 struct OpdockPlugin {
     References references;
     OpdockHost *host;
     Descriptor descriptor;
-    /* Marks what it stores in pattern caches. Patterns outlive plugins and pass between hosts, so
-     * neither an address nor a counter would tell this load from every other; this is random. */
-    uint64_t cache_key;
+    CacheOwner *cache_owner;
     char *path; /* owned */
     void (*release)(void *context);
     void *context;

@@ -36,7 +36,7 @@ static inline OpdockStatus resource_result(Resource *resource, OpdockStatus retu
                                                       : resource_failure(resource, returned, hook);
 }
 
-/* The services, each in the file of its subject: scratch.c, sizing.c and parallel.c. */
+/* The services, each in the file of its subject: scratch.c, cache.c, sizing.c and parallel.c. */
 void *service_alloc_cpu(OpResource *res, int64_t count, int64_t item_size);
 void *service_alloc_gpu(OpResource *res, int64_t count, int64_t item_size);
 const void *service_pattern_cache(OpResource *res, const MXTensor *tensor, uint64_t tag,

@@ -3,9 +3,6 @@
 #include "validate.h"
 
 #define REFUSE(frame, ...) RESOURCE_FAIL(&(frame)->resource, OPDOCK_BAD_PLUGIN, __VA_ARGS__)
-#define CHANGED                                                                                    \
-    "the kernel changed the shape, type, count or pointers of the %s '%s'; only inference and "    \
-    "OpResource may set those"
 
 typedef struct Target {
     OpdockTensor *tensor;
@@ -37,7 +34,7 @@ static OpdockStatus find_target(OpResource *res, const char *service, const MXTe
     }
     *target = (Target){tensor_of(view), (backward ? op->inputs : op->outputs)[i].name};
     if (!keeps_its_kind(target->tensor)) {
-        return REFUSE(frame, CHANGED, backward ? "gradient of" : "output", target->name);
+        return REFUSE(frame, KERNEL_CHANGED, backward ? "gradient of" : "output", target->name);
     }
     if (sparse == (view->stype == OPDOCK_DENSE)) {
         return REFUSE(frame, "%s was called for '%s', which is %s", service, target->name,
@@ -155,8 +152,9 @@ OpdockStatus sizing_finish(OpdockTensor *result, const MXTensor *planned, const 
                                                        : "alloc_sparse or share_pattern");
     }
     if (!is_intact(result, planned)) {
-        return FAIL(error, OPDOCK_BAD_PLUGIN, CHANGED, role, name);
+        return FAIL(error, OPDOCK_BAD_PLUGIN, KERNEL_CHANGED, role, name);
     }
+    clear_past_rank(&result->view);
     /* Validating on a GPU would have to wait for it; opdock_tensor_to_device() does that. */
     if (result->pattern && flags & TENSOR_KERNEL_SIZES && !(flags & TENSOR_SHARES_PATTERN) &&
         result->view.device_type == OPDOCK_CPU &&

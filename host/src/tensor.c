@@ -103,8 +103,8 @@ static void set_values(OpdockTensor *tensor, void *data) {
     const size_t bytes = tensor->view.count * OPDOCK_DTYPE_BYTES(tensor->view.dtype);
     tensor->view.data = data;
     tensor->flags &= ~TENSOR_NO_VALUES;
-    tensor->low = bytes ? (uintptr_t)data : 0;
-    tensor->high = tensor->low + bytes;
+    tensor->low = (uintptr_t)data;
+    tensor->high = bytes ? tensor->low + bytes : 0;
 }
 
 bool tensor_resize_values(OpdockTensor *tensor) {

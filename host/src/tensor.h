@@ -15,12 +15,12 @@ enum {
 };
 
 struct OpdockTensor {
-    MXTensor view; /* first, so that a view leads back to its tensor */
-    int64_t shape[OPDOCK_MAX_RANK];
+    MXTensor view;                  /* first, so that a view leads back to its tensor */
+    int64_t shape[OPDOCK_MAX_RANK]; /* zero past the rank */
     /* Never 0. Equal kinds have the same rank, dtype, storage type, device and sort of pattern. */
     uint64_t kind;
     uint32_t flags;
-    uintptr_t low, high; /* the addresses that its values span */
+    uintptr_t low, high; /* the addresses that its values span; `high` is 0 if there are none */
     Pattern *pattern;
 
     References references;
@@ -69,6 +69,11 @@ OpdockStatus check_device(OpdockDeviceType type, int32_t id, OpdockError *error)
 
 /* Checks a caller's description: rank, dimensions, dtype, storage type and device. */
 OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, OpdockError *error);
+
+/* For a shape that a hook has had, and whose rank has been checked since. */
+static inline void clear_past_rank(const MXTensor *view) {
+    memset(view->shape + view->ndim, 0, (OPDOCK_MAX_RANK - view->ndim) * sizeof *view->shape);
+}
 
 static inline bool tensors_overlap(const OpdockTensor *a, const OpdockTensor *b) {
     return a->low < b->high && b->low < a->high;

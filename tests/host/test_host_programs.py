@@ -3,12 +3,13 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 
-def output_of(*words):
-    return subprocess.run(words, capture_output=True, text=True, check=True)
+def output_of(*words, cwd=None):
+    return subprocess.run(words, capture_output=True, text=True, check=True, cwd=cwd)
 
 
 def test_the_embedding_example_prints_the_known_answers(examples):
@@ -37,3 +38,22 @@ def test_the_library_and_the_plugins_need_only_the_c_library(build, examples):
     for file in plugins:
         exports = output_of("nm", "-D", "--defined-only", "--format=just-symbols", file).stdout
         assert exports == "opdock_plugin\n", file
+
+
+def test_a_library_opened_by_a_relative_path_keeps_its_plugin_folder(build):
+    program = """if True:
+        import ctypes, os
+        library = ctypes.CDLL("./libopdock.so.1")
+        host, plugin = ctypes.c_void_p(), ctypes.c_void_p()
+        os.chdir("/")
+        assert library.opdock_host_create(None, ctypes.byref(host), None) == 0
+        print(library.opdock_plugin_load(host, b"sparse", ctypes.byref(plugin), None))
+    """
+    assert output_of(sys.executable, "-c", program, cwd=build / "host").stdout == "0\n"
+
+
+def test_a_library_is_not_taken_for_the_plugin_that_it_links(command, examples, tmp_path):
+    links = ["-Wl,--no-as-needed", examples / "relu.so"]
+    output_of("cc", "-shared", *links, "-o", tmp_path / "helper.so")
+    refusal = command("inspect", tmp_path / "helper.so", status=1).stderr
+    assert "does not export opdock_plugin" in refusal

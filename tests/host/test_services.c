@@ -148,14 +148,17 @@ static void a_broken_result_blames_the_operator(void **state) {
 
 static int tampered; /* which part of the output's description */
 
-HOOK(tamper_then_size) {
-    MXTensor *y = call->outputs[0];
+static void tamper(MXTensor *y) {
     y->dtype = tampered == 0 ? OPDOCK_INT8 : tampered == 1 ? 0 : y->dtype;
     y->stype = tampered == 2 ? OPDOCK_CSC : y->stype;
     y->device_type = tampered == 3 ? OPDOCK_CUDA : y->device_type;
     y->ndim = tampered == 4 ? 1000 : y->ndim;
     y->shape = tampered == 5 ? NULL : y->shape;
-    return res->share_pattern(res, y, call->inputs[0]);
+}
+
+HOOK(tamper_then_size) {
+    tamper(call->outputs[0]);
+    return res->share_pattern(res, call->outputs[0], call->inputs[0]);
 }
 
 static void sizing_does_not_hide_a_changed_description(void **state) {
@@ -164,6 +167,42 @@ static void sizing_does_not_hide_a_changed_description(void **state) {
         FAILS(run("csr->csr", tamper_then_size, square), OPDOCK_BAD_PLUGIN, "the kernel changed");
     }
     OK(run("csr->csr", tamper_then_size, square));
+}
+
+HOOK(tamper_with_the_callers_output) {
+    MXTensor *y = call->outputs[0];
+    y->data = tampered == 6 ? NULL : y->data;
+    y->count += tampered == 7;
+    y->sparse = tampered == 8 ? call->inputs[0]->sparse : NULL;
+    y->shape[0] += tampered == 9;
+    y->shape[2] += tampered == 10;
+    tamper(y);
+    return asked ? res->fail(res, OPDOCK_FAILED, "and then it failed") : OPDOCK_OK;
+}
+
+HOOK(infer_rank_3) {
+    call->outputs[0]->ndim = 3;
+    call->outputs[0]->shape[2] = 4;
+    call->outputs[0]->shape[3] = 77; /* past the rank, so it means nothing */
+    return OPDOCK_OK;
+}
+
+static void a_change_to_the_callers_output_is_reported_and_undone(void **state) {
+    Unary *u = unary("csr->dense", tamper_with_the_callers_output);
+    u->op.inferShape = infer_rank_3;
+    Call *call = CALL(bind_op(&u->op, ""), csr());
+    call->outputs[0] = zeros(OPDOCK_FLOAT64, 3, (int64_t[]){2, 3, 4});
+    const MXTensor before = *VIEW(call->outputs[0]);
+    for (asked = 1; asked >= 0; asked--) {
+        for (tampered = 0; tampered < 11; tampered++) {
+            FAILS(forward(call), asked ? OPDOCK_FAILED : OPDOCK_BAD_PLUGIN,
+                  asked ? "and then it failed" : "pointers of the output 'y'");
+            assert_memory_equal(VIEW(call->outputs[0]), &before, sizeof before);
+            assert_string_equal(opdock_shape_text(&before).text, "2x3x4");
+        }
+    }
+    asked = 0;
+    OK(forward(call));
 }
 
 HOOK(leave_columns_unknown) {
@@ -281,6 +320,48 @@ static void the_cache_is_by_pattern_plugin_and_tag(void **state) {
     FAILS(forward(CALL(binding, MATRIX(1, 1, 1))), OPDOCK_BAD_PLUGIN, "sparse inputs");
 }
 
+static void *count_allocation(void *bytes_held, size_t bytes, size_t alignment) {
+    *(size_t *)bytes_held += bytes;
+    return aligned_alloc(64, (bytes + 63) / 64 * 64);
+}
+
+static void count_release(void *bytes_held, void *block, size_t bytes) {
+    *(size_t *)bytes_held -= bytes;
+    free(block);
+}
+
+static void reloading_a_plugin_does_not_pile_up_its_entries(void **state) {
+    static size_t bytes_held;
+    opdock_host_release(host);
+    OK(opdock_host_create(&(OpdockHostOptions){sizeof(OpdockHostOptions),
+                                               .allocate = count_allocation,
+                                               .deallocate = count_release, .context = &bytes_held},
+                          &host, &error));
+    const OpdockOpDef *op = &unary("*->dense", use_the_cache)->op;
+    const OpdockPluginDef def = {sizeof def,
+                                 .abi_major = OPDOCK_ABI_MAJOR,
+                                 .name = "test",
+                                 .version = "1.0.0",
+                                 .ops = op,
+                                 .ops_count = 1,
+                                 .ops_stride = sizeof *op};
+    OpdockBinding *staying = bind_op(op, "");
+    OpdockTensor *x = csr();
+    asked = 1000;
+    assert_int_equal(fills_for(staying, x), 2);
+    for (int load = 0; load < 5; load++) {
+        OpdockPlugin *plugin = NULL;
+        OpdockBinding *binding = NULL;
+        OK(opdock_plugin_register(host, &def, NULL, NULL, &plugin, &error));
+        OK(opdock_bind(plugin, "op", NULL, 0, &binding, &error));
+        opdock_plugin_release(plugin);
+        assert_int_equal(fills_for(binding, x), 2);
+        opdock_binding_release(binding);
+        assert_int_equal(bytes_held / 8000, 4); /* two entries each, of two plugins */
+    }
+    assert_int_equal(fills_for(staying, x), 0);
+}
+
 /* Stores one item under the tag that it is filling, as a concurrent call might. */
 static OpdockStatus fill_after_a_rival(void *x, OpResource *res, void *bytes) {
     return res->pattern_cache(res, x, 0, OPDOCK_CPU, 1, 8, fill_count, x) ? OPDOCK_OK
@@ -309,9 +390,11 @@ int main(void) {
         TEST(services_are_refused_in_the_wrong_place),
         TEST(a_broken_result_blames_the_operator),
         TEST(sizing_does_not_hide_a_changed_description),
+        TEST(a_change_to_the_callers_output_is_reported_and_undone),
         TEST(a_kernel_fills_in_unknown_dimensions_and_gets_wide_enough_indices),
         TEST(indices_are_never_too_narrow_even_if_a_kernel_cannot_run_twice),
         TEST(the_cache_is_by_pattern_plugin_and_tag),
+        TEST(reloading_a_plugin_does_not_pile_up_its_entries),
         TEST(the_entry_that_wins_a_race_must_have_the_size_asked_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
