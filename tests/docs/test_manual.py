@@ -1,31 +1,27 @@
-"""The README and the tutorial work as they are written."""
+"""The tutorial and the Python pages work as they are written, and links lead somewhere."""
 
 import importlib.util
 import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+from pages import ROOT, blocks, promised_output
 
-ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs/writing-plugins.md"
+TUTORIAL = "docs/writing-plugins.md"
 
-
-def block(page, language):
-    return re.search(rf"^```{language}\n(.*?)^```", page.read_text(), flags=re.S | re.M)[1]
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
 
 @pytest.fixture(scope="module")
 def tutorial(build, tmp_path_factory):
     """The folder in which the tutorial's commands ran, and what they printed."""
     folder = tmp_path_factory.mktemp("tutorial")
-    (folder / "top_k.c").write_text(block(TUTORIAL, "c"))
+    (source,), (commands,) = blocks(TUTORIAL, "c"), blocks(TUTORIAL, "sh")
+    (folder / "top_k.c").write_text(source)
     env = {**os.environ, "PATH": f"{build / 'tools'}:{os.environ['PATH']}"}
-    script = ["sh", "-ec", block(TUTORIAL, "sh")]
-    return folder, subprocess.check_output(script, cwd=folder, env=env, text=True)
+    return folder, subprocess.check_output(["sh", "-ec", commands], cwd=folder, env=env, text=True)
 
 
 def test_the_tutorials_plugin_builds_passes_the_checker_and_runs(tutorial):
@@ -33,24 +29,31 @@ def test_the_tutorials_plugin_builds_passes_the_checker_and_runs(tutorial):
     assert re.findall(r"\(0, (\d)\) +(\d)", tutorial[1]) == [("1", "7"), ("2", "6")]
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
-def test_the_tutorials_plugin_runs_in_torch(tutorial):
-    script = block(TUTORIAL, "python") + "print(values.grad.tolist())"
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tutorial[0], text=True)
-    assert printed == "[0.0, 1.0, 1.0]\n"
+@pytest.mark.parametrize(
+    "page",
+    [
+        "docs/python.md",
+        pytest.param("docs/pytorch.md", marks=needs_torch),
+        pytest.param(TUTORIAL, marks=needs_torch),
+    ],
+)
+def test_python_prints_what_the_page_says(page, tutorial, monkeypatch, capsys):
+    source = "".join(blocks(page, "python"))
+    monkeypatch.chdir(tutorial[0])
+    exec(source, {})
+    assert capsys.readouterr().out == promised_output(source)
 
 
-def test_the_readmes_python_computes_what_scipy_does():
-    names = {}
-    exec(block(ROOT / "README.md", "python"), names)
-    matrix = names["A"].to_scipy()
-    assert names["y"][:, 0] == pytest.approx(matrix.sum(axis=1))
-    assert names["dx"][:, 0] == pytest.approx(matrix.sum(axis=0))
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), flags=re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()

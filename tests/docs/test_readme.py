@@ -1,0 +1,117 @@
+"""The README, followed in a copy of the tree, and the package that it installs.
+
+This needs a package index, and runs when torch is there, as under `tools/dev test --all`.
+"""
+
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pages import ROOT, blocks, promised_output
+
+INSTALL, NEW_PLUGIN = blocks("README.md", "sh")
+WITH_NUMPY, WITH_TORCH = blocks("README.md", "python")
+VENV = "opdock/.venv"
+
+pytestmark = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["torch", "uv"])), reason="torch or uv is not installed"
+)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("a home")
+    litter = shutil.ignore_patterns(".*", "build", "build-*", "__pycache__")
+    shutil.copytree(ROOT, home / "opdock", ignore=litter)
+    return home
+
+
+@pytest.fixture(scope="module")
+def run(home):
+    """Runs a command with the README's environment active, having first made it as it says."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def run(*words, cwd=home, **more):
+        done = subprocess.run(
+            words, cwd=cwd, env=environment | more, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    # tools/dev has installed the system's packages. The build is the quickest, since only the
+    # packaging is under test.
+    (home / "quick.ini").write_text("[project options]\ncuda = 'disabled'\nmxnet = 'disabled'\n")
+    quick = {"CFLAGS": "-O0", "PIP_COMPILE": "false"}
+    quick["PIP_CONFIG_SETTINGS"] = f"setup-args=--native-file={home}/quick.ini"
+    run("sh", "-ec", "sudo() { :; }\n" + INSTALL, cwd=home / "opdock", **quick)
+    environment["VIRTUAL_ENV"] = str(home / VENV)
+    environment["PATH"] = f"{home / VENV}/bin:{os.environ['PATH']}"
+    return run
+
+
+@pytest.fixture(scope="module")
+def checked(run):
+    """What making the plugin printed."""
+    return run("sh", "-ec", NEW_PLUGIN)
+
+
+def test_it_names_the_packages_that_the_tests_run_with():
+    named = re.search(r"apt-get install (.*?[^\\])\n", INSTALL, flags=re.S)[1].replace("\\", "")
+    lists = re.findall(
+        r"^(?:BUILD|TEST)_PACKAGES=\((.*?)\)", (ROOT / "tools/dev").read_text(), re.S | re.M
+    )
+    tested, named = set(" ".join(lists).split()), set(named.split())
+    assert named <= tested
+    assert set(re.findall(r"\b(?:lib(?!c6)|zlib)\S+", lists[0])) <= named
+
+
+def test_its_plugin_passes_the_checker_and_runs(checked, home):
+    assert "0 faults, 0 warnings" in checked
+    assert np.load(home / "demo/y.npy").tolist() == [2, 8, 18]
+
+
+@pytest.mark.usefixtures("checked")
+def test_its_python_prints_what_it_says(run, home):
+    assert run("python", "-c", WITH_NUMPY, cwd=home / "demo") == promised_output(WITH_NUMPY)
+    # torch is too large to install twice.
+    path = os.environ["PYTHONPATH"]
+    printed = run(sys.executable, "-c", WITH_TORCH, cwd=home / "demo", PYTHONPATH=path)
+    assert printed == promised_output(WITH_TORCH)
+
+
+def test_the_wheel_serves_every_python_and_has_its_plugins(run, home):
+    (packages,) = home.glob(f"{VENV}/lib/*/site-packages")
+    (metadata,) = packages.glob("opdock-*/WHEEL")
+    assert "Tag: cp310-abi3-" in metadata.read_text()
+    assert (packages / "opdock/py.typed").exists()
+    path = run("python", "-c", "import opdock; print(opdock.load('sparse').path)")
+    assert path.startswith(str(packages))
+
+
+def test_a_plugin_compiles_against_the_installed_headers(run, home):
+    shutil.copy(ROOT / "example_ops" / "relu.c", home)
+    include = run("python", "-c", "import opdock; print(end=opdock.get_include())")
+    assert run("opdock", "config", "--cflags").startswith("-I" + include.replace(" ", "\\ "))
+    run("cc", "-shared", "-fPIC", "-I", include, "relu.c", "-o", "relu.so")
+    assert "max(x, 0)" in run("opdock", "inspect", "relu.so")
+
+
+def test_a_program_links_against_the_installed_library(run, home):
+    flags = shlex.split(run("opdock", "config", "--cflags", "--libs"))
+    run("cc", ROOT / "example_ops" / "embed.c", *flags, "-o", "embed")
+    assert str(home / VENV) in run("ldd", "embed")
+
+
+def test_a_new_project_registers_its_plugin(run, home):
+    run("opdock", "new", "--python", "mine")
+    run(sys.executable, "-m", "uv", "pip", "install", f"--python={VENV}", "./mine", "pytest")
+    assert "2 passed" in run("pytest", "-q", cwd=home / "mine")
+    assert "square" in run("opdock", "inspect", "mine")
+    (metadata,) = home.glob(f"{VENV}/lib/*/site-packages/opdock_mine_plugin-*/WHEEL")
+    assert "Tag: py3-none-linux" in metadata.read_text()
