@@ -9,3 +9,5 @@ test(
     link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strndup',
   ),
 )
+
+shared_module('failing_malloc', 'failing_malloc.c', name_prefix: '', dependencies: dependency('dl'))

@@ -9,7 +9,8 @@
 
 #include "error.h"
 
-static const int fatal_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+static const int fatal_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
+                                    SIGXCPU, SIGXFSZ, SIGABRT, SIGSEGV};
 
 typedef struct Output {
     struct Output *next;
@@ -20,10 +21,15 @@ typedef struct Output {
 
 static _Atomic(Output *) unfinished;
 
-static void remove_and_die(int number) {
+/* It runs at exit too, since that is how libarchive answers some failed allocations. */
+__attribute__((destructor)) static void remove_drafts(void) {
     for (const Output *output = unfinished; output; output = output->next) {
         unlink(output->draft);
     }
+}
+
+static void remove_and_die(int number) {
+    remove_drafts();
     (void)signal(number, SIG_DFL);
     (void)raise(number);
 }

@@ -86,7 +86,9 @@ OpdockStatus packer_add(Packer *packer, const char *name, TensorWriter write,
 }
 
 OpdockStatus packer_close(Packer *packer, OpdockStatus status, OpdockError *error) {
-    if (status == OPDOCK_OK && archive_write_close(packer->archive) != ARCHIVE_OK) {
+    /* Freeing an archive that has failed does not close it, and leaks its buffer. */
+    if (packer->archive && archive_write_close(packer->archive) != ARCHIVE_OK &&
+        status == OPDOCK_OK) {
         status = packer_failure(packer, error);
     }
     archive_write_free(packer->archive);

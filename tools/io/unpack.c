@@ -15,7 +15,8 @@ static OpdockStatus archive_failure(Unpacker *unpacker, OpdockError *error) {
         *error = unpacker->failure;
         return error->code;
     }
-    return archive_errno(unpacker->archive) == ENOMEM
+    /* libarchive blames some failed allocations on the file, so errno has a say. */
+    return errno == ENOMEM || archive_errno(unpacker->archive) == ENOMEM
                ? io_no_memory(error)
                : damaged(archive_error_string(unpacker->archive), error);
 }
@@ -88,21 +89,25 @@ static la_ssize_t feed_archive(struct archive *archive, void *source, const void
 }
 
 static OpdockStatus open_archive(Unpacker *unpacker, Packing packing, OpdockError *error) {
+    errno = 0;
     struct archive *archive = unpacker->archive = archive_read_new();
     if (!archive) {
         return io_no_memory(error);
     }
+    /* Exactly one layer: those between the first and the last would go uncounted. */
     if (packing == PACKING_BZIP2) {
-        /* Exactly one layer: those between the first and the last would go uncounted. */
         archive_read_append_filter(archive, ARCHIVE_FILTER_BZIP2);
-        archive_read_support_format_raw(archive);
-    } else if (packing == PACKING_TAR) {
-        archive_read_support_format_tar(archive);
-    } else {
-        archive_read_support_format_zip_streamable(archive);
     }
+    int (*support)(struct archive *) = packing == PACKING_BZIP2 ? archive_read_support_format_raw
+                                       : packing == PACKING_TAR
+                                           ? archive_read_support_format_tar
+                                           : archive_read_support_format_zip_streamable;
+    /* archive_read_open() would carry on, and crash, if setting the callback's data failed. */
     struct archive_entry *only = NULL;
-    if (archive_read_open(archive, unpacker, NULL, feed_archive, NULL) != ARCHIVE_OK ||
+    if (support(archive) != ARCHIVE_OK ||
+        archive_read_set_read_callback(archive, feed_archive) != ARCHIVE_OK ||
+        archive_read_set_callback_data(archive, unpacker) != ARCHIVE_OK ||
+        archive_read_open1(archive) != ARCHIVE_OK ||
         (packing == PACKING_BZIP2 && archive_read_next_header(archive, &only) != ARCHIVE_OK)) {
         return archive_failure(unpacker, error);
     }
