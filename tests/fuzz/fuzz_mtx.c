@@ -1,4 +1,5 @@
-/* Matrix Market, after a banner that the first byte picks. */
+/* Matrix Market, after a banner that the first byte picks, or with its own if that is a %. A
+ * semicolon stands for a newline. */
 #include "reading.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -7,11 +8,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const fields[] = {"real", "integer", "complex", "pattern",
                                          "unsigned-integer"};
     static const char *const symmetries[] = {"general", "symmetric", "skew-symmetric", "hermitian"};
-    if (size == 0) {
+    char text[MAX_INPUT];
+    if (size == 0 || size > MAX_INPUT) {
         return 0;
+    }
+    for (size_t i = 0; i < size; i++) {
+        text[i] = (char)(data[i] == ';' ? '\n' : data[i]);
+    }
+    if (*text == '%') {
+        return read_as_file("", text, size);
     }
     char banner[128];
     (void)sprintf(banner, "%%%%MatrixMarket %s %s %s\n", kinds[*data % 4], fields[*data / 16 % 5],
                   symmetries[*data / 4 % 4]);
-    return read_as_file(banner, data + 1, size - 1);
+    return read_as_file(banner, text + 1, size - 1);
 }

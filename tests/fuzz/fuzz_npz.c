@@ -1,4 +1,4 @@
-/* .npz, from members that semicolons part: "format=|S3 () csr;shape=|i1 (2,) \2\2;...". A fuzzer
+/* .npz, from members that semicolons part: "format=|S3 () csr;shape=|i1 (2,) 22;...". A fuzzer
  * could not get them past a zip's checksums by itself. */
 #include <archive.h>
 #include <archive_entry.h>

@@ -1,11 +1,10 @@
 /* Makes a .npy file of "DESCR SHAPE VALUES", so that a fuzzer need not find the rest. An F before
- * the descr asks for Fortran's order. */
+ * the descr asks for Fortran's order. The bytes of signed integers are written as digits. */
 #ifndef OPDOCK_FUZZ_NPY_BYTES_H
 #define OPDOCK_FUZZ_NPY_BYTES_H
 
 #include "reading.h"
 
-#define MAX_INPUT 4096
 #define HEADER_BYTES 128
 
 /* `size` is at most MAX_INPUT, and `npy` has room for HEADER_BYTES more. Returns its length. */
@@ -21,7 +20,9 @@ static inline size_t make_npy(const uint8_t *data, size_t size, char *npy) {
     memset(npy, ' ', HEADER_BYTES);
     (void)sprintf(npy, "\x93NUMPY\x01%c%c%c{'descr':'%s','fortran_order':%s,'shape':%s}", 0,
                   HEADER_BYTES - 10, 0, descr, fortran ? "True" : "False", shape);
-    memcpy(npy + HEADER_BYTES, data + skipped, size - skipped);
+    for (size_t i = skipped; i < size; i++) {
+        npy[HEADER_BYTES + i - skipped] = (char)(data[i] ^ (descr[1] == 'i' ? '0' : 0));
+    }
     return HEADER_BYTES + size - skipped;
 }
 

@@ -2,33 +2,23 @@
 #ifndef OPDOCK_FUZZ_READING_H
 #define OPDOCK_FUZZ_READING_H
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "io/io.h"
+#include "target.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#define MAX_INPUT 4096
 
 /* The host, which validates on its own, must find no fault with what a reader has accepted. */
 static inline void make_tensor(Contents *contents, uint32_t flags) {
-    OpdockHost *host = NULL;
     OpdockTensor *tensor = NULL;
     OpdockError error;
-    if (opdock_host_create(NULL, &host, &error) ||
-        contents_to_tensor(contents, host, flags, &tensor, &error) == OPDOCK_INVALID) {
-        (void)fprintf(stderr, "%s\n", error.message);
-        abort();
-    }
+    EXPECT(contents_to_tensor(contents, the_host(), flags, &tensor, &error) != OPDOCK_INVALID);
     opdock_tensor_release(tensor);
-    opdock_host_release(host);
 }
 
 /* Reads `prefix` and then `data` as one file. */
 static inline int read_as_file(const char *prefix, const void *data, size_t size) {
     FILE *file = fmemopen(NULL, strlen(prefix) + size + 1, "w+");
-    if (!file) {
-        abort();
-    }
+    EXPECT(file);
     (void)fputs(prefix, file);
     (void)fwrite(data, 1, size, file);
     rewind(file);
