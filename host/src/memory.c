@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "error.h"
 #include "object.h"
 
 #if defined(__SANITIZE_ADDRESS__)

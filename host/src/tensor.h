@@ -2,6 +2,7 @@
 #ifndef OPDOCK_HOST_TENSOR_H
 #define OPDOCK_HOST_TENSOR_H
 
+#include "error.h"
 #include "pattern.h"
 
 /* OpdockTensor.flags */
