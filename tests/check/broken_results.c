@@ -40,6 +40,11 @@ HOOK(changes_shape) {
     return OPDOCK_OK;
 }
 
+HOOK(sizes_other_shape) {
+    Y->shape[1]++;
+    return res->alloc_sparse(res, Y, 0);
+}
+
 HOOK(infer_one_longer) {
     Y->shape[0] = X->shape[0] + 1;
     return OPDOCK_OK;
@@ -107,6 +112,16 @@ HOOK(caches_values) {
         opdock_set_value(Y, i, AT(X) - *first);
     }
     return OPDOCK_OK;
+}
+
+HOOK(caches_two_sizes) {
+    for (int64_t count = 1; count <= 2; count++) {
+        if (!res->pattern_cache(res, X, 1, OPDOCK_CPU, count, sizeof(double), cache_first_value,
+                                (void *)X)) {
+            return OPDOCK_FAILED;
+        }
+    }
+    return copy(call, res);
 }
 
 HOOK(assumes_int32) {
@@ -187,6 +202,7 @@ static const OpdockOpDef ops[] = {
     {UNARY(lacks_backward, DIFFERENTIABLE), KERNELS(KERNEL("dense->dense", .forward = copy))},
     {ON_DENSE(impure_inference, zeros), .inferShape = infer_by_turns, .samples = "x=float32[1]"},
     {DENSE(changes_shape)},
+    {CSR(sizes_other_shape)},
     {ON_DENSE(adds_to_unknown_size, zeros), .inferShape = infer_one_longer,
      .samples = "x=float32[n]"},
     {DENSE(asks_for_negative_size)},
@@ -196,6 +212,7 @@ static const OpdockOpDef ops[] = {
     {CSR(never_sizes_output)},
     {DENSE(reads_the_clock)},
     {CSR(caches_values)},
+    {CSR(caches_two_sizes)},
     {UNARY(assumes_int32, 0), .samples = "x=csr:float32[m,n]",
      KERNELS(KERNEL("csr->csr", .flags = OPDOCK_KERNEL_INDEX32, .forward = assumes_int32))},
     {UNARY(wrong_at_baseline, 0), .samples = "x=float32[n]",

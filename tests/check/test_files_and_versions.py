@@ -75,6 +75,7 @@ def test_damaged_files(findings, variant, damage, name, words):
         ),
         ({"opdock_plugin": "other_name"}, "load", "opdock_plugin"),
         ({"OPDOCK_NEEDS_ABI_MINOR": 99}, "abi-version", "1.99"),
+        ({"REFUSAL": '"too new"'}, "abi-version", "too new"),
         ({"VERSION": '"one"'}, "descriptor", "semantic version"),
         ({"NAME": '"two words"'}, "descriptor", "identifier"),
         ({"INPUT": "ARG(x,0),ARG(x,0)"}, "descriptor", "two inputs"),

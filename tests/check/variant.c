@@ -63,4 +63,11 @@ static const OpdockOpDef ops[] = {{
     .samples = "float32[n]",
 }};
 
+#ifdef REFUSAL
+const OpdockPluginDef *opdock_plugin(uint32_t abi_major, uint32_t abi_minor, const char **refusal) {
+    *refusal = REFUSAL;
+    return NULL;
+}
+#else
 OPDOCK_PLUGIN("variant", VERSION, NULL, ops)
+#endif
