@@ -52,8 +52,7 @@ foreach name, plugin : example_plugins
   loaded += plugin
 endforeach
 foreach name, program : host_tests
-  suites = name == 'threads' ? ['host', 'threaded'] : ['host']
-  test(name, program, suite: suites, depends: loaded, env: test_env, timeout: 120)
+  test(name, program, suite: 'host', depends: loaded, env: test_env, timeout: 120)
 endforeach
 
 executable('warm_call', 'warm_call.c', dependencies: support_dep)

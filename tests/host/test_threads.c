@@ -103,6 +103,7 @@ static void use_new_stacks(void) {
 }
 
 static void a_forked_child_gets_threads_of_its_own(void **state) {
+    skip_if_emulated();
     OK(opdock_host_set_threads(host, 3, &error));
     Call *call = CALL(bind_op(&unary("dense->dense", meet_three)->op, ""), MATRIX(1, 1, 0));
     OK(forward(call));

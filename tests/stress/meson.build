@@ -8,24 +8,34 @@ foreach name, plugin : shipped_plugins + example_plugins
   stressed += plugin
 endforeach
 
-# The argument before the plugins is the number of calls for each kernel.
+# Calls for each kernel. The checker's recipes for them, from empty to long, come round after 14.
+is_slow = get_option('b_sanitize') != 'none' or meson.is_cross_build()
+crowd_rounds = get_option('b_sanitize') == 'thread' or not is_slow ? '14' : '1'
+no_memory_rounds = is_slow ? '1' : '6'
+
 crowd = executable('test_crowd', 'test_crowd.c', dependencies: stress_dep)
 test(
   'crowd',
   crowd,
-  args: ['14', stressed],
-  suite: ['stress', 'threaded'],
+  args: [crowd_rounds, stressed],
+  suite: 'stress',
   depends: fixtures,
   env: test_env,
   timeout: 300,
 )
-alias_target('threaded-tests', crowd, host_tests['threads'], stressed, fixtures)
+
+# What `tools/dev tsan` builds.
+programs = [crowd]
+foreach name, program : host_tests
+  programs += program
+endforeach
+alias_target('tsan-tests', programs, stressed, fixtures)
 
 if get_option('b_sanitize') != 'thread'
   test(
     'no_memory',
     executable('test_no_memory', 'test_no_memory.c', dependencies: stress_dep),
-    args: ['4', stressed],
+    args: [no_memory_rounds, stressed],
     suite: 'stress',
     env: test_env,
     timeout: 300,

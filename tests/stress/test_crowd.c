@@ -1,5 +1,6 @@
 /* Eight threads at once on one host. Any build compares their results; `tools/dev tsan` also looks
  * for races. Threads other than the main one may not use cmocka, so they abort. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
@@ -19,6 +20,29 @@ enum { THREADS = 8 };
             abort();                                                                               \
         }                                                                                          \
     } while (0)
+
+#ifdef __SANITIZE_THREAD__
+/* The loader holds a lock, which orders a plugin's constructors before its use on other threads.
+ * The sanitizer cannot see that one, so here is its like. */
+static pthread_mutex_t loader = PTHREAD_MUTEX_INITIALIZER;
+
+void *__interceptor_dlopen(const char *file, int mode);
+int __interceptor_dlclose(void *handle);
+
+OPDOCK_EXPORT void *dlopen(const char *file, int mode) {
+    (void)pthread_mutex_lock(&loader);
+    void *handle = __interceptor_dlopen(file, mode);
+    (void)pthread_mutex_unlock(&loader);
+    return handle;
+}
+
+OPDOCK_EXPORT int dlclose(void *handle) {
+    (void)pthread_mutex_lock(&loader);
+    const int result = __interceptor_dlclose(handle);
+    (void)pthread_mutex_unlock(&loader);
+    return result;
+}
+#endif
 
 static Job **jobs;
 static pthread_t crowd[THREADS];
@@ -83,7 +107,23 @@ static void set_stage(const Job *job) {
     }
 }
 
-/* Five threads share a binding, two bind the shared plugin, and one loads it for itself. */
+/* Four threads share a binding, and two bind the shared plugin. Two load it for themselves, the
+ * first of them twice, so that entries in the caches lose their owner while others are read. */
+static void play(const Job *job, intptr_t role, OpdockTensor *const *inputs) {
+    for (int turn = 0; turn < (role == 0 ? 2 : 1); turn++) {
+        OpdockBinding *own = role < 2 ? load_and_bind(job) : NULL;
+        if (role == 2 || role == 3) {
+            MUST(bind_job, job, shared.plugin, &own);
+        }
+        compute(job, own ?: shared.binding, inputs);
+        opdock_binding_release(own);
+    }
+    if (role % 4 == 3) {
+        MUST(opdock_host_set_threads, host, 1 + (int32_t)(role + job->number) % 4);
+        opdock_host_set_seed(host, role);
+    }
+}
+
 static void *share_each_job(void *number) {
     const intptr_t thread = (intptr_t)number;
     for (Job **job = jobs; *job; job++) {
@@ -93,16 +133,7 @@ static void *share_each_job(void *number) {
             set_stage(*job);
         }
         (void)pthread_barrier_wait(&barrier);
-        OpdockBinding *own = role == 0 ? load_and_bind(*job) : NULL;
-        if (role == 1 || role == 2) {
-            MUST(bind_job, *job, shared.plugin, &own);
-        }
-        compute(*job, own ?: shared.binding, shared.inputs[thread]);
-        if (role % 4 == 3) {
-            MUST(opdock_host_set_threads, host, 1 + (int32_t)(role + (*job)->number) % 4);
-            opdock_host_set_seed(host, role);
-        }
-        opdock_binding_release(own);
+        play(*job, role, shared.inputs[thread]);
         release_all(shared.inputs[thread], (*job)->num_inputs);
     }
     return NULL;
@@ -249,6 +280,7 @@ static void a_child_computes_whatever_its_parent_was_doing(void **state) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     skip(); /* a fork can leave a lock held in the sanitizer's allocator */
 #endif
+    skip_if_emulated();
     forked_job = large_product();
     is_over = false;
     memset(&shared, 0, sizeof shared);

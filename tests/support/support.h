@@ -30,6 +30,13 @@ void check_status(OpdockStatus status, OpdockStatus expected, const char *text, 
 /* The message in `error` must contain `text`. */
 #define FAILS(expression, code, text) check_status(expression, code, text, __FILE__, __LINE__)
 
+/* qemu-user 7.2 dies when the child of a threaded process starts a thread. */
+static inline void skip_if_emulated(void) {
+    if (getenv("MESON_EXE_WRAPPER")) {
+        skip();
+    }
+}
+
 /* Seeded anew for each test. */
 int64_t random_below(int64_t limit);
 
