@@ -66,10 +66,7 @@ const OpdockOpDef add_op = {
     .name = "add",
     .doc = "alpha a + beta b. Nothing is broadcast.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferSType = infer_stype,
     .samples = "a=csr:float32[m,n] b=dense|row_sparse|csr|csc:float32[m,n] alpha=-1.5 beta=0.5\n"

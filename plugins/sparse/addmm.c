@@ -139,10 +139,7 @@ const OpdockOpDef addmm_op = {
     .name = "addmm",
     .doc = "alpha op(lhs) op(rhs) + beta c, for the operands that dot takes.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .samples = "c=float32[m,n] lhs=csr:float32[m,k] rhs=float32[k,n] alpha=-1.5 beta=0|0.5\n"
                "c=row_sparse:float64[m,n] lhs=csr:float64[k,m] rhs=float64[k,n] transpose_a=true\n"

@@ -74,10 +74,7 @@ const OpdockOpDef allclose_op = {
     .doc = "Whether a and b differ nowhere by more than atol. A stored zero equals an absent "
            "entry, an infinity equals itself, and NaN equals nothing.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferType = infer_type,
     .samples = "a=csr:float32[m,n](0,1) b=dense|row_sparse|csr|csc:float32[m,n](0,1) atol=0.5|1\n",

@@ -248,10 +248,7 @@ const OpdockOpDef cast_storage_op = {
     .doc = "Converts between any two storage types. From dense it drops zeros (for row_sparse, "
            "rows of zeros), and those get no gradient. Stored zeros stay stored.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferSType = infer_stype,
     .samples = "x=dense|row_sparse|csr|csc:float64[m,n] stype=dense|row_sparse|csr|csc\n"

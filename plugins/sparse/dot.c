@@ -104,10 +104,7 @@ const OpdockOpDef dot_op = {
            "any two storage types. An absent entry times infinity is 0. A sparse operand's "
            "gradient keeps its pattern.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferSType = infer_stype,
     .samples =

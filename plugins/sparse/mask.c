@@ -74,10 +74,7 @@ const OpdockOpDef mask_op = {
     .doc = "Drops the entries of each row or column j for which keep[j / group] is zero. Where the "
            "storage cannot drop them (dense, and the columns of row_sparse), they become zero.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .samples = "x=csr:float32[k*g,n] keep=bool[k] dim=0 group=g g=1|3\n"
                "x=csr:float64[m,k*g] keep=int64[k](0,2) dim=1 group=g g=1|2\n",

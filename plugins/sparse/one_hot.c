@@ -53,10 +53,7 @@ static const OpdockKernelDef kernels[] = {
 const OpdockOpDef one_hot_op = {
     .name = "one_hot",
     .doc = "The matrix with a one at each (k, index[k]), and no other entries.",
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferType = infer_type,
     .samples = "index=int32|int64[k](-1,d+1) depth=d\n",

@@ -38,6 +38,11 @@ extern const OpdockOpDef transpose_op;
     .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = (forward_hook),        \
     .backward = (backward_hook)
 
+/* The lists of an OpdockOpDef that has its file to itself, and so names its arrays after them. */
+#define LISTS_OF_THIS_FILE                                                                         \
+    OPDOCK_LIST(inputs, inputs), OPDOCK_LIST(outputs, outputs), OPDOCK_LIST(attrs, attrs),         \
+        OPDOCK_LIST(kernels, kernels)
+
 /* An input in which the operator is linear, so that backward does not need its values. */
 #define LINEAR_INPUT (OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD)
 

@@ -55,9 +55,6 @@ const OpdockOpDef random_normal_like_op = {
     .doc = "Independent Gaussian values at the positions that x stores. They depend only on the "
            "random key and on their place in storage order.",
     .flags = OPDOCK_OP_RANDOM,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .samples = "x=csr:float32[m,n]\n",
 };

@@ -77,10 +77,7 @@ const OpdockOpDef range_select_op = {
     .name = "range_select",
     .doc = "The rows or columns of x from start up to, but not including, end.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .parseAttrs = parse_attrs,
     .inferShape = infer_shape,
     .samples = "x=csr:float32[a+b+c,n] dim=0 start=a end=a+b\n"

@@ -185,10 +185,7 @@ const OpdockOpDef sampled_dot_op = {
     .name = "sampled_dot",
     .doc = "The dense product op(lhs) op(rhs), computed only at the positions that pattern stores "
            "(SDDMM).",
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferType = infer_type,
     .samples = "pattern=csr:float32[m,n] lhs=float32[m,k] rhs=float32[n,k] transpose_b=true\n"

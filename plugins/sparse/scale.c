@@ -54,10 +54,7 @@ const OpdockOpDef scale_op = {
     .name = "scale",
     .doc = "Multiplies row or column j of x by alpha v[j].",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .samples = "x=csr:float32[m,n] v=float32[m] dim=0\n"
                "x=csr:float64[m,n] v=float64[n] dim=1 alpha=-1.5\n",
