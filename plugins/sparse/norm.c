@@ -1,4 +1,5 @@
 /* out = sqrt(the sum of x^2), or the sum of |x|. */
+#include <float.h>
 #include <math.h>
 
 #include "common/values.h"
@@ -14,14 +15,15 @@ enum { CHUNK = 1 << 14 };
 typedef struct Job {
     bool l1;
     MXTensor x;
-    double *totals; /* forward: one for each chunk */
+    double scale;   /* a power of two, by which each value is multiplied first */
+    double norm;    /* of the scaled values */
+    double *totals; /* one for each chunk */
     MXTensor x_grad;
     double out_grad;
-    double norm;
 } Job;
 
 static Job job_of(const OpdockCall *call) {
-    return (Job){((const NormAttrs *)call->attrs)->ord == L1, *call->inputs[0], .totals = NULL};
+    return (Job){((const NormAttrs *)call->attrs)->ord == L1, *call->inputs[0], .scale = 1};
 }
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
@@ -33,32 +35,49 @@ static void sum_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Job *job = arg;
     double total = 0;
     for (int64_t p = begin; p < end; p++) {
-        const double value = opdock_value(&job->x, p);
+        const double value = job->scale * opdock_value(&job->x, p);
         total += job->l1 ? fabs(value) : value * value;
     }
     job->totals[begin / CHUNK] = total;
 }
 
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    Job job = job_of(call);
-    const int64_t chunks = ceil_div(job.x.count, CHUNK);
-    job.totals = res->alloc_cpu(res, chunks, sizeof(double));
-    if (!job.totals) {
+static OpdockStatus measure_as_scaled(OpResource *res, Job *job) {
+    const int64_t chunks = ceil_div(job->x.count, CHUNK);
+    job->totals = res->alloc_cpu(res, chunks, sizeof(double));
+    if (!job->totals) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(res->parallel_for(res, job.x.count, CHUNK, sum_chunk, &job));
+    OPDOCK_TRY(res->parallel_for(res, job->x.count, CHUNK, sum_chunk, job));
     double total = 0;
     for (int64_t i = 0; i < chunks; i++) {
-        total += job.totals[i];
+        total += job->totals[i];
     }
-    opdock_set_value(call->outputs[0], 0, job.l1 ? total : sqrt(total));
+    job->norm = job->l1 ? total : sqrt(total);
+    return OPDOCK_OK;
+}
+
+/* If the squares overflow, or are so small that they lose bits, a second pass scales the values to
+ * where neither can happen to any that counts. */
+static OpdockStatus measure(OpResource *res, Job *job) {
+    OPDOCK_TRY(measure_as_scaled(res, job));
+    if (job->l1 || !(isinf(job->norm) || job->norm < 0x1p-450)) {
+        return OPDOCK_OK;
+    }
+    job->scale = isinf(job->norm) ? 0x1p-600 : 0x1p600;
+    return measure_as_scaled(res, job);
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    Job job = job_of(call);
+    OPDOCK_TRY(measure(res, &job));
+    opdock_set_value(call->outputs[0], 0, job.norm / job.scale);
     return OPDOCK_OK;
 }
 
 static void differentiate_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Job job = *(const Job *)arg;
     for (int64_t p = begin; p < end; p++) {
-        const double value = opdock_value(&job.x, p);
+        const double value = job.scale * opdock_value(&job.x, p);
         const double length = job.l1 ? fabs(value) : job.norm;
         const double slope = job.l1 && isinf(value) ? copysign(1, value) : value / length;
         opdock_set_value(&job.x_grad, p, length == 0 ? 0 : job.out_grad * slope);
@@ -73,6 +92,9 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     job.x_grad = *call->input_grads[0];
     job.out_grad = opdock_value(call->output_grads[0], 0);
     job.norm = opdock_value(call->outputs[0], 0);
+    if (isinf(job.norm) || job.norm < FLT_MIN) { /* the output may have been too narrow for it */
+        OPDOCK_TRY(measure(res, &job));
+    }
     return res->parallel_for(res, job.x.count, CHUNK, differentiate_chunk, &job);
 }
 
@@ -96,10 +118,7 @@ const OpdockOpDef norm_op = {
     .name = "norm",
     .doc = "A norm of all the values of x, added up in double. The gradient at 0 is 0.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
-    OPDOCK_LIST(inputs, inputs),
-    OPDOCK_LIST(outputs, outputs),
-    OPDOCK_LIST(attrs, attrs),
-    OPDOCK_LIST(kernels, kernels),
+    LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .samples = "x=csr:float32[m,n] ord=fro|l1\n",
 };

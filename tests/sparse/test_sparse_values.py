@@ -122,6 +122,20 @@ def test_norm(rng, stype):
         agrees(sparse.norm, lambda x: np.abs(x).sum(), [x], "dense", ord="l1")
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_norm_and_its_gradient_hold_at_every_magnitude(dtype):
+    limits = np.finfo(dtype)
+    for exponent in [*range(limits.minexp - limits.nmant, limits.maxexp, 7), limits.maxexp - 5]:
+        with np.errstate(over="ignore"):  # of the norm, at the very top
+            x, expected = (np.ldexp(dtype(each), exponent) for each in ([21, -28, 0], 35))
+        if np.isfinite(x).all():
+            norm, pullback = sparse.norm.vjp(x)
+            assert norm == expected
+            np.testing.assert_allclose(pullback(np.ones_like(norm))[0], [0.6, -0.8, 0], rtol=1e-6)
+    assert sparse.norm(dtype([np.inf, 1])) == np.inf
+    assert np.isnan(sparse.norm(dtype([np.inf, np.nan])))
+
+
 def test_sums_are_in_double(stype):
     x = store(np.full((600, 500), 0.1, np.float32), stype)
     tenth = float(np.float32(0.1))
