@@ -64,7 +64,7 @@ static OpdockStatus find_stray_id(OpResource *res, const MXTensor *ids, int64_t 
 }
 
 OpdockStatus check_ids(OpResource *res, const char *name, const MXTensor *ids, Negatives negatives,
-                       const MXTensor *tensor, int64_t dim) {
+                       const MXTensor *tensor, int64_t dim, const char *advice) {
     const int64_t size = tensor->shape[dim];
     StrayId stray = {.position = -1};
     OPDOCK_TRY(find_stray_id(res, ids, negatives == ALLOW_NEGATIVES ? INT64_MIN : 0, size, &stray));
@@ -73,5 +73,5 @@ OpdockStatus check_ids(OpResource *res, const char *name, const MXTensor *ids, N
     }
     return opdock_fail(
         res, OPDOCK_INVALID, "%s[%" PRId64 "] is %" PRId64 ", but there are %" PRId64 " %s%s", name,
-        stray.position, stray.id, size, dim_noun(dim), stray.id < 0 ? ", numbered from 0" : "");
+        stray.position, stray.id, size, dim_noun(dim), stray.id < 0 ? ", numbered from 0" : advice);
 }

@@ -28,8 +28,8 @@ static inline const char *dim_noun(int64_t dim) {
 typedef enum Negatives { REFUSE_NEGATIVES, ALLOW_NEGATIVES } Negatives;
 
 /* That each id names a row (dim 0) or column (dim 1) of `tensor`. Backward must check again, since
- * the caller may have changed the ids. */
+ * the caller may have changed the ids. `advice` ends the message for an id that is too large. */
 OpdockStatus check_ids(OpResource *res, const char *name, const MXTensor *ids, Negatives negatives,
-                       const MXTensor *tensor, int64_t dim);
+                       const MXTensor *tensor, int64_t dim, const char *advice);
 
 #endif

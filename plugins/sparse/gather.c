@@ -19,7 +19,9 @@ static OpdockStatus index_map(const OpdockCall *call, OpResource *res, Negatives
                               const MXTensor *whole, Map *map) {
     const int dim = (int)((const GatherAttrs *)call->attrs)->dim;
     *map = (Map){.dim = dim, .size = whole->shape[dim], .index = call->inputs[1]};
-    return check_ids(res, "index", map->index, negatives, whole, dim);
+    const char *advice =
+        whole == call->outputs[0] ? " in the result; size must exceed every id" : "";
+    return check_ids(res, "index", map->index, negatives, whole, dim, advice);
 }
 
 static double alpha_of(const OpdockCall *call) {

@@ -139,7 +139,7 @@ def test_one_hot():
         ("index_select", [[0]], {}, "index must be a vector, but is 1x1"),
         ("index_select", [0], {"dim": 2}, "dim"),
         ("gather", [-5, 2**40], {}, r"index\[1\] is 1099511627776, but there are 3 rows"),
-        ("scatter", [0, 1, 2], {"size": 2}, r"index\[2\] is 2, but there are 2 rows"),
+        ("scatter", [0, 1, 2], {"size": 2}, r"index\[2\] is 2, but there are 2 rows.*; size must"),
         ("scatter", [0] * 4, {"size": 2}, r"4 items.* 3 rows of x \(did you mean dim=1\?\)"),
         ("mask", [1, 0], {"group": 2}, "keep has 2 items and group is 2.* the 3 rows"),
         ("mask", [1, 0], {"group": 2**62}, "keep has 2 items"),
