@@ -30,7 +30,7 @@ SPECIALISED void dot_block(const Real *a, const Real *const *b, int64_t begin, i
                            Products *sums) {
     Vector totals[GROUP] = {0};
     int64_t j = begin;
-    for (; j + LANES <= end; j += LANES) {
+    _Pragma("GCC unroll 2") for (; j + LANES <= end; j += LANES) {
         UNROLLED for (int i = 0; i < GROUP; i++) {
             totals[i] += load(a + j) * load(b[i] + j);
         }
@@ -59,46 +59,55 @@ SPECIALISED void dot_head(const Real *a, const Real *const *b, int64_t begin, in
     dot_block(a, b, begin, end, sums);
 }
 
-SPECIALISED void dot_rows(const Pattern pattern, const Span span, const EntryDot dot, int64_t ahead,
+/* The `count` entries from position p. The last of them fills up the group. */
+SPECIALISED void dot_group(const Pattern *pattern, const EntryDot *dot, const Real *a, int64_t p,
+                           int64_t count) {
+    const int64_t head_width = dot->width / dot->heads;
+    int64_t slots[GROUP];
+    const Real *b[GROUP];
+    UNROLLED for (int i = 0; i < GROUP; i++) {
+        const int64_t position = p + min64(i, count - 1);
+        b[i] = (const Real *)dot->by_column + pattern_column(pattern, position) * dot->width;
+        slots[i] = pattern_slot(pattern, position);
+    }
+    for (int64_t head = 0; head < dot->heads; head++) {
+        Products sums = {0};
+        dot_head(a, b, head * head_width, head_width, &sums);
+        UNROLLED for (int i = 0; i < GROUP; i++) {
+            ((Real *)dot->out)[slots[i] * dot->heads + head] = sums[i];
+        }
+    }
+}
+
+SPECIALISED void prefetch_row(const EntryDot *dot, int64_t column) {
+    const Real *row = (const Real *)dot->by_column + column * dot->width;
+    const int64_t bytes = min64(dot->width, MOST_PREFETCHED) * (int64_t)sizeof(Real);
+    for (int64_t line = 0; line < bytes; line += CACHE_LINE) {
+        prefetch_past(row, line);
+    }
+    prefetch_past(row, bytes - 1);
+}
+
+SPECIALISED void dot_rows(Pattern pattern, const Span span, EntryDot dot, int64_t ahead,
                           OpdockDType index_dtype, int64_t heads) {
-    const Real *by_column = dot.by_column;
-    const int64_t head_width = dot.width / heads;
-    const int64_t prefetched = min64(dot.width, MOST_PREFETCHED) * (int64_t)sizeof(Real);
-    int64_t fetched = ahead ? span.begin + ahead : pattern.nnz;
+    pattern.index_dtype = index_dtype; /* the same values, but now perhaps constants */
+    dot.heads = heads;
     for (int64_t row = span.first_row, p = span.begin; row < span.end_row; row++) {
         const Real *a = (const Real *)dot.by_row + row * dot.width;
-        const int64_t end = min64(span.end, opdock_index(pattern.indptr, index_dtype, row + 1));
-        for (; p < end; p = min64(p + GROUP, end)) {
-            int64_t at[GROUP]; /* the row's last entry fills up its last group */
-            const Real *b[GROUP];
-            UNROLLED for (int i = 0; i < GROUP; i++) {
-                at[i] = min64(p + i, end - 1);
-                b[i] = by_column + opdock_index(pattern.indices, index_dtype, at[i]) * dot.width;
+        const int64_t end = span_row_end(&pattern, &span, row);
+        for (int64_t count; (count = min64(GROUP, end - p)) > 0; p += count) {
+            for (int64_t i = 0; ahead && i < count; i++) {
+                prefetch_row(&dot, pattern_column(&pattern, p + ahead + i));
             }
-            for (; fetched < min64(at[GROUP - 1] + 1 + ahead, pattern.nnz); fetched++) {
-                const Real *later =
-                    by_column + opdock_index(pattern.indices, index_dtype, fetched) * dot.width;
-                for (int64_t line = 0; line < prefetched; line += CACHE_LINE) {
-                    prefetch_past(later, line);
-                }
-                prefetch_past(later, prefetched - 1);
-            }
-            UNROLLED for (int i = 0; i < GROUP; i++) {
-                at[i] = pattern.slots ? opdock_index(pattern.slots, index_dtype, at[i]) : at[i];
-            }
-            for (int64_t head = 0; head < heads; head++) {
-                Products sums = {0};
-                dot_head(a, b, head * head_width, head_width, &sums);
-                UNROLLED for (int i = 0; i < GROUP; i++) {
-                    ((Real *)dot.out)[at[i] * heads + head] = sums[i];
-                }
-            }
+            count == GROUP ? dot_group(&pattern, &dot, a, p, GROUP)
+                           : dot_group(&pattern, &dot, a, p, count);
         }
     }
 }
 
 void VARIANT(dot_span)(const Pattern *pattern, const Span *span, const EntryDot *dot,
                        int64_t ahead) {
+    ahead = min64(ahead, pattern->nnz - span->end);
     if (pattern->index_dtype == OPDOCK_INT32 && dot->heads == 1) {
         dot_rows(*pattern, *span, *dot, ahead, OPDOCK_INT32, 1);
     } else {

@@ -30,8 +30,13 @@ endforeach
 # badly, and take twice as long to compile.
 hand_tuned_args = get_option('optimization') == '3' ? ['-O2'] : []
 hand_tuned_args += cc.get_supported_arguments('-falign-loops=32')
+# Tuning for some processors would fuse a multiply and an add in one loop but not in another that
+# must give the same bits.
+if cc.get_id() == 'gcc'
+  hand_tuned_args += '--param=avoid-fma-max-bits=0'
+endif
 
-common_kernel_sources = files('entry_dot_kernel.c', 'row_sum_kernel.c')
+common_kernel_sources = files('entry_dot_kernel.c', 'row_scatter_kernel.c', 'row_sum_kernel.c')
 common_libraries = [
   static_library(
     'common',
@@ -39,6 +44,7 @@ common_libraries = [
     'entry_dot.c',
     'pattern.c',
     'reuse.c',
+    'row_scatter.c',
     'row_sum.c',
     'split.c',
     'transpose.c',

@@ -28,6 +28,11 @@ typedef struct Pattern {
 /* The pattern of a csr or csc tensor as it is stored, so that a csc's columns are its rows. */
 Pattern pattern_of(const MXTensor *matrix);
 
+/* Whether what is derived from a pattern outlives the call. */
+static inline bool pattern_is_prepared(const Pattern *pattern) {
+    return pattern->owner && pattern->owner->sparse->flags & OPDOCK_PATTERN_PREPARED;
+}
+
 /* Whether the stored rows of a csr or csc `matrix` are the rows of op(matrix). */
 static inline bool stored_by_rows(const MXTensor *matrix, bool transposed) {
     return (matrix->stype == OPDOCK_CSC) == transposed;

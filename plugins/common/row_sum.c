@@ -8,6 +8,8 @@ enum {
     NARROW_PANEL = 2 * CACHE_LINE, /* bytes of each row */
     WIDE_PANEL = 4 * CACHE_LINE,
     LEAST_ENTRIES_TO_PACK = 1 << 15,
+    MOST_PACKED_BYTES = 256 << 20, /* at a time, unless one panel has more */
+    WEIGHTS_AHEAD = 64,
 };
 
 typedef struct Job {
@@ -20,7 +22,8 @@ typedef struct Job {
     bool stream;
     char *partials; /* a row for each piece of a long row */
     char *gathered; /* weights in the order of their entries */
-    /* The columns now being summed and, unless they are all, a compact copy of the source's. */
+    /* The columns now being summed and, unless they are all, a compact copy of the source's,
+     * whose rows are whole cache lines. */
     int64_t first_column;
     int64_t end_column;
     char *panel;
@@ -37,6 +40,9 @@ static const void *one(OpdockDType dtype) {
 SPECIALISED void gather(char *to, const void *from, const void *slots, OpdockDType index_dtype,
                         int64_t begin, int64_t end, int64_t size) {
     for (int64_t p = begin; p < end; p++) {
+        if (p + WEIGHTS_AHEAD < end) {
+            prefetch_past(from, opdock_index(slots, index_dtype, p + WEIGHTS_AHEAD) * size);
+        }
         copy_value(to, p - begin, from, opdock_index(slots, index_dtype, p), size);
     }
 }
@@ -102,13 +108,15 @@ static void sum_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Job *job = arg;
     const RowSum *sum = &job->sum;
     const int64_t row_bytes = sum->width * job->size;
+    const int64_t columns = job->end_column - job->first_column;
     SpanSum part = {.pattern = &job->pattern,
                     .weight_stride = sum->weights ? sum->heads : 0,
                     .source = job->panel ? job->panel : sum->source,
-                    .source_stride = job->end_column - job->first_column,
+                    .source_stride =
+                        job->panel ? round_up(columns, CACHE_LINE / job->size) : columns,
                     .out_stride = sum->width,
                     .heads = sum->heads,
-                    .head_width = (job->end_column - job->first_column) / sum->heads,
+                    .head_width = columns / sum->heads,
                     .stream = job->stream};
     for (const Span *span = job->split.spans + begin; span < job->split.spans + end; span++) {
         char *out = span->piece < 0 ? (char *)sum->out + span->first_row * row_bytes
@@ -168,41 +176,42 @@ static int64_t panel_bytes(const Job *job, Reuse reuse) {
     return uses >= 12 && row_bytes / WIDE_PANEL >= 3 ? WIDE_PANEL : 0;
 }
 
-static void pack_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    enum { AHEAD = 16 };
-    const Job *job = arg;
-    const int64_t stride = job->sum.width * job->size;
-    const int64_t bytes = (job->end_column - job->first_column) * job->size;
-    for (int64_t row = begin; row < end; row++) {
-        const char *from =
-            (const char *)job->sum.source + row * stride + job->first_column * job->size;
-        const char *later = row + AHEAD < end ? from + AHEAD * stride : from;
-        for (int64_t line = 0; line < bytes; line += CACHE_LINE) {
-            prefetch_past(later, line);
-        }
-        prefetch_past(later, bytes - 1);
-        memcpy(job->panel + row * bytes, from, (size_t)bytes);
-    }
-}
-
+/* Several panels are packed at once, since memory is slow to yield short parts of rows. */
 static OpdockStatus sum_by_panels(OpResource *res, Job *job, int64_t bytes) {
+    const RowSum *sum = &job->sum;
     const int64_t rows = job->pattern.columns;
-    const int64_t width = job->sum.width;
     const int64_t step = bytes / job->size;
-    job->panel = res->alloc_cpu(res, rows, bytes + bytes / 2);
-    if (!job->panel) {
+    const int64_t at_once = step * max64(1, MOST_PACKED_BYTES / bytes / rows);
+    const int64_t room = round_up(min64(sum->width, at_once + step / 2) * job->size, CACHE_LINE);
+    Panels panels = {.source = sum->source,
+                     .rows = rows,
+                     .width = sum->width,
+                     .step = step,
+                     .packed = res->alloc_cpu(res, rows, room),
+                     .stream = room > SHARED_CACHE_BYTES / rows};
+    if (!panels.packed) {
         return OPDOCK_NO_MEMORY;
     }
-    for (int64_t first = 0; first < width; first = job->end_column) {
-        job->first_column = first; /* half a step is still a whole vector */
-        job->end_column = width - first < step + step / 2 ? width : first + step;
-        OPDOCK_TRY(res->parallel_for(res, rows, grain_for(bytes), pack_rows, job));
+    PackRows *pack = PICK_VARIANT(pack_rows, sum->isa, sum->dtype, INT64_MAX);
+    for (int64_t first = 0; first < sum->width; first = job->end_column) {
+        if (first == panels.end) {
+            panels.first = first;
+            panels.end = panel_end(&panels, first + at_once - step);
+            OPDOCK_TRY(res->parallel_for(res, rows, grain_for(room), pack, &panels));
+        }
+        job->first_column = first;
+        job->end_column = panel_end(&panels, first);
+        job->panel = (char *)panels.packed + (first - panels.first) * rows * job->size;
         OPDOCK_TRY(sum_all_spans(res, job));
     }
     return OPDOCK_OK;
 }
 
 /* ---- The whole ----------------------------------------------------------------------------- */
+
+static int64_t heads_of(const RowSum *sum) {
+    return sum->weights ? max64(1, sum->heads) : 1;
+}
 
 /* An output that the cache cannot hold anyway need not be read before it is written. */
 static bool streaming_pays(const Job *job) {
@@ -212,14 +221,14 @@ static bool streaming_pays(const Job *job) {
            sum->width / sum->heads * job->size % CACHE_LINE == 0;
 }
 
-static SumSpan *pick_kernel(const RowSum *sum) {
-    int64_t most_lanes = sum->width / sum->heads;
+OpdockIsa row_sum_isa(const RowSum *sum) {
+    int64_t most_lanes = sum->width / heads_of(sum);
     if (most_lanes == 1) {
         most_lanes = INT64_MAX; /* vectors run along the entries */
-    } else if (sum->heads == 1) {
+    } else if (heads_of(sum) == 1) {
         most_lanes = 2 * most_lanes - 1; /* two halves of a vector will do */
     }
-    return PICK_VARIANT(sum_span, sum->isa, sum->dtype, most_lanes);
+    return fitting_isa(sum->isa, sum->dtype, most_lanes);
 }
 
 OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum) {
@@ -233,9 +242,10 @@ OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum)
         finish_rows(&job, 0, pattern->rows);
         return OPDOCK_OK;
     }
-    job.sum.heads = sum->weights ? max64(1, sum->heads) : 1;
+    job.sum.heads = heads_of(sum);
+    job.sum.isa = row_sum_isa(sum);
     job.end_column = sum->width;
-    job.kernel = pick_kernel(&job.sum);
+    job.kernel = PICK_VARIANT(sum_span, job.sum.isa, sum->dtype, INT64_MAX);
     const Reuse reuse = reuse_of(pattern, row_bytes);
     const int64_t panel = panel_bytes(&job, reuse);
     job.ahead = prefetch_distance(reuse, panel ? panel : row_bytes);

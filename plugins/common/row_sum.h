@@ -24,4 +24,7 @@ typedef struct RowSum {
  * the split, so a caller may swap in other `indices` (with their `columns`) and `slots`. */
 OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum);
 
+/* The instruction set that row_sum() uses, which is less than `isa` for narrow rows. */
+OpdockIsa row_sum_isa(const RowSum *sum);
+
 #endif

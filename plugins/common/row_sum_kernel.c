@@ -132,6 +132,17 @@ static void sum_halves(const SpanSum *sum) {
     }
 }
 
+/* Indices p to p + SHORT_LANES - 1. Loads are what this loop runs short of, so each gets two. */
+SPECIALISED void load_indices(int64_t *to, const void *indices, OpdockDType dtype, int64_t p) {
+    UNROLLED for (int64_t lane = 0; lane < SHORT_LANES; lane += 2) {
+        uint64_t both[2];
+        memcpy(both, (const char *)indices + (p + lane) * OPDOCK_DTYPE_BYTES(dtype),
+               2 * OPDOCK_DTYPE_BYTES(dtype));
+        to[lane] = (int64_t)(dtype == OPDOCK_INT32 ? both[0] & UINT32_MAX : both[0]);
+        to[lane + 1] = (int64_t)(dtype == OPDOCK_INT32 ? both[0] >> 32 : both[1]);
+    }
+}
+
 /* One column, so a short vector runs along the entries instead. */
 SPECIALISED void sum_column(const SpanSum *sum, OpdockDType index_dtype, int64_t weight_stride,
                             int64_t source_stride) {
@@ -150,19 +161,21 @@ SPECIALISED void sum_column(const SpanSum *sum, OpdockDType index_dtype, int64_t
             for (; p + SHORT_LANES <= end; p += SHORT_LANES) {
                 prefetch_past(weights, STREAM_AHEAD_BYTES);
                 prefetch_past(indices, p * OPDOCK_DTYPE_BYTES(index_dtype) + STREAM_AHEAD_BYTES);
+                int64_t columns[SHORT_LANES];
+                load_indices(columns, indices, index_dtype, p);
                 Short factors = {0}, values = {0};
                 UNROLLED for (int64_t lane = 0; lane < SHORT_LANES; lane++) {
                     factors[lane] = weights[lane * weight_stride];
-                    values[lane] =
-                        source[opdock_index(indices, index_dtype, p + lane) * source_stride];
+                    values[lane] = source[columns[lane] * source_stride];
                 }
                 totals += factors * values;
                 weights += SHORT_LANES * weight_stride;
             }
             total = add_lanes(totals);
         }
-        for (; p < end; p++, weights += weight_stride) {
+        UNROLLED for (int lane = 1; lane < SHORT_LANES && p < end; lane++, p++) {
             total += *weights * source[opdock_index(indices, index_dtype, p) * source_stride];
+            weights += weight_stride;
         }
         *out = total;
         out += out_stride;
@@ -252,4 +265,31 @@ void VARIANT(sum_span)(const SpanSum *sum) {
     if (sum->stream) {
         finish_streaming();
     }
+}
+
+/* ---- Packing ------------------------------------------------------------------------------- */
+
+void VARIANT(pack_rows)(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    enum { LINE = CACHE_LINE / sizeof(Real) };
+    const Panels panels = *(const Panels *)arg;
+    const int64_t ahead = ceil_div(512, panels.end - panels.first) * panels.width * sizeof(Real);
+    for (int64_t row = begin; row < end; row++) {
+        for (int64_t first = panels.first, count; first < panels.end; first += count) {
+            count = panel_end(&panels, first) - first;
+            const Real *from = (const Real *)panels.source + row * panels.width + first;
+            Real *to = (Real *)panels.packed + (first - panels.first) * panels.rows +
+                       row * round_up(count, LINE);
+            int64_t done = 0;
+            for (; done + LINE <= count; done += LINE) {
+                prefetch_past(from + done, ahead);
+                UNROLLED for (int64_t i = done; i < done + LINE; i += LANES) {
+                    panels.stream ? stream(to + i, load(from + i)) : store(to + i, load(from + i));
+                }
+            }
+            if (done < count) {
+                memcpy(to + done, from + done, (size_t)(count - done) * sizeof(Real));
+            }
+        }
+    }
+    finish_streaming();
 }

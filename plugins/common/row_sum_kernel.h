@@ -24,4 +24,25 @@ typedef struct SpanSum {
 typedef void SumSpan(const SpanSum *sum);
 DECLARE_VARIANTS(SumSpan, sum_span);
 
+/* Copies of the source's columns from `first` to `end`, as panels that lie one after another. */
+typedef struct Panels {
+    const void *source;
+    int64_t rows;
+    int64_t width;
+    int64_t step; /* the columns in a panel: whole cache lines, at least two */
+    int64_t first;
+    int64_t end;
+    void *packed;
+    bool stream;
+} Panels;
+
+/* The last panel takes a remainder of under half a step, which might not fill a vector. */
+static inline int64_t panel_end(const Panels *panels, int64_t first) {
+    return panels->width - first < panels->step * 3 / 2 ? panels->width : first + panels->step;
+}
+
+/* The body of a loop over the rows of Panels. */
+typedef void PackRows(void *panels, int64_t begin, int64_t end, int32_t worker);
+DECLARE_VARIANTS(PackRows, pack_rows);
+
 #endif

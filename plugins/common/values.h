@@ -29,6 +29,10 @@ static inline int64_t ceil_div(int64_t a, int64_t b) {
     return a / b + (a % b != 0);
 }
 
+static inline int64_t round_up(int64_t a, int64_t multiple) {
+    return ceil_div(a, multiple) * multiple;
+}
+
 /* For sizes. One that overflows becomes INT64_MAX, which no allocator grants. */
 static inline int64_t saturating_add(int64_t a, int64_t b) {
     int64_t sum;

@@ -8,7 +8,7 @@
 
 #include "common/column_sum.h"
 #include "common/entry_dot.h"
-#include "common/row_sum.h"
+#include "common/row_scatter.h"
 #include "common/transpose.h"
 #include "common/values.h"
 
@@ -70,13 +70,12 @@ static bool is_compact(const Form *form, const MXTensor *result, bool transposed
     return result->stype == OPDOCK_ROW_SPARSE && !transposed && form->s->stype != OPDOCK_DENSE;
 }
 
-static OpdockStatus orient(OpResource *res, const Pattern *pattern, bool transpose, bool compact,
-                           Pattern *result) {
-    *result = *pattern;
-    if (compact) {
-        return (transpose ? pattern_transpose_compact : pattern_compact)(res, pattern, result);
-    }
-    return transpose ? pattern_transpose(res, pattern, result) : OPDOCK_OK;
+/* Replaces op(pattern) with its rows that have entries. */
+static OpdockStatus make_compact(OpResource *res, Pattern *pattern, bool *transpose) {
+    const Pattern whole = *pattern;
+    OPDOCK_TRY((*transpose ? pattern_transpose_compact : pattern_compact)(res, &whole, pattern));
+    *transpose = false;
+    return OPDOCK_OK;
 }
 
 /* Sizes a row_sparse result for the rows of a compact pattern, or with NULL for all of its own. */
@@ -90,18 +89,50 @@ static OpdockStatus store_rows(OpResource *res, MXTensor *result, const Pattern 
     return OPDOCK_OK;
 }
 
-/* result = op(pattern) source, with the values of S, or its transpose if `result_transposed`. */
-static OpdockStatus multiply(OpResource *res, const Form *form, const Pattern *pattern,
-                             bool transpose, const void *source, MXTensor *result,
-                             bool result_transposed) {
-    if (transpose && form->width == 1 && result->stype == OPDOCK_DENSE) {
-        return column_sum(res, pattern, form->dtype, form->s->data, source, result->data);
+/* A transpose that serves one call can hold the values themselves, in place of slots. */
+static OpdockStatus sum_transposed_copy(OpResource *res, const Pattern *pattern, RowSum sum) {
+    const int64_t index_size = OPDOCK_DTYPE_BYTES(pattern->index_dtype);
+    const int64_t size = OPDOCK_DTYPE_BYTES(sum.dtype);
+    void *indptr = res->alloc_cpu(res, saturating_add(pattern->columns, 1), index_size);
+    void *indices = res->alloc_cpu(res, pattern->nnz, index_size);
+    void *values = res->alloc_cpu(res, pattern->nnz, size);
+    if (!indptr || !indices || !values) {
+        return OPDOCK_NO_MEMORY;
     }
+    OPDOCK_TRY(transpose_entries(res, pattern, sum.weights, size, indptr, indices, values));
+    const Pattern transposed = {pattern->columns,     pattern->rows, pattern->nnz,
+                                pattern->index_dtype, indptr,        .indices = indices};
+    sum.weights = values;
+    return row_sum(res, &transposed, &sum);
+}
+
+/* For a given width, every way gives the same bits. */
+static OpdockStatus sum_rows(OpResource *res, const Pattern *pattern, bool transpose,
+                             const RowSum *sum) {
+    if (!transpose) {
+        return row_sum(res, pattern, sum);
+    }
+    if (sum->width == 1) {
+        return column_sum(res, pattern, sum->dtype, sum->weights, sum->source, sum->out);
+    }
+    if (!pattern_is_prepared(pattern) && !pattern->slots) {
+        return scattering_pays(res, pattern, sum) ? row_scatter(res, pattern, sum)
+                                                  : sum_transposed_copy(res, pattern, *sum);
+    }
+    Pattern transposed;
+    OPDOCK_TRY(pattern_transpose(res, pattern, &transposed));
+    return row_sum(res, &transposed, sum);
+}
+
+/* result = op(pattern) source, with the values of S, or its transpose if `result_transposed`. */
+static OpdockStatus multiply(OpResource *res, const Form *form, Pattern pattern, bool transpose,
+                             const void *source, MXTensor *result, bool result_transposed) {
     const bool compact = is_compact(form, result, result_transposed);
-    Pattern rows;
-    OPDOCK_TRY(orient(res, pattern, transpose, compact, &rows));
+    if (compact) {
+        OPDOCK_TRY(make_compact(res, &pattern, &transpose));
+    }
     if (result->stype == OPDOCK_ROW_SPARSE) {
-        OPDOCK_TRY(store_rows(res, result, compact ? &rows : NULL));
+        OPDOCK_TRY(store_rows(res, result, compact ? &pattern : NULL));
     }
     RowSum sum = {.isa = form->isa,
                   .dtype = form->dtype,
@@ -109,16 +140,17 @@ static OpdockStatus multiply(OpResource *res, const Form *form, const Pattern *p
                   .weights = form->s->data,
                   .source = source,
                   .out = result->data};
-    if (!result_transposed || rows.rows <= 1 || form->width <= 1) {
-        return row_sum(res, &rows, &sum);
+    const int64_t rows = transpose ? pattern.columns : pattern.rows;
+    if (!result_transposed || rows <= 1 || form->width <= 1) {
+        return sum_rows(res, &pattern, transpose, &sum);
     }
     const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
     sum.out = res->alloc_cpu(res, result->count, size);
     if (!sum.out) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(row_sum(res, &rows, &sum));
-    return transpose_dense(res, result->data, sum.out, rows.rows, form->width, size);
+    OPDOCK_TRY(sum_rows(res, &pattern, transpose, &sum));
+    return transpose_dense(res, result->data, sum.out, rows, form->width, size);
 }
 
 OpdockStatus product_forward(OpResource *res, const Product *product, MXTensor *out) {
@@ -126,7 +158,7 @@ OpdockStatus product_forward(OpResource *res, const Product *product, MXTensor *
     const void *d;
     OPDOCK_TRY(find_form(res, product, &form));
     OPDOCK_TRY(row_major(res, &form, form.d, form.d_transposed, form.inner, &d));
-    return multiply(res, &form, &form.stored, form.s_transposed, d, out, form.y_transposed);
+    return multiply(res, &form, form.stored, form.s_transposed, d, out, form.y_transposed);
 }
 
 OpdockStatus product_backward(OpResource *res, const Product *product, const MXTensor *out_grad,
@@ -142,8 +174,7 @@ OpdockStatus product_backward(OpResource *res, const Product *product, const MXT
     Pattern pattern = form.stored;
     bool transposed = form.s_transposed;
     if (is_compact(&form, out_grad, form.y_transposed)) {
-        OPDOCK_TRY(orient(res, &form.stored, transposed, true, &pattern));
-        transposed = false;
+        OPDOCK_TRY(make_compact(res, &pattern, &transposed));
     }
     if (s_grad) {
         const void *d;
@@ -156,6 +187,6 @@ OpdockStatus product_backward(OpResource *res, const Product *product, const MXT
                                          .by_column = transposed ? dy : d,
                                          .out = s_grad->data}));
     }
-    return d_grad ? multiply(res, &form, &pattern, !transposed, dy, d_grad, form.d_transposed)
+    return d_grad ? multiply(res, &form, pattern, !transposed, dy, d_grad, form.d_transposed)
                   : OPDOCK_OK;
 }

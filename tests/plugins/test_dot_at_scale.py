@@ -38,7 +38,7 @@ def test_bits_depend_on_neither_threads_nor_preparation(sparse, width, dtype, tr
     x, dy = np.random.default_rng(1).uniform(-1, 1, (2, 20_000, width)).astype(dtype)
     prepared = opdock.tensor(a)
     results = []
-    for threads, matrix in [(1, prepared), (2, prepared), (7, prepared), (2, a)]:
+    for threads, matrix in [(1, prepared), (2, prepared), (7, prepared), (2, a), (9, a)]:
         opdock.set_num_threads(threads)
         y, pullback = sparse.dot.vjp(matrix, x, transpose_a=transpose)
         da, dx = pullback(dy)
@@ -52,6 +52,17 @@ def test_bits_depend_on_neither_threads_nor_preparation(sparse, width, dtype, tr
     rows, columns = (axis[::50] for axis in a.tocoo().coords)
     left, right = (x, dy) if transpose else (dy, x)
     assert np.allclose(da[::50], np.sum(left[rows] * right[columns], axis=1), atol=1e-4)
+
+
+def test_a_source_too_large_to_pack_at_once(sparse):
+    """Two panels of this many rows are packed together, and the rest in a second turn."""
+    rows, width = 400_000, 211
+    indices = (np.arange(rows, dtype=np.int32)[:, None] // 12 * 12 + np.arange(12)) % rows
+    a = scipy.sparse.csr_array(
+        (np.ones(12 * rows, "f4"), indices.ravel(), np.arange(rows + 1) * 12), shape=(rows, rows)
+    )
+    x = np.add.outer(np.arange(rows, dtype="f4"), np.arange(width, dtype="f4"))
+    assert np.array_equal(sparse.dot(a, x)[::997], a[::997] @ x)
 
 
 def test_row_sparse_results_cost_by_entries_not_columns(sparse):

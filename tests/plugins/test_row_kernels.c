@@ -1,4 +1,5 @@
-/* Every build of row_sum(), entry_dot() and column_sum() against plain loops.
+/* Every build of row_sum(), entry_dot() and column_sum() against plain loops, and of row_scatter()
+ * against row_sum().
  *
  * With GENERIC_AVX512 the program is linked with 64-byte vectors compiled for the baseline, and
  * tests only those. That checks the AVX-512 source on any x86-64 machine. */
@@ -12,7 +13,7 @@
 #include "common/column_sum.h"
 #include "common/entry_dot.h"
 #include "common/reuse.h"
-#include "common/row_sum.h"
+#include "common/row_scatter.h"
 #include "common/split.h"
 #include "plain_resource.h"
 #include "random_pattern.h"
@@ -146,6 +147,30 @@ static void check_column_sum(OpResource *res, const Case *c) {
     }
 }
 
+static void check_row_scatter(OpResource *res, const Case *c) {
+    const Pattern unsorted = random_pattern(res, c->head_width, c->shape);
+    Pattern pattern, transposed;
+    assert_int_equal(pattern_transpose(res, &unsorted, &pattern), OPDOCK_OK);
+    pattern.slots = NULL;
+    assert_int_equal(pattern_transpose(res, &pattern, &transposed), OPDOCK_OK);
+    const int64_t width = c->head_width;
+    const MXTensor expected = random_values(res, 3, c->dtype, pattern.columns * width);
+    RowSum sum = {c->isa,
+                  c->dtype,
+                  width,
+                  .weights = random_values(res, 1, c->dtype, pattern.nnz).data,
+                  .source = random_values(res, 2, c->dtype, pattern.rows * width).data,
+                  .out = expected.data};
+    assert_int_equal(row_sum(res, &transposed, &sum), OPDOCK_OK);
+    const bool fits = width * OPDOCK_DTYPE_BYTES(c->dtype) <= 128;
+    assert_int_equal(scattering_pays(res, &pattern, &sum), fits);
+    for (res->num_workers = 1; fits && res->num_workers <= 7; res->num_workers += 3) {
+        sum.out = random_values(res, 4, c->dtype, expected.count).data;
+        assert_int_equal(row_scatter(res, &pattern, &sum), OPDOCK_OK);
+        assert_true(memcmp(sum.out, expected.data, value_bytes(&expected)) == 0);
+    }
+}
+
 /* Runs a case in every build, with both widths of index. */
 static void run(void (*check)(OpResource *res, const Case *c), Case c) {
     for (int i = 0; i < 12; i++) {
@@ -198,6 +223,16 @@ static void columns_are_summed_in_shares(void **state) {
     run(check_column_sum, (Case){.shape = {3, 4, .longest = 0}});
     run(check_column_sum, (Case){.shape = {30, 40, 5, .slots = true}});
     run(check_column_sum, (Case){.shape = {900, 9, 30, .long_row = 701}});
+}
+
+static void scattering_gives_the_bits_of_gathering(void **state) {
+    for (int64_t width = 2; width <= 33; width++) {
+        run(check_row_scatter, (Case){.shape = {9, 13, 19}, .head_width = width});
+    }
+    for (int64_t hub = SPAN_ENTRIES; hub <= 2 * SPAN_ENTRIES + 1; hub += hub % 2 ? 1023 : 1) {
+        run(check_row_scatter, (Case){.shape = {60, 500, 90, hub}, .head_width = 3 + hub % 5});
+    }
+    run(check_row_scatter, (Case){.shape = {12000, 9000, 5}, .head_width = 16}); /* prefetches */
 }
 
 static void a_sample_tells_how_rows_are_reused(void **state) {
@@ -290,6 +325,9 @@ static OpdockStatus use_everything(OpResource *res, const Pattern *narrow, const
     OPDOCK_TRY(pattern_transpose_compact(res, narrow, &rows));
     RowSum sum = {.dtype = OPDOCK_FLOAT32, .width = 192, .weights = in, .source = in, .out = out};
     OPDOCK_TRY(row_sum(res, &rows, &sum));
+    sum.width = 3;
+    rows.slots = NULL;
+    OPDOCK_TRY(row_scatter(res, &rows, &sum));
     OPDOCK_TRY(column_sum(res, narrow, OPDOCK_FLOAT32, in, in, out));
     return entry_dot(res, narrow, &(EntryDot){0, OPDOCK_FLOAT32, 1, 1, in, in, out});
 }
@@ -320,6 +358,7 @@ int main(void) {
         cmocka_unit_test(one_weight_a_head),
         cmocka_unit_test(empty_and_long_rows),
         cmocka_unit_test(columns_are_summed_in_shares),
+        cmocka_unit_test(scattering_gives_the_bits_of_gathering),
         cmocka_unit_test(a_sample_tells_how_rows_are_reused),
         cmocka_unit_test(large_operands_are_prefetched_packed_and_streamed),
         cmocka_unit_test(an_index_may_need_more_than_32_bits),
