@@ -1,7 +1,10 @@
-"""Times opdock beside its peers, and prints a table of ratios for each kind of job."""
+"""Times opdock beside its peers, and prints a table of ratios for each kind of job. With no
+arguments, tools/bench/run makes every run that docs/performance.md reports, and draws its chart."""
 
 import argparse
+import dataclasses
 import importlib
+import json
 import pkgutil
 import sys
 from collections import defaultdict
@@ -32,7 +35,7 @@ def matrix_name(text: str) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench/run", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
+    add("suites", nargs="+", choices=SUITES, metavar="SUITE", help=", ".join(SUITES))
     add("--threads", nargs="+", type=count, default=[1, 2], metavar="N", help="default: 1 2")
     add(
         "--matrices",
@@ -47,10 +50,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--aligned", action="store_true", help="start dense operands on a cache line")
     add("--only", default="", metavar="TEXT", help="run the tables whose title has this text")
     add("--rounds", type=count, default=timing.ROUNDS, metavar="N", help="turns for each contender")
-    arguments = parser.parse_args()
-    for name in set(arguments.suites) - set(SUITES):
-        parser.error(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
-    return arguments
+    add("--json", type=Path, metavar="FILE", help="save the results at the last thread count")
+    return parser.parse_args()
 
 
 def measure_all(jobs: Iterable[timing.Job], rounds: int) -> dict[str, list[timing.Result]]:
@@ -66,18 +67,26 @@ def measure_all(jobs: Iterable[timing.Job], rounds: int) -> dict[str, list[timin
 
 def main() -> None:
     chosen = parse_arguments()
-    modules = [importlib.import_module(f"{suites.__name__}.{s}") for s in chosen.suites or SUITES]
+    modules = [importlib.import_module(f"{suites.__name__}.{s}") for s in chosen.suites]
     print(f"opdock {opdock.__version__} on {machine.describe()}\n")
     for threads in chosen.threads:
         options = Options(threads, chosen.matrices, chosen.widths, chosen.dtype, chosen.aligned)
         opdock.set_num_threads(threads)
         threadpool_limits(threads)
         speed = machine.memory_speed(threads)
-        print(f"# {threads} thread{'s' * (threads > 1)}: memory moves {speed / 1e9:.0f} GB/s\n")
+        print(
+            f"# {threads} thread{'s' * (threads > 1)}: {speed / 1e9:.0f} GB/s from memory,",
+            f"{machine.cache_speed(threads) / 1e9:.0f} GB/s from the shared cache,",
+            f"{machine.arithmetic_speed() / 1e9:.0f} GFLOP/s\n",
+        )
+        measured = []
         for module in modules:
             jobs = (job for job in module.jobs(options) if chosen.only in job.table)
             for title, results in measure_all(jobs, chosen.rounds).items():
                 print(table.render(title, results, speed), flush=True)
+                measured += results
+        if chosen.json:
+            chosen.json.write_text(json.dumps(list(map(dataclasses.asdict, measured))))
 
 
 if __name__ == "__main__":

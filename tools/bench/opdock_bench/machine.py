@@ -1,11 +1,13 @@
-"""What the benchmarks run on."""
+"""What the benchmarks run on, and its limits."""
 
 import platform
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opdock_bench.timing import seconds
 
@@ -17,10 +19,31 @@ def describe() -> str:
     return ", ".join([fields.get("model name", "CPU"), family, *sets])
 
 
-def memory_speed(threads: int) -> float:
-    """Bytes a second, read and written together, in the best of a few copies of 512 MiB."""
-    source = np.ones(512 << 20, np.uint8)
-    parts = np.array_split(np.empty_like(source), threads), np.array_split(source, threads)
+def copy_speed(threads: int, size: int) -> float:
+    """Bytes a second, read and written together, in the best of a few copies of 512 MiB, which go
+    over the same `size` bytes again and again."""
+    passes = (512 << 20) // size
+
+    def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
+        for _ in range(passes):
+            np.copyto(target, source)
+
+    parts = [np.array_split(np.ones(size, np.uint8), threads) for _ in range(2)]
     with ThreadPoolExecutor(threads) as pool:
-        best = min(seconds(lambda: list(pool.map(np.copyto, *parts))) for _ in range(5))
-    return 2 * source.nbytes / best
+        best = min(seconds(lambda: list(pool.map(copy, *parts))) for _ in range(5))
+    return 2 * passes * size / best
+
+
+def memory_speed(threads: int) -> float:
+    return copy_speed(threads, 512 << 20)
+
+
+def cache_speed(threads: int) -> float:
+    """For operands that are too large for a core's own cache, but fit the shared one."""
+    return copy_speed(threads, 4 << 20)
+
+
+def arithmetic_speed(size: int = 1536) -> float:
+    """float32 operations a second in NumPy's matrix product, on the threads that it is allowed."""
+    a, b, out = np.ones((3, size, size), np.float32)
+    return 2 * size**3 / min(seconds(lambda: np.matmul(a, b, out=out)) for _ in range(5))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from opdock_bench.timing import Result
 
 
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
+def figure(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
 
 def layout(rows: Sequence[Sequence[str]]) -> str:
@@ -24,10 +24,11 @@ def render(title: str, results: Sequence[Result], memory_speed: float) -> str:
     """The ratio is the fastest peer's time over ours. The floor is the time that memory would take
     to move the job's least bytes."""
     has_floor = any(result.least_bytes for result in results)
-    rows = [["ms", "opdock", *results[0].peers, "ratio", *["floor"] * has_floor]]
+    unit, scale = ("µs", 1e6) if min(result.ours for result in results) < 1e-4 else ("ms", 1e3)
+    rows = [[unit, "opdock", *results[0].peers, "ratio", *["floor"] * has_floor]]
     for result in results:
-        times = map(milliseconds, (result.ours, *result.peers.values()))
-        floor = milliseconds(result.least_bytes / memory_speed)
+        times = (figure(scale * each) for each in (result.ours, *result.peers.values()))
+        floor = figure(scale * result.least_bytes / memory_speed)
         rows.append([result.name, *times, f"{result.ratio:.2f}", *[floor] * has_floor])
     ratios = [result.ratio for result in results]
     summary = f"Geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}."

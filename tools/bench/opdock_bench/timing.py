@@ -10,7 +10,8 @@ import numpy as np
 
 Call = Callable[[], Any]
 
-ROUNDS = 3
+ROUNDS = 5
+HOPELESS = 3  # a slow peer that takes this many times as long as another gets one turn only
 TURN_SECONDS = 0.02  # a turn repeats a short call until it has taken about this long
 PAUSE_SECONDS = 0.005  # for the last contender's threads to stop spinning
 
@@ -38,12 +39,14 @@ class Job:
     peers: dict[str, Call]
     agree: Callable[[Any, Any], bool] = arrays_agree
     least_bytes: int = 0  # that any method must read or write, to set against the memory's speed
+    repeats: int = 1  # how often each contender does the work in one call
 
 
 @dataclass
 class Result:
     """Median seconds for one call."""
 
+    table: str
     name: str
     ours: float
     peers: dict[str, float]
@@ -74,6 +77,13 @@ def measure(job: Job, rounds: int = ROUNDS) -> Result:
         if not job.agree(ours, peer()):
             raise SystemExit(f"bench: {job.table}, {job.name}: opdock and {name} disagree")
     del ours
-    turns = [[take_turn(call) for call in (job.ours, *job.peers.values())] for _ in range(rounds)]
-    mine, *theirs = map(statistics.median, zip(*turns, strict=True))
-    return Result(job.name, mine, dict(zip(job.peers, theirs, strict=True)), job.least_bytes)
+    calls = [job.ours, *job.peers.values()]
+    turns = [[take_turn(call)] for call in calls]
+    limit = max(TURN_SECONDS, HOPELESS * min(times[0] for times in turns[1:]))
+    for _ in range(rounds - 1):
+        for call, times in zip(calls, turns, strict=True):
+            if call is job.ours or times[0] <= limit:
+                times.append(take_turn(call))
+    mine, *theirs = (statistics.median(times) / job.repeats for times in turns)
+    peers = dict(zip(job.peers, theirs, strict=True))
+    return Result(job.table, job.name, mine, peers, job.least_bytes)

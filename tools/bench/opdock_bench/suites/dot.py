@@ -40,7 +40,7 @@ def nearly_empty(options: Options) -> Job:
     x = inputs.dense((2000, 64), options.dtype, options.aligned)
     ours = partial(opdock.load("sparse").dot.bind(transpose_a=True), a, x)
     peers = {"densify, BLAS": lambda: a.toarray().T @ x}
-    return Job("transposed 2000 x 2000 at 0.01%, one shot", "x 64", ours, peers)
+    return Job("transposed, nearly empty", "2000 x 2000 at 0.01%, x 64", ours, peers)
 
 
 def jobs(options: Options) -> Iterator[Job]:

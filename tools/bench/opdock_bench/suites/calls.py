@@ -1,0 +1,91 @@
+"""The cost of one call from Python on one float32 element.
+
+Every contender but the ufunc computes relu into a new result. The C++ torch operator and
+apache-tvm-ffi's are compiled on the spot.
+"""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import opdock
+import torch
+from torch.utils import cpp_extension
+from tvm_ffi import cpp
+
+from opdock_bench.options import Options
+from opdock_bench.timing import Call, Job
+
+CALLS = 500  # between two readings of the clock
+
+TORCH_SOURCE = """
+#include <ATen/ops/empty.h>
+#include <torch/library.h>
+
+static at::Tensor relu(const at::Tensor &x) {
+    at::Tensor y = at::empty(x.sizes(), x.options());
+    const float *in = x.const_data_ptr<float>();
+    float *out = y.mutable_data_ptr<float>();
+    for (int64_t i = 0; i < x.numel(); i++) out[i] = in[i] < 0 ? 0 : in[i];
+    return y;
+}
+TORCH_LIBRARY(overhead, m) { m.def("relu(Tensor x) -> Tensor"); }
+TORCH_LIBRARY_IMPL(overhead, CPU, m) { m.impl("relu", relu); }
+"""
+
+TVM_SOURCE = """
+tvm::ffi::Tensor relu(tvm::ffi::TensorView x) {
+    auto y = tvm::ffi::Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, x.shape(), x.dtype(), x.device());
+    const float *in = static_cast<const float *>(x.data_ptr());
+    float *out = static_cast<float *>(y.data_ptr());
+    for (int64_t i = 0; i < x.numel(); i++) out[i] = in[i] < 0 ? 0 : in[i];
+    return y;
+}
+"""
+
+
+@cache
+def torch_custom_op() -> Any:
+    schema = "(Tensor x) -> Tensor"
+    relu = torch.library.custom_op("py::relu", lambda x: x.relu(), mutates_args=(), schema=schema)
+    relu.register_autograd(
+        lambda ctx, grad: grad * (ctx.saved_tensors[0] > 0),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    return relu
+
+
+@cache
+def compiled_peers() -> dict[str, Any]:
+    cpp_extension.load_inline(
+        "overhead",
+        TORCH_SOURCE,
+        extra_cflags=["-O2"],
+        is_python_module=False,
+        no_implicit_headers=True,
+    )
+    module = cpp.load_inline(
+        "overhead", cpp_sources=TVM_SOURCE, functions="relu", extra_cflags=["-O2"]
+    )
+    return {"C++ torch operator": torch.ops.overhead.relu.default, "apache-tvm-ffi": module.relu}
+
+
+def many_calls(function: Any, x: Any) -> Any:
+    for _ in repeat(None, CALLS - 1):
+        function(x)
+    return function(x).tolist()
+
+
+def job(name: str, x: Any, peers: dict[str, Any]) -> Job:
+    ours = partial(many_calls, opdock.load("relu").relu, x)
+    theirs: dict[str, Call] = {each: partial(many_calls, f, x) for each, f in peers.items()}
+    return Job(f"one call on {name}", "relu", ours, theirs, repeats=CALLS)
+
+
+def jobs(options: Options) -> Iterator[Job]:
+    tensor, custom_op = torch.full((1,), 2.0), {"custom_op": torch_custom_op()}
+    yield job("a NumPy array", np.full(1, 2, np.float32), {"a ufunc": np.absolute})
+    yield job("a torch tensor", tensor, {"torch.relu": torch.relu, **compiled_peers(), **custom_op})
+    yield job("a tensor that requires grad", tensor.clone().requires_grad_(), custom_op)
