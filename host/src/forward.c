@@ -13,6 +13,7 @@ static bool overlaps_array(const OpdockTensor *written, const void *array, int64
            written->low < low + count * OPDOCK_DTYPE_BYTES(dtype);
 }
 
+/* Inlined, it would take registers from the warm call. */
 __attribute__((noinline)) static bool overlaps_pattern(const OpdockTensor *written,
                                                        const Pattern *pattern) {
     const MXSparse *view = &pattern->view;

@@ -2,8 +2,6 @@
 
 #include "host.h"
 
-#define ALWAYS_INLINE __attribute__((always_inline)) static inline
-
 /* ---- Scanning ------------------------------------------------------------------------------ */
 
 /* A block's indices are still in the first-level cache when its lines are looked at. */
@@ -31,8 +29,8 @@ typedef struct Tally {
 DEFINE_SCAN(scan32, uint32_t)
 DEFINE_SCAN(scan64, uint64_t)
 
-/* Looks at the elements from `begin`, which is at least 1, up to `end`. Descents are counted
- * modulo the width, and mean nothing if an element is outside. */
+/* Looks at the elements from `begin`, which is at least 1, up to `end`. The descents mean
+ * nothing if an element is outside, or if there are more elements than 32 bits can count. */
 static Tally scan(const void *array, OpdockDType dtype, int64_t begin, int64_t end, int64_t limit,
                   int rise) {
     return dtype == OPDOCK_INT32
@@ -65,8 +63,8 @@ typedef struct Survey {
 
 /* The descents that are allowed: those at the start of a line. Moves *line past the lines that
  * start before `end`. Empty lines come at random, so there is no branch for them. */
-ALWAYS_INLINE int64_t descents_between_lines(const Survey *survey, OpdockDType dtype, int64_t *line,
-                                             int64_t end) {
+__attribute__((always_inline)) static inline int64_t
+descents_between_lines(const Survey *survey, OpdockDType dtype, int64_t *line, int64_t end) {
     const void *indptr = survey->sparse->indptr;
     const void *indices = survey->sparse->indices;
     int64_t descents = 0;
@@ -118,8 +116,9 @@ static void survey_part(void *arg, int64_t part, int32_t worker) {
 bool pattern_is_sound(OpdockHost *host, const MXTensor *tensor, const MXSparse *sparse,
                       bool repeats) {
     Survey survey = {sparse, lines_of(tensor), index_limit_of(tensor), !repeats, false};
+    const int64_t first = sparse->nnz > 0; /* the parts start with the second index */
     if ((sparse->indptr && !indptr_is_sound(sparse, survey.lines)) ||
-        !all_within(sparse->indices, sparse->index_dtype, sparse->nnz > 0, survey.limit)) {
+        !all_within(sparse->indices, sparse->index_dtype, first, survey.limit)) {
         return false;
     }
     const bool threaded = host && sparse->nnz >= WORTH_THREADS;
