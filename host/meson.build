@@ -59,7 +59,11 @@ libopdock = shared_library(
     '-DOPDOCK_RELEASE="@0@"'.format(meson.project_version()),
     '-fno-semantic-interposition',
   ],
-  link_args: '-Wl,-Bsymbolic-functions',
+  link_args: [
+    '-Wl,-Bsymbolic-functions',
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  ],
+  link_depends: 'exports.map',
   dependencies: [abi_dep, libm, dependency('dl'), dependency('threads')],
   soversion: 1,
   install: true,

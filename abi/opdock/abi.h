@@ -382,7 +382,7 @@ typedef struct OpdockOpDef {
      * output dimension may be left OPDOCK_UNKNOWN for the kernel to fill in. An input's dimensions
      * and count may be unknown too, when a compiler is asking. Without inferSType, the first kernel
      * that takes the inputs decides; where it allows several, that same input's is preferred. */
-    OpdockHook inferShape;
+    OpdockHook inferShape; /* they run in this order, and each sees what the earlier ones wrote */
     OpdockHook inferType;
     OpdockHook inferSType;
 

@@ -36,8 +36,12 @@ def declared_name(declaration):
     return "".join(DECLARATOR.search(declaration.strip()).groups(""))
 
 
-def statements(header):
-    text = re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.S)
+def code_of(source):
+    return re.sub(r"/\*.*?\*/", "", source.read_text(), flags=re.S)
+
+
+def statements(source):
+    text = code_of(source)
     for name in re.findall(r"#define (OPDOCK_\w+)[ \\\n]+(?:\(?-?\d|INT64)", text):
         yield f"CONSTANT({name})"
     for alias in re.findall(r"typedef (?!struct)([^;]+);", text):
@@ -50,8 +54,13 @@ def statements(header):
         yield f"DECLARED({name})"
 
 
+def header(root, part):
+    """In the source tree each has a folder of its own; a frozen copy has them side by side."""
+    return root / HEADERS[part].removeprefix("" if (root / part).exists() else f"{part}/")
+
+
 def include_flags(root):
-    return [f"-I{root / folder}" for folder in HEADERS]
+    return [f"-I{header(root, part).parents[1]}" for part in HEADERS]
 
 
 def parse(text):
@@ -59,7 +68,7 @@ def parse(text):
 
 
 def measure(root=ROOT):
-    lines = [line for part in ("abi", "host") for line in statements(root / HEADERS[part])]
+    lines = [line for part in ("abi", "host") for line in statements(header(root, part))]
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "measure"
         compiler = ["c++", *include_flags(root), "-x", "c++", "-", "-o", program]
@@ -76,11 +85,11 @@ def still_holds(name, recorded, now):
     return now == recorded
 
 
-def breaks(layout):
-    """What the record promises, and this layout does not keep."""
+def breaks(layout, promised=None):
+    """What the record, or an earlier layout, promises and this layout does not keep."""
     return [
         f"{name} was {recorded}, and is now {layout.get(name, 'gone')}"
-        for name, recorded in parse(RECORD.read_text()).items()
+        for name, recorded in (promised or parse(RECORD.read_text())).items()
         if not still_holds(name, recorded, layout.get(name))
     ]
 

@@ -1,53 +1,17 @@
 """The ABI only grows, and plugins of any age and from any compiler load."""
 
-import json
-import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
-from abi_record import HEADERS, RECORD, ROOT, breaks, include_flags, measure, parse
+from abi_headers import compile_with, edited_headers, newer
+from abi_record import HEADERS, ROOT, breaks, measure
 
 HERE = Path(__file__).parent
 X = np.array([[1.0, 0, 2], [0, 3, 0]])
-
-
-def compile_with(compiler, *arguments, headers=ROOT):
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
-    subprocess.run([compiler, *include_flags(headers), *arguments], check=True)
-
-
-def edited_headers(folder, edit):
-    for path in HEADERS.values():
-        (folder / path).parent.mkdir(parents=True)
-        (folder / path).write_text(edit((ROOT / path).read_text()))
-    assert any((folder / p).read_text() != (ROOT / p).read_text() for p in HEADERS.values())
-    return folder
-
-
-def newer(text):
-    """A release in which every struct that may grow has."""
-    growing = r"(struct (?!OpdockError|OpdockShapeText|OpdockRandomBits)\w+ \{.*?)\n\}"
-    text = re.sub(growing, r"\1\n    int64_t appended;\n}", text, flags=re.S)
-    return re.sub(r"(?<=define OPDOCK_ABI_MINOR )\d+", lambda old: str(int(old[0]) + 1), text)
-
-
-def older(text):
-    """A release in which the descriptor's structs end sooner."""
-    for struct, first_missing in [
-        ("OpdockOpDef", r"OpdockStatus \(\*parseAttrs"),
-        ("OpdockKernelDef", "OpdockHook backward"),
-        ("OpdockAttrDef", r"const char \*choices"),
-        ("OpdockArgDef", "uint32_t flags"),
-        ("OpResource", r"const void \*\(\*pattern_cache"),
-    ]:
-        text = re.sub(rf"(struct {struct} \{{.*?){first_missing}.*?\n\}}", r"\1}", text, flags=re.S)
-    return text
 
 
 @pytest.fixture
@@ -70,21 +34,18 @@ def run(command, tmp_path):
 # ---- The record ---------------------------------------------------------------------------------
 
 
-def test_the_headers_keep_every_recorded_promise():
-    assert breaks(measure()) == []
+def test_the_headers_keep_every_recorded_promise(layout):
+    assert breaks(layout) == []
 
 
-def test_the_library_exports_what_the_header_declares_and_the_record_lists(build):
-    symbols = ["nm", "-D", "--defined-only", "--format=just-symbols", build / "host/libopdock.so"]
-    exported = set(subprocess.check_output(symbols, text=True).split())
-    assert exported == {name for name in measure() if name.startswith("opdock_")}
-    assert exported >= {name for name in parse(RECORD.read_text()) if name.startswith("opdock_")}
+def test_the_library_exports_what_the_header_declares(layout, exports):
+    assert set(exports) == {name for name in layout if name.startswith("opdock_")}
 
 
 @pytest.mark.parametrize(
     ("old", "new", "finding"),
     [
-        (r"(    OpdockHook inferShape;\n)(    OpdockHook inferType;\n)", r"\2\1", "inferShape was"),
+        (r"(    OpdockHook inferType;\n)(    OpdockHook inferSType;\n)", r"\2\1", "inferType was"),
         (r"    int32_t device_id;\n\} MXTensor", "uint32_t device_id; } MXTensor", "device_id was"),
         (r"OPDOCK_CSC 3", "OPDOCK_CSC 4", "OPDOCK_CSC was 3, and is now 4"),
         (r"MXTensor \*output, int64_t nnz", "MXTensor *output, int nnz", "alloc_sparse was"),
@@ -118,27 +79,6 @@ def test_the_headers_compile_alone_and_have_no_padding(tmp_path, compiler, flags
 
 
 # ---- Older and newer ----------------------------------------------------------------------------
-
-
-@pytest.fixture(scope="module")
-def headers(tmp_path_factory):
-    return {
-        "older": edited_headers(tmp_path_factory.mktemp("older"), older),
-        "today": ROOT,
-        "newer": edited_headers(tmp_path_factory.mktemp("newer"), newer),
-    }
-
-
-@pytest.fixture(scope="module")
-def hosts(headers, build):
-    """Environments in which today's command runs on today's library, or on a newer one."""
-    commands = json.loads((build / "compile_commands.json").read_text())
-    sources = [entry for entry in commands if entry["output"].startswith("host/libopdock")]
-    macros = re.findall(r"(?<=')-D[^']*|(?<= )-D\S+", sources[0]["command"])
-    files = [build / entry["file"] for entry in sources]
-    library = ["-shared", "-fPIC", "-lm", "-o", headers["newer"] / "libopdock.so.1"]
-    compile_with("cc", *macros, *files, *library, headers=headers["newer"])
-    return {"today": None, "newer": {**os.environ, "LD_LIBRARY_PATH": str(headers["newer"])}}
 
 
 def any_age(folder, headers, *flags):

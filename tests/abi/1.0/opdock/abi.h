@@ -1,0 +1,448 @@
+/* The contract between an opdock host and its plugins: types and constants, no functions.
+ *
+ * A plugin is a shared library that exports one function, opdock_plugin(), and links nothing of
+ * the host. Authors include <opdock/plugin.h>, which adds conveniences to this header.
+ *
+ * How the contract evolves
+ *   - Structs grow only at their end and are never embedded by value. A lone struct starts with
+ *     its size. A list is three fields: pointer, `_count` and `_stride`, the size of one element.
+ *     The host copies descriptors and fills fields that a plugin does not know with zero.
+ *     Whoever copies the other side's struct, and passes the copy on, gives it its own size.
+ *   - Zero always means the behaviour from before the field existed. Reserved fields are zero.
+ *   - A flag that the host does not know refuses the plugin. A kernel that names a device, dtype
+ *     or storage type that the host does not know is skipped.
+ *   - A hook sees only the devices, dtypes and storage types that its descriptor declared. It
+ *     ignores flags that it does not know. A status that is not known means OPDOCK_FAILED.
+ *   - Whoever allocates, frees.
+ *
+ * Rules for every hook
+ *   - It returns OPDOCK_OK, or the code of a failure that it or a service has reported.
+ *   - It never unwinds, exits or prints, and it may run on several threads at once. Only calls
+ *     that share one state are serialised. Nor may a loop's body or a cache's fill unwind.
+ *   - Pointers that it receives are valid until it returns, unless their comment says more.
+ */
+#ifndef OPDOCK_ABI_H
+#define OPDOCK_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OPDOCK_ABI_MAJOR 1
+#define OPDOCK_ABI_MINOR 0
+
+/* Whether the other side's struct has a field: OPDOCK_HAS(res, parallel_for). All have those of
+ * ABI 1.0. Ask before you use a later one, unless the plugin says that it needs that minor. */
+#define OPDOCK_HAS(pointer, field)                                                                 \
+    ((pointer)->struct_size > offsetof(__typeof__(*(pointer)), field))
+
+#define OPDOCK_MAX_RANK 8  /* dimensions of a tensor */
+#define OPDOCK_MAX_ARGS 64 /* inputs of an operator, and likewise outputs and attributes */
+
+/* ---- Codes --------------------------------------------------------------------------------- */
+
+typedef int32_t OpdockStatus;
+#define OPDOCK_OK 0
+#define OPDOCK_FAILED 1       /* none of the causes below */
+#define OPDOCK_INVALID 2      /* the caller's input is wrong */
+#define OPDOCK_NO_MEMORY 3    /* on the CPU or the device */
+#define OPDOCK_UNSUPPORTED 4  /* a sound request that nothing implements */
+#define OPDOCK_NOT_FOUND 5    /* no such file, plugin, operator or attribute */
+#define OPDOCK_BAD_PLUGIN 6   /* a plugin broke this contract */
+#define OPDOCK_DEVICE_ERROR 7 /* the driver or a launch failed */
+
+/* Passes a failure up to the caller. */
+#define OPDOCK_TRY(expression)                                                                     \
+    do {                                                                                           \
+        const OpdockStatus opdock_status = (expression);                                           \
+        if (opdock_status != OPDOCK_OK) {                                                          \
+            return opdock_status;                                                                  \
+        }                                                                                          \
+    } while (0)
+
+/* DLPack's DLDataType as one integer: code | bits << 8 | lanes << 16. Signatures, samples and
+ * messages spell each in lower case, as in "float32". */
+typedef uint32_t OpdockDType;
+#define OPDOCK_INT8 0x10800U
+#define OPDOCK_INT16 0x11000U
+#define OPDOCK_INT32 0x12000U
+#define OPDOCK_INT64 0x14000U
+#define OPDOCK_UINT8 0x10801U
+#define OPDOCK_UINT16 0x11001U
+#define OPDOCK_UINT32 0x12001U
+#define OPDOCK_UINT64 0x14001U
+#define OPDOCK_FLOAT16 0x11002U
+#define OPDOCK_FLOAT32 0x12002U
+#define OPDOCK_FLOAT64 0x14002U
+#define OPDOCK_BFLOAT16 0x11004U
+#define OPDOCK_COMPLEX64 0x14005U
+#define OPDOCK_COMPLEX128 0x18005U
+#define OPDOCK_BOOL 0x10806U
+#define OPDOCK_DTYPE_BYTES(dtype) ((int64_t)(((dtype) >> 11) & 0x1FU))
+
+/* DLPack's DLDeviceType. */
+typedef int32_t OpdockDeviceType;
+#define OPDOCK_CPU 1
+#define OPDOCK_CUDA 2
+
+typedef int32_t OpdockStorage;
+#define OPDOCK_DENSE 0      /* "dense", also spelt "default" */
+#define OPDOCK_ROW_SPARSE 1 /* "row_sparse": some whole rows of a tensor of rank 2 or more */
+#define OPDOCK_CSR 2        /* "csr": a matrix compressed by rows */
+#define OPDOCK_CSC 3        /* "csc": a matrix compressed by columns */
+
+/* Instruction sets. On x86-64 each includes those before it; other machines have the baseline. */
+typedef int32_t OpdockIsa;
+#define OPDOCK_ISA_BASELINE 0
+#define OPDOCK_ISA_AVX2 1   /* with FMA */
+#define OPDOCK_ISA_AVX512 2 /* F, BW, DQ and VL */
+
+/* A dimension or count that is not known yet. */
+#define OPDOCK_UNKNOWN (-1)
+
+/* ---- Tensors ------------------------------------------------------------------------------- */
+
+/* MXSparse.flags */
+#define OPDOCK_PATTERN_PREPARED 0x1U /* what pattern_cache() derives outlives this call */
+
+/* The index arrays of a sparse tensor, its pattern. An input's pattern is valid and read-only.
+ *
+ *   csr, csc    Row (column) i holds positions indptr[i] to indptr[i + 1] - 1, and indptr[0] is 0.
+ *               `indices` has their columns (rows), strictly ascending within each.
+ *   row_sparse  `indices` has the stored rows, strictly ascending. `indptr` is NULL.
+ *
+ * An OPDOCK_ARG_GRAPH input may repeat an index, once for each parallel edge, lowest edge first. */
+typedef struct MXSparse {
+    uint32_t struct_size;
+    /* The type of all three arrays, and the same for every pattern in one call: OPDOCK_INT64, or
+     * OPDOCK_INT32 for a kernel with OPDOCK_KERNEL_INDEX32. */
+    OpdockDType index_dtype;
+    int64_t nnz; /* the length of `indices` */
+    void *indptr;
+    void *indices;
+    void *edge_ids; /* a graph's edge number at each position; NULL if that is the position */
+    uint32_t flags;
+    uint32_t reserved;
+} MXSparse;
+
+/* A borrowed view of a tensor. On a GPU, `data` and the index arrays are device memory and the
+ * rest is host memory. Nothing of an input may be written but the values of a mutated one. */
+typedef struct MXTensor {
+    uint32_t struct_size;
+    int32_t ndim;
+    int64_t *shape; /* of the whole tensor, whatever it stores; an output's has OPDOCK_MAX_RANK */
+    /* The stored values: compact, row-major and aligned to one element. NULL where they are
+     * withheld: in inference, for a graph, and for an argument that backward does not read. */
+    void *data;
+    int64_t count; /* of values: the product of the shape, or nnz, or nnz times a row's length */
+    const MXSparse *sparse; /* NULL for a dense tensor, and in inference */
+    OpdockDType dtype;
+    OpdockStorage stype;
+    OpdockDeviceType device_type;
+    int32_t device_id;
+} MXTensor;
+
+/* ---- Calls --------------------------------------------------------------------------------- */
+
+/* What a hook is asked to work on. */
+typedef struct OpdockCall {
+    uint32_t struct_size;
+    /* The best that the machine, the user and OpdockKernelDef.isa all allow; 0 in inference. */
+    OpdockIsa isa;
+    uint32_t num_inputs;
+    uint32_t num_outputs;
+    const MXTensor *const *inputs; /* NULL for an optional input that was left out */
+    /* In forward they alias nothing and are uninitialised. A sparse output, or a dense one with an
+     * unknown dimension, has no memory until the kernel asks OpResource for it. A kernel writes
+     * their values, indices and unknown dimensions, and no field. Backward only reads them. */
+    MXTensor *const *outputs;
+    /* Backward only. Each has its output's storage type and pattern, and is zero if the caller
+     * gave none. NULL for an output that is saved or not floating-point. */
+    const MXTensor *const *output_grads;
+    /* Backward only. NULL unless the caller wants it; backward does not run if none is wanted. Each
+     * has its input's storage type and pattern, aliases nothing, and is zero unless the kernel has
+     * OPDOCK_KERNEL_WRITES_GRADS. The exception is a row_sparse gradient for a dense input, which
+     * needs alloc_sparse(). */
+    MXTensor *const *input_grads;
+    /* The author's struct, filled as OpdockOpDef.attrs describes, or an OpdockTextAttrs. It lives
+     * as long as the binding, and so does all that it points to. */
+    const void *attrs;
+    void *state; /* from createOpState, in forward and backward */
+    void *user;  /* OpdockOpDef.user */
+} OpdockCall;
+
+typedef struct OpResource OpResource;
+
+/* One chunk of a parallel loop. No two chunks run at once with the same `worker`, which is below
+ * OpResource.num_workers and so can pick a workspace. Results must not depend on it. */
+typedef void (*OpdockLoopBody)(void *arg, int64_t begin, int64_t end, int32_t worker);
+
+/* Writes the bytes of a cache entry. It may use every service, the cache included. */
+typedef OpdockStatus (*OpdockCacheFill)(void *arg, OpResource *res, void *bytes);
+
+/* The host's services. Forward and backward may use them all, other hooks only fail().
+ *
+ * Call them on the hook's own thread and outside parallel_for(), unless their comment says
+ * otherwise. One that fails returns NULL or a code, and has then failed the call with a message of
+ * its own: the hook only needs to return. Sizes are a count and an item size, whose product the
+ * host checks. A request for zero bytes succeeds. */
+struct OpResource {
+    uint32_t struct_size;
+    int32_t num_workers;
+    void *stream; /* the caller's cudaStream_t; enqueue all GPU work on it */
+    /* For an OPDOCK_OP_RANDOM operator, the source of all its randomness. Backward gets the key
+     * that forward got. */
+    uint64_t random_key;
+
+    /* Fails the call and returns `code`. The host copies the message and puts the operator's name
+     * before it. The first failure stands. Any thread may call this. */
+    OpdockStatus (*fail)(OpResource *res, OpdockStatus code, const char *message);
+
+    /* Uninitialised scratch, a separate block each time, released when the kernel returns (on a
+     * GPU, in stream order). CPU blocks are aligned to 64 bytes, GPU blocks to 256. */
+    void *(*alloc_cpu)(OpResource *res, int64_t count, int64_t item_size);
+    void *(*alloc_gpu)(OpResource *res, int64_t count, int64_t item_size);
+
+    /* The next three give memory to one of call->outputs or call->input_grads. First write into
+     * its shape any dimension that inference left unknown. */
+
+    /* Makes room for a dense output's values. */
+    OpdockStatus (*alloc_dense)(OpResource *res, MXTensor *output);
+    /* Makes room for `nnz` indices (entries, or rows if row_sparse), their values and indptr, all
+     * of which the kernel then writes. Calling it again resizes the output, keeps its contents and
+     * invalidates earlier pointers; the last count is final. If 32-bit indices prove too narrow,
+     * it fails and the host runs the kernel again with 64-bit ones. */
+    OpdockStatus (*alloc_sparse)(OpResource *res, MXTensor *output, int64_t nnz);
+    /* Gives a sparse output the pattern of one of call->inputs, and room for values. Both have one
+     * storage type and shape (for row_sparse, one row count), or else one is csr, the other csc
+     * and their shapes are each other's reverse. */
+    OpdockStatus (*share_pattern)(OpResource *res, MXTensor *output, const MXTensor *input);
+
+    /* Bytes that depend on nothing but the pattern of `tensor`, a sparse input (or, in backward,
+     * output): its transpose, say. If this plugin has stored none under `tag` on that kind of
+     * device, the host allocates them, aligned as scratch is, and calls `fill`. They are read-only
+     * from then on, and this call may use them until it returns. An OPDOCK_PATTERN_PREPARED pattern
+     * keeps them for later calls. Concurrent calls may each fill a copy; one is kept. */
+    const void *(*pattern_cache)(OpResource *res, const MXTensor *tensor, uint64_t tag,
+                                 OpdockDeviceType where, int64_t count, int64_t item_size,
+                                 OpdockCacheFill fill, void *arg);
+
+    /* Runs `body` on [0, grain), [grain, 2 grain) and so on up to `length`, in any order and on any
+     * threads, and waits for it. Chunks never depend on the number of threads, so neither need
+     * results. A body may call fail(), and parallel_for(), which then runs its chunks in order,
+     * on the body's thread and with its `worker`. Returns the call's failure, if there is one;
+     * chunks may then have been left out. */
+    OpdockStatus (*parallel_for)(OpResource *res, int64_t length, int64_t grain,
+                                 OpdockLoopBody body, void *arg);
+};
+
+typedef OpdockStatus (*OpdockHook)(const OpdockCall *call, OpResource *res);
+
+/* ---- Attributes ---------------------------------------------------------------------------- */
+
+/* OpdockAttrDef.type                 field in the author's struct   when unset        as text */
+#define OPDOCK_ATTR_BOOL 1     /* bool                               never             true    */
+#define OPDOCK_ATTR_INT 2      /* int64_t                            OPDOCK_UNSET_INT  -3      */
+#define OPDOCK_ATTR_FLOAT 3    /* double                             NaN               1e-3    */
+#define OPDOCK_ATTR_CHOICE 4   /* int32_t, the place in `choices`    -1                max     */
+#define OPDOCK_ATTR_STRING 5   /* const char *                       NULL              any     */
+#define OPDOCK_ATTR_INT_LIST 6 /* const OpdockIntList *              NULL              [1,2]   */
+#define OPDOCK_UNSET_INT INT64_MIN
+
+/* OpdockAttrDef.flags */
+#define OPDOCK_ATTR_OPTIONAL 0x1U /* has no default, and may stay unset */
+
+typedef struct OpdockAttrDef {
+    const char *name;
+    uint32_t type;
+    uint32_t record_size;  /* of the author's struct */
+    uint32_t field_offset; /* of this attribute in it */
+    uint32_t field_size;
+    const char *default_value; /* as text; with none, the attribute is required or optional */
+    const char *choices;       /* "sum|mean|max" */
+    const char *range;         /* for numbers: an interval such as "[0,1)" or "(0,inf)" */
+    const char *doc;
+    uint32_t flags;
+    uint32_t reserved;
+} OpdockAttrDef;
+
+typedef struct OpdockIntList {
+    uint32_t struct_size;
+    uint32_t count;
+    const int64_t *items;
+} OpdockIntList;
+
+/* The attributes of an OPDOCK_OP_TEXT_ATTRS operator, as the caller wrote them. */
+typedef struct OpdockTextAttrs {
+    uint32_t struct_size;
+    uint32_t count;
+    const char *const *names;
+    const char *const *values;
+} OpdockTextAttrs;
+
+/* What parseAttrs may read and change. It arrives filled from the operator's descriptor. */
+typedef struct OpdockSetup {
+    uint32_t struct_size;
+    uint32_t reserved;
+    uint32_t num_inputs; /* arguments past the declared ones are like the last declared */
+    uint32_t num_outputs;
+    uint32_t *input_flags; /* OPDOCK_MAX_ARGS each, of OPDOCK_ARG_ flags */
+    uint32_t *output_flags;
+    void *attrs;
+    void *user;
+} OpdockSetup;
+
+/* ---- Descriptors --------------------------------------------------------------------------- */
+
+/* OpdockArgDef.flags, for inputs */
+#define OPDOCK_ARG_DIFFERENTIABLE 0x1U
+#define OPDOCK_ARG_OPTIONAL 0x2U
+#define OPDOCK_ARG_MUTATED 0x4U /* forward updates its values in place; it overlaps nothing */
+#define OPDOCK_ARG_GRAPH 0x8U   /* a csr or csc pattern, perhaps with parallel edges */
+#define OPDOCK_ARG_ROW_SPARSE_GRAD 0x10U /* if it is dense, its gradient can be row_sparse */
+/* for outputs */
+#define OPDOCK_ARG_SAVED 0x20U /* exists for backward alone; these follow the other outputs */
+/* for both */
+#define OPDOCK_ARG_UNREAD 0x40U /* backward needs its shape and pattern, but not its values */
+
+typedef struct OpdockArgDef {
+    const char *name;
+    uint32_t flags;
+    uint32_t reserved;
+    const char *doc;
+} OpdockArgDef;
+
+/* OpdockKernelDef.flags */
+#define OPDOCK_KERNEL_INDEX32 0x1U      /* takes int32 patterns as well as int64 */
+#define OPDOCK_KERNEL_WRITES_GRADS 0x2U /* backward writes every value of each input gradient */
+
+/* One implementation of an operator. The first kernel that matches a call runs; nothing is
+ * promoted or converted to make one match. All tensors of a call are on one device.
+ *
+ *   signature = arguments "->" arguments       csr|csc,dense:int32|int64->row_sparse
+ *   arguments = [argument {"," argument} ["..."]]
+ *   argument  = set [":" set]                  storage types, then dtypes
+ *   set       = "*" | name {"|" name}
+ *
+ * The arguments that name no dtypes all have the same one, out of `dtypes`. "..." repeats the last
+ * argument. "*" stands for the names that ABI 1.0 has, and will never match a later one. An absent
+ * input matches anything. A graph matches any dtype, and hooks see it as bool. Spaces may stand
+ * between the parts. Inference runs only for inputs that some kernel takes. */
+typedef struct OpdockKernelDef {
+    const char *name; /* for people; the signature serves if there is none */
+    const char *signature;
+    const char *dtypes;           /* a set; NULL is "*" */
+    OpdockDeviceType device_type; /* 0 is OPDOCK_CPU. The call's device is current in a kernel. */
+    OpdockIsa isa;                /* the best instruction set that it has code for */
+    uint32_t flags;
+    uint32_t reserved;
+    OpdockHook forward;
+    OpdockHook backward; /* runs for calls that this kernel's forward ran; may be NULL */
+} OpdockKernelDef;
+
+/* OpdockOpDef.flags */
+#define OPDOCK_OP_RANDOM 0x1U     /* uses OpResource.random_key */
+#define OPDOCK_OP_TEXT_ATTRS 0x2U /* has no schema, and takes any attributes as text */
+/* A stored zero means the same as an absent entry. So sparse and dense kernels must agree, and the
+ * host may densify a call that has no kernel, if the caller allows that. Inference then sees the
+ * caller's storage types, and the host casts each result to the one that inferSType picks. */
+#define OPDOCK_OP_ZERO_IS_ABSENT 0x4U
+
+/* An operator. All hooks are optional. Names of operators, arguments and attributes are C
+ * identifiers, and no input has the name of an attribute. */
+typedef struct OpdockOpDef {
+    const char *name;
+    const char *doc;
+    uint32_t flags;
+    uint32_t reserved;
+    void *user;
+
+    const OpdockArgDef *inputs;
+    uint32_t inputs_count;
+    uint32_t inputs_stride;
+    const OpdockArgDef *outputs;
+    uint32_t outputs_count;
+    uint32_t outputs_stride;
+    const OpdockAttrDef *attrs;
+    uint32_t attrs_count;
+    uint32_t attrs_stride;
+    const OpdockKernelDef *kernels;
+    uint32_t kernels_count;
+    uint32_t kernels_stride;
+
+    /* Runs once for each binding, after the host has parsed the attributes. */
+    OpdockStatus (*parseAttrs)(OpdockSetup *setup, OpResource *res);
+
+    /* Inference checks the inputs and describes call->outputs: their ndim and shape, their dtype,
+     * their stype. It is pure, since the host remembers its answers, and sees no values or indices.
+     * Each output starts dense, with the shape and dtype of the first input that is no graph. An
+     * output dimension may be left OPDOCK_UNKNOWN for the kernel to fill in. An input's dimensions
+     * and count may be unknown too, when a compiler is asking. Without inferSType, the first kernel
+     * that takes the inputs decides; where it allows several, that same input's is preferred. */
+    OpdockHook inferShape; /* they run in this order, and each sees what the earlier ones wrote */
+    OpdockHook inferType;
+    OpdockHook inferSType;
+
+    /* A binding has one state on each device, made before its first call there from what inference
+     * saw. Later calls may have other shapes. What backward needs from one particular forward
+     * belongs in a saved output, not here. */
+    OpdockStatus (*createOpState)(const OpdockCall *call, OpResource *res, void **state);
+    void (*destroyOpState)(void *state, void *user);
+
+    /* Valid calls, one a line, from which the checker and the benchmark draw their inputs:
+     *
+     *   lhs=csr|csc:float32[m,k] rhs=float32[k,n] transpose_a=false
+     *
+     *   sample  = item {" " item}
+     *   item    = [input "="] tensor | attribute "=" value {"|" value} | name "=" size {"|" size}
+     *   tensor  = [storage {"|" storage} ":"] dtype {"|" dtype} "[" [size {"," size}] "]"
+     *             ["{" size "}"] ["(" bound "," bound ")"] ["!"]
+     *   size    = (number | name) {("+" | "*") (number | name)}
+     *
+     * One of each group of alternatives is drawn. A name stands for one number throughout the line,
+     * which is drawn (0 included) unless an item gives it. A size also serves as a bound, and as
+     * the value of an int attribute or an item of a list. A tensor with no name is the next input.
+     * Braces give a sparse tensor's nnz, which for a graph counts parallel edges. Values lie from
+     * the first bound up to, but not including, the second; "!" makes integers distinct, as floats
+     * are anyway. The checker also tries the other dtypes and storage types that kernels declare,
+     * and other values of the attributes that a line leaves out: an operator may refuse those. */
+    const char *samples;
+} OpdockOpDef;
+
+/* A plugin. It and all that it points to stay unchanged while the plugin is loaded. */
+typedef struct OpdockPluginDef {
+    uint32_t struct_size;
+    uint32_t flags;     /* none yet */
+    uint32_t abi_major; /* OPDOCK_ABI_MAJOR */
+    uint32_t abi_minor; /* the lowest that it needs, whatever header it was built with */
+    const char *name;
+    const char *version; /* semantic: "1.4.0" */
+    const char *doc;
+    const OpdockOpDef *ops;
+    uint32_t ops_count;
+    uint32_t ops_stride;
+} OpdockPluginDef;
+
+/* The type of a plugin's one export, `opdock_plugin`. It gets the host's ABI version and returns
+ * the descriptor, or else NULL with a static message in *refusal. It may be called many times, from
+ * any thread, by several hosts in one process. A plugin that has a later minor's flags to offer,
+ * but can do without them, returns another descriptor to an earlier host. */
+typedef const OpdockPluginDef *(*OpdockPluginEntry)(uint32_t abi_major, uint32_t abi_minor,
+                                                    const char **refusal);
+
+/* The type of an adapter's one export, `opdock_adapter`. An adapter is a module in opdock/adapters,
+ * beside opdock/plugins, that describes libraries written for some other host. A library with no
+ * `opdock_plugin` is offered to each in turn, as a dlopen() handle. If it is of another kind, the
+ * adapter returns OPDOCK_OK and leaves *def NULL. The rules for hooks apply. A descriptor must last
+ * as long as the library; the host never unloads an adapter that has given one. */
+typedef OpdockStatus (*OpdockAdapterEntry)(void *library, OpResource *res,
+                                           const OpdockPluginDef **def);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,80 @@
+/* Help for the authors of CUDA kernels. Everything here works on the caller's stream, and turns a
+ * CUDA error into a failure of the call.
+ *
+ * Compile with `nvcc -std=c++20 --extended-lambda`; docs/cuda.md has the whole command. */
+#ifndef OPDOCK_CUDA_CUH
+#define OPDOCK_CUDA_CUH
+
+#include <type_traits>
+
+#include <cuda_runtime.h>
+
+#include <opdock/plugin.h>
+
+/* Calls function<float> or function<double>, as `dtype` says. */
+#define OPDOCK_FOR_FLOAT(dtype, function, ...)                                                     \
+    ((dtype) == OPDOCK_FLOAT32 ? function<float>(__VA_ARGS__) : function<double>(__VA_ARGS__))
+
+static inline cudaStream_t opdock_stream(const OpResource *res) {
+    return static_cast<cudaStream_t>(res->stream);
+}
+
+/* Fails the call unless `result` is success. `what` names the step, as in "a kernel launch". */
+static inline OpdockStatus opdock_cuda_check(OpResource *res, const char *what,
+                                             cudaError_t result) {
+    if (result == cudaSuccess) {
+        return OPDOCK_OK;
+    }
+    return opdock_fail(res,
+                       result == cudaErrorMemoryAllocation ? OPDOCK_NO_MEMORY : OPDOCK_DEVICE_ERROR,
+                       "%s failed: %s (CUDA error %d)", what, cudaGetErrorString(result), result);
+}
+
+/* kernel<<<blocks, threads, 0, stream>>>(arguments...), checked. An empty grid does nothing. */
+template <typename... Parameters>
+static OpdockStatus opdock_launch(OpResource *res, void (*kernel)(Parameters...), dim3 blocks,
+                                  dim3 threads, std::type_identity_t<Parameters>... arguments) {
+    if (blocks.x == 0 || blocks.y == 0 || blocks.z == 0) {
+        return OPDOCK_OK;
+    }
+    void *addresses[] = {&arguments..., nullptr};
+    return opdock_cuda_check(
+        res, "a kernel launch",
+        cudaLaunchKernel(kernel, blocks, threads, addresses, 0, opdock_stream(res)));
+}
+
+/* The blocks that hold `count` items at `per_block` each, or as many as a grid can have. */
+static inline unsigned opdock_blocks(int64_t count, int64_t per_block) {
+    const int64_t blocks = count / per_block + (count % per_block != 0);
+    return static_cast<unsigned>(blocks < INT32_MAX ? blocks : INT32_MAX);
+}
+
+template <typename Body> static __global__ void opdock_for_each_kernel(int64_t count, Body body) {
+    const int64_t step = int64_t{gridDim.x} * blockDim.x;
+    for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += step) {
+        body(i);
+    }
+}
+
+/* Runs body(i) on the GPU for each i below `count`, neighbours in neighbouring threads. `body` is a
+ * `[=] __device__(int64_t i)` lambda. It must capture device pointers and numbers, never an
+ * MXTensor or the call, which are host memory. */
+template <typename Body>
+static OpdockStatus opdock_for_each(OpResource *res, int64_t count, Body body) {
+    constexpr unsigned threads = 256;
+    return opdock_launch(res, opdock_for_each_kernel<Body>, opdock_blocks(count, threads), threads,
+                         count, body);
+}
+
+/* Copies one value from the GPU, for a kernel that must know it to size an output or to refuse its
+ * input. This waits for the stream. */
+template <typename T>
+static OpdockStatus opdock_read_back(OpResource *res, const T *on_device, T *value) {
+    const cudaStream_t stream = opdock_stream(res);
+    OPDOCK_TRY(opdock_cuda_check(
+        res, "a copy from the GPU",
+        cudaMemcpyAsync(value, on_device, sizeof(T), cudaMemcpyDeviceToHost, stream)));
+    return opdock_cuda_check(res, "work on the GPU", cudaStreamSynchronize(stream));
+}
+
+#endif

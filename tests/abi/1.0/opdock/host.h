@@ -1,0 +1,360 @@
+/* libopdock: loads plugins and calls their operators.
+ *
+ *   host -> opdock_plugin_load -> plugin -> opdock_bind -> binding -> opdock_forward
+ *
+ * Handles are opaque and own what they need: each keeps alive the handles it came from, so they may
+ * be released in any order. Every release function takes NULL. Any handle may be used from many
+ * threads at once, and in a forked child. The library has no global state, and never prints or
+ * aborts.
+ *
+ * A function that can fail returns a status and, if `error` is not NULL, describes the failure
+ * there. It then has created nothing and leaves its handles usable.
+ *
+ * Functions are only ever added, and structs grow only at their end. Set `struct_size` to the
+ * struct's sizeof and leave the fields that you do not need zero. An older library refuses a struct
+ * that sets a field or flag that it does not know. A later one may describe plugins and results
+ * with codes and flags that this header lacks.
+ */
+#ifndef OPDOCK_HOST_H
+#define OPDOCK_HOST_H
+
+#include <opdock/abi.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OPDOCK_API __attribute__((visibility("default")))
+
+typedef struct OpdockHost OpdockHost;
+typedef struct OpdockPlugin OpdockPlugin;
+typedef struct OpdockBinding OpdockBinding;
+typedef struct OpdockTensor OpdockTensor;
+
+/* The one struct that never grows. */
+typedef struct OpdockError {
+    OpdockStatus code;
+    char message[2044];
+} OpdockError;
+
+/* ---- Names --------------------------------------------------------------------------------- */
+
+/* The library's release, such as "1.0.0". */
+OPDOCK_API const char *opdock_version(void);
+
+/* These give NULL for a code that the library does not know. */
+OPDOCK_API const char *opdock_dtype_name(OpdockDType dtype);
+OPDOCK_API const char *opdock_storage_name(OpdockStorage stype);
+OPDOCK_API const char *opdock_device_name(OpdockDeviceType device_type);
+OPDOCK_API const char *opdock_isa_name(OpdockIsa isa);
+
+/* These give 0 and -1 for a name that it does not know. */
+OPDOCK_API OpdockDType opdock_dtype_named(const char *name);
+OPDOCK_API OpdockStorage opdock_storage_named(const char *name);
+
+/* ---- The host ------------------------------------------------------------------------------ */
+
+typedef struct OpdockHostOptions {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /* Caps the instruction set: "baseline", "avx2" or "avx512". The default is $OPDOCK_ISA. */
+    const char *isa;
+    /* How much released memory each device keeps for reuse: 0 for 1 GiB, or negative for none. */
+    int64_t pool_bytes;
+    /* Receives warnings, on any thread. */
+    void (*log)(void *context, const char *message);
+    /* Together these replace the pool as the source of values, index arrays and scratch. `bytes` is
+     * exact and never 0, and `alignment` is the least that will do. They are called on any thread,
+     * until the last tensor is released. */
+    void *(*allocate)(void *context, size_t bytes, size_t alignment);
+    void (*deallocate)(void *context, void *block, size_t bytes);
+    void *context;
+    /* The same for OPDOCK_CUDA, whose blocks are aligned to 256 bytes. The device is current, and
+     * both work in the order of `stream`, as cudaMallocAsync() and cudaFreeAsync() do. */
+    void *(*allocate_gpu)(void *context, int32_t device_id, void *stream, size_t bytes);
+    void (*deallocate_gpu)(void *context, int32_t device_id, void *stream, void *block,
+                           size_t bytes);
+} OpdockHostOptions;
+
+/* `options` may be NULL. */
+OPDOCK_API OpdockStatus opdock_host_create(const OpdockHostOptions *options, OpdockHost **host,
+                                           OpdockError *error);
+OPDOCK_API void opdock_host_release(OpdockHost *host);
+
+/* The threads that one call may use, the caller's included: 1 to 1024. It starts as
+ * $OPDOCK_NUM_THREADS, else as the number of CPUs that the process may run on, whatever its quota.
+ */
+OPDOCK_API int32_t opdock_host_threads(const OpdockHost *host);
+OPDOCK_API OpdockStatus opdock_host_set_threads(OpdockHost *host, int32_t count,
+                                                OpdockError *error);
+
+/* Restarts the sequence of keys for random operators. A new host has seed 0. */
+OPDOCK_API void opdock_host_set_seed(OpdockHost *host, uint64_t seed);
+
+/* The folders in which a plugin is sought by name, then NULL: those of $OPDOCK_PLUGIN_PATH as it
+ * was when the host was created, and last opdock/plugins beside this library. */
+OPDOCK_API const char *const *opdock_host_plugin_folders(const OpdockHost *host);
+
+/* ---- Plugins ------------------------------------------------------------------------------- */
+
+/* Loads a file, if `name_or_path` has a slash or ends in ".so", and otherwise NAME.so from the
+ * first plugin folder that has it. Each load gives a handle of its own, to the file as it is now:
+ * to reload a rebuilt plugin, load it again. */
+OPDOCK_API OpdockStatus opdock_plugin_load(OpdockHost *host, const char *name_or_path,
+                                           OpdockPlugin **plugin, OpdockError *error);
+
+/* Makes a plugin from a descriptor in memory. If this succeeds, `release` (which may be NULL) is
+ * called with `context` once the descriptor is no longer needed. */
+OPDOCK_API OpdockStatus opdock_plugin_register(OpdockHost *host, const OpdockPluginDef *def,
+                                               void (*release)(void *context), void *context,
+                                               OpdockPlugin **plugin, OpdockError *error);
+
+/* The plugin is unloaded when its last binding has been released too. */
+OPDOCK_API void opdock_plugin_release(OpdockPlugin *plugin);
+
+/* The file's absolute path, or NULL for a registered descriptor. */
+OPDOCK_API const char *opdock_plugin_path(const OpdockPlugin *plugin);
+
+/* The host's checked copy of the descriptor: skipped kernels are gone, and each kernel has a name
+ * and a device type. Step through its lists with OPDOCK_AT, since a later library's elements may be
+ * larger than this header's. */
+OPDOCK_API const OpdockPluginDef *opdock_plugin_def(const OpdockPlugin *plugin);
+#define OPDOCK_AT(def, list, i)                                                                    \
+    ((__typeof__((def)->list))(const void *)((const char *)(def)->list +                           \
+                                             (size_t)(i) * (def)->list##_stride))
+
+/* Finds an operator. The error suggests the nearest name. */
+OPDOCK_API OpdockStatus opdock_plugin_op(const OpdockPlugin *plugin, const char *name,
+                                         const OpdockOpDef **op, OpdockError *error);
+
+#define OPDOCK_INPUT 0U
+#define OPDOCK_OUTPUT 1U
+#define OPDOCK_OWN_DTYPE 1U    /* the argument names its own dtypes */
+#define OPDOCK_SHARED_DTYPE 2U /* all such arguments must have the same one */
+
+/* Reads a kernel's `signature` and `dtypes`: 0 if the OPDOCK_INPUT or OPDOCK_OUTPUT at `position`
+ * cannot have this storage type and dtype, and otherwise how its dtype is bound. */
+OPDOCK_API uint32_t opdock_kernel_allows(const OpdockKernelDef *kernel, uint32_t side,
+                                         uint32_t position, OpdockStorage stype, OpdockDType dtype);
+
+/* ---- Tensors ------------------------------------------------------------------------------- */
+
+/* A new dense tensor on the CPU, to be filled through its view. */
+OPDOCK_API OpdockStatus opdock_tensor_zeros(OpdockHost *host, OpdockDType dtype, int32_t ndim,
+                                            const int64_t *shape, OpdockTensor **tensor,
+                                            OpdockError *error);
+
+/* OpdockArray.flags */
+#define OPDOCK_ARRAY_READ_ONLY 0x1U
+
+/* Dense values in the caller's memory. */
+typedef struct OpdockArray {
+    uint32_t struct_size;
+    int32_t ndim;
+    const int64_t *shape;
+    /* In bytes, of any sign; NULL for compact and row-major. An input that is strided or
+     * misaligned is copied for each call. */
+    const int64_t *strides;
+    void *data;
+    OpdockDType dtype;
+    uint32_t flags;
+    OpdockDeviceType device_type; /* 0 is OPDOCK_CPU */
+    int32_t device_id;
+    /* Called, on any thread, when no tensor needs `data` any more; never if wrapping fails. On a
+     * GPU, work that uses it may still be queued. */
+    void (*release)(void *owner);
+    void *owner;
+    void *stream; /* on a GPU, the tensor's stream */
+} OpdockArray;
+
+/* A dense tensor that uses the caller's memory. */
+OPDOCK_API OpdockStatus opdock_tensor_wrap(OpdockHost *host, const OpdockArray *array,
+                                           OpdockTensor **tensor, OpdockError *error);
+
+/* OpdockEntries.flags */
+/* Where the index arrays are sorted and free of repeats, use them instead of a prepared copy. They
+ * must then stay unchanged while the tensor lives, or one made from it by _with_values() or
+ * _transposed(). No call's result refers to them, and no kernel's cache outlasts its call. */
+#define OPDOCK_ENTRIES_BORROW 0x1U
+/* Keep repeats as parallel edges, and number the edges in the order given. */
+#define OPDOCK_ENTRIES_GRAPH 0x2U
+/* Make a copy of the indices int64, even where int32 would hold them. */
+#define OPDOCK_ENTRIES_INDEX64 0x4U
+
+/* Where a sparse tensor has entries, counted from 0, in any order and with any repeats. Give
+ *   indptr and indices   for csr or csc, compressed as `stype` says; or
+ *   rows and columns     for csr or csc, as a list of coordinates; or
+ *   indices              for row_sparse, the stored rows. */
+typedef struct OpdockEntries {
+    uint32_t struct_size;
+    int32_t ndim;
+    const int64_t *shape;
+    OpdockStorage stype;
+    OpdockDType index_dtype; /* OPDOCK_INT32 or OPDOCK_INT64 */
+    int64_t count;           /* the length of indices, or of rows and columns */
+    const void *indptr;
+    const void *indices;
+    const void *rows;
+    const void *columns;
+    uint32_t flags;
+    uint32_t reserved;
+    /* Where the index arrays are, and the values must be. On a GPU they are checked through a copy
+     * on the CPU, which waits for `stream`, and are never borrowed. */
+    OpdockDeviceType device_type; /* 0 is OPDOCK_CPU */
+    int32_t device_id;
+    void *stream;
+} OpdockEntries;
+
+/* A sparse tensor, validated. `values` is dense, with one value (for row_sparse, one row) for each
+ * entry. If the entries are in storage order and the values compact, the tensor shares them;
+ * otherwise it has a sorted copy in which repeats are summed. A graph takes NULL, and is bool. */
+OPDOCK_API OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,
+                                             OpdockTensor *values, OpdockTensor **tensor,
+                                             OpdockError *error);
+
+/* A sparse tensor with the pattern of `like` and these dense values, in storage order. With NULL
+ * for `values`, a tensor of any storage type that is like it but has no values, which can stand in
+ * for an OPDOCK_ARG_UNREAD argument in opdock_backward(). */
+OPDOCK_API OpdockStatus opdock_tensor_with_values(const OpdockTensor *like, OpdockTensor *values,
+                                                  OpdockTensor **tensor, OpdockError *error);
+
+/* A tensor with neither values nor pattern, for opdock_infer(); a dense one also stands in for an
+ * unread argument. It takes the shape, dtype, stype and device of `like`, and its count if it is
+ * sparse, and reads no other field. Dimensions and count may be OPDOCK_UNKNOWN. */
+OPDOCK_API OpdockStatus opdock_tensor_outline(OpdockHost *host, const MXTensor *like,
+                                              OpdockTensor **tensor, OpdockError *error);
+
+/* The transpose of a csr matrix as csc, or the reverse, sharing its pattern and values. */
+OPDOCK_API OpdockStatus opdock_tensor_transposed(OpdockTensor *matrix, OpdockTensor **tensor,
+                                                 OpdockError *error);
+
+/* The same values, dense and compact: `source` itself if it is so already. */
+OPDOCK_API OpdockStatus opdock_tensor_to_dense(OpdockTensor *source, OpdockTensor **tensor,
+                                               OpdockError *error);
+
+/* Valid while the tensor lives. Its values may be written, unless they are a read-only array's; its
+ * pattern never. A wrapped array keeps its strides, which the view does not show. */
+OPDOCK_API const MXTensor *opdock_tensor_view(const OpdockTensor *tensor);
+
+/* Adds a reference, and returns its argument. */
+OPDOCK_API OpdockTensor *opdock_tensor_retain(OpdockTensor *tensor);
+OPDOCK_API void opdock_tensor_release(OpdockTensor *tensor);
+
+/* ---- GPUs ----------------------------------------------------------------------------------
+ *
+ * The CUDA driver is opened when a tensor first needs it. Work on a GPU is queued on a stream, a
+ * cudaStream_t of the device's primary context, where NULL is the default stream.
+ *
+ * A tensor belongs to the stream on which it was made, which must outlive it: what is derived from
+ * it outside a call is made there, and its memory is freed in that stream's order. To use it on
+ * another stream, first make that one wait until the tensor is written, as for any device memory.
+ * The host orders the rest: cached data, state, and freeing after calls on other streams. */
+
+/* The tensor on another device, with its values compact, or `source` itself if it is there already.
+ * `stream` belongs to the target device if that is a GPU, and else to the source's. The copy waits
+ * for the source's own stream too, and is complete when this returns. A pattern that comes from a
+ * GPU is validated. */
+OPDOCK_API OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDeviceType device_type,
+                                                int32_t device_id, void *stream,
+                                                OpdockTensor **tensor, OpdockError *error);
+
+/* Waits for the work on a stream, and reports a kernel that has failed since it was launched. The
+ * CPU has nothing to wait for. */
+OPDOCK_API OpdockStatus opdock_stream_synchronize(OpdockHost *host, OpdockDeviceType device_type,
+                                                  int32_t device_id, void *stream,
+                                                  OpdockError *error);
+
+/* ---- Bindings ------------------------------------------------------------------------------ */
+
+/* Binds an operator to its attributes, each written "name=value". A binding holds the parsed
+ * attributes, what inference last said, and the state of a stateful operator. */
+OPDOCK_API OpdockStatus opdock_bind(OpdockPlugin *plugin, const char *op_name,
+                                    const char *const *attrs, size_t num_attrs,
+                                    OpdockBinding **binding, OpdockError *error);
+OPDOCK_API void opdock_binding_release(OpdockBinding *binding);
+
+/* The operator as these attributes make it: its inputs and outputs, with their flags, are those
+ * that parseAttrs left. */
+OPDOCK_API const OpdockOpDef *opdock_binding_op(const OpdockBinding *binding);
+
+/* ---- Calls --------------------------------------------------------------------------------- */
+
+typedef void (*OpdockTask)(void *arg, int64_t index, int32_t worker);
+
+/* The embedder's threads. `run` calls task(arg, index, worker) once for each index below `count`,
+ * in any order and on any threads, and returns when all are done. Tasks that run at the same time
+ * get different `worker` numbers, each below `num_workers`. */
+typedef struct OpdockExecutor {
+    uint32_t struct_size;
+    int32_t num_workers;
+    void (*run)(void *context, int64_t count, OpdockTask task, void *arg);
+    void *context;
+} OpdockExecutor;
+
+/* OpdockInvocation.flags */
+/* If no kernel matches and the operator is OPDOCK_OP_ZERO_IS_ABSENT, run a dense kernel on dense
+ * copies. Each binding logs that once for each combination of storage types. */
+#define OPDOCK_ALLOW_FALLBACK 0x1U
+#define OPDOCK_USE_RANDOM_KEY 0x2U /* use `random_key` as given */
+
+/* One call of a binding. */
+typedef struct OpdockInvocation {
+    uint32_t struct_size;
+    uint32_t flags;
+    /* NULL leaves out an optional input, and so does a list that ends early. */
+    OpdockTensor *const *inputs;
+    /* One for each output, saved ones included. The host stores a new tensor in place of each NULL,
+     * for the caller to release. Any other is written into, and must be dense, compact, of the
+     * right dtype and shape, and overlap no other argument. */
+    OpdockTensor **outputs;
+    uint32_t num_inputs;
+    uint32_t num_outputs;
+    uint64_t random_key; /* without OPDOCK_USE_RANDOM_KEY, forward stores the key that it drew */
+    void *stream;        /* a cudaStream_t, for tensors on a GPU */
+    const OpdockExecutor *executor; /* NULL for the host's threads */
+    /* Where the call runs, and any inputs must be. With 0, where its inputs are, else on the CPU.
+     */
+    OpdockDeviceType device_type;
+    int32_t device_id;
+
+    /* The host fills in the rest. */
+    const OpdockKernelDef *kernel; /* the one chosen; it lives as long as the binding */
+    OpdockIsa isa;                 /* the instruction set that it was given */
+    uint32_t fell_back;            /* 1 if it runs on dense copies */
+} OpdockInvocation;
+
+/* Runs the operator. A repeated call with like inputs repeats no inference, and with prepared
+ * patterns makes no heap allocation. A call that fails may have written to mutated inputs and to
+ * the caller's outputs only if the kernel had started. */
+OPDOCK_API OpdockStatus opdock_forward(OpdockBinding *binding, OpdockInvocation *invocation,
+                                       OpdockError *error);
+
+/* Does what opdock_forward() would up to choosing the kernel, and stores an outline of each output.
+ * The inputs may be outlines. */
+OPDOCK_API OpdockStatus opdock_infer(OpdockBinding *binding, OpdockInvocation *invocation,
+                                     OpdockError *error);
+
+/* OpdockGradients.wanted */
+#define OPDOCK_GRAD_NONE 0
+#define OPDOCK_GRAD_LIKE_INPUT 1 /* with the input's storage type and pattern */
+#define OPDOCK_GRAD_ROW_SPARSE 2 /* for a dense OPDOCK_ARG_ROW_SPARSE_GRAD input */
+
+typedef struct OpdockGradients {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /* One for each output, with its shape and dtype but of any storage type. NULL means zero. */
+    OpdockTensor *const *output_grads;
+    const uint8_t *wanted;      /* one for each input of the invocation */
+    OpdockTensor **input_grads; /* likewise; receives a new tensor where one is wanted, else NULL */
+} OpdockGradients;
+
+/* Runs backward for an invocation as opdock_forward() left it. Its inputs and outputs may have been
+ * replaced with equal tensors, and the unread ones with tensors that have no values. */
+OPDOCK_API OpdockStatus opdock_backward(OpdockBinding *binding, const OpdockInvocation *invocation,
+                                        const OpdockGradients *gradients, OpdockError *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,224 @@
+/* Help for plugin authors. <opdock/abi.h> is the contract; everything here is inline, so a plugin
+ * links nothing and is free to do without it. A name that ends in an underscore is not for use. */
+#ifndef OPDOCK_PLUGIN_H
+#define OPDOCK_PLUGIN_H
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include <opdock/abi.h>
+
+#ifdef __cplusplus
+#include <exception>
+#include <new>
+#include <type_traits>
+#define OPDOCK_EXPORT extern "C" __attribute__((visibility("default")))
+#define OPDOCK_IS_FLOATING_(field) std::is_floating_point<decltype(field)>::value
+#else
+#define OPDOCK_EXPORT __attribute__((visibility("default")))
+#define OPDOCK_IS_FLOATING_(field) _Generic(field, float : 1, double : 1, default : 0)
+#endif
+
+/* Marks a function that CUDA kernels can call too. */
+#ifdef __CUDACC__
+#define OPDOCK_INLINE static inline __host__ __device__
+#else
+#define OPDOCK_INLINE static inline
+#endif
+
+/* ---- Descriptors --------------------------------------------------------------------------- */
+
+/* Sets the three fields of a descriptor's list: OPDOCK_LIST(inputs, relu_inputs). */
+#define OPDOCK_LIST(field, array)                                                                  \
+    .field = (array), .field##_count = sizeof(array) / sizeof((array)[0]),                         \
+    .field##_stride = sizeof((array)[0])
+
+/* Starts an OpdockAttrDef for a field of your struct: {OPDOCK_ATTR(Attrs, rate, FLOAT), ...}.
+ * A double and an int64_t have the same size, so one given for the other gets the size 0, which the
+ * host refuses. */
+#define OPDOCK_ATTR(Record, field, TYPE)                                                           \
+    .name = #field, .type = OPDOCK_ATTR_##TYPE, .record_size = sizeof(Record),                     \
+    .field_offset = offsetof(Record, field),                                                       \
+    .field_size =                                                                                  \
+        sizeof(__typeof__(((Record *)0)->field)) *                                                 \
+        (OPDOCK_IS_FLOATING_(((Record *)0)->field) == (OPDOCK_ATTR_##TYPE == OPDOCK_ATTR_FLOAT))
+
+/* Declares hooks that another file defines, such as a .cu file (as extern "C"):
+ * OpdockHookFunction relu_cuda, relu_backward_cuda; */
+typedef OpdockStatus OpdockHookFunction(const OpdockCall *call, OpResource *res);
+
+/* Define this before the #include if the plugin cannot work without something newer than 1.0. */
+#ifndef OPDOCK_NEEDS_ABI_MINOR
+#define OPDOCK_NEEDS_ABI_MINOR 0
+#endif
+
+OPDOCK_EXPORT const OpdockPluginDef *opdock_plugin(uint32_t abi_major, uint32_t abi_minor,
+                                                   const char **refusal);
+
+/* Defines the plugin's export from an array of OpdockOpDef. The host compares the versions. */
+#define OPDOCK_PLUGIN(plugin_name, plugin_version, plugin_doc, op_array)                           \
+    const OpdockPluginDef *opdock_plugin(uint32_t abi_major, uint32_t abi_minor,                   \
+                                         const char **refusal) {                                   \
+        static const OpdockPluginDef opdock_def = {.struct_size = sizeof(OpdockPluginDef),         \
+                                                   .flags = 0,                                     \
+                                                   .abi_major = OPDOCK_ABI_MAJOR,                  \
+                                                   .abi_minor = OPDOCK_NEEDS_ABI_MINOR,            \
+                                                   .name = (plugin_name),                          \
+                                                   .version = (plugin_version),                    \
+                                                   .doc = (plugin_doc),                            \
+                                                   OPDOCK_LIST(ops, op_array)};                    \
+        (void)abi_major, (void)abi_minor, (void)refusal;                                           \
+        return &opdock_def;                                                                        \
+    }
+
+/* ---- Failing ------------------------------------------------------------------------------- */
+
+/* res->fail() with a printf format. Say what was expected, what came, and what to do. */
+__attribute__((format(printf, 3, 4))) static inline OpdockStatus
+opdock_fail(OpResource *res, OpdockStatus code, const char *format, ...) {
+    char message[1024];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    (void)res->fail(res, code, message);
+    return code;
+}
+
+#ifdef __cplusplus
+/* The status that work() returns, or the failure that it throws. */
+template <typename Work> static OpdockStatus opdock_catch(OpResource *res, Work work) noexcept {
+#ifdef __cpp_exceptions
+    try {
+        return work();
+    } catch (const std::bad_alloc &) {
+        return res->fail(res, OPDOCK_NO_MEMORY, "out of memory");
+    } catch (const std::exception &exception) {
+        return res->fail(res, OPDOCK_FAILED, exception.what());
+    } catch (...) {
+        return res->fail(res, OPDOCK_FAILED, "threw something that is not a std::exception");
+    }
+#else
+    (void)res;
+    return work();
+#endif
+}
+
+/* Keeps a hook's exceptions from crossing into the host: .forward = opdock_guarded<my_forward>. */
+template <auto hook, typename Subject, typename... Rest>
+static OpdockStatus opdock_guarded(Subject subject, OpResource *res, Rest... rest) noexcept {
+    return opdock_catch(res, [&] { return hook(subject, res, rest...); });
+}
+
+/* res->parallel_for() for a lambda, body(begin, end, worker). The host lies between a loop's body
+ * and its hook, so the hook's guard does not cover it; here an exception fails the call. */
+template <typename Body>
+static OpdockStatus opdock_parallel_for(OpResource *res, int64_t length, int64_t grain,
+                                        const Body &body) noexcept {
+    auto chunk = [&](int64_t begin, int64_t end, int32_t worker) {
+        (void)opdock_catch(res, [&] { return (void)body(begin, end, worker), OPDOCK_OK; });
+    };
+    const OpdockLoopBody run = [](void *arg, int64_t begin, int64_t end, int32_t worker) {
+        (*static_cast<decltype(chunk) *>(arg))(begin, end, worker);
+    };
+    return res->parallel_for(res, length, grain, run, &chunk);
+}
+#endif
+
+/* ---- Shapes -------------------------------------------------------------------------------- */
+
+typedef struct OpdockShapeText {
+    char text[OPDOCK_MAX_RANK * 21];
+} OpdockShapeText;
+
+/* A shape for a message, such as "3x4", "?x4" or "a scalar": opdock_shape_text(x).text. */
+static inline OpdockShapeText opdock_shape_text(const MXTensor *tensor) {
+    OpdockShapeText out = {"a scalar"};
+    size_t used = 0;
+    for (int32_t d = 0; d < tensor->ndim; d++) {
+        const char *cross = d ? "x" : "";
+        const size_t room = sizeof out.text - used;
+        used +=
+            (size_t)(tensor->shape[d] == OPDOCK_UNKNOWN
+                         ? snprintf(out.text + used, room, "%s?", cross)
+                         : snprintf(out.text + used, room, "%s%" PRId64, cross, tensor->shape[d]));
+    }
+    return out;
+}
+
+/* Whether two dimensions are known to differ. Inference should compare them with this. */
+static inline bool opdock_sizes_differ(int64_t a, int64_t b) {
+    return a != b && a != OPDOCK_UNKNOWN && b != OPDOCK_UNKNOWN;
+}
+
+static inline void opdock_set_matrix_shape(MXTensor *output, int64_t rows, int64_t columns) {
+    output->ndim = 2;
+    output->shape[0] = rows;
+    output->shape[1] = columns;
+}
+
+/* ---- Elements ------------------------------------------------------------------------------ */
+
+/* Value i of a float32 or float64 tensor on the CPU. These let one plain loop serve both types; a
+ * kernel that must be fast has a loop for each. */
+static inline double opdock_value(const MXTensor *tensor, int64_t i) {
+    return tensor->dtype == OPDOCK_FLOAT32 ? (double)((const float *)tensor->data)[i]
+                                           : ((const double *)tensor->data)[i];
+}
+
+static inline void opdock_set_value(const MXTensor *tensor, int64_t i, double value) {
+    if (tensor->dtype == OPDOCK_FLOAT32) {
+        ((float *)tensor->data)[i] = (float)value;
+    } else {
+        ((double *)tensor->data)[i] = value;
+    }
+}
+
+/* Element i of an array of OPDOCK_INT32 or OPDOCK_INT64. */
+OPDOCK_INLINE int64_t opdock_index(const void *array, OpdockDType dtype, int64_t i) {
+    return dtype == OPDOCK_INT32 ? ((const int32_t *)array)[i] : ((const int64_t *)array)[i];
+}
+
+OPDOCK_INLINE void opdock_set_index(void *array, OpdockDType dtype, int64_t i, int64_t value) {
+    if (dtype == OPDOCK_INT32) {
+        ((int32_t *)array)[i] = (int32_t)value;
+    } else {
+        ((int64_t *)array)[i] = value;
+    }
+}
+
+/* ---- Random numbers ------------------------------------------------------------------------ */
+
+typedef struct OpdockRandomBits {
+    uint32_t word[4];
+} OpdockRandomBits;
+
+/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): 128 random bits that depend only on the key
+ * and a 128-bit counter, so they are the same on any device and in any order. */
+OPDOCK_INLINE OpdockRandomBits opdock_philox(uint64_t key, uint64_t low, uint64_t high) {
+    OpdockRandomBits x = {
+        {(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32)}};
+    uint32_t key_low = (uint32_t)key;
+    uint32_t key_high = (uint32_t)(key >> 32);
+    for (int round = 0; round < 10; round++) {
+        const uint64_t first = (uint64_t)x.word[0] * 0xD2511F53U;
+        const uint64_t second = (uint64_t)x.word[2] * 0xCD9E8D57U;
+        x.word[0] = (uint32_t)(second >> 32) ^ x.word[1] ^ key_low;
+        x.word[1] = (uint32_t)second;
+        x.word[2] = (uint32_t)(first >> 32) ^ x.word[3] ^ key_high;
+        x.word[3] = (uint32_t)first;
+        key_low += 0x9E3779B9U;
+        key_high += 0xBB67AE85U;
+    }
+    return x;
+}
+
+/* Number i of the key's sequence, uniform in [0, 1) with 53 random bits. */
+OPDOCK_INLINE double opdock_uniform(uint64_t key, int64_t i) {
+    const OpdockRandomBits bits = opdock_philox(key, (uint64_t)i, 0);
+    return (double)((((uint64_t)bits.word[0] << 32) | bits.word[1]) >> 11) * 0x1p-53;
+}
+
+#endif
