@@ -86,9 +86,50 @@ static OpdockBinding *load_and_bind(const Job *job) {
 /* New for each job, so that the threads race to make its state and fill its patterns' caches. */
 static struct {
     OpdockPlugin *plugin;
+    const OpdockKernelDef *kernel;
     OpdockBinding *binding;
     OpdockTensor *inputs[THREADS][OPDOCK_MAX_ARGS]; /* a reference for each thread */
 } shared;
+
+/* On few cores, short calls would run one after another, and the host's atomics would order their
+ * kernels for the sanitizer. A thread that lingers on both sides of a kernel lets the others in. */
+static OpdockStatus linger(OpdockHook hook, const OpdockCall *call, OpResource *res) {
+    (void)usleep(300);
+    const OpdockStatus status = hook(call, res);
+    (void)usleep(300);
+    return status;
+}
+
+static OpdockStatus linger_forward(const OpdockCall *call, OpResource *res) {
+    return linger(shared.kernel->forward, call, res);
+}
+
+static OpdockStatus linger_backward(const OpdockCall *call, OpResource *res) {
+    return linger(shared.kernel->backward, call, res);
+}
+
+static void release_plugin(void *plugin) {
+    opdock_plugin_release(plugin);
+}
+
+/* The shared plugin has just the job's operator and kernel. */
+static void load_lingering(const Job *job) {
+    OpdockPlugin *loaded = NULL;
+    const OpdockOpDef *found = NULL;
+    MUST(opdock_plugin_load, host, job->path, &loaded);
+    MUST(opdock_plugin_op, loaded, job->name, &found);
+    shared.kernel = OPDOCK_AT(found, kernels, job->kernel);
+    OpdockKernelDef kernel = *shared.kernel;
+    kernel.forward = linger_forward;
+    kernel.backward = kernel.backward ? linger_backward : NULL;
+    OpdockOpDef op = *found;
+    op.kernels = &kernel;
+    op.kernels_count = 1;
+    OpdockPluginDef def = *opdock_plugin_def(loaded);
+    def.ops = &op;
+    def.ops_count = 1;
+    MUST(opdock_plugin_register, host, &def, release_plugin, loaded, &shared.plugin);
+}
 
 static void set_stage(const Job *job) {
     opdock_binding_release(shared.binding);
@@ -96,7 +137,7 @@ static void set_stage(const Job *job) {
     if (!job) {
         return;
     }
-    MUST(opdock_plugin_load, host, job->path, &shared.plugin);
+    load_lingering(job);
     MUST(bind_job, job, shared.plugin, &shared.binding);
     MUST(draw_inputs, job, host, shared.inputs[0]);
     for (int thread = 1; thread < THREADS; thread++) {

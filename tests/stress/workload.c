@@ -169,6 +169,7 @@ static OpdockStatus rehearse(WholeJob *whole, Call *call, OpdockError *error) {
     Job *job = &whole->job;
     SET_TEXT(job->name, "%s", call->op->name);
     draft_describe(&whole->draft, job->description, sizeof job->description);
+    job->kernel = call->kernel;
     job->num_inputs = whole->draft.num_inputs;
     job->size = draft_count(whole->draft.inputs);
     whole->op.name = job->name;

@@ -13,6 +13,7 @@ typedef struct Job {
     bool is_first; /* of its plugin's */
     char name[64];
     char description[256];
+    int kernel; /* the place of the one that runs */
     uint32_t num_inputs;
     int64_t size;    /* the values that its first input stores */
     uint64_t digest; /* of its results, on one thread and with nothing amiss */
