@@ -15,22 +15,22 @@ INT, INT_LIST, GRAPH = 2, 6, 8  # from <opdock/abi.h>
 class Sizes(dict):
     """Draws each name when it is first used."""
 
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, bounds):
+        self.rng, self.bounds = rng, bounds
 
     def __missing__(self, name):
-        self[name] = int(self.rng.integers(2, 5))
+        self[name] = int(self.rng.integers(*self.bounds))
         return self[name]
 
     def of(self, text):
         return eval(text, {"__builtins__": {}}, self)
 
 
-def draw_call(descriptor, line, rng):
+def draw_call(descriptor, line, rng, bounds=(2, 5)):
     """The inputs by name, and the attributes."""
     attribute_types = {item.name: item.type for item in descriptor.attributes}
     names = [item.name for item in descriptor.inputs]
-    sizes, tensors, attributes, position = Sizes(rng), {}, {}, 0
+    sizes, tensors, attributes, position = Sizes(rng, bounds), {}, {}, 0
     for item in line.split():
         name, _, text = item.rpartition("=")
         if not name or name in names:

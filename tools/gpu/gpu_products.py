@@ -1,0 +1,45 @@
+"""csr x dense against cuSPARSE's best algorithm, and torch."""
+
+import ctypes
+from collections.abc import Iterator
+from functools import partial
+
+import opdock
+import torch
+from gpu_timing import Row, microseconds, race, uniform
+
+HEADLINE = "csr x dense, widths 16 to 256"
+JOBS = {
+    HEADLINE: (16, 32, 64, 128, 256),
+    "csr x dense, widths 1, 7, 33, 100": (1, 7, 33, 100),
+    "transposed, widths 16, 64, 256": (16, 64, 256),
+}
+SPMM_ALGORITHMS, SPMV_ALGORITHMS = (1, 2, 3), (4, 5)  # as cusparse_peer.c numbers them
+
+
+def cusparse_times(peer: ctypes.CDLL, matrix: opdock.Tensor, x: torch.Tensor) -> Iterator[float]:
+    expected = matrix.to_torch() @ x
+    y = torch.empty_like(expected)
+    arrays = [matrix.indptr, matrix.indices, matrix.values, x, y]
+    sizes = [ctypes.c_int64(size) for size in (matrix.shape[0], matrix.nnz, x.shape[1])]
+    addresses = [ctypes.c_void_p(array.data_ptr()) for array in arrays if array is not None]
+    for algorithm in SPMM_ALGORITHMS + SPMV_ALGORITHMS * (x.shape[1] == 1):
+        y.zero_()
+        if peer.peer_prepare(algorithm, *sizes, *addresses):
+            yield microseconds(lambda: y if peer.peer_multiply() else None, expected)
+
+
+def rows(peer: ctypes.CDLL, name: str, matrix: opdock.Tensor) -> Iterator[Row]:
+    """For a transposed product the peers get a transposed copy, values included, for nothing."""
+    peer.peer_prepare.restype = peer.peer_multiply.restype = ctypes.c_bool
+    sparse = opdock.load("sparse")
+    for job, widths in JOBS.items():
+        transposed = job.startswith("transposed")
+        theirs = sparse.cast_storage(matrix.T, stype="csr") if transposed else matrix
+        dot = sparse.dot.bind(transpose_a=transposed)
+        for width in widths:
+            x = uniform(matrix.shape[0], width)
+            by_torch = partial(torch.mm, theirs.to_torch(), x)
+            row = race(job, f"{name} x {width}", partial(dot, matrix, x), by_torch)
+            row.peer = min(row.peer, min(cusparse_times(peer, theirs, x)))
+            yield row
