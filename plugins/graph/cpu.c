@@ -167,14 +167,6 @@ static OpdockStatus multiply(OpResource *res, const Fold *fold, Product *product
                              .finish_arg = &division});
 }
 
-static bool copies_extremes(const Messages *messages) {
-    const Side *data = &messages->sides[LHS];
-    return messages->op == OP_COPY && is_extreme(messages->reducer) && data->target == TARGET_SRC &&
-           !data->mapping.data && !messages->sides[OUT].mapping.data &&
-           data->width * OPDOCK_DTYPE_BYTES(messages->dtype) >= 16 && messages->graph->count > 0 &&
-           messages->graph->count < INT32_MAX;
-}
-
 static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *output, bool *done) {
     const Messages *messages = &fold->messages;
     Product product;

@@ -1,7 +1,6 @@
 /* A GPU as a Device. A thread takes one value of a row, with the arithmetic of messages.h. */
 #include "cuda.cuh"
 
-#include "common/gpu/products.cuh"
 #include "common/gpu/scan.cuh"
 
 namespace {
@@ -165,26 +164,6 @@ OpdockStatus fold_on_cuda(OpResource *res, const Fold *fold) {
     });
 }
 
-OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *output, bool *done) {
-    const Messages &messages = fold->messages;
-    Product product;
-    *done = is_product(fold, &product) && product.heads == 1 && messages.reducer != REDUCE_MEAN;
-    if (!*done) {
-        return OPDOCK_OK;
-    }
-    if (product.result != TARGET_EDGE) {
-        return gpu::row_sum(res, gpu_pattern(fold->walk.pattern),
-                            {messages.dtype, messages.columns, product.factors[TARGET_EDGE],
-                             product.factors[opposite(product.result)], fold->result});
-    }
-    StoredEdges edges;
-    OPDOCK_TRY(stored_edges(res, messages.graph, &edges));
-    return gpu::entry_dot(res,
-                          {messages.dtype, messages.columns, edges.count,
-                           product.factors[TARGET_SRC], edges.sources, product.factors[TARGET_DST],
-                           edges.destinations, fold->result, edges.ids});
-}
-
 /* ---- Walks and checks ---------------------------------------------------------------------- */
 
 Pattern plain_pattern(const gpu::Pattern &from) {
@@ -268,7 +247,7 @@ const Device cuda_device = {
     .by_node = by_node,
     .by_mapping = by_mapping,
     .fold = fold_on_cuda,
-    .shortcut = shortcut,
+    .shortcut = shortcut_on_cuda,
     .softmax = softmax_on_cuda,
     .attend = attend_on_cuda,
 };

@@ -8,6 +8,7 @@ extern "C" {
 #include "passing.h"
 }
 
+OpdockStatus shortcut_on_cuda(OpResource *res, const Fold *fold, const void *output, bool *done);
 SoftmaxKernel softmax_on_cuda;
 AttentionKernel attend_on_cuda;
 

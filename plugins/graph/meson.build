@@ -10,7 +10,7 @@ graph_sources = files(
 )
 
 if have_cuda
-  graph_sources += cuda_objects.process('cuda.cu', 'softmax.cu')
+  graph_sources += cuda_objects.process('cuda.cu', 'shortcuts.cu', 'softmax.cu')
 endif
 
 graph_kernels = []

@@ -104,7 +104,7 @@ OpdockStatus pass_backward(OpResource *res, const Device *device, const Messages
     return OPDOCK_OK;
 }
 
-/* ---- Recognising products ------------------------------------------------------------------ */
+/* ---- Recognising the calls that have tuned kernels ----------------------------------------- */
 
 /* Whether a row has one value for each run of adjacent columns. */
 static bool has_leading_axes(const Messages *messages, const Side *side) {
@@ -146,4 +146,12 @@ bool is_product(const Fold *fold, Product *product) {
     /* The row kernels take one head at a time, which does not pay for very narrow ones. */
     return targets >> TARGET_SRC & 1 &&
            (product->heads == 1 || messages->columns >= 4 * product->heads);
+}
+
+bool copies_extremes(const Messages *messages) {
+    const Side *data = &messages->sides[LHS];
+    return messages->op == OP_COPY && is_extreme(messages->reducer) && data->target == TARGET_SRC &&
+           !data->mapping.data && !messages->sides[OUT].mapping.data &&
+           data->width * OPDOCK_DTYPE_BYTES(messages->dtype) >= 16 && messages->graph->count > 0 &&
+           messages->graph->count < INT32_MAX;
 }

@@ -25,4 +25,8 @@ typedef struct Product {
 /* Whether the fold is such a product, apart from the division of a mean. */
 bool is_product(const Fold *fold, Product *product);
 
+/* Whether the call takes the maximum or minimum of its sources' own rows, which have 16 bytes or
+ * more, along edges whose numbers fit an int32. */
+bool copies_extremes(const Messages *messages);
+
 #endif

@@ -68,36 +68,6 @@ template <typename T> struct Normalise : Logits<T> {
     }
 };
 
-/* Sums N neighbouring values of a row at once. Term is a functor of an entry and a column. */
-template <typename T, int N, typename Term> struct Sum {
-    using State = gpu::Pack<T, N>;
-
-    Term term;
-    State *out;
-    int64_t packs; /* in a row */
-
-    __device__ State start() const {
-        return {};
-    }
-
-    __device__ void merge(State &into, const State &other) const {
-        for (int k = 0; k < N; k++) {
-            into.at[k] += other.at[k];
-        }
-    }
-
-    __device__ void finish(int64_t row, int64_t column, const State &sum) const {
-        out[row * packs + column] = sum;
-    }
-};
-
-template <typename T, int N, typename Term>
-OpdockStatus sum_rows(OpResource *res, const gpu::Pattern &pattern, int64_t packs, void *out,
-                      Term term) {
-    return gpu::reduce_rows(res, pattern, packs,
-                            Sum<T, N, Term>{term, static_cast<gpu::Pack<T, N> *>(out), packs});
-}
-
 /* ---- edge_softmax -------------------------------------------------------------------------- */
 
 template <typename T> OpdockStatus softmax_as(OpResource *res, const Softmax *softmax) {
@@ -114,7 +84,7 @@ template <typename T> OpdockStatus softmax_as(OpResource *res, const Softmax *so
     };
     StoredEdges edges;
     OPDOCK_TRY(by_group ? stored_edges(res, softmax->graph, &edges) : OPDOCK_NO_MEMORY);
-    OPDOCK_TRY((dy ? sum_rows<T, 1>(res, groups, width, by_group, product)
+    OPDOCK_TRY((dy ? gpu::sum_rows<T, 1>(res, groups, width, by_group, product)
                    : gpu::reduce_rows(res, groups, width, Normalise<T>{logits})));
     const int32_t by = softmax->by;
     return opdock_for_each(res, edges.count * width, [=] __device__(int64_t i) {
@@ -170,7 +140,7 @@ OpdockStatus sum_packs(OpResource *res, Layer<T> layer, const gpu::Pattern &patt
                        const void *rows, void *out) {
     const int64_t per_head = layer.attention.width / N;
     const int64_t packs = layer.heads * per_head;
-    return sum_rows<T, N>(
+    return gpu::sum_rows<T, N>(
         res, pattern, packs, out, [=] __device__(const gpu::Entry &entry, int64_t column) {
             const Edge edge = edge_of(by, entry);
             const int64_t head = column / per_head;
@@ -214,7 +184,7 @@ template <typename T> OpdockStatus differentiate(OpResource *res, const Attentio
         gpu::Pattern pattern;
         OPDOCK_TRY(gpu::pattern_by_rows(res, attention->graph, by == TARGET_DST, &pattern));
         if (void *gradient = attention->score_gradients[by]) {
-            OPDOCK_TRY((sum_rows<T, 1>(res, pattern, layer.heads, gradient, dz)));
+            OPDOCK_TRY((gpu::sum_rows<T, 1>(res, pattern, layer.heads, gradient, dz)));
         }
         if (by == TARGET_SRC && attention->value_gradient) {
             OPDOCK_TRY(sum_neighbours(res, layer, pattern, by, g, attention->value_gradient));

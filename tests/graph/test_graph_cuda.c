@@ -161,6 +161,21 @@ static void hubs_and_tuned_kernels(void **state) {
     }
 }
 
+static void heads_and_means(void **state) {
+    for (int i = 0; i < 8; i++) {
+        const Graph graph = i % 4 ? draw_graph(20, 0) : draw_graph(300, 200);
+        const OpdockDType dtype = i & 1 ? OPDOCK_FLOAT32 : OPDOCK_FLOAT64;
+        const int64_t width = i & 2 ? 5 : 8;
+        OpdockTensor *x = VALUES(dtype, graph.counts[SRC], 3, width);
+        compare(CALL(bind_graph("binary_reduce", "op=mul reducer=%s", reducers[i / 4]),
+                     graph.tensor, x, VALUES(dtype, graph.counts[EDGE], 3, 1)),
+                "011");
+        compare(CALL(bind_graph("binary_reduce", "op=dot reducer=none rhs_target=dst"),
+                     graph.tensor, x, VALUES(dtype, graph.counts[DST], 3, width)),
+                "011");
+    }
+}
+
 /* Makes about one value in `one_in` something else. */
 static OpdockTensor *sprinkle(OpdockTensor *tensor, int64_t one_in, double special) {
     for (int64_t i = 0; i < VIEW(tensor)->count; i++) {
@@ -182,6 +197,10 @@ static void zeros_infinities_and_nan(void **state) {
             "01");
     }
     compare(CALL(bind_graph("edge_softmax", "norm_by=dst"), graph.tensor, x), "01");
+    x = sprinkle(VALUES(draw_dtype(), graph.counts[SRC], 12), 2, -INFINITY);
+    sprinkle(sprinkle(x, 6, INFINITY), 6, NAN);
+    compare(CALL(bind_graph("copy_reduce", "reducer=max"), graph.tensor, x), "01");
+    compare(CALL(bind_graph("copy_reduce", "reducer=min empty=identity"), graph.tensor, x), "01");
 }
 
 static void softmax_and_attention(void **state) {
@@ -219,9 +238,13 @@ static void bad_mappings_are_named(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        GPU_TEST(every_op_with_every_reducer), GPU_TEST(mappings),
-        GPU_TEST(hubs_and_tuned_kernels),      GPU_TEST(zeros_infinities_and_nan),
-        GPU_TEST(softmax_and_attention),       GPU_TEST(bad_mappings_are_named),
+        GPU_TEST(every_op_with_every_reducer),
+        GPU_TEST(mappings),
+        GPU_TEST(hubs_and_tuned_kernels),
+        GPU_TEST(zeros_infinities_and_nan),
+        GPU_TEST(softmax_and_attention),
+        GPU_TEST(bad_mappings_are_named),
+        GPU_TEST(heads_and_means),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -15,6 +15,9 @@ struct RowSum {
     const void *weights; /* NULL for ones */
     const void *source;
     void *out;
+    /* A row is this many equal parts, each with a weight of its own. If there are several, `width`
+     * is below 2^31. */
+    int64_t heads = 1;
 };
 
 OpdockStatus row_sum(OpResource *res, const Pattern &pattern, const RowSum &sum);
@@ -30,6 +33,7 @@ struct EntryDot {
     Indices right_rows;
     void *out;
     Indices slots;
+    int64_t heads = 1; /* a row is this many equal parts, each with a product of its own */
 };
 
 OpdockStatus entry_dot(OpResource *res, const EntryDot &dot);

@@ -181,6 +181,36 @@ OpdockStatus reduce_rows(OpResource *res, const Pattern &pattern, int64_t width,
     return launch(pattern.rows, 2 * pattern.nnz / pattern.rows, false);
 }
 
+/* Sums N neighbouring values of a row at once. Term gives a Pack for an entry and a column. */
+template <typename T, int N, typename Term> struct Sum {
+    using State = Pack<T, N>;
+
+    Term term;
+    State *out;
+    int64_t packs; /* in a row */
+
+    __device__ State start() const {
+        return {};
+    }
+
+    __device__ void merge(State &into, const State &other) const {
+        for (int k = 0; k < N; k++) {
+            into.at[k] += other.at[k];
+        }
+    }
+
+    __device__ void finish(int64_t row, int64_t column, const State &sum) const {
+        out[row * packs + column] = sum;
+    }
+};
+
+template <typename T, int N, typename Term>
+OpdockStatus sum_rows(OpResource *res, const Pattern &pattern, int64_t packs, void *out,
+                      Term term) {
+    return reduce_rows(res, pattern, packs,
+                       Sum<T, N, Term>{term, static_cast<Pack<T, N> *>(out), packs});
+}
+
 /* ---- Sums of equal length ------------------------------------------------------------------ */
 
 template <typename T, typename Term, typename Finish>
