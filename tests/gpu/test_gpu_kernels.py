@@ -24,7 +24,7 @@ def _own_stream():
 
 def run(operator, inputs, attributes, dtype, device):
     """The dense form of each result, updated input and gradient."""
-    flags = {item.name: item.flags for item in operator.descriptor.inputs}
+    flags = {item.name: item.flags for item in operator._descriptor.inputs}
     moved, leaves = {}, []
     for name, given in inputs.items():
         if isinstance(given, opdock.Graph):
@@ -59,13 +59,13 @@ def compare(operator, inputs, attributes, dtype):
 
 def compare_samples(plugin, dtype, draws, bounds):
     rng = np.random.default_rng(0)
-    on_gpu = [op for op in plugin if any(each.device == "cuda" for each in op.descriptor.kernels)]
+    on_gpu = [op for op in plugin if any(each.device == "cuda" for each in op._descriptor.kernels)]
     assert on_gpu
     for operator in on_gpu:
         taken = 0
-        for line in operator.descriptor.samples.strip().splitlines() * draws:
+        for line in operator._descriptor.samples.strip().splitlines() * draws:
             try:
-                compare(operator, *draw_call(operator.descriptor, line, rng, bounds), dtype)
+                compare(operator, *draw_call(operator._descriptor, line, rng, bounds), dtype)
                 taken += 1
             except Exception as error:
                 if "no kernel takes" not in str(error):

@@ -18,7 +18,7 @@ OPERATORS = [
     for file in sorted(FILES)
     if file.exists()  # a link is there before its plugin is built
     for operator in opdock.load(file)
-    if any(item.flags & DIFFERENTIABLE for item in operator.descriptor.inputs)
+    if any(item.flags & DIFFERENTIABLE for item in operator._descriptor.inputs)
 ]
 
 
@@ -28,10 +28,10 @@ def test_the_list_is_not_empty():
 
 def gradcheck(operator, line, rng):
     """Gives whether the call had anything to differentiate."""
-    inputs, attributes = draw_call(operator.descriptor, line, rng)
+    inputs, attributes = draw_call(operator._descriptor, line, rng)
     leaves = {
         item.name: torch.tensor(inputs[item.name].values, requires_grad=True)
-        for item in operator.descriptor.inputs
+        for item in operator._descriptor.inputs
         if item.flags & DIFFERENTIABLE
         and item.name in inputs
         and inputs[item.name].dtype == np.float64
@@ -51,5 +51,5 @@ def gradcheck(operator, line, rng):
 
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.__qualname__)
 def test_gradcheck(operator, rng):
-    lines = [line for line in operator.descriptor.samples.splitlines() if line.strip()]
+    lines = [line for line in operator._descriptor.samples.splitlines() if line.strip()]
     assert sum(gradcheck(operator, line, rng) for line in lines for _ in range(2))

@@ -1,6 +1,7 @@
 """Operators on torch tensors, in eager mode."""
 
 import copy
+import weakref
 
 import numpy as np
 import opdock
@@ -170,6 +171,45 @@ def test_a_matrix_may_change_before_backward(sparse, matrix, dense):
     matrix.data[:] = 0
     y.sum().backward()
     assert_close(x.grad, dense.sum(0))
+
+
+def test_the_shortcut_records_what_the_general_path_does(sparse, relu, matrix, dense, monkeypatch):
+    prepared, constant = opdock.tensor(matrix), np.ones((6, 2))
+    edges, plugin = opdock.Graph(matrix), opdock.load("graph")
+
+    def gradients():
+        values = torch.tensor(matrix.data, requires_grad=True)
+        x = torch.nn.Parameter(torch.arange(-4.0, 6.0).double().reshape(5, 2))
+        held = prepared.with_values(values)
+        parts = [
+            relu(sparse.dot(held, x)),
+            sparse.dot(sparse.transpose(held), constant),  # a sparse result, and NumPy's memory
+            sparse.dot(prepared, x, sparse_grad="rhs"),
+            plugin.copy_reduce(edges, values, target="edge", reducer="max"),  # a saved output
+        ]
+        return [
+            gradient.to_dense()
+            for part in parts
+            for gradient in torch.autograd.grad(part.square().sum(), [values, x], allow_unused=True)
+            if gradient is not None
+        ]
+
+    expected = gradients()
+    assert_close(
+        expected[1], 2 * dense.T @ (dense @ torch.arange(-4.0, 6).double().view(5, 2)).relu()
+    )
+    monkeypatch.setattr(opdock.Operator, "_sort", None)  # the general path starts there
+    assert_close(gradients(), expected)
+
+
+def test_a_recorded_call_keeps_only_what_backward_reads(sparse, matrix):
+    x = randn(5, 2, grad=True)
+    for _ in range(2):
+        y = sparse.dot(opdock.tensor(matrix), x)
+        loss, memory = y.sum(), weakref.ref(y)
+        del y
+        assert memory() is None
+        loss.backward()
 
 
 def test_no_grad(relu):

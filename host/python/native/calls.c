@@ -25,13 +25,10 @@ static int parse_tensors(PyObject *tuple, void *result) {
 static PyObject *tensors_tuple(const Tensors *tensors) {
     PyObject *tuple = PyTuple_New(tensors->count);
     for (uint32_t i = 0; i < tensors->count; i++) {
-        if (!tuple) {
+        if (tuple) {
+            set_item(&tuple, i, tensor_capsule(tensors->items[i]));
+        } else {
             opdock_tensor_release(tensors->items[i]);
-            continue;
-        }
-        PyObject *capsule = tensor_capsule(tensors->items[i]);
-        if (!capsule || PyTuple_SetItem(tuple, i, capsule) < 0) {
-            Py_CLEAR(tuple);
         }
     }
     return tuple;
@@ -83,6 +80,26 @@ OpdockStatus run_forward(OpdockBinding *binding, OpdockInvocation *invocation, b
     return status;
 }
 
+static PyObject *stand_in(const OpdockTensor *like) {
+    OpdockTensor *tensor = NULL;
+    OpdockError error;
+    return like && opdock_tensor_with_values(like, NULL, &tensor, &error) != OPDOCK_OK
+               ? raise_error(&error)
+               : tensor_capsule(tensor);
+}
+
+PyObject *stand_ins(const OpdockInvocation *invocation) {
+    const uint32_t num_inputs = invocation->num_inputs;
+    const uint32_t count = num_inputs + invocation->num_outputs;
+    PyObject *tuple = PyTuple_New(count);
+    for (uint32_t i = 0; tuple && i < count; i++) {
+        set_item(
+            &tuple, i,
+            stand_in(i < num_inputs ? invocation->inputs[i] : invocation->outputs[i - num_inputs]));
+    }
+    return tuple;
+}
+
 static PyObject *forward(PyObject *module, PyObject *tuple) {
     Request request;
     if (!parse_request(tuple, &request)) {
@@ -98,7 +115,8 @@ static PyObject *forward(PyObject *module, PyObject *tuple) {
             opdock_tensor_retain(given.items[i]);
         }
     }
-    return Py_BuildValue("NK", tensors_tuple(&request.outputs),
+    PyObject *outputs = tensors_tuple(&request.outputs);
+    return Py_BuildValue("NNK", outputs, outputs ? stand_ins(&request.invocation) : NULL,
                          (unsigned long long)request.invocation.random_key);
 }
 

@@ -6,13 +6,19 @@ OpdockHost *host;
 static PyObject *error_type;
 static PyObject *pending_warnings;
 
-/* A plugin's message need not be UTF-8, and a long one may be cut inside a character. */
-static PyObject *message_text(const char *message) {
-    return PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace");
+void set_item(PyObject **tuple, Py_ssize_t i, PyObject *item) {
+    if (!item || PyTuple_SetItem(*tuple, i, item) < 0) {
+        Py_CLEAR(*tuple);
+    }
+}
+
+PyObject *text(const char *string) {
+    return string ? PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "replace")
+                  : Py_NewRef(Py_None);
 }
 
 void *raise_message(OpdockStatus code, const char *message) {
-    PyObject *error = PyObject_CallFunction(error_type, "Ni", message_text(message), code);
+    PyObject *error = PyObject_CallFunction(error_type, "Ni", text(message), code);
     if (error) {
         PyErr_SetObject(error_type, error);
         Py_DECREF(error);
@@ -27,11 +33,11 @@ void *raise_error(const OpdockError *error) {
 /* Python issues the warning once the call is over, where a filter is free to raise. */
 static void queue_warning(void *context, const char *message) {
     const PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *text = message_text(message);
-    if (!text || PyList_Append(pending_warnings, text) < 0) {
+    PyObject *warning = text(message);
+    if (!warning || PyList_Append(pending_warnings, warning) < 0) {
         PyErr_WriteUnraisable(NULL);
     }
-    Py_XDECREF(text);
+    Py_XDECREF(warning);
     PyGILState_Release(gil);
 }
 

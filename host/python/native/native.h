@@ -26,6 +26,13 @@ extern OpdockHost *host;
 void *raise_error(const OpdockError *error);
 void *raise_message(OpdockStatus code, const char *message);
 
+/* Puts a new reference into a new tuple. If that is NULL, it drops the tuple and makes it NULL. */
+void set_item(PyObject **tuple, Py_ssize_t i, PyObject *item);
+
+/* A plugin's text need not be UTF-8, and a long message may be cut inside a character. NULL becomes
+ * None. */
+PyObject *text(const char *string);
+
 /* ---- plugins.c ----------------------------------------------------------------------------- */
 
 extern PyMethodDef plugin_functions[];
@@ -75,9 +82,9 @@ extern PyMethodDef torch_functions[];
 
 /* Whether this is a torch tensor, not of a subclass, once Python has called use_torch(). */
 bool is_torch(PyObject *object);
-/* NULL, perhaps with an exception, unless the tensor's memory says all about it and autograd has
- * no interest in it. */
-OpdockTensor *wrap_plain_torch(PyObject *object);
+/* NULL, perhaps with an exception, unless the tensor's memory says all about it. Sets *recorded if
+ * autograd follows the tensor. */
+OpdockTensor *wrap_torch(PyObject *object, bool *recorded);
 PyObject *export_torch(OpdockTensor *tensor);
 /* Fills in `executor` and returns it, or returns NULL if torch's threads cannot be used. */
 const OpdockExecutor *torch_executor(OpdockExecutor *executor);
@@ -90,5 +97,8 @@ extern PyMethodDef shortcut_functions[];
 /* opdock_forward() without the GIL. It sets no exception. */
 OpdockStatus run_forward(OpdockBinding *binding, OpdockInvocation *invocation, bool torch_threads,
                          OpdockError *error);
+
+/* A tuple with each input and then each output of a finished call, without its values. */
+PyObject *stand_ins(const OpdockInvocation *invocation);
 
 #endif

@@ -3,19 +3,11 @@
 
 /* ---- Descriptors --------------------------------------------------------------------------- */
 
-static PyObject *text(const char *string) {
-    return string ? PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "replace")
-                  : Py_NewRef(Py_None);
-}
-
 static PyObject *describe_list(const void *items, uint32_t count, uint32_t stride,
                                PyObject *(*describe)(const void *item)) {
     PyObject *tuple = PyTuple_New(count);
     for (uint32_t i = 0; tuple && i < count; i++) {
-        PyObject *item = describe((const char *)items + (size_t)i * stride);
-        if (!item || PyTuple_SetItem(tuple, i, item) < 0) {
-            Py_CLEAR(tuple);
-        }
+        set_item(&tuple, i, describe((const char *)items + (size_t)i * stride));
     }
     return tuple;
 }

@@ -1,5 +1,6 @@
-/* The common call, without a step in Python: a binding that the operator has used before, inputs by
- * position that are plain arrays or prepared tensors on the CPU, and no gradient to record.
+/* The common call, without a step in Python: a binding that the operator has used before, and
+ * inputs by position that are plain arrays or prepared tensors on the CPU. If autograd follows one
+ * of them, Python is told of the call once it has run.
  *
  * Anything else is left, before a kernel has run, to the general path in _operator.py, which also
  * words the error if there is one. */
@@ -12,6 +13,8 @@ static PyObject *make_tensor;
 static PyObject *parts_name;
 static PyObject *shortcuts_name;
 static PyObject *out_name;
+
+static PyObject *recorder; /* record() in _autograd.py, once that is imported */
 
 /* ---- Keywords ------------------------------------------------------------------------------ */
 
@@ -51,65 +54,82 @@ static PyObject *binding_key(PyObject *module, PyObject *keywords) {
     return make_key(keywords, NULL);
 }
 
-/* A new reference to the capsule that the operator has filed under these keywords, or NULL. */
+/* A new reference to the pair (capsule, Binding) that is filed under these keywords, or NULL. */
 static PyObject *find_binding(PyObject *self, PyObject *keywords, PyObject *out) {
     PyObject *shortcuts = PyObject_GetAttr(self, shortcuts_name);
     PyObject *key = shortcuts ? make_key(keywords, out) : NULL;
-    PyObject *capsule = key ? PyDict_GetItemWithError(shortcuts, key) : NULL;
-    Py_XINCREF(capsule);
+    PyObject *pair = key ? PyDict_GetItemWithError(shortcuts, key) : NULL;
+    Py_XINCREF(pair);
     Py_XDECREF(key);
     Py_XDECREF(shortcuts);
-    return capsule;
+    return pair;
 }
 
 /* ---- Inputs -------------------------------------------------------------------------------- */
 
+typedef struct Call {
+    PyObject *binding; /* Python's Binding */
+    const OpdockOpDef *op;
+    OpdockInvocation invocation;
+    bool holds_torch;
+    bool recorded;
+    OpdockTensor *inputs[OPDOCK_MAX_ARGS];
+    PyObject *values[OPDOCK_MAX_ARGS]; /* a reference to each input's dense values, or to None */
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+} Call;
+
 /* These give NULL, perhaps with an exception, for an input that needs the general path. */
 
-static OpdockTensor *wrap_dense(PyObject *object, bool transient, bool *holds_torch) {
+static OpdockTensor *wrap_dense(Call *call, PyObject *object) {
     if (is_numpy(object)) {
-        return wrap_object(object, transient);
+        return wrap_object(object, true);
     }
-    *holds_torch |= is_torch(object);
-    return is_torch(object) ? wrap_plain_torch(object) : NULL;
+    call->holds_torch |= is_torch(object);
+    return is_torch(object) ? wrap_torch(object, &call->recorded) : NULL;
 }
 
-static OpdockTensor *wrap_prepared(PyObject *object, bool *holds_torch) {
+static OpdockTensor *wrap_parts(Call *call, OpdockTensor *pattern, PyObject *values) {
+    if (!pattern) {
+        return wrap_dense(call, values);
+    }
+    if (values == Py_None) {
+        return opdock_tensor_retain(pattern);
+    }
+    OpdockTensor *dense = wrap_dense(call, values);
+    OpdockTensor *tensor;
+    const bool made =
+        dense && opdock_tensor_with_values(pattern, dense, &tensor, NULL) == OPDOCK_OK;
+    opdock_tensor_release(dense);
+    return made ? tensor : NULL;
+}
+
+static OpdockTensor *wrap_input(Call *call, PyObject *object, PyObject **values) {
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (type != tensor_class && type != graph_class) {
+        *values = Py_NewRef(object);
+        return wrap_dense(call, object);
+    }
     PyObject *parts = PyObject_CallMethodObjArgs(object, parts_name, NULL);
     OpdockTensor *pattern;
-    PyObject *values;
-    OpdockTensor *tensor = NULL;
-    if (parts && PyArg_ParseTuple(parts, "O&O", parse_optional_tensor, &pattern, &values)) {
-        if (!pattern) {
-            tensor = wrap_dense(values, false, holds_torch);
-        } else if (values == Py_None) {
-            tensor = opdock_tensor_retain(pattern);
-        } else {
-            OpdockTensor *dense = wrap_dense(values, false, holds_torch);
-            if (dense && opdock_tensor_with_values(pattern, dense, &tensor, NULL) != OPDOCK_OK) {
-                tensor = NULL;
-            }
-            opdock_tensor_release(dense);
-        }
-    }
+    PyObject *dense;
+    const bool parsed =
+        parts && PyArg_ParseTuple(parts, "O&O", parse_optional_tensor, &pattern, &dense);
+    *values = Py_NewRef(parsed ? dense : Py_None);
+    OpdockTensor *tensor = parsed ? wrap_parts(call, pattern, dense) : NULL;
     Py_XDECREF(parts);
     return tensor;
 }
 
-/* Counts the inputs in `invocation` as it stores them in `tensors`. */
-static bool wrap_inputs(PyObject *inputs, OpdockTensor **tensors, OpdockInvocation *invocation,
-                        bool *holds_torch) {
+/* Counts the inputs in the invocation as it stores them. */
+static bool wrap_inputs(Call *call, PyObject *inputs) {
     const Py_ssize_t count = PyTuple_Size(inputs);
     if (count < 0 || count > OPDOCK_MAX_ARGS) {
         return false;
     }
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *object = PyTuple_GetItem(inputs, i);
-        PyObject *type = (PyObject *)Py_TYPE(object);
-        OpdockTensor *tensor = type == tensor_class || type == graph_class
-                                   ? wrap_prepared(object, holds_torch)
-                                   : wrap_dense(object, true, holds_torch);
-        tensors[invocation->num_inputs++] = tensor;
+        OpdockTensor *tensor = wrap_input(call, object, &call->values[i]);
+        call->inputs[call->invocation.num_inputs++] = tensor;
         if (tensor ? opdock_tensor_view(tensor)->device_type != OPDOCK_CPU : object != Py_None) {
             return false;
         }
@@ -119,32 +139,57 @@ static bool wrap_inputs(PyObject *inputs, OpdockTensor **tensors, OpdockInvocati
 
 /* ---- Results ------------------------------------------------------------------------------- */
 
-static PyObject *export_result(OpdockTensor *tensor, bool as_torch) {
-    if (opdock_tensor_view(tensor)->stype != OPDOCK_DENSE) {
-        return PyObject_CallFunction(make_tensor, "NO",
-                                     tensor_capsule(opdock_tensor_retain(tensor)),
-                                     as_torch ? Py_True : Py_False);
+/* The values of every output, as autograd returns them. */
+static PyObject *record(const Call *call) {
+    const uint32_t num_inputs = call->invocation.num_inputs;
+    const uint32_t count = num_inputs + call->invocation.num_outputs;
+    PyObject *values = PyTuple_New(count);
+    for (uint32_t i = 0; values && i < count; i++) {
+        set_item(&values, i,
+                 i < num_inputs ? Py_NewRef(call->values[i])
+                                : export_torch(call->outputs[i - num_inputs]));
     }
-    return as_torch ? export_torch(tensor) : export_numpy(tensor);
+    return PyObject_CallFunction(recorder, "ONN", call->binding,
+                                 values ? stand_ins(&call->invocation) : NULL, values);
+}
+
+/* `recorded` is what record() gave, or NULL. */
+static PyObject *export_result(const Call *call, PyObject *recorded, uint32_t i) {
+    OpdockTensor *tensor = call->outputs[i];
+    PyObject *values = recorded            ? PySequence_GetItem(recorded, i)
+                       : call->holds_torch ? export_torch(tensor)
+                                           : export_numpy(tensor);
+    if (!values || opdock_tensor_view(tensor)->stype == OPDOCK_DENSE) {
+        return values;
+    }
+    return PyObject_CallFunction(make_tensor, "NN", tensor_capsule(opdock_tensor_retain(tensor)),
+                                 values);
 }
 
 /* None, one result or a tuple. */
-static PyObject *export_results(const OpdockOpDef *op, OpdockTensor **outputs, bool as_torch) {
-    uint32_t count = op->outputs_count;
-    while (count && OPDOCK_AT(op, outputs, count - 1)->flags & OPDOCK_ARG_SAVED) {
+static PyObject *pack_results(const Call *call, PyObject *recorded) {
+    uint32_t count = call->op->outputs_count;
+    while (count && OPDOCK_AT(call->op, outputs, count - 1)->flags & OPDOCK_ARG_SAVED) {
         count--;
     }
     if (count < 2) {
-        return count ? export_result(outputs[0], as_torch) : Py_NewRef(Py_None);
+        return count ? export_result(call, recorded, 0) : Py_NewRef(Py_None);
     }
     PyObject *tuple = PyTuple_New(count);
     for (uint32_t i = 0; tuple && i < count; i++) {
-        PyObject *result = export_result(outputs[i], as_torch);
-        if (!result || PyTuple_SetItem(tuple, i, result) < 0) {
-            Py_CLEAR(tuple);
-        }
+        set_item(&tuple, i, export_result(call, recorded, i));
     }
     return tuple;
+}
+
+static PyObject *export_results(const Call *call) {
+    if (!call->recorded) {
+        return pack_results(call, NULL);
+    }
+    PyObject *recorded = record(call);
+    PyObject *results = recorded ? pack_results(call, recorded) : NULL;
+    Py_XDECREF(recorded);
+    return results;
 }
 
 /* ---- The call ------------------------------------------------------------------------------ */
@@ -159,30 +204,27 @@ static bool concerns_torch(const OpdockOpDef *op) {
 }
 
 /* False if the call is left to the general path. `out` may be NULL. */
-static bool run(OpdockBinding *binding, OpdockInvocation *invocation, PyObject *out, bool as_torch,
-                PyObject **results) {
-    const OpdockOpDef *op = opdock_binding_op(binding);
-    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+static bool run(Call *call, OpdockBinding *binding, PyObject *out, PyObject **results) {
+    const OpdockOpDef *op = call->op = opdock_binding_op(binding);
+    OpdockTensor **outputs = call->outputs;
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         outputs[i] = NULL;
     }
-    if ((as_torch && concerns_torch(op)) ||
+    if ((call->holds_torch && concerns_torch(op)) || (call->recorded && (out || !recorder)) ||
         (out && (op->outputs_count != 1 || !(outputs[0] = wrap_object(out, true))))) {
         return false;
     }
-    invocation->outputs = outputs;
-    invocation->num_outputs = op->outputs_count;
+    call->invocation.num_outputs = op->outputs_count;
     OpdockError error;
-    if (run_forward(binding, invocation, as_torch, &error) == OPDOCK_OK) {
-        *results = out ? Py_NewRef(out) : export_results(op, outputs, as_torch);
-    } else if (invocation->kernel) {
+    if (run_forward(binding, &call->invocation, call->holds_torch, &error) == OPDOCK_OK) {
+        *results = out ? Py_NewRef(out) : export_results(call);
+    } else if (call->invocation.kernel) {
         raise_error(&error);
     }
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         opdock_tensor_release(outputs[i]);
     }
-    invocation->outputs = NULL;
-    return invocation->kernel != NULL;
+    return call->invocation.kernel != NULL;
 }
 
 /* Whether the shortcut has settled the call, with *results or with an exception. */
@@ -192,24 +234,27 @@ static bool take_shortcut(PyObject *self, PyObject *inputs, PyObject *keywords,
     if (out && out != Py_None && !is_numpy(out)) {
         return false;
     }
-    PyObject *capsule = find_binding(self, keywords, out);
-    OpdockBinding *binding = capsule ? PyCapsule_GetPointer(capsule, BINDING_CAPSULE) : NULL;
-    OpdockTensor *tensors[OPDOCK_MAX_ARGS];
-    OpdockInvocation invocation = {.struct_size = sizeof invocation, .inputs = tensors};
-    bool holds_torch = false;
+    PyObject *pair = find_binding(self, keywords, out);
+    OpdockBinding *binding =
+        pair ? PyCapsule_GetPointer(PyTuple_GetItem(pair, 0), BINDING_CAPSULE) : NULL;
+    Call call; /* its arrays are too long to clear */
+    call.binding = binding ? PyTuple_GetItem(pair, 1) : NULL;
+    call.holds_torch = call.recorded = false;
+    call.invocation = (OpdockInvocation){
+        .struct_size = sizeof call.invocation, .inputs = call.inputs, .outputs = call.outputs};
     Py_XINCREF(out);
-    const bool settled =
-        binding && wrap_inputs(inputs, tensors, &invocation, &holds_torch) &&
-        run(binding, &invocation, out == Py_None ? NULL : out, holds_torch, results);
-    for (uint32_t i = 0; i < invocation.num_inputs; i++) {
-        opdock_tensor_release(tensors[i]);
+    const bool settled = binding && wrap_inputs(&call, inputs) &&
+                         run(&call, binding, out == Py_None ? NULL : out, results);
+    for (uint32_t i = 0; i < call.invocation.num_inputs; i++) {
+        opdock_tensor_release(call.inputs[i]);
+        Py_DECREF(call.values[i]);
     }
     Py_XDECREF(out);
-    Py_XDECREF(capsule);
+    Py_XDECREF(pair);
     return settled || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception));
 }
 
-static PyObject *call(PyObject *self, PyObject *inputs, PyObject *keywords) {
+static PyObject *call_operator(PyObject *self, PyObject *inputs, PyObject *keywords) {
     PyObject *results = NULL;
     if (take_shortcut(self, inputs, keywords, &results)) {
         return results;
@@ -233,7 +278,7 @@ static PyObject *with_shortcut(PyObject *module, PyObject *args) {
     parts_name = PyUnicode_InternFromString("_parts");
     shortcuts_name = PyUnicode_InternFromString("_shortcuts");
     out_name = PyUnicode_InternFromString("out");
-    PyType_Slot slots[] = {{Py_tp_call, (void *)call}, {0}};
+    PyType_Slot slots[] = {{Py_tp_call, (void *)call_operator}, {0}};
     PyType_Spec spec = {.name = "opdock.Operator", .flags = Py_TPFLAGS_DEFAULT, .slots = slots};
     PyObject *type = PyErr_Occurred() ? NULL : PyType_FromSpecWithBases(&spec, base);
     PyObject *members = type ? PyObject_GenericGetDict(type, NULL) : NULL;
@@ -246,7 +291,14 @@ static PyObject *with_shortcut(PyObject *module, PyObject *args) {
     return type;
 }
 
+/* An earlier one is kept, since another thread may be in it. */
+static PyObject *use_recorder(PyObject *module, PyObject *function) {
+    recorder = Py_NewRef(function);
+    return Py_NewRef(Py_None);
+}
+
 PyMethodDef shortcut_functions[] = {
+    {"use_recorder", use_recorder, METH_O, NULL},
     {"binding_key", binding_key, METH_O, NULL},
     {"with_shortcut", with_shortcut, METH_VARARGS, NULL},
     {0},

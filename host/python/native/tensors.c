@@ -158,6 +158,9 @@ static PyObject *with_values(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&O&", parse_tensor, &like, parse_optional_tensor, &values)) {
         return NULL;
     }
+    if (values && opdock_tensor_view(like)->stype == OPDOCK_DENSE) {
+        return tensor_capsule(opdock_tensor_retain(values));
+    }
     OpdockTensor *tensor;
     OpdockError error;
     const OpdockStatus status = opdock_tensor_with_values(like, values, &tensor, &error);
@@ -212,10 +215,7 @@ static PyObject *describe(PyObject *module, PyObject *capsule) {
     const MXTensor *view = opdock_tensor_view(tensor);
     PyObject *shape = PyTuple_New(view->ndim);
     for (int32_t d = 0; shape && d < view->ndim; d++) {
-        PyObject *size = PyLong_FromLongLong(view->shape[d]);
-        if (!size || PyTuple_SetItem(shape, d, size) < 0) {
-            Py_CLEAR(shape);
-        }
+        set_item(&shape, d, PyLong_FromLongLong(view->shape[d]));
     }
     return Py_BuildValue("sNsL(ii)N", opdock_storage_name(view->stype), shape,
                          opdock_dtype_name(view->dtype),
@@ -250,6 +250,11 @@ static PyObject *to_numpy(PyObject *module, PyObject *capsule) {
     return parse_tensor(capsule, &tensor) ? export_numpy(tensor) : NULL;
 }
 
+static PyObject *to_torch(PyObject *module, PyObject *capsule) {
+    OpdockTensor *tensor;
+    return parse_tensor(capsule, &tensor) ? export_torch(tensor) : NULL;
+}
+
 static PyObject *to_dlpack(PyObject *module, PyObject *capsule) {
     OpdockTensor *tensor;
     return parse_tensor(capsule, &tensor) ? export_dlpack(tensor) : NULL;
@@ -279,6 +284,7 @@ PyMethodDef tensor_functions[] = {
     {"describe", describe, METH_O, NULL},
     {"copy_index_array", copy_index_array, METH_VARARGS, NULL},
     {"to_numpy", to_numpy, METH_O, NULL},
+    {"to_torch", to_torch, METH_O, NULL},
     {"to_dlpack", to_dlpack, METH_O, NULL},
     {"to_dense", to_dense, METH_O, NULL},
     {0},

@@ -11,7 +11,7 @@
 /* As use_torch() got them, and kept for good. */
 static PyObject *tensor_type;
 static PyObject *parameter_type;
-static PyObject *is_plain;
+static PyObject *is_recorded;
 static PyObject *to_dlpack;
 static PyObject *from_dlpack;
 
@@ -22,7 +22,7 @@ bool is_torch(PyObject *object) {
     return type == tensor_type || type == parameter_type;
 }
 
-static OpdockTensor *wrap_torch(PyObject *object) {
+static OpdockTensor *wrap_memory(PyObject *object) {
     if (exchange) {
         return wrap_by_exchange(exchange, object);
     }
@@ -32,10 +32,11 @@ static OpdockTensor *wrap_torch(PyObject *object) {
     return tensor;
 }
 
-OpdockTensor *wrap_plain_torch(PyObject *object) {
-    PyObject *plain = PyObject_CallFunctionObjArgs(is_plain, object, NULL);
-    OpdockTensor *tensor = plain == Py_True ? wrap_torch(object) : NULL;
-    Py_XDECREF(plain);
+OpdockTensor *wrap_torch(PyObject *object, bool *recorded) {
+    PyObject *answer = PyObject_CallFunctionObjArgs(is_recorded, object, NULL);
+    OpdockTensor *tensor = answer && answer != Py_None ? wrap_memory(object) : NULL;
+    *recorded |= answer == Py_True;
+    Py_XDECREF(answer);
     const OpdockDType dtype = tensor ? opdock_tensor_view(tensor)->dtype : 0;
     if (dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128) { /* may be conjugated lazily */
         opdock_tensor_release(tensor);
@@ -114,7 +115,7 @@ const OpdockExecutor *torch_executor(OpdockExecutor *executor) {
 }
 
 static PyObject *use_torch(PyObject *module, PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOOO", &tensor_type, &parameter_type, &is_plain, &to_dlpack,
+    if (!PyArg_ParseTuple(args, "OOOOO", &tensor_type, &parameter_type, &is_recorded, &to_dlpack,
                           &from_dlpack)) {
         return NULL;
     }

@@ -46,11 +46,13 @@ def torch_module() -> Any:
     from torch.autograd import forward_ad
     from torch.utils.dlpack import from_dlpack, to_dlpack
 
-    def is_plain(tensor: torch.Tensor) -> bool:
-        recorded = (tensor.requires_grad and is_grad_enabled()) or forward_ad._current_level >= 0
-        return not (recorded or tensor.is_neg())
+    def is_recorded(tensor: torch.Tensor) -> bool | None:
+        """None if the tensor's memory does not say all about it."""
+        if forward_ad._current_level >= 0 or tensor.is_neg():
+            return None
+        return bool(tensor.requires_grad and is_grad_enabled())
 
-    _native.use_torch(torch.Tensor, torch.nn.Parameter, is_plain, to_dlpack, from_dlpack)
+    _native.use_torch(torch.Tensor, torch.nn.Parameter, is_recorded, to_dlpack, from_dlpack)
     return torch
 
 
@@ -98,7 +100,8 @@ def wrap(array: Array) -> Handle:
 def values_of(handle: Handle, as_torch: bool) -> Array:
     """The stored values of a tensor that the host made."""
     if as_torch:
-        return torch_module().from_dlpack(_native.to_dlpack(handle))
+        torch_module()
+        return _native.to_torch(handle)
     if _cupy.is_imported() and device_of_handle(handle) != CPU:
         return _cupy.from_capsule(_native.to_dlpack(handle))
     return _native.to_numpy(handle)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from opdock import _arrays, _native
+from opdock import _arrays, _call, _native
 from opdock._arrays import Array
-from opdock._call import Call
+from opdock._binding import Binding
+from opdock._call import Tape
 from opdock._descriptors import DIFFERENTIABLE
 from opdock._errors import UNSUPPORTED, Error
-from opdock._pattern import Operand
+from opdock._pattern import Operand, values_of
 from opdock._tensor import Tensor
+
+if TYPE_CHECKING:
+    from opdock._native import Handle
 
 
 def draw_key() -> torch.Tensor:
@@ -21,100 +25,110 @@ def draw_key() -> torch.Tensor:
     return torch.randint(2**63 - 1, (), device="cpu")
 
 
-def _written(call: Call, inputs: Sequence[Operand | None], out: Sequence[Array]) -> list[Array]:
-    """The tensors that the call writes into, which autograd must not be recording."""
-    if not (out or call.binding.mutated):
-        return []
-    mutated = [each.values for i, each in enumerate(inputs) if each and i in call.binding.mutated]
-    written: list[Array] = [array for array in [*mutated, *out] if _arrays.is_torch(array)]
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in written):
+def forward(
+    binding: Binding, inputs: Sequence[Operand | None], out: Sequence[Array | None]
+) -> tuple[list[Operand], Tape]:
+    """Runs a call, of which autograd learns only what it writes into."""
+    written = [each.values for i, each in enumerate(inputs) if each and i in binding.mutated]
+    written = [array for array in [*written, *out] if isinstance(array, torch.Tensor)]
+    if _any_requires_grad(written) and torch.is_grad_enabled():
         raise Error(
-            f"{call.binding.name}: would write into a tensor that requires grad; "
+            f"{binding.name}: would write into a tensor that requires grad; "
             "call it under torch.no_grad()"
         )
-    return written
-
-
-def forward(call: Call, inputs: Sequence[Operand | None], out: Sequence[Array]) -> list[Operand]:
-    """A call that autograd does not record."""
-    written = _written(call, inputs, out)
-    if call.binding.random:
-        call.key = int(draw_key())
-    outputs = call.forward(inputs, out)
+    done = _call.forward(binding, inputs, out, True, int(draw_key()) if binding.random else None)
     for tensor in written:
         torch.autograd.graph.increment_version(tensor)
-    return outputs
+    return done
 
 
-def forward_with_graph(
-    call: Call, inputs: Sequence[Operand | None], out: Sequence[Array]
+def forward_and_record(
+    binding: Binding, inputs: Sequence[Operand | None], out: Sequence[Array | None]
 ) -> list[Operand]:
-    """A call of which some input requires grad."""
-    tracked = [
-        each.values
-        if each and argument.flags & DIFFERENTIABLE and _arrays.is_torch(each.values)
-        else None
-        for each, argument in zip(inputs, call.binding.inputs, strict=False)
-    ]
-    if not any(tensor is not None and tensor.requires_grad for tensor in tracked):
-        return forward(call, inputs, out)
+    """Runs a call of which some input requires grad."""
+    if not _any_requires_grad(_tracked(binding, values_of(inputs))):
+        return forward(binding, inputs, out)[0]
     if any(array is not None for array in out):
-        raise Error(f"{call.binding.name}: out= cannot be used when an input requires grad")
-    _written(call, inputs, out)  # grad mode is off inside apply()
-    values = Recorded.apply(call, inputs, *tracked)
-    return [Operand(*pair) for pair in zip(call.patterns[len(inputs) :], values, strict=True)]
+        raise Error(f"{binding.name}: out= cannot be used when an input requires grad")
+    outputs, tape = forward(binding, inputs, out)
+    values = record(binding, tape.stand_ins, values_of([*inputs, *outputs]), tape.key)
+    return [Operand(each.pattern, array) for each, array in zip(outputs, values, strict=True)]
+
+
+def record(
+    binding: Binding,
+    stand_ins: tuple[Handle | None, ...],
+    values: Sequence[Array | None],
+    key: int | None = None,
+) -> Any:
+    """Tells autograd of a call that has run, from the values of its inputs and then its outputs.
+
+    Gives the outputs' values, which now have a `grad_fn`. The shortcut calls this too.
+    """
+    tracked = _tracked(binding, values[: len(values) - len(binding.outputs)])
+    return Recorded.apply(Tape(binding, stand_ins, key, True), values, *tracked)
+
+
+_native.use_recorder(record)
+
+
+def _tracked(binding: Binding, inputs: Sequence[Array | None]) -> list[Array | None]:
+    return [
+        values if argument.flags & DIFFERENTIABLE and isinstance(values, torch.Tensor) else None
+        for argument, values in zip(binding.inputs, inputs, strict=False)
+    ]
+
+
+def _any_requires_grad(tensors: Sequence[Array | None]) -> bool:
+    return any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 class Recorded(torch.autograd.Function):  # type: ignore[misc]
-    """Autograd sees only dense values. The patterns stay in the Call."""
+    """Autograd sees only dense values. The patterns stay on the tape."""
 
     @staticmethod
-    def forward(ctx: Any, call: Call, inputs: Sequence[Operand | None], *tracked: Array) -> Any:
-        outputs = forward(call, inputs, ())
-        saved = call.remember(inputs, outputs)
-        ctx.call = call
-        ctx.arrays = [None if _arrays.is_torch(values) else values for values in saved]
-        ctx.save_for_backward(*(values if _arrays.is_torch(values) else None for values in saved))
+    def forward(ctx: Any, tape: Tape, values: Sequence[Array | None], *tracked: Array) -> Any:
+        tensors = tape.binding.read_by_backward(values)
+        ctx.tape, ctx.arrays = tape, {}
+        for i, array in enumerate(tensors):
+            if array is not None and not isinstance(array, torch.Tensor):
+                ctx.arrays[i], tensors[i] = array, None
+        ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return tuple(output.values for output in outputs)
+        return tuple(values[len(tracked) :])
 
     @staticmethod
     def backward(ctx: Any, *output_grads: Array | None) -> Any:
-        call, tensors = ctx.call, ctx.saved_tensors
-        saved = [a if t is None else t for t, a in zip(tensors, ctx.arrays, strict=True)]
+        tape, tensors = ctx.tape, ctx.saved_tensors
+        read = [ctx.arrays.get(i, tensor) for i, tensor in enumerate(tensors)]
 
         def compute() -> Any:
-            return backward(call, saved, output_grads, ctx.needs_input_grad[2:])
+            return backward(tape, read, output_grads, ctx.needs_input_grad[2:])
 
         if not torch.is_grad_enabled():
             return None, None, *compute()
-        return None, None, *_Final.apply(call.binding.name, compute, *tensors, *output_grads)
+        return None, None, *_Final.apply(tape.binding.name, compute, *tensors, *output_grads)
 
 
 def backward(
-    call: Call,
-    saved: Sequence[Array | None],
+    tape: Tape,
+    read: Sequence[Array | None],
     output_grads: Sequence[Array | None],
     wanted: Sequence[bool],
 ) -> tuple[Array | None, ...]:
     """From the gradients of the outputs' values to those of the inputs' values."""
-    operands = [
-        None
-        if grad is None or i >= call.binding.num_results
-        else Operand(pattern, _arrays.as_array(grad.to_dense()))
-        for i, (pattern, grad) in enumerate(
-            zip(call.patterns[len(wanted) :], output_grads, strict=True)
-        )
+    outputs = tape.stand_ins[len(wanted) :]
+    parts = [
+        (None, None) if grad is None else (output, _arrays.as_array(grad.to_dense()))
+        for output, grad in zip(outputs, output_grads[: tape.binding.num_results], strict=False)
     ]
     return tuple(
         None
         if grad is None
         else Tensor(*Operand.of(grad, as_torch=True)).to_torch()
-        if pattern is None and _native.describe(grad)[0] == "row_sparse"
+        if tape.gives_rows(i)
         else _arrays.values_of(grad, as_torch=True)
-        for pattern, grad in zip(
-            call.patterns, call.backward(saved, operands, wanted), strict=False
-        )
+        for i, grad in enumerate(tape.backward(read, parts, wanted))
     )
 
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import numbers
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opdock import _arrays, _native
+from opdock._arrays import Array
 from opdock._descriptors import (
     MUTATED,
     RANDOM,
     ROW_SPARSE_GRAD,
     SAVED,
     TEXT_ATTRS,
+    UNREAD,
     Descriptor,
     arguments,
     python_name,
@@ -47,6 +50,14 @@ class Binding:
         self.random = bool(descriptor.flags & RANDOM)
         self.fallback = bool(options.get("fallback"))
         self.sparse_grads = self._offering_sparse_grads(options.get("sparse_grad"))
+
+    def read_by_backward(self, values: Sequence[Array | None]) -> list[Array | None]:
+        """From the values of a call's inputs and then its outputs, with None for the unread."""
+        both = self.inputs[: len(values) - len(self.outputs)] + self.outputs
+        return [
+            None if argument.flags & UNREAD else array
+            for argument, array in zip(both, values, strict=True)
+        ]
 
     def _texts(self, descriptor: Descriptor, attributes: dict[str, Any]) -> list[bytes]:
         spellings = {python_name(item.name): item.name for item in descriptor.attributes}

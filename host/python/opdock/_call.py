@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from opdock import _arrays, _native
 from opdock._arrays import Array
 from opdock._binding import Binding
-from opdock._descriptors import UNREAD, Argument
-from opdock._errors import Error, FallbackWarning, issue_warnings
-from opdock._pattern import Operand, Pattern
+from opdock._descriptors import Argument
+from opdock._errors import Error, FallbackWarning, issue_warnings, within
+from opdock._pattern import Operand, Parts, joined, parts_of
 
 if TYPE_CHECKING:
     from opdock._native import Handle, Request
@@ -19,102 +19,83 @@ if TYPE_CHECKING:
 _NONE, _LIKE_INPUT, _ROW_SPARSE = range(3)
 
 
-class Call:
-    """`forward`, then `remember`, then `backward` any number of times."""
+def forward(
+    binding: Binding,
+    inputs: Sequence[Operand | None],
+    out: Sequence[Array | None],
+    as_torch: bool,
+    key: int | None = None,
+) -> tuple[list[Operand], Tape]:
+    """Gives every output, the saved ones included. Those in `out` are written in place."""
+    targets = [*out, *[None] * (len(binding.outputs) - len(out))]
+    parts = [*map(parts_of, inputs)]
+    request = _request(binding, parts, [(None, array) for array in targets], key, as_torch)
+    outputs, stand_ins, key = _native.forward(request)
+    issue_warnings(FallbackWarning)
+    operands = [
+        Operand.of(output, as_torch) if array is None else Operand(None, array)
+        for output, array in zip(outputs, targets, strict=True)
+    ]
+    return operands, Tape(binding, stand_ins, key, as_torch)
 
-    def __init__(self, binding: Binding, as_torch: bool, key: int | None = None) -> None:
-        self.binding = binding
-        self.as_torch = as_torch
-        self.key = key
-        self.patterns: list[Pattern | None] = []  # of the inputs, then of the outputs
-        self._stand_ins: list[Handle | None] = []
 
-    def forward(
-        self, inputs: Sequence[Operand | None], out: Sequence[Array | None] = ()
-    ) -> list[Operand]:
-        """Gives every output, the saved ones included. Those in `out` are written in place."""
-        binding = self.binding
-        given = [*out, *[None] * (len(binding.outputs) - len(out))]
-        targets = [None if array is None else Operand(None, array) for array in given]
-        request = self._request(
-            self._handles(inputs, binding.inputs),
-            self._handles(targets, binding.outputs),
-            [operand.values for operand in inputs if operand],
-        )
-        outputs, self.key = _native.forward(request)
-        issue_warnings(FallbackWarning)
-        return [
-            target or Operand.of(output, self.as_torch)
-            for target, output in zip(targets, outputs, strict=True)
-        ]
+class Tape(NamedTuple):
+    """All that backward needs of a forward, but the values that it reads.
 
-    def remember(
-        self, inputs: Sequence[Operand | None], outputs: Sequence[Operand]
-    ) -> list[Array | None]:
-        """Gives the values that backward reads, for the caller to keep, and keeps the rest."""
-        saved = []
-        arguments = self.binding.inputs[: len(inputs)] + self.binding.outputs
-        for operand, argument in zip([*inputs, *outputs], arguments, strict=True):
-            unread = operand and (argument.flags & UNREAD or operand.values is None)
-            self.patterns.append(operand and operand.pattern)
-            self._stand_ins.append(
-                _native.with_values(operand.handle(), None) if operand and unread else None
-            )
-            saved.append(operand.values if operand and not unread else None)
-        return saved
+    The caller keeps those, since torch wants to know of them: see `Binding.read_by_backward`.
+    """
+
+    binding: Binding
+    stand_ins: tuple[Handle | None, ...]  # each input, then each output, without its values
+    key: int | None
+    as_torch: bool
 
     def backward(
-        self,
-        saved: Sequence[Array | None],
-        output_grads: Sequence[Operand | None],
-        wanted: Sequence[bool],
+        self, read: Sequence[Array | None], output_grads: Sequence[Parts], wanted: Sequence[bool]
     ) -> tuple[Handle | None, ...]:
-        """Takes what `remember` gave, and gives a gradient for each input that is wanted."""
+        """Gives a gradient for each input that is wanted."""
         binding, count = self.binding, len(wanted)
-        read = [
-            None if values is None else Operand(pattern, values)
-            for pattern, values in zip(self.patterns, saved, strict=True)
-        ]
-        handles = tuple(
-            handle or stand_in
-            for handle, stand_in in zip(
-                self._handles(read, binding.inputs[:count] + binding.outputs),
-                self._stand_ins,
-                strict=True,
-            )
+        parts = [*zip(self.stand_ins, read, strict=True)]
+        request = _request(
+            binding, parts[:count], parts[count:], self.key, self.as_torch, output_grads
         )
-        kinds = bytes(
-            _NONE
-            if not want
-            else _ROW_SPARSE
-            if i in binding.sparse_grads and self.patterns[i] is None
-            else _LIKE_INPUT
+        forms = [
+            (_ROW_SPARSE if self.gives_rows(i) else _LIKE_INPUT) if want else _NONE
             for i, want in enumerate(wanted)
-        )
-        values = [*saved, *(grad.values for grad in output_grads if grad)]
-        request = self._request(handles[:count], handles[count:], values)
-        return _native.backward(request, self._handles(output_grads, binding.outputs), kinds)
+        ]
+        grads = _handles(binding, binding.outputs, output_grads)
+        return _native.backward(request, grads, bytes(forms))
 
-    def _handles(
-        self, operands: Sequence[Operand | None], arguments: Sequence[Argument]
-    ) -> tuple[Handle | None, ...]:
-        handles = []
-        for operand, argument in zip(operands, arguments, strict=False):
-            try:
-                handles.append(operand and operand.handle())
-            except Error as error:
-                raise error.within(f"{self.binding.name}: {argument.name}") from None
-        return tuple(handles)
+    def gives_rows(self, i: int) -> bool:
+        """Whether input i is dense and gets a row_sparse gradient."""
+        stand_in = self.stand_ins[i] if i in self.binding.sparse_grads else None
+        return stand_in is not None and _native.describe(stand_in)[0] == "dense"
 
-    def _request(
-        self,
-        inputs: tuple[Handle | None, ...],
-        outputs: tuple[Handle | None, ...],
-        values: Sequence[Array | None],
-    ) -> Request:
-        binding = self.binding
+
+def _request(
+    binding: Binding,
+    inputs: Sequence[Parts],
+    outputs: Sequence[Parts],
+    key: int | None,
+    as_torch: bool,
+    grads: Sequence[Parts] = (),
+) -> Request:
+    given = _handles(binding, binding.inputs, inputs), _handles(binding, binding.outputs, outputs)
+    arrays = [values for _, values in (*inputs, *outputs, *grads) if values is not None]
+    try:
+        stream = _arrays.current_stream(arrays)
+    except Error as error:
+        raise within(binding.name, error) from None
+    return binding.handle, *given, binding.fallback, key, stream, as_torch
+
+
+def _handles(
+    binding: Binding, arguments: Iterable[Argument], parts: Iterable[Parts]
+) -> tuple[Handle | None, ...]:
+    handles = []
+    for argument, (like, values) in zip(arguments, parts, strict=False):
         try:
-            stream = _arrays.current_stream(values)
+            handles.append(like if values is None else joined(like, values))
         except Error as error:
-            raise error.within(binding.name) from None
-        return binding.handle, inputs, outputs, binding.fallback, self.key, stream, self.as_torch
+            raise within(f"{binding.name}: {argument.name}", error) from None
+    return tuple(handles)

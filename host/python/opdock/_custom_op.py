@@ -18,13 +18,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opdock import _arrays, _autograd, _native
+from opdock import _arrays, _autograd, _call, _native
+from opdock._arguments import packed
 from opdock._arrays import Array
-from opdock._call import Call
-from opdock._descriptors import DIFFERENTIABLE, UNREAD
+from opdock._descriptors import DIFFERENTIABLE
 from opdock._errors import Error
-from opdock._operator import Operator, operators_by_id, packed
-from opdock._pattern import Operand, Pattern
+from opdock._operator import Operator, operators_by_id
+from opdock._pattern import Operand, Pattern, joined, parts_of
 from opdock._symbolic import UNKNOWN, Shapes, infer_symbolically
 
 
@@ -52,7 +52,7 @@ def define(
     Empty if the call is refused with unknown sizes, as all of MXNet's are: then fix the sizes.
     """
     operator = operators_by_id[operator_id]
-    library, descriptor = operator._library, operator.descriptor
+    library, descriptor = operator._library, operator._descriptor
     # torch's caches outlive the process, so the name tells apart all that changes the meaning.
     owner = operator_id if descriptor.stateful and operator._own_binding else None
     meaning = library.path, library.modified, operator._bound, owner, attributes, kinds
@@ -135,14 +135,11 @@ class CustomOp:
 
     # ---- Running ---------------------------------------------------------------------------------
 
-    def _call(self, key: Array | None) -> Call:
-        binding = self.operator._binding(self.attributes)  # afresh, if it has a state
-        return Call(binding, as_torch=True, key=None if key is None else int(key))
-
     def _forward(self, *arguments: Any) -> Any:
         count = len(self.inputs)
         inputs = _operands(self.inputs, arguments[:count], arguments[count : 2 * count])
-        outputs = self._call(arguments[-2]).forward(inputs)
+        binding = self.operator._binding(self.attributes)  # afresh, if it has a state
+        outputs, _ = _call.forward(binding, inputs, (), True, _number(arguments[-2]))
         patterns = [
             tensor
             for pattern, _ in outputs
@@ -157,13 +154,8 @@ class CustomOp:
         output_tokens = iter(returned[len(self.outputs) :: 2])
         tokens = [*inputs[count : 2 * count]]
         tokens += [None if kind.stype == "dense" else next(output_tokens) for kind in self.outputs]
-        arguments = self.binding.inputs[:count] + self.binding.outputs
         ctx.sizes = [size for array in values if array is not None for size in array.shape]
-        read = [
-            None if argument.flags & UNREAD else array
-            for array, argument in zip(values, arguments, strict=True)
-        ]
-        ctx.save_for_backward(*read, *tokens, inputs[-2])
+        ctx.save_for_backward(*self.binding.read_by_backward(values), *tokens, inputs[-2])
 
     def _differentiate(self, ctx: Any, *grads: Array | None) -> tuple[Array | None, ...]:
         count, saved = len(self.inputs), ctx.saved_tensors
@@ -206,10 +198,13 @@ class CustomOp:
             blank if array is None else array
             for array, blank in zip(read, self._blank_values(sizes), strict=True)
         ]
-        operands: list[Any] = _operands([*self.inputs, *self.outputs], values, tokens)
-        call = self._call(key)
-        saved = call.remember(operands[: len(wanted)], operands[len(wanted) :])
-        return [grad for grad in _autograd.backward(call, saved, grads, wanted) if grad is not None]
+        operands = _operands([*self.inputs, *self.outputs], values, tokens)
+        stand_ins = tuple(
+            like if array is None else _native.with_values(joined(like, array), None)
+            for like, array in map(parts_of, operands)
+        )
+        tape = _call.Tape(self.operator._binding(self.attributes), stand_ins, _number(key), True)
+        return [grad for grad in _autograd.backward(tape, read, grads, wanted) if grad is not None]
 
     def _fake_backward(self, *arguments: Any) -> list[Array]:
         *_, sizes, wanted = arguments
@@ -250,6 +245,10 @@ def _operands(
         kind and Operand(None if token is None else Pattern.find(token, kind.stype), array)
         for kind, array, token in zip(kinds, values, tokens, strict=True)
     ]
+
+
+def _number(key: Array | None) -> int | None:
+    return None if key is None else int(key)
 
 
 def _carrier(shape: Sequence[int]) -> Array:

@@ -17,9 +17,10 @@ class Error(RuntimeError):
         super().__init__(message)
         self.code = code
 
-    def within(self, place: str) -> "Error":
-        """The same failure, said to be in `place`."""
-        return Error(f"{place}: {self}", self.code)
+
+def within(place: str, error: Error) -> Error:
+    """The same failure, said to be in `place`."""
+    return Error(f"{place}: {error}", error.code)
 
 
 class FallbackWarning(RuntimeWarning):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,8 @@ from opdock import _arrays
 from opdock._arrays import Array
 from opdock._entries import Entries, entries_of, index_array
 from opdock._errors import Error
-from opdock._pattern import Operand, Pattern
+from opdock._pattern import Operand, Parts, Pattern
 from opdock._tensor import Tensor
-
-if TYPE_CHECKING:
-    from opdock._native import Handle
 
 
 class Graph:
@@ -130,7 +127,7 @@ class Graph:
     def _operand(self) -> Operand:
         return Operand(self._pattern, None)
 
-    def _parts(self) -> tuple[Handle, None]:
+    def _parts(self) -> Parts:
         return self._pattern.handle, None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -112,10 +113,24 @@ class Operand(NamedTuple):
         dense = _native.describe(tensor)[0] == "dense"
         return cls(None if dense else Pattern.of(tensor), _arrays.values_of(tensor, as_torch))
 
-    def handle(self) -> Handle:
-        """For use in one call."""
-        if self.pattern is None:
-            return _arrays.wrap(self.values)
-        if self.values is None:
-            return self.pattern.handle
-        return _native.with_values(self.pattern.handle, _arrays.wrap(self.values))
+
+# A tensor as the host takes it: one like it that has no values, unless it is dense; and its values.
+Parts: TypeAlias = "tuple[Handle | None, Array | None]"
+
+
+def parts_of(operand: Operand | None) -> Parts:
+    """Keep the operand for as long as these are used, since its pattern may be borrowed."""
+    if operand is None:
+        return None, None
+    pattern, values = operand
+    return None if pattern is None else pattern.handle, values
+
+
+def values_of(operands: Iterable[Operand | None]) -> list[Array | None]:
+    return [None if each is None else each.values for each in operands]
+
+
+def joined(like: Handle | None, values: Array) -> Handle:
+    """For use in one call."""
+    dense = _arrays.wrap(values)
+    return dense if like is None else _native.with_values(like, dense)

@@ -12,10 +12,9 @@ from opdock import _arrays, _native
 from opdock._arrays import Array
 from opdock._entries import Entries, entries_of
 from opdock._errors import Error
-from opdock._pattern import Operand, Pattern
+from opdock._pattern import Operand, Parts, Pattern, joined
 
 if TYPE_CHECKING:
-    from opdock._native import Handle
     from opdock._plugin import Plugin
 
 
@@ -123,7 +122,7 @@ class Tensor:
     def _operand(self) -> Operand:
         return Operand(self._pattern, self._values)
 
-    def _parts(self) -> tuple[Handle | None, Array]:
+    def _parts(self) -> Parts:
         return None if self._pattern is None else self._pattern.handle, self._values
 
     # ---- Related tensors -------------------------------------------------------------------------
@@ -213,7 +212,7 @@ class Tensor:
         if self._pattern is None:
             return values
         pattern = self._pattern.to(_arrays.CPU)
-        return _native.to_numpy(_native.to_dense(Operand(pattern, values).handle()))
+        return _native.to_numpy(_native.to_dense(joined(pattern.handle, values)))
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
         raise Error(

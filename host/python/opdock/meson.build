@@ -1,6 +1,7 @@
 python_sources = files(
   '__init__.py',
   '__main__.py',
+  '_arguments.py',
   '_arrays.py',
   '_autograd.py',
   '_binding.py',
