@@ -108,9 +108,17 @@ static void suggest_casts(const Plan *plan, const OpdockOpDef *op, const Signatu
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         const uint32_t set = arg_list_at(&signature->inputs, i).dtypes
                                  ?: dtype_bit(shared) ?: signature->shared_dtypes;
-        if (!fits[i]) {
-            error_append(error, "%s %s to %s", lead, op->inputs[i].name,
-                         opdock_dtype_name(dtype_from_set(set)));
+        if (fits[i]) {
+            continue;
+        }
+        const OpdockDType dtype = dtype_from_set(set);
+        if (plan->input_views[i]->dtype == OPDOCK_BOOL && !dtype_is_floating(dtype)) {
+            /* Cast, a mask would pass for the ids 0 and 1, and give a wrong result in silence. */
+            error_append(error, "; %s takes integers, so for a mask pass where it is true",
+                         op->inputs[i].name);
+            lead = "; and cast";
+        } else {
+            error_append(error, "%s %s to %s", lead, op->inputs[i].name, opdock_dtype_name(dtype));
             lead = " and";
         }
     }

@@ -58,6 +58,25 @@ def test_changing_sizes(compiler, sparse, relu, dynamic, graphs):
     assert compiler.graphs == graphs
 
 
+def test_casts(compiler, sparse):
+    def products(matrix, values, x):
+        matrix = matrix.with_values(values.float()).astype(torch.float64)
+        return sparse.dot(sparse.dot(matrix, x).T, matrix)
+
+    compiled = compiler(products, dynamic=True)
+    for sizes in [(4, 5, 3), (7, 6, 2)]:
+        assert_same(compiled, products, *problem(*sizes))
+    assert compiler.graphs == 1
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_a_call_from_a_frame_that_dynamo_skips(compiler, relu):
+    skipped = torch.compiler.disable(lambda x: relu(x) + relu(x), recursive=False)
+    x = torch.tensor([-1.0, 2.0], requires_grad=True)
+    torch.compile(lambda x: skipped(3 * x).sum(), backend="eager")(x).backward()
+    assert x.grad.tolist() == [0, 6]
+
+
 def test_sparse_results(compiler, sparse):
     def through(matrix, values, x):
         return sparse.dot(sparse.transpose(matrix.with_values(values)), x, transpose_a=True)

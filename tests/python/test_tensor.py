@@ -112,8 +112,34 @@ def test_values_that_change_shape_are_refused(matrix):
     values.resize(2, refcheck=False)
     with pytest.raises(opdock.Error, match=r"^sparse\.dot: lhs: "):
         prepared @ np.ones(5)
-    with pytest.raises(opdock.Error, match=rf"shape \({matrix.nnz},\)"):
-        prepared.with_values(np.ones(2))
+
+
+def test_with_values_says_what_it_takes_and_what_came(matrix):
+    prepared = opdock.tensor(matrix)
+    for values, came in [
+        (matrix.toarray(), "float64 of shape (6, 5)"),
+        (matrix, "a sparse csr_array"),
+        (prepared, "a sparse Tensor"),
+        (np.ma.masked_array(matrix.data), "a MaskedArray"),
+        (1.0, "1.0"),
+        (None, "None"),
+    ]:
+        with pytest.raises(opdock.Error) as caught:
+            prepared.with_values(values)
+        assert str(caught.value) == (
+            f"with_values: expected a dense array of shape ({matrix.nnz},), "
+            f"like this csr tensor's `values`, but got {came}"
+        )
+
+
+def test_no_error_advises_casting_a_mask_to_ids(sparse, matrix):
+    mask = np.arange(6) > 2
+    for operator in [sparse.index_select, sparse.gather]:
+        with pytest.raises(opdock.Error, match="for a mask pass where it is true") as caught:
+            operator(matrix, mask)
+        assert "cast" not in str(caught.value)
+    with pytest.raises(opdock.Error, match="cast rhs to float64"):
+        sparse.dot(matrix, mask[:5])
 
 
 def test_the_kind_of_a_sparse_result_follows_the_inputs(sparse, matrix):
@@ -252,11 +278,17 @@ def test_slicing_by_one_id_or_a_mask(matrix):
     [
         ([0, 6], "6"),
         (-1, "-1"),
-        ([0.5], "float64"),
+        ([0.5], r"^select: expected a slice, .* but got float64 of shape \(1,\)$"),
+        (1.5, "but got 1.5$"),
+        ("a", "but got 'a'$"),
+        (2**70, "but got 118"),
+        ((..., [0]), "but got Ellipsis$"),
+        ([[0, 1]], r"but got int64 of shape \(1, 2\)$"),
+        (scipy.sparse.csr_array(np.eye(6, dtype=bool)), "but got a sparse csr_array$"),
         ([True, False], r"shape \(6,\)"),
         (([0], [1]), "ambiguous"),
         ((0, 0, 0), "one index or two"),
-        (None, "NoneType"),
+        (None, "but got None$"),
         (slice(0.5, 2), "slice"),
         (slice(0, 2, 0), "slice"),
     ],

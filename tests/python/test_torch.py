@@ -123,6 +123,41 @@ def test_gradients_reach_unsorted_and_repeated_entries():
         assert torch.autograd.gradcheck(lambda v, make=make: make(v).values, values)
 
 
+@pytest.mark.parametrize("count", [0, 1, 5, 60])
+def test_values_with_a_gradient_are_summed_as_those_without(rng, count):
+    rows, columns = rng.integers(1, 6, (2, count))
+    for order in [slice(None), np.lexsort([columns, rows])]:
+        values = randn(2 * count, grad=True)[::2]  # strided, so that sorted ones are copied too
+        made = [
+            opdock.Tensor.from_coo(each, rows[order], columns[order], (7, 6)).values
+            for each in (values, values.detach())
+        ]
+        assert_close(*made)
+
+
+def test_astype_takes_either_frameworks_dtypes(matrix):
+    held = opdock.tensor(matrix).with_values(randn(matrix.nnz, grad=True))
+    for dtype in [torch.float32, np.float32, np.dtype("float32"), "float32"]:
+        assert opdock.tensor(matrix).astype(dtype).dtype == np.float32
+        assert held.astype(dtype).dtype == torch.float32
+        assert held.astype(dtype).values.requires_grad
+    for tensor in [held, opdock.tensor(matrix)]:
+        for dtype in ["float33", "zeros", 7]:
+            with pytest.raises(opdock.Error, match="cannot cast"):
+                tensor.astype(dtype)
+
+
+def test_torch_multiplies_by_a_tensor_and_refuses_the_rest(matrix, dense):
+    prepared, x = opdock.tensor(matrix), randn(2, 6)
+    assert_close(x @ prepared, x @ dense)
+    assert_close(prepared.T @ x.T, dense.T @ x.T)
+    assert_close(
+        prepared[torch.tensor([3, 1], dtype=torch.int16)] @ x.T[:5], dense[[3, 1]] @ x.T[:5]
+    )
+    with pytest.raises(TypeError):
+        torch.relu(prepared)
+
+
 def test_slices_have_gradients(matrix):
     def slices(values):
         tensor = opdock.tensor(matrix).with_values(values)

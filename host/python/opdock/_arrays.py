@@ -139,6 +139,20 @@ def same_memory(array: Array, value: Any) -> bool:
     return array.base is not None
 
 
+def cast(array: Array, dtype: Any) -> Array:
+    """`dtype` may be NumPy's, torch's or a name, whichever the array is."""
+    try:
+        if not is_torch(array):
+            name = str(dtype)
+            return array.astype(name.removeprefix("torch.") if "torch." in name else dtype)
+        torch = sys.modules["torch"]
+        if isinstance(dtype, torch.dtype):
+            return array.to(dtype)
+        return array.to(getattr(torch, dtype if isinstance(dtype, str) else np.dtype(dtype).name))
+    except (TypeError, AttributeError):
+        raise Error(f"cannot cast a {type(array).__name__} to {dtype!r}") from None
+
+
 def dtype_name(array: Array) -> str:
     return str(array.dtype).removeprefix("torch.")
 

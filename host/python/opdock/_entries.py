@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from opdock import _arrays, _cupy, _native
 from opdock._arrays import Array
 from opdock._errors import UNSUPPORTED, Error
-from opdock._pattern import Operand, Pattern, expand_indptr
+from opdock._pattern import Operand, Pattern
 
 if TYPE_CHECKING:
     from opdock._native import Handle
@@ -97,14 +97,17 @@ class Entries(NamedTuple):
 
     def _slots(self) -> NDArray[np.int64]:
         """Where in storage each entry lands."""
-        keys = [self.indices]  # the last one is the first to sort by
-        if self.indptr is not None:
-            keys.append(expand_indptr(self.indptr))
-        elif self.rows is not None:
-            keys.insert(self.stype == "csr", self.rows)
-        order = np.lexsort(keys)
-        slots = np.zeros(len(order), np.int64)
-        slots[order[1:]] = np.diff(np.stack(keys)[:, order]).any(axis=0).cumsum()
+        if self.stype == "row_sparse":
+            return np.unique(self.indices, return_inverse=True)[1]
+        # As a graph, the host sorts the entries, keeps the repeats, and says where each came from.
+        graph = Pattern.of(self._build(None, _GRAPH))
+        indices, indptr = graph.indices(), graph.indptr()
+        is_first = np.ones(graph.nnz + 1, bool)
+        is_first[1:-1] = indices[1:] != indices[:-1]
+        is_first[indptr] = True
+        sources = graph.index_array("edge_ids")
+        slots = np.empty(graph.nnz, np.int64)
+        slots[slice(None) if sources is None else sources] = is_first[:-1].cumsum() - 1
         return slots
 
 

@@ -35,8 +35,9 @@ class Graph:
         elif entries := entries_of(matrix, as_graph=True):
             self._pattern, self._from_torch = entries.to_graph(), _arrays.is_torch(matrix)
         else:
+            kind = repr(matrix) if isinstance(matrix, Tensor) else type(matrix).__name__
             raise Error(
-                f"Graph takes a coo, csr or csc matrix, not {type(matrix).__name__}; "
+                f"Graph takes a coo, csr or csc matrix, not {kind}; "
                 "for lists of node ids, call Graph.from_edges"
             )
 

@@ -93,12 +93,10 @@ class Pattern:
 
     def coordinates(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The row and the column of each entry of a matrix, in storage order."""
-        major, minor = expand_indptr(self.indptr()), self.indices().astype(np.int64)
+        counts = np.diff(self.indptr())
+        major = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
+        minor = self.indices().astype(np.int64)
         return (major, minor) if self.stype == "csr" else (minor, major)
-
-
-def expand_indptr(indptr: NDArray[Any]) -> NDArray[np.int64]:
-    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int64), np.diff(indptr))
 
 
 class Operand(NamedTuple):

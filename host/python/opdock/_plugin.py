@@ -25,10 +25,10 @@ def load(name_or_path: str | os.PathLike[str]) -> Plugin:
     A path has a slash or ends in ".so". A name is sought in $OPDOCK_PLUGIN_PATH, among opdock's own
     plugins, and then among those that installed packages register.
     """
-    source = os.fspath(name_or_path)
+    source = os.fsdecode(name_or_path)
     if "\0" in source:
         raise Error(f"{source!r} is not a plugin's name or path")
-    is_path = not isinstance(name_or_path, str) or "/" in source or source.endswith(".so")
+    is_path = isinstance(name_or_path, os.PathLike) or "/" in source or source.endswith(".so")
     return Plugin(Library(os.path.abspath(source) if is_path else source))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -129,18 +130,18 @@ class Tensor:
 
     def with_values(self, values: Array) -> Tensor:
         """The same pattern, and all that is cached on it, with other values in storage order."""
-        values = values if _arrays.is_dense_torch(values) else _arrays.as_array(values)
         expected = self.shape if self._pattern is None else self._pattern.values_shape()
-        if tuple(values.shape) != expected:
-            raise Error(f"expected values of shape {expected}, but got {tuple(values.shape)}")
-        return Tensor(self._pattern, values)
+        array = _dense(values)
+        if array is None or tuple(array.shape) != expected:
+            raise Error(
+                f"with_values: expected a dense array of shape {expected}, like this {self.stype} "
+                f"tensor's `values`, but got {_described(values)}"
+            )
+        return Tensor(self._pattern, array)
 
     def astype(self, dtype: Any) -> Tensor:
-        """With the values cast to a dtype of their own framework."""
-        values = self._values
-        return self.with_values(
-            values.to(dtype) if _arrays.is_torch(values) else values.astype(dtype)
-        )
+        """With the values cast to a dtype, which may be NumPy's, torch's or a name."""
+        return self.with_values(_arrays.cast(self._values, dtype))
 
     def to(self, device: object) -> Tensor:
         """The tensor on "cpu", "cuda" or "cuda:N". On a GPU, its values are torch's or CuPy's."""
@@ -270,9 +271,7 @@ class Tensor:
 
 
 def _is_vector(key: Any) -> bool:
-    if isinstance(key, (slice, int)):
-        return False
-    return bool(getattr(key, "ndim", 1) > 0)
+    return isinstance(key, (list, tuple, range)) or getattr(key, "ndim", 0) > 0
 
 
 def _bounds(key: slice, size: int) -> tuple[int, int, int]:
@@ -288,14 +287,35 @@ def _bounds(key: slice, size: int) -> tuple[int, int, int]:
 
 def _ids(key: Any, size: int) -> Array:
     """The vector that index_select takes."""
-    ids = key if _arrays.is_dense_torch(key) else _arrays.as_array(key)
-    if _arrays.dtype_name(ids) == "bool":
+    ids = _dense(key)
+    dtype = "" if ids is None else _arrays.dtype_name(ids)
+    if dtype == "bool":
         if tuple(ids.shape) != (size,):
             raise Error(f"select: a mask must have shape {(size,)}, not {tuple(ids.shape)}")
-        return ids.nonzero()[:, 0] if _arrays.is_torch(ids) else np.flatnonzero(ids)
-    if not _arrays.is_torch(ids) and (ids.dtype.kind in "iu" or not ids.size):
-        ids = ids.astype(np.int64, copy=False)
-    return ids.reshape(1) if ids.ndim == 0 else ids
+        return ids.nonzero()[:, 0] if _arrays.is_torch(ids) else ids.nonzero()[0]
+    if ids is None or ids.ndim > 1 or not ("int" in dtype or tuple(ids.shape) == (0,)):
+        raise Error(
+            "select: expected a slice, an integer, or a vector of integers or booleans, "
+            f"but got {_described(key)}"
+        )
+    return (ids if dtype in ("int32", "int64") else _arrays.cast(ids, "int64")).reshape(-1)
+
+
+def _dense(value: Any) -> Array:
+    """`value` as dense values, or None if it is no such thing."""
+    try:
+        return value if _arrays.is_dense_torch(value) else _arrays.as_array(value)
+    except Error:
+        return None
+
+
+def _described(value: Any) -> str:
+    array = _dense(value)
+    if array is not None and array.ndim:
+        return f"{_arrays.dtype_name(array)} of shape {tuple(array.shape)}"
+    if isinstance(value, Tensor) or entries_of(value):
+        return f"a sparse {type(value).__name__}"
+    return reprlib.repr(value) if getattr(value, "ndim", 0) == 0 else f"a {type(value).__name__}"
 
 
 def _rebuild(*fields: Any) -> Tensor:
