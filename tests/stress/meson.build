@@ -34,7 +34,12 @@ alias_target('tsan-tests', programs, stressed, fixtures)
 if get_option('b_sanitize') != 'thread'
   test(
     'no_memory',
-    executable('test_no_memory', 'test_no_memory.c', dependencies: stress_dep),
+    executable(
+      'test_no_memory',
+      'test_no_memory.c',
+      c_args: '-DLINKS_CUDART=@0@'.format((have_nvcc and not get_option('gpu_shim')).to_int()),
+      dependencies: stress_dep,
+    ),
     args: [no_memory_rounds, stressed],
     suite: 'stress',
     env: test_env,

@@ -172,11 +172,15 @@ static void show(Tally tally) {
     assert_true(tally.refused > 10 * tally.jobs);
 }
 
+/* NVIDIA's runtime crashes if malloc() fails in its initialiser, so a build that links it into the
+ * plugins has them open beforehand. */
 static void from_creating_the_host_on(void **state) {
     Tally tally = {0};
     for (Job **job = jobs; *job; job++) {
         if ((*job)->is_first) {
+            void *held = LINKS_CUDART ? dlopen((*job)->path, RTLD_NOW) : NULL;
             fail_each_allocation(*job, &(Props){0}, &tally);
+            assert_true(!held || dlclose(held) == 0);
         }
     }
     show(tally);
