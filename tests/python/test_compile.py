@@ -69,6 +69,15 @@ def test_casts(compiler, sparse):
     assert compiler.graphs == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, np.float32, "float32"])
+def test_casting_values_that_are_numpys(compiler, sparse, dtype):
+    def product(matrix, x):
+        return sparse.dot(matrix.astype(dtype), x.float())
+
+    matrix, _, x = problem(4, 5, 3)
+    assert_same(compiler(product), product, matrix, x)
+
+
 @pytest.mark.filterwarnings("error:Dynamo")
 def test_a_call_from_a_frame_that_dynamo_skips(compiler, relu):
     skipped = torch.compiler.disable(lambda x: relu(x) + relu(x), recursive=False)

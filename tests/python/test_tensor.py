@@ -118,6 +118,7 @@ def test_with_values_says_what_it_takes_and_what_came(matrix):
     prepared = opdock.tensor(matrix)
     for values, came in [
         (matrix.toarray(), "float64 of shape (6, 5)"),
+        (matrix.data.astype(object), f"object of shape ({matrix.nnz},)"),
         (matrix, "a sparse csr_array"),
         (prepared, "a sparse Tensor"),
         (np.ma.masked_array(matrix.data), "a MaskedArray"),

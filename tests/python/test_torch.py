@@ -137,14 +137,19 @@ def test_values_with_a_gradient_are_summed_as_those_without(rng, count):
 
 def test_astype_takes_either_frameworks_dtypes(matrix):
     held = opdock.tensor(matrix).with_values(randn(matrix.nnz, grad=True))
-    for dtype in [torch.float32, np.float32, np.dtype("float32"), "float32"]:
+    for dtype in [torch.float32, np.float32, np.dtype("float32"), "float32", "f4"]:
         assert opdock.tensor(matrix).astype(dtype).dtype == np.float32
         assert held.astype(dtype).dtype == torch.float32
         assert held.astype(dtype).values.requires_grad
     for tensor in [held, opdock.tensor(matrix)]:
-        for dtype in ["float33", "zeros", 7]:
-            with pytest.raises(opdock.Error, match="cannot cast"):
+        names = [str(tensor.astype(name).dtype).removeprefix("torch.") for name in ["float", "int"]]
+        assert names == ["float64", "int64"]
+        for dtype in ["float33", "zeros", 7, object, np.longdouble, (np.float32, -1)]:
+            with pytest.raises(opdock.Error, match=r"cannot cast to .*; the dtypes are bool, int8"):
                 tensor.astype(dtype)
+    assert held.astype("bfloat16").dtype == torch.bfloat16
+    with pytest.raises(opdock.Error, match="only torch has"):
+        opdock.tensor(matrix).astype(torch.bfloat16)
 
 
 def test_torch_multiplies_by_a_tensor_and_refuses_the_rest(matrix, dense):

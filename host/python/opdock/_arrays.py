@@ -27,6 +27,12 @@ Device: TypeAlias = tuple[int, int]  # DLPack's device type and number
 CPU = (1, 0)
 _CUDA = 2
 
+_DTYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+)
+
 # ---- Frameworks ----------------------------------------------------------------------------------
 
 
@@ -140,17 +146,23 @@ def same_memory(array: Array, value: Any) -> bool:
 
 
 def cast(array: Array, dtype: Any) -> Array:
-    """`dtype` may be NumPy's, torch's or a name, whichever the array is."""
+    """`dtype` may be NumPy's, torch's or a name, whichever the array is.
+
+    A name that both have means what it does to NumPy, so "float" is float64 for any array.
+    """
+    spelt = str(dtype)
     try:
-        if not is_torch(array):
-            name = str(dtype)
-            return array.astype(name.removeprefix("torch.") if "torch." in name else dtype)
-        torch = sys.modules["torch"]
-        if isinstance(dtype, torch.dtype):
-            return array.to(dtype)
-        return array.to(getattr(torch, dtype if isinstance(dtype, str) else np.dtype(dtype).name))
-    except (TypeError, AttributeError):
-        raise Error(f"cannot cast a {type(array).__name__} to {dtype!r}") from None
+        only_torchs = spelt.startswith("torch.") or spelt == "bfloat16"
+        name = spelt.removeprefix("torch.") if only_torchs else np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = ""
+    if name not in _DTYPES:
+        raise Error(f"cannot cast to {dtype!r}; the dtypes are {', '.join(_DTYPES)}")
+    if is_torch(array):
+        return array.to(getattr(sys.modules["torch"], name))
+    if name == "bfloat16":
+        raise Error("cannot cast to bfloat16, which only torch has; give the tensor torch values")
+    return array.astype(name)
 
 
 def dtype_name(array: Array) -> str:

@@ -141,7 +141,7 @@ class Tensor:
 
     def astype(self, dtype: Any) -> Tensor:
         """With the values cast to a dtype, which may be NumPy's, torch's or a name."""
-        return self.with_values(_arrays.cast(self._values, dtype))
+        return Tensor(self._pattern, _arrays.cast(self._values, dtype))
 
     def to(self, device: object) -> Tensor:
         """The tensor on "cpu", "cuda" or "cuda:N". On a GPU, its values are torch's or CuPy's."""
@@ -310,7 +310,7 @@ def _dense(value: Any) -> Array:
 
 
 def _described(value: Any) -> str:
-    array = _dense(value)
+    array = value if type(value) is np.ndarray else _dense(value)
     if array is not None and array.ndim:
         return f"{_arrays.dtype_name(array)} of shape {tuple(array.shape)}"
     if isinstance(value, Tensor) or entries_of(value):
