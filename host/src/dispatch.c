@@ -134,6 +134,9 @@ static OpdockStatus no_kernel(const Plan *plan, const OpdockBinding *binding, in
         suggest_casts(plan, op, &binding->signatures[but_for_dtypes], error);
     } else if (could_fall_back(plan, binding, how)) {
         error_append(error, "; allow the fallback to run it on dense copies");
+    } else if (how && !op->inferSType && first_match(plan, binding, 0) >= 0) {
+        error_append(error, "; the inputs fit, but not an output's dtype, which is the first "
+                            "input's unless inferType sets it");
     }
     error_append(error, ". Its kernels are:%s",
                  op->kernels_count ? "" : " none that this host knows");

@@ -58,6 +58,11 @@ static void no_match_lists_the_kernels_and_names_the_remedy(void **state) {
     EQUAL(result(CALL(gemm, x, x)), MATRIX(1, 1, 4));
 }
 
+static void a_dtype_that_only_the_signature_names_points_to_inference(void **state) {
+    OpdockBinding *binding = bind_op(&unary("dense->dense:int64", look)->op, "");
+    FAILS(forward(CALL(binding, MATRIX(1, 1, 2))), OPDOCK_UNSUPPORTED, "unless inferType sets it");
+}
+
 static void inference_runs_again_only_for_unlike_inputs(void **state) {
     Unary *u = unary("*->*", copy_forward);
     u->op.inferShape = look;
@@ -297,6 +302,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_first_matching_kernel_runs),
         TEST(no_match_lists_the_kernels_and_names_the_remedy),
+        TEST(a_dtype_that_only_the_signature_names_points_to_inference),
         TEST(inference_runs_again_only_for_unlike_inputs),
         TEST(inference_alone_takes_unknown_dimensions),
         TEST(the_invocation_names_the_device_of_a_call_with_no_inputs),
