@@ -48,6 +48,7 @@ def test_every_command_has_help(command):
         assert text.startswith(f"Usage: opdock {name} ")
         assert text == command("help", name).stdout
         assert max(map(len, text.splitlines())) <= 100
+    assert command("help", "--help").stdout == command("--help").stdout
     assert re.fullmatch(r"opdock \d+\.\d+\.\d+ \(ABI 1\.\d+\)\n", command("--version").stdout)
 
 

@@ -31,6 +31,10 @@ static void print_overview(FILE *file) {
         file);
 }
 
+static bool asks_for_help(const char *word) {
+    return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
+}
+
 static int dispatch(int argc, char **argv) {
     if (argc < 2) {
         print_overview(stderr);
@@ -40,8 +44,8 @@ static int dispatch(int argc, char **argv) {
         printf("opdock %s (ABI %d.%d)\n", opdock_version(), OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR);
         return EXIT_SUCCESS;
     }
-    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
-        if (argc == 2) {
+    if (asks_for_help(argv[1])) {
+        if (argc == 2 || asks_for_help(argv[2])) {
             print_overview(stdout);
             return EXIT_SUCCESS;
         }
