@@ -51,6 +51,8 @@ static void mistakes_are_named(void **state) {
         {"x=float33[2]", "not \"float33\""},
         {"x=coo:float32[2,2]", "not \"coo\""},
         {"x=csr:float32[2]", "cannot have rank 1"},
+        {"graph=csr|row_sparse:bool[2,2]", "a graph, so it must be csr or csc, not row_sparse"},
+        {"graph=bool[2,2]", "a graph, so it must be csr or csc, not dense"},
         {"x=csr|csr|csr|csr|csr:float32[2,2]", "twice"},
         {"x=float32[2,]", "expected a size"},
         {"x=float32[-2]", "not \"-2\""},

@@ -257,7 +257,16 @@ static OpdockStatus parse_input(Sample *sample, uint32_t input, char *text, Opdo
         return io_malformed(error, "input %u is given twice", input);
     }
     sample->num_inputs = input < sample->num_inputs ? sample->num_inputs : input + 1;
-    return parse_tensor(sample, text, &sample->inputs[input], error);
+    SampleTensor *tensor = &sample->inputs[input];
+    OPDOCK_TRY(parse_tensor(sample, text, tensor, error));
+    const bool is_graph = input_flags(sample->op, input) & OPDOCK_ARG_GRAPH;
+    for (int i = 0; is_graph && i < tensor->num_stypes; i++) {
+        if (tensor->stypes[i] != OPDOCK_CSR && tensor->stypes[i] != OPDOCK_CSC) {
+            return io_malformed(error, "input %u is a graph, so it must be csr or csc, not %s",
+                                input, opdock_storage_name(tensor->stypes[i]));
+        }
+    }
+    return OPDOCK_OK;
 }
 
 static OpdockStatus parse_item(Sample *sample, char *value, OpdockError *error) {
