@@ -70,7 +70,9 @@ static void check_description(const Draft *draft, Random *random) {
     }
     EXPECT(samples_add(&samples, &op, line, &error) == OPDOCK_OK);
     EXPECT(draft_from_sample(&again, samples.lines[0], (Recipe){0}, random, &error) == OPDOCK_OK);
-    EXPECT(again.num_inputs == draft->num_inputs && again.num_attrs == draft->num_attrs);
+    EXPECT(again.num_inputs == draft->num_inputs);
+    /* Names are left only in an integer attribute that is no number, which the host refuses. */
+    EXPECT(again.num_attrs == draft->num_attrs || again.sample->num_names > 0);
     for (uint32_t i = 0; i < draft->num_inputs; i++) {
         const DraftTensor *a = &draft->inputs[i];
         const DraftTensor *b = &again.inputs[i];
