@@ -52,7 +52,7 @@ OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, Opdoc
     OPDOCK_TRY(check_device(view->device_type, view->device_id, error));
     const bool by_rows = view->stype == OPDOCK_ROW_SPARSE;
     if (view->stype != OPDOCK_DENSE && (by_rows ? view->ndim < 2 : view->ndim != 2)) {
-        return FAIL(error, OPDOCK_INVALID, "a %s tensor has 2 %sdimensions, but this is %s",
+        return FAIL(error, OPDOCK_INVALID, "a %s tensor has 2 %sdimensions, but this has shape %s",
                     opdock_storage_name(view->stype), by_rows ? "or more " : "",
                     shape_text(view).text);
     }

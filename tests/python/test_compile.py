@@ -86,6 +86,18 @@ def test_a_call_from_a_frame_that_dynamo_skips(compiler, relu):
     assert x.grad.tolist() == [0, 6]
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_between_graphs_dynamo_compiles_nothing_of_opdock(compiler, sparse):
+    def total(x):
+        return sparse.cast_storage(x, stype="csr").values.sum()
+
+    skipped = torch.compiler.disable(total, recursive=False)
+    x = torch.tensor([[0.0, 2.0], [3.0, 0.0]], requires_grad=True)
+    assert total(x) == 5
+    assert torch.compile(lambda x: skipped(x), backend="eager")(x) == 5
+    assert torch._dynamo.convert_frame.FRAME_COUNTER == 1  # the lambda
+
+
 def test_sparse_results(compiler, sparse):
     def through(matrix, values, x):
         return sparse.dot(sparse.transpose(matrix.with_values(values)), x, transpose_a=True)

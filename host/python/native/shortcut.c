@@ -9,12 +9,12 @@
 /* Set once by with_shortcut(), and kept for good. */
 static PyObject *tensor_class;
 static PyObject *graph_class;
-static PyObject *make_tensor;
 static PyObject *parts_name;
 static PyObject *shortcuts_name;
 static PyObject *out_name;
 
-static PyObject *recorder; /* record() in _autograd.py, once that is imported */
+static PyObject *make_tensor; /* sparse_result() in _operator.py */
+static PyObject *recorder;    /* record() in _autograd.py, once that is imported */
 
 /* ---- Keywords ------------------------------------------------------------------------------ */
 
@@ -271,7 +271,7 @@ static PyObject *call_operator(PyObject *self, PyObject *inputs, PyObject *keywo
  * function is taken out, in the one way that leaves the slot as it is. */
 static PyObject *with_shortcut(PyObject *module, PyObject *args) {
     PyObject *base;
-    if (!PyArg_ParseTuple(args, "OOOO", &base, &tensor_class, &graph_class, &make_tensor)) {
+    if (!PyArg_ParseTuple(args, "OOO", &base, &tensor_class, &graph_class)) {
         return NULL;
     }
     Py_INCREF(args);
@@ -291,13 +291,19 @@ static PyObject *with_shortcut(PyObject *module, PyObject *args) {
     return type;
 }
 
-/* An earlier one is kept, since another thread may be in it. */
+/* These keep an earlier function, since another thread may be in it. */
+static PyObject *use_tensor_maker(PyObject *module, PyObject *function) {
+    make_tensor = Py_NewRef(function);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *use_recorder(PyObject *module, PyObject *function) {
     recorder = Py_NewRef(function);
     return Py_NewRef(Py_None);
 }
 
 PyMethodDef shortcut_functions[] = {
+    {"use_tensor_maker", use_tensor_maker, METH_O, NULL},
     {"use_recorder", use_recorder, METH_O, NULL},
     {"binding_key", binding_key, METH_O, NULL},
     {"with_shortcut", with_shortcut, METH_VARARGS, NULL},

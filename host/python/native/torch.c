@@ -11,9 +11,13 @@
 /* As use_torch() got them, and kept for good. */
 static PyObject *tensor_type;
 static PyObject *parameter_type;
-static PyObject *is_recorded;
+static PyObject *forward_ad;
+static PyObject *is_grad_enabled;
 static PyObject *to_dlpack;
 static PyObject *from_dlpack;
+static PyObject *level_name;
+static PyObject *is_neg_name;
+static PyObject *requires_grad_name;
 
 static const Exchange *exchange; /* NULL for an older torch */
 
@@ -32,11 +36,27 @@ static OpdockTensor *wrap_memory(PyObject *object) {
     return tensor;
 }
 
+/* A bool or a small int, whose reference this takes; or INT32_MAX, with an exception. */
+static long take_number(PyObject *object) {
+    const long number = object ? PyLong_AsLong(object) : 0;
+    Py_XDECREF(object);
+    return PyErr_Occurred() ? INT32_MAX : number;
+}
+
+/* False if the tensor's memory does not say all about it. Were this Python, Dynamo would compile it
+ * whenever a call runs between two graphs. */
+static bool is_plain(PyObject *object, bool *recorded) {
+    if (take_number(PyObject_GetAttr(forward_ad, level_name)) >= 0 ||
+        take_number(PyObject_CallMethodObjArgs(object, is_neg_name, NULL))) {
+        return false;
+    }
+    *recorded |= take_number(PyObject_GetAttr(object, requires_grad_name)) == 1 &&
+                 take_number(PyObject_CallNoArgs(is_grad_enabled)) == 1;
+    return !PyErr_Occurred();
+}
+
 OpdockTensor *wrap_torch(PyObject *object, bool *recorded) {
-    PyObject *answer = PyObject_CallFunctionObjArgs(is_recorded, object, NULL);
-    OpdockTensor *tensor = answer && answer != Py_None ? wrap_memory(object) : NULL;
-    *recorded |= answer == Py_True;
-    Py_XDECREF(answer);
+    OpdockTensor *tensor = is_plain(object, recorded) ? wrap_memory(object) : NULL;
     const OpdockDType dtype = tensor ? opdock_tensor_view(tensor)->dtype : 0;
     if (dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128) { /* may be conjugated lazily */
         opdock_tensor_release(tensor);
@@ -115,8 +135,12 @@ const OpdockExecutor *torch_executor(OpdockExecutor *executor) {
 }
 
 static PyObject *use_torch(PyObject *module, PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOOO", &tensor_type, &parameter_type, &is_recorded, &to_dlpack,
-                          &from_dlpack)) {
+    level_name = PyUnicode_InternFromString("_current_level");
+    is_neg_name = PyUnicode_InternFromString("is_neg");
+    requires_grad_name = PyUnicode_InternFromString("requires_grad");
+    if (PyErr_Occurred() ||
+        !PyArg_ParseTuple(args, "OOOOOO", &tensor_type, &parameter_type, &forward_ad,
+                          &is_grad_enabled, &to_dlpack, &from_dlpack)) {
         return NULL;
     }
     Py_INCREF(args);

@@ -48,17 +48,12 @@ def is_dense_torch(value: Any) -> bool:
 def torch_module() -> Any:
     """torch, made known to the extension. Only for callers that got or were asked for it."""
     import torch
-    from torch import is_grad_enabled
     from torch.autograd import forward_ad
     from torch.utils.dlpack import from_dlpack, to_dlpack
 
-    def is_recorded(tensor: torch.Tensor) -> bool | None:
-        """None if the tensor's memory does not say all about it."""
-        if forward_ad._current_level >= 0 or tensor.is_neg():
-            return None
-        return bool(tensor.requires_grad and is_grad_enabled())
-
-    _native.use_torch(torch.Tensor, torch.nn.Parameter, is_recorded, to_dlpack, from_dlpack)
+    _native.use_torch(
+        torch.Tensor, torch.nn.Parameter, forward_ad, torch.is_grad_enabled, to_dlpack, from_dlpack
+    )
     return torch
 
 

@@ -17,7 +17,7 @@ from opdock._arguments import packed
 from opdock._autograd import Recorded, draw_key, record
 from opdock._custom_op import define
 from opdock._graph import Graph
-from opdock._operator import Operator
+from opdock._operator import Operator, sparse_result
 from opdock._pattern import Pattern
 from opdock._symbolic import UNKNOWN
 from opdock._tensor import Tensor
@@ -30,6 +30,7 @@ _untraced = torch.compiler.disable(
     reason="an opdock call compiles only with dense or prepared inputs, and without sparse_grad"
 )
 _call_eagerly = _untraced(Operator._call)
+_native.use_tensor_maker(_untraced(sparse_result))
 _native.use_recorder(_untraced(record))
 Recorded.backward = staticmethod(_untraced(Recorded.backward))  # type: ignore[method-assign]
 

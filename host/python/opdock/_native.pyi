@@ -1,4 +1,5 @@
 from collections.abc import Callable, Hashable
+from types import ModuleType
 from typing import Any, NewType, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
@@ -71,17 +72,13 @@ def backward(request: Request, output_grads: _Handles, wanted: bytes, /) -> _Han
 def use_torch(
     tensor_type: type,
     parameter_type: type,
-    is_recorded: Callable[[Any], bool | None],
+    forward_ad: ModuleType,
+    is_grad_enabled: Callable[[], bool],
     to_dlpack: Callable[[Any], object],
     from_dlpack: Callable[[object], Any],
     /,
 ) -> None: ...
+def use_tensor_maker(make: Callable[[Handle, Any], object], /) -> None: ...
 def use_recorder(record: Callable[..., tuple[Any, ...]], /) -> None: ...
 def binding_key(keywords: dict[str, Any], /) -> Hashable | None: ...
-def with_shortcut(
-    base: _Class,
-    tensor_class: type,
-    graph_class: type,
-    make_tensor: Callable[[Handle, Any], object],
-    /,
-) -> _Class: ...
+def with_shortcut(base: _Class, tensor_class: type, graph_class: type, /) -> _Class: ...

@@ -19,7 +19,7 @@ from opdock._pattern import Operand, Pattern, parts_of, values_of
 from opdock._tensor import Tensor
 
 if TYPE_CHECKING:
-    from opdock._native import BindingHandle
+    from opdock._native import BindingHandle, Handle
     from opdock._plugin import Library
 
 # A learning rate that changes at every step must not fill memory with bindings.
@@ -32,11 +32,14 @@ _ids = map(str, itertools.count())
 _Class = TypeVar("_Class", bound=type)
 
 
+def sparse_result(handle: Handle, values: Any) -> Tensor:
+    return Tensor(Pattern.of(handle), values)
+
+
 def _with_shortcut(base: _Class) -> _Class:
     """Lets the extension serve common calls by itself, from the bindings in `_shortcuts`."""
-    subclass = _native.with_shortcut(
-        base, Tensor, Graph, lambda handle, values: Tensor(Pattern.of(handle), values)
-    )
+    _native.use_tensor_maker(sparse_result)
+    subclass = _native.with_shortcut(base, Tensor, Graph)
     subclass.__doc__ = base.__doc__
     return subclass
 
