@@ -36,7 +36,12 @@ if cc.get_id() == 'gcc'
   hand_tuned_args += '--param=avoid-fma-max-bits=0'
 endif
 
-common_kernel_sources = files('entry_dot_kernel.c', 'row_scatter_kernel.c', 'row_sum_kernel.c')
+common_kernel_sources = files(
+  'entry_dot_kernel.c',
+  'one_column_kernel.c',
+  'row_scatter_kernel.c',
+  'row_sum_kernel.c',
+)
 common_libraries = [
   static_library(
     'common',
@@ -47,6 +52,7 @@ common_libraries = [
     'row_scatter.c',
     'row_sum.c',
     'split.c',
+    'stencil.c',
     'transpose.c',
     'values.c',
     dependencies: sdk_dep,

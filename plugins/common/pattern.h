@@ -61,6 +61,7 @@ typedef enum Derivation {
     DERIVED_COMPACT,
     DERIVED_TRANSPOSE_COMPACT,
     DERIVED_SPLIT,
+    DERIVED_STENCIL,
 } Derivation;
 
 /* pattern_cache() for a Pattern. `fill` gets the pattern as its argument. */

@@ -117,7 +117,8 @@ static void sum_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
                     .out_stride = sum->width,
                     .heads = sum->heads,
                     .head_width = columns / sum->heads,
-                    .stream = job->stream};
+                    .stream = job->stream,
+                    .repeats = sum->repeats};
     for (const Span *span = job->split.spans + begin; span < job->split.spans + end; span++) {
         char *out = span->piece < 0 ? (char *)sum->out + span->first_row * row_bytes
                                     : job->partials + span->piece * row_bytes;

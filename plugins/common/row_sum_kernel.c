@@ -6,7 +6,6 @@
 
 enum {
     MOST_VECTORS = 8,
-    STREAM_AHEAD_BYTES = 1024, /* of indices and weights, where little else takes time */
     /* A row of several tiles is summed for about this many entries at a time, so that each tile
      * finds the indices, and what the hardware fetched along with the last tile, in the cache. */
     BATCH_ENTRIES = 16,
@@ -132,66 +131,6 @@ static void sum_halves(const SpanSum *sum) {
     }
 }
 
-/* Indices p to p + SHORT_LANES - 1. Loads are what this loop runs short of, so each gets two. */
-SPECIALISED void load_indices(int64_t *to, const void *indices, OpdockDType dtype, int64_t p) {
-    UNROLLED for (int64_t lane = 0; lane < SHORT_LANES; lane += 2) {
-        uint64_t both[2];
-        memcpy(both, (const char *)indices + (p + lane) * OPDOCK_DTYPE_BYTES(dtype),
-               2 * OPDOCK_DTYPE_BYTES(dtype));
-        to[lane] = (int64_t)(dtype == OPDOCK_INT32 ? both[0] & UINT32_MAX : both[0]);
-        to[lane + 1] = (int64_t)(dtype == OPDOCK_INT32 ? both[0] >> 32 : both[1]);
-    }
-}
-
-/* One column, so a short vector runs along the entries instead. */
-SPECIALISED void sum_column(const SpanSum *sum, OpdockDType index_dtype, int64_t weight_stride,
-                            int64_t source_stride) {
-    const void *indptr = sum->pattern->indptr;
-    const void *indices = sum->pattern->indices;
-    const Span span = sum->span;
-    const int64_t out_stride = sum->out_stride;
-    const Real *source = sum->source;
-    const Real *weights = sum->weights;
-    Real *out = sum->out;
-    for (int64_t row = span.first_row, p = span.begin; row < span.end_row; row++) {
-        const int64_t end = min64(span.end, opdock_index(indptr, index_dtype, row + 1));
-        Real total = 0;
-        if (p + SHORT_LANES <= end) {
-            Short totals = {0};
-            for (; p + SHORT_LANES <= end; p += SHORT_LANES) {
-                prefetch_past(weights, STREAM_AHEAD_BYTES);
-                prefetch_past(indices, p * OPDOCK_DTYPE_BYTES(index_dtype) + STREAM_AHEAD_BYTES);
-                int64_t columns[SHORT_LANES];
-                load_indices(columns, indices, index_dtype, p);
-                Short factors = {0}, values = {0};
-                UNROLLED for (int64_t lane = 0; lane < SHORT_LANES; lane++) {
-                    factors[lane] = weights[lane * weight_stride];
-                    values[lane] = source[columns[lane] * source_stride];
-                }
-                totals += factors * values;
-                weights += SHORT_LANES * weight_stride;
-            }
-            total = add_lanes(totals);
-        }
-        UNROLLED for (int lane = 1; lane < SHORT_LANES && p < end; lane++, p++) {
-            total += *weights * source[opdock_index(indices, index_dtype, p) * source_stride];
-            weights += weight_stride;
-        }
-        *out = total;
-        out += out_stride;
-    }
-}
-
-static void sum_any_column(const SpanSum *sum) {
-    const bool narrow = sum->pattern->index_dtype == OPDOCK_INT32;
-    if (sum->weight_stride == 1 && sum->source_stride == 1) {
-        narrow ? sum_column(sum, OPDOCK_INT32, 1, 1) : sum_column(sum, OPDOCK_INT64, 1, 1);
-    } else {
-        narrow ? sum_column(sum, OPDOCK_INT32, sum->weight_stride, sum->source_stride)
-               : sum_column(sum, OPDOCK_INT64, sum->weight_stride, sum->source_stride);
-    }
-}
-
 /* ---- Tiles --------------------------------------------------------------------------------- */
 
 /* Sums the first `width` columns, which have one weight an entry or one a vector. */
@@ -200,7 +139,7 @@ static void sum_tile(const SpanSum *sum, int64_t width) {
     if (width > sum->head_width) {
         sum_vectors(sum, (Tile){MOST_VECTORS, true, true}, (int64_t)(MOST_VECTORS - 1) * LANES);
     } else if (width == 1) {
-        sum_any_column(sum);
+        VARIANT(sum_one_column)(sum);
     } else if (sum->head_width < LANES) {
         sum_halves(sum);
     } else {
@@ -217,7 +156,7 @@ static void sum_tile(const SpanSum *sum, int64_t width) {
 static int64_t tile_width(const SpanSum *sum, int64_t head, int64_t column) {
     const int64_t widest = (int64_t)MOST_VECTORS * LANES;
     const int64_t left = sum->head_width - column;
-    if (sum->pattern->columns > UINT32_MAX) { /* only sum_column() reads a whole index */
+    if (sum->pattern->columns > UINT32_MAX) { /* only that kernel reads a whole index */
         return 1;
     }
     if (sum->head_width == LANES && sum->heads - head >= MOST_VECTORS) {

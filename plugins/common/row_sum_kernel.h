@@ -19,10 +19,12 @@ typedef struct SpanSum {
     int64_t head_width; /* 1, or at least half a vector */
     int64_t ahead;      /* of how many entries to prefetch; the pattern has that many more */
     bool stream;        /* bypass the caches; then each head's part of `out` is whole cache lines */
+    const uint8_t *repeats; /* as in RowSum */
 } SpanSum;
 
 typedef void SumSpan(const SpanSum *sum);
 DECLARE_VARIANTS(SumSpan, sum_span);
+DECLARE_VARIANTS(SumSpan, sum_one_column); /* the first */
 
 /* Copies of the source's columns from `first` to `end`, as panels that lie one after another. */
 typedef struct Panels {

@@ -27,6 +27,12 @@ SPECIALISED Vector load(const Real *from) {
     return *(const LooseVector *)from;
 }
 
+SPECIALISED Short load_short(const Real *from) {
+    Short vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
 SPECIALISED void store(Real *to, Vector vector) {
     *(LooseVector *)to = vector;
 }
@@ -60,6 +66,14 @@ SPECIALISED Mask first_lanes(int64_t count) {
         Real lanes[128 / sizeof(Real)];
     } edge = {{-1, -1, -1, -1, -1, -1, -1, -1}};
     return (Mask)load(edge.lanes + 64 / sizeof(Real) - count);
+}
+
+/* Clears all but the first `count` lanes, whatever they hold. */
+SPECIALISED Short keep_first(Short vector, int64_t count) {
+    const Mask wide = first_lanes(count);
+    __typeof__(vector < (Short){0}) mask;
+    memcpy(&mask, &wide, sizeof mask);
+    return (Short)((__typeof__(mask))vector & mask);
 }
 
 /* Adds up a vector's parts of 16 bytes. */

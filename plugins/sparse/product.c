@@ -9,6 +9,7 @@
 #include "common/column_sum.h"
 #include "common/entry_dot.h"
 #include "common/row_scatter.h"
+#include "common/stencil.h"
 #include "common/transpose.h"
 #include "common/values.h"
 
@@ -110,7 +111,9 @@ static OpdockStatus sum_transposed_copy(OpResource *res, const Pattern *pattern,
 static OpdockStatus sum_rows(OpResource *res, const Pattern *pattern, bool transpose,
                              const RowSum *sum) {
     if (!transpose) {
-        return row_sum(res, pattern, sum);
+        RowSum plain = *sum;
+        OPDOCK_TRY(sum->width == 1 ? stencil_of(res, pattern, &plain.repeats) : OPDOCK_OK);
+        return row_sum(res, pattern, &plain);
     }
     if (sum->width == 1) {
         return column_sum(res, pattern, sum->dtype, sum->weights, sum->source, sum->out);

@@ -15,6 +15,7 @@
 #include "common/reuse.h"
 #include "common/row_scatter.h"
 #include "common/split.h"
+#include "common/stencil.h"
 #include "plain_resource.h"
 #include "random_pattern.h"
 
@@ -171,6 +172,64 @@ static void check_row_scatter(OpResource *res, const Case *c) {
     }
 }
 
+/* Makes runs of 1, 2, 3 and more rows that each repeat the one above, a column further right. */
+static Pattern stencil_pattern(OpResource *res, const Case *c) {
+    const OpdockDType dtype = c->shape.index_dtype;
+    const Pattern heads = random_pattern(res, 1, c->shape);
+    const int64_t rows = heads.rows * (heads.rows + 1) / 2;
+    void *indptr = res->alloc_cpu(res, rows + 1, OPDOCK_DTYPE_BYTES(dtype));
+    void *indices = res->alloc_cpu(res, heads.rows * heads.nnz, OPDOCK_DTYPE_BYTES(dtype));
+    int64_t row = 0, nnz = 0;
+    opdock_set_index(indptr, dtype, 0, 0);
+    for (int64_t run = 0; run < heads.rows; run++) {
+        for (int64_t shift = 0; shift <= run; shift++) {
+            for (int64_t p = pattern_start(&heads, run); p < pattern_start(&heads, run + 1); p++) {
+                opdock_set_index(indices, dtype, nnz++, pattern_column(&heads, p) + shift);
+            }
+            opdock_set_index(indptr, dtype, ++row, nnz);
+        }
+    }
+    return (Pattern){rows, heads.columns + heads.rows, nnz, dtype, indptr, .indices = indices};
+}
+
+static void check_stencil(OpResource *res, const Case *c) {
+    Pattern pattern = stencil_pattern(res, c);
+    const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz);
+    const MXTensor source = random_values(res, 2, c->dtype, pattern.columns);
+    const MXTensor expected = random_values(res, 3, c->dtype, pattern.rows);
+    RowSum sum = {c->isa, c->dtype, .width = 1, 1, weights.data, source.data, expected.data};
+    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+
+    MXSparse sparse = {.flags = OPDOCK_PATTERN_PREPARED};
+    pattern.owner = &(MXTensor){.sparse = &sparse};
+    assert_int_equal(stencil_of(res, &pattern, &sum.repeats), OPDOCK_OK);
+    assert_non_null(sum.repeats);
+    sum.out = random_values(res, 4, c->dtype, pattern.rows).data;
+    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    assert_true(memcmp(sum.out, expected.data, value_bytes(&expected)) == 0);
+}
+
+/* A row's last vector reads the entries of the next rows. */
+static void check_nan_stays_in_its_row(OpResource *res, const Case *c) {
+    const Pattern pattern = random_pattern(res, 1, c->shape);
+    const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz);
+    const MXTensor source = random_values(res, 2, c->dtype, pattern.columns);
+    const MXTensor out = random_values(res, 3, c->dtype, pattern.rows);
+    for (int64_t p = 0; p < pattern.nnz; p += 11) {
+        opdock_set_value(&weights, p, NAN);
+    }
+    opdock_set_value(&source, 0, INFINITY);
+    const RowSum sum = {c->isa, c->dtype, .width = 1, 1, weights.data, source.data, out.data};
+    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    for (int64_t row = 0; row < pattern.rows; row++) {
+        bool finite = true;
+        for (int64_t p = pattern_start(&pattern, row); p < pattern_start(&pattern, row + 1); p++) {
+            finite = finite && p % 11 != 0 && pattern_column(&pattern, p) != 0;
+        }
+        assert_int_equal(isfinite(opdock_value(&out, row)) != 0, finite);
+    }
+}
+
 /* Runs a case in every build, with both widths of index. */
 static void run(void (*check)(OpResource *res, const Case *c), Case c) {
     for (int i = 0; i < 12; i++) {
@@ -233,6 +292,16 @@ static void scattering_gives_the_bits_of_gathering(void **state) {
         run(check_row_scatter, (Case){.shape = {60, 500, 90, hub}, .head_width = 3 + hub % 5});
     }
     run(check_row_scatter, (Case){.shape = {12000, 9000, 5}, .head_width = 16}); /* prefetches */
+}
+
+static void a_stencil_gives_the_bits_of_any_other_pattern(void **state) {
+    run(check_stencil, (Case){.shape = {40, 50, 13}});
+    run(check_stencil, (Case){.shape = {270, 9, 3}}); /* more repeats than a byte counts */
+    run(check_stencil, (Case){.shape = {20, 50, 400, SPAN_ENTRIES + 1}});
+}
+
+static void one_column_keeps_nan_in_its_row(void **state) {
+    run(check_nan_stays_in_its_row, (Case){.shape = {400, 15, 6}});
 }
 
 static void a_sample_tells_how_rows_are_reused(void **state) {
@@ -359,6 +428,8 @@ int main(void) {
         cmocka_unit_test(empty_and_long_rows),
         cmocka_unit_test(columns_are_summed_in_shares),
         cmocka_unit_test(scattering_gives_the_bits_of_gathering),
+        cmocka_unit_test(a_stencil_gives_the_bits_of_any_other_pattern),
+        cmocka_unit_test(one_column_keeps_nan_in_its_row),
         cmocka_unit_test(a_sample_tells_how_rows_are_reused),
         cmocka_unit_test(large_operands_are_prefetched_packed_and_streamed),
         cmocka_unit_test(an_index_may_need_more_than_32_bits),
