@@ -68,6 +68,8 @@ static void mistakes_are_named(void **state) {
         {"x=int32[3](0,2)!", "no tensors fit"},
         {"x=float32[3](1,1)", "no tensors fit"},
         {"x=float32[n*n*n] n=4294967296", "no tensors fit"},
+        {"x=int64[2](0,n*n) n=4294967296", "no tensors fit"},
+        {"x=int64[2](n*n,9) n=4294967296", "no tensors fit"},
         {"x=float32[0,n,n] n=4294967296", "no tensors fit"},
         {"x=row_sparse:float32[2,n,n]{0} n=4294967296", "no tensors fit"},
     };

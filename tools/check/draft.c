@@ -139,6 +139,9 @@ static bool draft_tensor(DraftTensor *tensor, const Sample *sample, uint32_t inp
     if (from->low) {
         tensor->low = sample_bound(sample, from->low, numbers);
         tensor->high = sample_bound(sample, from->high, numbers);
+        if (isnan(tensor->low) || isnan(tensor->high)) { /* a size overflowed */
+            return false;
+        }
     }
     return !from->nnz || sample_size(sample, from->nnz, numbers, &tensor->nnz);
 }
