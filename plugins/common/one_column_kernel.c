@@ -3,13 +3,14 @@
 #include "row_sum_kernel.h"
 #include "vector.h"
 
-enum { STREAM_AHEAD_BYTES = 1024 }; /* of indices and weights */
+enum { STENCIL_AHEAD_BYTES = 2048 }; /* of weights */
 
-/* What the loops read. Some fields are constants in each copy of them. */
+/* What the loops read. Positions count from the start of the span. Some fields are constants in
+ * each copy of the loops. */
 typedef struct Operands {
     const void *indices;
     OpdockDType index_dtype;
-    const Real *weights; /* at the current entry */
+    const Real *weights;
     int64_t weight_stride;
     const Real *source;
     int64_t source_stride;
@@ -37,43 +38,41 @@ SPECIALISED Short load_strided(const Real *from, int64_t stride) {
 /* The entries from position p. Loads are what this runs short of, so each gets two indices. */
 SPECIALISED Terms load_terms(const Operands *in, int64_t p) {
     const int64_t size = OPDOCK_DTYPE_BYTES(in->index_dtype);
-    const char *indices = (const char *)in->indices + p * size;
-    prefetch_past(in->weights, STREAM_AHEAD_BYTES);
-    prefetch_past(indices, STREAM_AHEAD_BYTES);
     Short values = {0};
     UNROLLED for (int64_t lane = 0; lane < SHORT_LANES; lane += 2) {
         uint64_t both[2];
-        memcpy(both, indices + lane * size, 2 * size);
+        memcpy(both, (const char *)in->indices + (p + lane) * size, 2 * size);
         values[lane] = in->source[(size == 4 ? both[0] & UINT32_MAX : both[0]) * in->source_stride];
         values[lane + 1] = in->source[(size == 4 ? both[0] >> 32 : both[1]) * in->source_stride];
     }
-    return (Terms){load_strided(in->weights, in->weight_stride), values};
+    return (Terms){load_strided(in->weights + p * in->weight_stride, in->weight_stride), values};
 }
 
 /* A row's last vector reaches into the next rows, as far as `limit`, and is masked. That costs less
  * than a branch on what is left. */
 SPECIALISED Terms last_terms(const Operands *in, int64_t p, int64_t end, int64_t limit) {
     Terms terms = {0};
-    if (__builtin_expect(p + SHORT_LANES <= limit, 1)) {
+    if (__builtin_expect(p <= limit - SHORT_LANES, 1)) {
         terms = load_terms(in, p);
     } else {
         UNROLLED for (int64_t lane = 0; lane < SHORT_LANES; lane++) {
-            terms.weights[lane] = p + lane < end ? in->weights[lane * in->weight_stride] : 0;
+            terms.weights[lane] = p + lane < end ? in->weights[(p + lane) * in->weight_stride] : 0;
             terms.values[lane] = p + lane < end ? *source_at(in, p + lane) : 0;
         }
     }
     return (Terms){keep_first(terms.weights, end - p), keep_first(terms.values, end - p)};
 }
 
-SPECIALISED Real sum_row(Operands *in, int64_t p, int64_t end, int64_t limit) {
+SPECIALISED Real sum_row(const Operands *in, int64_t p, int64_t end, int64_t limit) {
     Short totals = {0};
-    for (; p + SHORT_LANES < end; p += SHORT_LANES) {
+    while (p < end - SHORT_LANES) {
         const Terms terms = load_terms(in, p);
         totals += terms.weights * terms.values;
-        in->weights += SHORT_LANES * in->weight_stride;
+        p += SHORT_LANES;
+        __asm__(""
+                : "+r"(p)); /* or gcc works out the last p anew, in as long as a short row takes */
     }
     const Terms terms = last_terms(in, p, end, limit);
-    in->weights += (end - p) * in->weight_stride;
     return add_lanes(totals + terms.weights * terms.values);
 }
 
@@ -98,11 +97,11 @@ SPECIALISED void load_transposed(Short *columns, const Real *from, int64_t strid
 
 /* The sums of SHORT_LANES rows, from the one that lies `shift` below the row at position p. */
 SPECIALISED Short sum_across(const Operands *in, int64_t p, int64_t length, int64_t shift) {
-    const Real *weights = in->weights + shift * length;
+    const Real *weights = in->weights + p + shift * length;
     Short totals[SHORT_LANES] = {0};
     int64_t k = 0;
     for (; k + SHORT_LANES <= length; k += SHORT_LANES) {
-        prefetch_past(weights + k * SHORT_LANES, 2 * (int64_t)STREAM_AHEAD_BYTES);
+        prefetch_past(weights + k * SHORT_LANES, STENCIL_AHEAD_BYTES);
         Short columns[SHORT_LANES];
         load_transposed(columns, weights + k, length);
         UNROLLED for (int64_t j = 0; j < SHORT_LANES; j++) {
@@ -110,7 +109,7 @@ SPECIALISED Short sum_across(const Operands *in, int64_t p, int64_t length, int6
         }
     }
     if (k < length) {
-        prefetch_past(weights + k * SHORT_LANES, 2 * (int64_t)STREAM_AHEAD_BYTES);
+        prefetch_past(weights + k * SHORT_LANES, STENCIL_AHEAD_BYTES);
         UNROLLED for (int64_t j = 0; j < SHORT_LANES; j++) {
             if (k + j < length) {
                 totals[j] += load_strided(weights + k + j, length) *
@@ -141,22 +140,26 @@ SPECIALISED void sum_rows(const SpanSum *sum, OpdockDType index_dtype, bool is_p
                           const uint8_t *repeats) {
     const void *indptr = sum->pattern->indptr;
     const Span span = sum->span;
+    const int64_t limit = span.end - span.begin;
     const int64_t out_stride = is_plain ? 1 : sum->out_stride;
-    Operands in = {sum->pattern->indices, index_dtype,
-                   sum->weights,          is_plain ? 1 : sum->weight_stride,
-                   sum->source,           is_plain ? 1 : sum->source_stride};
+    const Operands in = {(const char *)sum->pattern->indices +
+                             span.begin * OPDOCK_DTYPE_BYTES(index_dtype),
+                         index_dtype,
+                         sum->weights,
+                         is_plain ? 1 : sum->weight_stride,
+                         sum->source,
+                         is_plain ? 1 : sum->source_stride};
     Real *out = sum->out;
-    for (int64_t row = span.first_row, p = span.begin; row < span.end_row;) {
-        const int64_t end = min64(span.end, opdock_index(indptr, index_dtype, row + 1));
+    for (int64_t row = span.first_row, p = 0; row < span.end_row;) {
+        const int64_t end = min64(limit, opdock_index(indptr, index_dtype, row + 1) - span.begin);
         const int64_t rows = repeats ? min64(1 + repeats[row], span.end_row - row) : 1;
         if (rows < SHORT_LANES) {
-            *out = sum_row(&in, p, end, span.end);
+            *out = sum_row(&in, p, end, limit);
             out += out_stride;
             row++;
             p = end;
         } else {
             sum_stencil(&in, p, end - p, rows, out);
-            in.weights += rows * (end - p);
             out += rows;
             row += rows;
             p += rows * (end - p);

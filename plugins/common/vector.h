@@ -90,9 +90,11 @@ SPECIALISED Short fold(Vector vector) {
 }
 
 SPECIALISED Real add_lanes(Short vector) {
-    return SHORT_LANES == 2
-               ? vector[0] + vector[1]
-               : (vector[0] + vector[SHORT_LANES - 2]) + (vector[1] + vector[SHORT_LANES - 1]);
+    if (SHORT_LANES == 4) {
+        typedef int64_t Halves __attribute__((vector_size(16)));
+        vector += (Short)(Halves){((Halves)vector)[1], ((Halves)vector)[1]};
+    }
+    return vector[0] + vector[1];
 }
 
 #endif
