@@ -114,6 +114,11 @@ def test_values_that_change_shape_are_refused(matrix):
         prepared @ np.ones(5)
 
 
+def test_to_scipy_names_the_cast_for_float16(matrix):
+    with pytest.raises(opdock.Error, match=r"no float16; call astype"):
+        opdock.tensor(matrix).astype("float16").to_scipy()
+
+
 def test_with_values_says_what_it_takes_and_what_came(matrix):
     prepared = opdock.tensor(matrix)
     for values, came in [

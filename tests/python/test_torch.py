@@ -144,7 +144,7 @@ def test_astype_takes_either_frameworks_dtypes(matrix):
     for tensor in [held, opdock.tensor(matrix)]:
         names = [str(tensor.astype(name).dtype).removeprefix("torch.") for name in ["float", "int"]]
         assert names == ["float64", "int64"]
-        for dtype in ["float33", "zeros", 7, object, np.longdouble, (np.float32, -1)]:
+        for dtype in ["float33", "f4,,", 7, object, np.longdouble, (np.float32, -1)]:
             with pytest.raises(opdock.Error, match=r"cannot cast to .*; the dtypes are bool, int8"):
                 tensor.astype(dtype)
     assert held.astype("bfloat16").dtype == torch.bfloat16

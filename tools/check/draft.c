@@ -373,7 +373,8 @@ OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe
     return io_malformed(
         error,
         "no tensors fit the sample \"%s\": one has more entries than places, bounds "
-        "with too few values between them, or over %" PRId64 " values",
+        "with too few values between them, a size or bound that overflows, or over %" PRId64
+        " values",
         sample->line, MAX_STORED);
 }
 

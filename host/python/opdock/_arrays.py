@@ -149,7 +149,7 @@ def cast(array: Array, dtype: Any) -> Array:
     try:
         only_torchs = spelt.startswith("torch.") or spelt == "bfloat16"
         name = spelt.removeprefix("torch.") if only_torchs else np.dtype(dtype).name
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         name = ""
     if name not in _DTYPES:
         raise Error(f"cannot cast to {dtype!r}; the dtypes are {', '.join(_DTYPES)}")

@@ -228,6 +228,8 @@ class Tensor:
         if self.ndim != 2:
             raise Error(f"SciPy holds matrices, but the shape is {self.shape}")
         pattern, values = self._pattern, _arrays.to_numpy(self._values)
+        if values.dtype == np.float16:
+            raise Error('SciPy has no float16; call astype("float32") first')
         if pattern is None:
             return scipy.sparse.csr_array(values)
         if pattern.stype == "row_sparse":
