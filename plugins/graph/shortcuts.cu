@@ -80,7 +80,7 @@ template <typename T> struct FindExtremes {
     __device__ void merge(State &into, const State &other) const {
         for (int k = 0; k < gpu::WIDEST<T>; k++) {
             const T x = other.at[k];
-            into.at[k] = (is_max ? x > into.at[k] : x < into.at[k]) || x != x ? x : into.at[k];
+            into.at[k] = (is_max ? x > into.at[k] : x < into.at[k]) || isnan(x) ? x : into.at[k];
         }
     }
 
