@@ -80,18 +80,15 @@ SPECIALISED Real sum_row(const Operands *in, int64_t p, int64_t end, int64_t lim
 
 /* Lane i of columns[j] becomes from[i * stride + j]. */
 SPECIALISED void load_transposed(Short *columns, const Real *from, int64_t stride) {
-    typedef Real Four __attribute__((vector_size(4 * sizeof(Real))));
-    enum { X = SHORT_LANES - 2, Y = SHORT_LANES - 1 }; /* 2 and 3 wherever they are used */
-    const Short a = load_short(from), b = load_short(from + stride);
-    const Short c = load_short(from + X * stride), d = load_short(from + Y * stride);
-    const Four ab = {a[0], b[0], a[1], b[1]}, ab_high = {a[X], b[X], a[Y], b[Y]};
-    const Four cd = {c[0], d[0], c[1], d[1]}, cd_high = {c[X], d[X], c[Y], d[Y]};
-    const Four all[] = {{ab[0], ab[1], cd[0], cd[1]},
-                        {ab[2], ab[3], cd[2], cd[3]},
-                        {ab_high[0], ab_high[1], cd_high[0], cd_high[1]},
-                        {ab_high[2], ab_high[3], cd_high[2], cd_high[3]}};
-    UNROLLED for (int j = 0; j < SHORT_LANES; j++) {
-        columns[j] = load_short((const Real *)&all[j]);
+    UNROLLED for (int64_t i = 0; i < SHORT_LANES; i++) {
+        columns[i] = load_short(from + i * stride);
+    }
+    UNROLLED for (int done = 1; done < SHORT_LANES; done *= 2) {
+        Short before[SHORT_LANES];
+        memcpy(before, columns, sizeof before);
+        UNROLLED for (int64_t i = 0; i < SHORT_LANES / 2; i++) {
+            interleave(columns + 2 * i, before[i], before[i + SHORT_LANES / 2]);
+        }
     }
 }
 

@@ -76,6 +76,21 @@ SPECIALISED Short keep_first(Short vector, int64_t count) {
     return (Short)((__typeof__(mask))vector & mask);
 }
 
+/* Two vectors that hold a[0], b[0], a[1], b[1] and so on. */
+SPECIALISED void interleave(Short *to, Short a, Short b) {
+    typedef float Words __attribute__((vector_size(16)));
+    enum { SECOND = SHORT_LANES == 4 ? 4 : 1, THIRD = 5 - SECOND };
+#ifdef __clang__
+#define PICK_WORDS(...) (Short) __builtin_shufflevector((Words)a, (Words)b, __VA_ARGS__)
+#else
+    typedef int32_t Places __attribute__((vector_size(16)));
+#define PICK_WORDS(...) (Short) __builtin_shuffle((Words)a, (Words)b, (Places){__VA_ARGS__})
+#endif
+    to[0] = PICK_WORDS(0, SECOND, THIRD, 5);
+    to[1] = PICK_WORDS(2, SECOND + 2, THIRD + 2, 7);
+#undef PICK_WORDS
+}
+
 /* Adds up a vector's parts of 16 bytes. */
 SPECIALISED Short fold(Vector vector) {
     const union {
