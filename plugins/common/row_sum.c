@@ -20,6 +20,7 @@ typedef struct Job {
     SumSpan *kernel;
     int64_t ahead;
     bool stream;
+    bool by_slot;   /* the kernel looks up each weight itself */
     char *partials; /* a row for each piece of a long row */
     char *gathered; /* weights in the order of their entries */
     /* The columns now being summed and, unless they are all, a compact copy of the source's,
@@ -62,11 +63,22 @@ static void gather_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) 
     gather_weights(job, job->gathered + begin * job->size, begin, end);
 }
 
-/* Weights behind slots are put in the order of their entries. Single ones are all gathered now,
- * while they have the cache to themselves. Several heads fill much of a cache line, and would make
- * a large copy, so each worker gathers those of one span at a time. */
+/* A column's weights may lie together like a source row of one cache line. Where such rows would be
+ * near at hand, gathering the weights first costs a narrow sum more than it saves. */
+static bool lookup_pays(const Job *job) {
+    const RowSum *sum = &job->sum;
+    const Pattern *pattern = &job->pattern;
+    return sum->slots_ascend && sum->weights && sum->heads == 1 && sum->width > 1 &&
+           sum->width * job->size <= CACHE_LINE &&
+           max64(pattern->nnz, pattern->columns) <= UINT32_MAX &&
+           reuse_of(pattern, CACHE_LINE) == REUSE_CLOSE;
+}
+
+/* Other weights behind slots are put in the order of their entries. Single ones are all gathered
+ * now, while they have the cache to themselves. Several heads fill much of a cache line, and would
+ * make a large copy, so each worker gathers those of one span at a time. */
 static OpdockStatus order_weights(OpResource *res, Job *job) {
-    if (!job->sum.weights || !job->pattern.slots) {
+    if (!job->sum.weights || !job->pattern.slots || job->by_slot) {
         return OPDOCK_OK;
     }
     const int64_t heads = job->sum.heads;
@@ -87,6 +99,9 @@ static const void *span_weights(const Job *job, const Span *span, int32_t worker
     const int64_t size = job->sum.heads * job->size;
     if (!job->sum.weights) {
         return one(job->sum.dtype);
+    }
+    if (job->by_slot) {
+        return job->sum.weights;
     }
     if (!job->pattern.slots) {
         return (const char *)job->sum.weights + span->begin * size;
@@ -110,6 +125,7 @@ static void sum_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const int64_t row_bytes = sum->width * job->size;
     const int64_t columns = job->end_column - job->first_column;
     SpanSum part = {.pattern = &job->pattern,
+                    .by_slot = job->by_slot,
                     .weight_stride = sum->weights ? sum->heads : 0,
                     .source = job->panel ? job->panel : sum->source,
                     .source_stride =
@@ -251,6 +267,7 @@ OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum)
     const int64_t panel = panel_bytes(&job, reuse);
     job.ahead = prefetch_distance(reuse, panel ? panel : row_bytes);
     job.stream = streaming_pays(&job);
+    job.by_slot = lookup_pays(&job);
 
     OPDOCK_TRY(split_of(res, pattern, &job.split));
     OPDOCK_TRY(order_weights(res, &job));

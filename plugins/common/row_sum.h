@@ -18,7 +18,9 @@ typedef struct RowSum {
      * they are still in the cache: the place to scale them or add to them. */
     void (*finish)(void *arg, int64_t first_row, int64_t end_row);
     void *finish_arg;
-    const uint8_t *repeats; /* optional, from stencil_of(); it speeds up one column */
+    /* Two optional hints, which change no bit. */
+    const uint8_t *repeats; /* from stencil_of() */
+    bool slots_ascend;      /* by one down each column, as in the transpose of a plain pattern */
 } RowSum;
 
 /* Rows need not be sorted or free of repeats. Of what can be derived from `pattern` this reads only

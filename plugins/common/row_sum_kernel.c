@@ -22,8 +22,9 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an index starts with 
 typedef struct Cursor {
     const char *index;
     int64_t index_step;
-    const char *weight;
+    const char *weight; /* or its slot */
     int64_t weight_step;
+    const Real *weights; /* that slots number */
     const char *source;
     int64_t source_stride;
 } Cursor;
@@ -32,11 +33,14 @@ SPECIALISED const char *index_at(const Pattern *pattern, int64_t position) {
     return (const char *)pattern->indices + position * OPDOCK_DTYPE_BYTES(pattern->index_dtype);
 }
 
-SPECIALISED Cursor first_entry(const SpanSum *sum) {
+SPECIALISED Cursor first_entry(const SpanSum *sum, bool by_slot) {
+    const int64_t step = OPDOCK_DTYPE_BYTES(sum->pattern->index_dtype);
     return (Cursor){.index = index_at(sum->pattern, sum->span.begin),
-                    .index_step = OPDOCK_DTYPE_BYTES(sum->pattern->index_dtype),
-                    .weight = sum->weights,
-                    .weight_step = sum->weight_stride * (int64_t)sizeof(Real),
+                    .index_step = step,
+                    .weight = by_slot ? (const char *)sum->pattern->slots + sum->span.begin * step
+                                      : sum->weights,
+                    .weight_step = by_slot ? step : sum->weight_stride * (int64_t)sizeof(Real),
+                    .weights = sum->weights,
                     .source = sum->source,
                     .source_stride = sum->source_stride * (int64_t)sizeof(Real)};
 }
@@ -46,8 +50,8 @@ SPECIALISED const Real *source_row(const Cursor *at, int64_t ahead) {
     return (const Real *)(at->source + *(const LowBits *)(at->index + ahead) * at->source_stride);
 }
 
-SPECIALISED Real weight(const Cursor *at, int64_t head) {
-    return ((const Real *)at->weight)[head];
+SPECIALISED Real weight(const Cursor *at, bool by_slot, int64_t head) {
+    return by_slot ? at->weights[*(const LowBits *)at->weight] : ((const Real *)at->weight)[head];
 }
 
 SPECIALISED void advance(Cursor *at) {
@@ -62,6 +66,7 @@ typedef struct Tile {
     int vectors;
     bool prefetches;
     bool head_per_vector; /* else all have one weight */
+    bool by_slot;
 } Tile;
 
 /* The last vector starts at column `last`. */
@@ -75,7 +80,7 @@ SPECIALISED void add_entry(Vector *total, Cursor *at, Tile tile, int64_t last, i
     }
     const Real *from = source_row(at, 0);
     UNROLLED for (int64_t v = 0; v < tile.vectors; v++) {
-        total[v] += weight(at, tile.head_per_vector ? v : 0) *
+        total[v] += weight(at, tile.by_slot, tile.head_per_vector ? v : 0) *
                     load(from + (v == tile.vectors - 1 ? last : v * LANES));
     }
     advance(at);
@@ -84,7 +89,7 @@ SPECIALISED void add_entry(Vector *total, Cursor *at, Tile tile, int64_t last, i
 SPECIALISED void sum_vectors(const SpanSum *sum, Tile tile, int64_t last) {
     const Pattern pattern = *sum->pattern;
     const Span span = sum->span;
-    Cursor at = first_entry(sum);
+    Cursor at = first_entry(sum, tile.by_slot);
     const int64_t ahead = sum->ahead * at.index_step;
     Real *out = sum->out;
     for (int64_t row = span.first_row; row < span.end_row; row++, out += sum->out_stride) {
@@ -111,11 +116,11 @@ SPECIALISED void sum_vectors(const SpanSum *sum, Tile tile, int64_t last) {
 /* ---- Narrower rows ------------------------------------------------------------------------- */
 
 /* From half a vector to less than one, as two halves. */
-static void sum_halves(const SpanSum *sum) {
+SPECIALISED void sum_halves(const SpanSum *sum, bool by_slot) {
     const Pattern pattern = *sum->pattern;
     const Span span = sum->span;
     const int64_t last = sum->head_width - LANES / 2;
-    Cursor at = first_entry(sum);
+    Cursor at = first_entry(sum, by_slot);
     Real *out = sum->out;
     for (int64_t row = span.first_row; row < span.end_row; row++, out += sum->out_stride) {
         const char *end = index_at(&pattern, span_row_end(&pattern, &span, row));
@@ -123,8 +128,8 @@ static void sum_halves(const SpanSum *sum) {
         Half high = {0};
         for (; at.index < end; advance(&at)) {
             const Real *from = source_row(&at, 0);
-            low += weight(&at, 0) * *(const Half *)from;
-            high += weight(&at, 0) * *(const Half *)(from + last);
+            low += weight(&at, by_slot, 0) * *(const Half *)from;
+            high += weight(&at, by_slot, 0) * *(const Half *)(from + last);
         }
         *(Half *)out = low;
         *(Half *)(out + last) = high;
@@ -137,16 +142,23 @@ static void sum_halves(const SpanSum *sum) {
 static void sum_tile(const SpanSum *sum, int64_t width) {
     const int64_t last = width - LANES;
     if (width > sum->head_width) {
-        sum_vectors(sum, (Tile){MOST_VECTORS, true, true}, (int64_t)(MOST_VECTORS - 1) * LANES);
+        sum_vectors(sum, (Tile){MOST_VECTORS, .prefetches = true, .head_per_vector = true},
+                    (int64_t)(MOST_VECTORS - 1) * LANES);
     } else if (width == 1) {
         VARIANT(sum_one_column)(sum);
     } else if (sum->head_width < LANES) {
-        sum_halves(sum);
+        sum->by_slot ? sum_halves(sum, true) : sum_halves(sum, false);
+    } else if (sum->by_slot) {
+        UNROLLED for (int vectors = 1; vectors <= CACHE_LINE / VECTOR_BYTES; vectors++) {
+            if (vectors == ceil_div(width, LANES)) {
+                sum_vectors(sum, (Tile){vectors, .by_slot = true}, last);
+            }
+        }
     } else {
         UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++) {
             if (vectors == ceil_div(width, LANES)) {
-                sum->ahead ? sum_vectors(sum, (Tile){vectors, true, false}, last)
-                           : sum_vectors(sum, (Tile){vectors, false, false}, last);
+                sum->ahead ? sum_vectors(sum, (Tile){vectors, .prefetches = true}, last)
+                           : sum_vectors(sum, (Tile){.vectors = vectors}, last);
             }
         }
     }

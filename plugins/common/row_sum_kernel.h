@@ -9,7 +9,8 @@
 typedef struct SpanSum {
     const Pattern *pattern;
     Span span;
-    const void *weights; /* starts at the span's first entry */
+    const void *weights; /* starts at the span's first entry, unless `by_slot` */
+    bool by_slot;        /* only for one head of 2 values up to a cache line */
     int64_t weight_stride;
     const void *source;
     int64_t source_stride;

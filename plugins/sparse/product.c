@@ -108,23 +108,22 @@ static OpdockStatus sum_transposed_copy(OpResource *res, const Pattern *pattern,
 }
 
 /* For a given width, every way gives the same bits. */
-static OpdockStatus sum_rows(OpResource *res, const Pattern *pattern, bool transpose,
-                             const RowSum *sum) {
+static OpdockStatus sum_rows(OpResource *res, const Pattern *pattern, bool transpose, RowSum sum) {
     if (!transpose) {
-        RowSum plain = *sum;
-        OPDOCK_TRY(sum->width == 1 ? stencil_of(res, pattern, &plain.repeats) : OPDOCK_OK);
-        return row_sum(res, pattern, &plain);
+        OPDOCK_TRY(sum.width == 1 ? stencil_of(res, pattern, &sum.repeats) : OPDOCK_OK);
+        return row_sum(res, pattern, &sum);
     }
-    if (sum->width == 1) {
-        return column_sum(res, pattern, sum->dtype, sum->weights, sum->source, sum->out);
+    if (sum.width == 1) {
+        return column_sum(res, pattern, sum.dtype, sum.weights, sum.source, sum.out);
     }
     if (!pattern_is_prepared(pattern) && !pattern->slots) {
-        return scattering_pays(res, pattern, sum) ? row_scatter(res, pattern, sum)
-                                                  : sum_transposed_copy(res, pattern, *sum);
+        return scattering_pays(res, pattern, &sum) ? row_scatter(res, pattern, &sum)
+                                                   : sum_transposed_copy(res, pattern, sum);
     }
     Pattern transposed;
     OPDOCK_TRY(pattern_transpose(res, pattern, &transposed));
-    return row_sum(res, &transposed, sum);
+    sum.slots_ascend = !pattern->slots;
+    return row_sum(res, &transposed, &sum);
 }
 
 /* result = op(pattern) source, with the values of S, or its transpose if `result_transposed`. */
@@ -145,14 +144,14 @@ static OpdockStatus multiply(OpResource *res, const Form *form, Pattern pattern,
                   .out = result->data};
     const int64_t rows = transpose ? pattern.columns : pattern.rows;
     if (!result_transposed || rows <= 1 || form->width <= 1) {
-        return sum_rows(res, &pattern, transpose, &sum);
+        return sum_rows(res, &pattern, transpose, sum);
     }
     const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
     sum.out = res->alloc_cpu(res, result->count, size);
     if (!sum.out) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(sum_rows(res, &pattern, transpose, &sum));
+    OPDOCK_TRY(sum_rows(res, &pattern, transpose, sum));
     return transpose_dense(res, result->data, sum.out, rows, form->width, size);
 }
 

@@ -83,10 +83,11 @@ static void check_row_sum(OpResource *res, const Case *c) {
         assert_close(c, opdock_value(&out, i), expected, scale);
     }
 
-    /* Other workers and another alignment give the same bits, and finish each row once. */
+    /* Other workers, another alignment and a hint give the same bits, and finish each row once. */
     int8_t *finished = res->alloc_cpu(res, pattern.rows, 1);
     memset(finished, 0, pattern.rows);
     res->num_workers = 7;
+    sum.slots_ascend = pattern.slots != NULL;
     sum.source =
         memcpy(res->alloc_cpu(res, value_bytes(&source), 1), source.data, value_bytes(&source));
     sum.out = res->alloc_cpu(res, value_bytes(&out), 1);
@@ -254,6 +255,9 @@ static void every_width(void **state) {
     for (int64_t width = 0; width <= 300; width += width < 135 ? 1 : 11) {
         run_both((PatternShape){9, 13, 19, .slots = width % 3 == 0}, width, 1, true);
         run_both((PatternShape){4, 13, 11, .slots = width % 2}, width, 1, false);
+    }
+    for (int64_t width = 2; width <= 17; width++) {
+        run_both((PatternShape){7, 13, 19, SPAN_ENTRIES + 3, .slots = true}, width, 1, true);
     }
     run_both((PatternShape){2, 3, 3, .slots = false}, 20011, 1, true);
 }
