@@ -138,9 +138,33 @@ SPECIALISED void sum_halves(const SpanSum *sum, bool by_slot) {
 
 /* ---- Tiles --------------------------------------------------------------------------------- */
 
+/* A function for each kind of loop: in one that holds them all, gcc spills registers in some. */
+#define APART static __attribute__((noinline))
+
+/* `tile` has the most vectors that `width` may need. */
+SPECIALISED void sum_fitted(const SpanSum *sum, Tile tile, int64_t width) {
+    UNROLLED for (int vectors = 1; vectors <= tile.vectors; vectors++) {
+        if (vectors == ceil_div(width, LANES)) {
+            sum_vectors(sum, (Tile){vectors, tile.prefetches, .by_slot = tile.by_slot},
+                        width - LANES);
+        }
+    }
+}
+
+APART void sum_near(const SpanSum *sum, int64_t width) {
+    sum_fitted(sum, (Tile){.vectors = MOST_VECTORS}, width);
+}
+
+APART void sum_far(const SpanSum *sum, int64_t width) {
+    sum_fitted(sum, (Tile){MOST_VECTORS, .prefetches = true}, width);
+}
+
+APART void sum_by_slot(const SpanSum *sum, int64_t width) {
+    sum_fitted(sum, (Tile){CACHE_LINE / VECTOR_BYTES, .by_slot = true}, width);
+}
+
 /* Sums the first `width` columns, which have one weight an entry or one a vector. */
 static void sum_tile(const SpanSum *sum, int64_t width) {
-    const int64_t last = width - LANES;
     if (width > sum->head_width) {
         sum_vectors(sum, (Tile){MOST_VECTORS, .prefetches = true, .head_per_vector = true},
                     (int64_t)(MOST_VECTORS - 1) * LANES);
@@ -148,19 +172,8 @@ static void sum_tile(const SpanSum *sum, int64_t width) {
         VARIANT(sum_one_column)(sum);
     } else if (sum->head_width < LANES) {
         sum->by_slot ? sum_halves(sum, true) : sum_halves(sum, false);
-    } else if (sum->by_slot) {
-        UNROLLED for (int vectors = 1; vectors <= CACHE_LINE / VECTOR_BYTES; vectors++) {
-            if (vectors == ceil_div(width, LANES)) {
-                sum_vectors(sum, (Tile){vectors, .by_slot = true}, last);
-            }
-        }
     } else {
-        UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++) {
-            if (vectors == ceil_div(width, LANES)) {
-                sum->ahead ? sum_vectors(sum, (Tile){vectors, .prefetches = true}, last)
-                           : sum_vectors(sum, (Tile){.vectors = vectors}, last);
-            }
-        }
+        (sum->by_slot ? sum_by_slot : sum->ahead ? sum_far : sum_near)(sum, width);
     }
 }
 
