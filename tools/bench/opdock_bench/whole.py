@@ -36,13 +36,11 @@ def product_runs() -> Iterator[Run]:
     yield Run("dot --threads 2 --widths 7 33 100", ", odd widths")
     plain = "dot --threads 2 --only 'plain csr x dense, prepared'"
     yield Run(f"{plain} --widths 1 16 64 --dtype float64", ", float64")
-    baseline = {"OPDOCK_ISA": "baseline", "MKL_ENABLE_INSTRUCTIONS": "SSE4_2"}
     yield Run(f"{plain} --widths 1 16 64", ", baseline ISA", {"OPDOCK_ISA": "baseline"})
-    yield Run(f"{plain} --widths 1 16 64", None, baseline)
     if data := os.environ.get("OPDOCK_TEST_DATA"):
         real = f"{plain} --rounds 9 --matrices {shlex.join(f'{data}/{name}.mtx' for name in REAL)}"
         yield Run(real, ", real matrices")
-        yield Run(f"{real} --widths 1", None)
+        yield Run(f"{real} --widths 1", ", real matrices, width 1")
     else:
         print("bench: OPDOCK_TEST_DATA is not set, so real matrices are left out", file=sys.stderr)
 

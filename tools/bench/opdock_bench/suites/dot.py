@@ -49,4 +49,5 @@ def jobs(options: Options) -> Iterator[Job]:
     for transpose, name, width in product((False, True), options.matrices, widths):
         a = inputs.matrix(name).astype(options.dtype, copy=False)
         yield from products(a, inputs.short_name(name), width, transpose, options)
-    yield nearly_empty(options)
+    if not options.widths:
+        yield nearly_empty(options)
