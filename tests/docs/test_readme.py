@@ -64,7 +64,7 @@ def checked(run):
 def test_it_names_the_packages_that_the_tests_run_with():
     named = re.search(r"apt-get install (.*?[^\\])\n", INSTALL, flags=re.S)[1].replace("\\", "")
     lists = re.findall(
-        r"^(?:BUILD|TEST)_PACKAGES=\((.*?)\)", (ROOT / "tools/dev").read_text(), re.S | re.M
+        r"^(?:LIBRARY|BUILD|TEST)_PACKAGES=\((.*?)\)", (ROOT / "tools/dev").read_text(), re.S | re.M
     )
     tested, named = set(" ".join(lists).split()), set(named.split())
     assert named <= tested
