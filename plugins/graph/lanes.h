@@ -26,7 +26,7 @@ SPECIALISED Bits is_nan(Vector x) {
 
 /* Where either is NaN, these give b. Written lane by lane, each compiles to one instruction. */
 SPECIALISED Vector larger(Vector a, Vector b) {
-    Vector result;
+    Vector result = {0};
     for (int lane = 0; lane < LANES; lane++) {
         result[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
     }
@@ -34,7 +34,7 @@ SPECIALISED Vector larger(Vector a, Vector b) {
 }
 
 SPECIALISED Vector smaller(Vector a, Vector b) {
-    Vector result;
+    Vector result = {0};
     for (int lane = 0; lane < LANES; lane++) {
         result[lane] = a[lane] < b[lane] ? a[lane] : b[lane];
     }
