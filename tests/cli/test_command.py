@@ -65,7 +65,7 @@ def test_every_command_has_help(command):
         ("run PROBE copy x=x.npy x=ids.npy", 2, "already has a file"),
         ("run PROBE copy x.npy -o a.npy -o b.npy", 2, "b.npy is one too many"),
         ("run PROBE copy x.npy -o a.csv", 2, "must end in .npy"),
-        ("run PROBE copy x.npy -o", 2, "followed by FILE"),
+        ("run PROBE copy x.npy -o", 2, "followed by [NAME=]FILE"),
         ("run PROBE copy x.npy --fall", 2, "no option --fall"),
         ("run PROBE copy x.npy --fallback=no", 2, "takes no value"),
         ("run PROBE copy x.npy --threads 0", 2, "from 1 to 1024"),
@@ -272,7 +272,8 @@ def test_list_shows_shadowed_and_broken_plugins(command, probe, tmp_path):
     (tmp_path / "broken.so").write_text("not a library")
     shutil.copy(probe, tmp_path)
     env = {**os.environ, "OPDOCK_PLUGIN_PATH": f"{tmp_path}:{probe.parent}"}
-    broken, first, second, *_ = json.loads(command("list", "--json", env=env).stdout)
+    broken, *others = json.loads(command("list", "--json", env=env).stdout)
+    first, second = (plugin for plugin in others if plugin["name"] == "probe")
     assert "broken.so" in broken["error"]
     assert (first["path"], first["shadowed"]) == (str(tmp_path / "probe.so"), False)
     assert (second["path"], second["shadowed"]) == (str(probe), True)

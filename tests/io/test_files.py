@@ -10,6 +10,7 @@ import resource
 import signal
 import stat
 import subprocess
+import sys
 import tarfile
 import time
 import zipfile
@@ -155,7 +156,6 @@ def test_more_columns_than_32_bits_count(convert, refusal):
     ("old", "new", "message"),
     [
         (CLEAN, b"", "line 1: .*the file is empty"),
-        (CLEAN, CLEAN.decode().encode("utf-16"), r"line 1: .*UTF-8.*\\xff\\xfe"),
         (b"real", b"reel", 'line 1: .*field .*"reel"'),
         (b"coordinate real", b"array pattern", "line 1: .*pattern"),
         (b"general", b"symmetric", "line 3: .*square, not 2 x 3"),
@@ -183,6 +183,17 @@ def test_more_columns_than_32_bits_count(convert, refusal):
 )
 def test_malformed_text_names_the_line(refusal, old, new, message):
     assert re.search("input: " + message, refusal(CLEAN.replace(old, new)))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("encoding", ["UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"])
+def test_wide_text_is_refused_with_the_way_to_convert_it(convert, refusal, encoding, pack):
+    wide = ("\ufeff" + CLEAN.decode()).encode(encoding)
+    message = refusal(pack(wide))
+    assert f"the text is {encoding[:-2]}," in message
+    words = re.search("`(iconv .*) OLD", message)[1].split()
+    narrow = subprocess.run(words, input=wide, capture_output=True, check=True).stdout
+    assert np.load(convert(narrow, ".npy")).tolist() == CLEAN_VALUES
 
 
 # ---- Archives ----
@@ -269,10 +280,25 @@ def test_bad_npy_is_refused(refusal):
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr", "dia"])
 def test_every_format_of_save_npz(convert, form, shape, compressed):
     x = sp.coo_array(draw_sparse(shape, "f4"))
-    x = x.tobsr((2, 3)) if form == "bsr" else x.asformat(form)
-    result = load(convert(saved(sp.save_npz, x, compressed), ".npz"))
+    stored = x.tobsr((2, 3)) if form == "bsr" else x.asformat(form)
+    result = load(convert(saved(sp.save_npz, stored, compressed), ".npz"))
     assert result.format == ("csc" if form == "csc" else "csr")
     assert_same(result, x)
+
+
+@pytest.mark.parametrize("form", ["bsr", "dia"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "f8", "c8"])
+def test_padding_is_no_edge(convert, form, dtype):
+    x = np.kron(np.eye(2), [[0, 1j if dtype == "c8" else 1], [1, 1]]).astype(dtype)
+    stored = sp.bsr_array(x, blocksize=(2, 2)) if form == "bsr" else sp.dia_array(x)
+    edges = np.load(convert(saved(sp.save_npz, stored), ".npy", op="edges"))
+    assert sorted(edges.tolist()) == np.argwhere(x).tolist()
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_a_zero_that_was_stored_on_purpose_is_an_edge(convert, form):
+    x = sp.coo_array(([0.0, 1], ([0, 1], [0, 2]))).asformat(form)
+    assert np.load(convert(saved(sp.save_npz, x), ".npy", op="edges")).tolist() == [[0, 0], [1, 2]]
 
 
 def test_npz_with_unsorted_repeats_and_odd_members(convert):
@@ -337,6 +363,45 @@ def test_every_storage_in_every_format(convert, op, ending):
         result = {".npy": np.load, ".npz": load}.get(ending, mmread)(written)
     assert sp.issparse(result) == (ending != ".npy")
     assert_same(result.toarray() if sp.issparse(result) else result, x)
+
+
+@pytest.mark.parametrize("op", ["copy", "copy_csc", "copy_rows"])
+def test_a_sparse_result_as_npy_has_short_and_long_runs_of_zeros(convert, op):
+    rng = np.random.default_rng(13)
+    for dtype in ["?", "i2", "u8", "f4", "f8", "c16"] * 3:
+        x = np.zeros(rng.choice([0, 1, 7, 300], 2, p=[0.05, 0.15, 0.2, 0.6]), dtype)
+        places = rng.integers(max(x.size, 1), size=min(x.size, rng.choice([0, 1, 3, 50])))
+        x.flat[places] = draw(places.shape, dtype)
+        written = convert(saved(sp.save_npz, sp.csr_array(x)), ".npy", op=op)
+        assert_same(np.load(written), x)
+        assert written.stat().st_size == len(saved(np.save, x))
+
+
+# A child starts with its parent's peak, so a small process must be the one to start the command.
+PEAK_KIB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+@pytest.mark.parametrize("op", ["copy", "copy_csc", "copy_rows"])
+@pytest.mark.parametrize("ending", [".npy", ".npz", ".mtx", ".tar.gz", None])
+def test_a_sparse_result_is_never_dense_in_memory(build, tmp_path, op, ending):
+    source, target = tmp_path / "a.mtx", tmp_path / f"x{ending}"
+    scipy.io.mmwrite(source, sp.coo_array(([2.5], ([20_000], [7])), shape=(30_000, 30_000)))
+    words = [build / "tools/opdock", "run", build / "tests/cli/probe.so", op, source]
+    words += ["-o", target] if ending else []
+    assert int(subprocess.check_output([sys.executable, "-Sc", PEAK_KIB, *words])) < 100 * 1024
+    if ending == ".npy":
+        x = np.load(target, mmap_mode="r")
+        assert (x.shape, x[20_000, 7], x[19_999:20_002].sum()) == ((30_000, 30_000), 2.5, 2.5)
+        target.unlink()
+
+
+def test_a_dense_array_that_no_file_can_hold_is_refused(refusal):
+    text = CLEAN.replace(b"2 3 2", b"2 %d 2" % 2**62)
+    assert "use .npz or .mtx" in refusal(text, ending=".npy")
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -1,13 +1,11 @@
 #include "report.h"
 
 #include <inttypes.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <wchar.h>
-#include <wctype.h>
 
+#include "io/text.h"
 #include "sample.h"
 
 /* ---- Reading a report ---------------------------------------------------------------------- */
@@ -74,25 +72,17 @@ Replay replay_command(const Report *report, const Record *record) {
 /* A plugin's messages are any bytes: what is not printable UTF-8 becomes "?". In XML, markup is
  * escaped; elsewhere, further lines are indented. */
 static void put_text(FILE *file, const char *text, bool as_xml) {
-    locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    locale_t before = uselocale(unicode);
-    for (size_t length = 0; *text; text += length) {
-        wchar_t character = 0;
-        length = mbrtowc(&character, text, strnlen(text, MB_CUR_MAX), &(mbstate_t){0});
+    for (size_t length = 0; *text; text += length ?: 1) {
+        length = printable_length(text);
         if (as_xml && strchr("<>&\"\n", *text)) {
             (void)fprintf(file, "&#%d;", *text);
         } else if (*text == '\n') {
             (void)fputs(text[1] ? "\n      " : "", file);
-        } else if (length <= MB_CUR_MAX && iswprint((wint_t)character)) {
+        } else if (length) {
             (void)fwrite(text, 1, length, file);
         } else {
             (void)fputc('?', file);
-            length = 1;
         }
-    }
-    (void)uselocale(before);
-    if (unicode) {
-        freelocale(unicode);
     }
 }
 
@@ -175,7 +165,9 @@ static void show_finished(const Report *report, int place) {
             printf("%s %s: ", report->name, report->version);
         }
         put_text(stdout, report->path, false);
-        printf("%s%s\n", *report->glibc ? ", needs glibc " : "", report->glibc);
+        printf("%s", *report->glibc ? ", needs glibc " : "");
+        put_text(stdout, report->glibc, false);
+        printf("\n");
     } else {
         const OpReport *op = &report->ops[place];
         printf("  %-*s  ", name_width(report), op->name);

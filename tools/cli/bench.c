@@ -6,6 +6,7 @@
 #include "check/jobs.h"
 #include "io/element.h"
 #include "io/error.h"
+#include "io/text.h"
 #include "job.h"
 #include "json.h"
 
@@ -153,7 +154,8 @@ static void deliver(Bench *bench, const char *sample, const Timing *forward,
         return;
     }
     if (sample) {
-        puts(sample);
+        print_text(stdout, sample);
+        putchar('\n');
     } else {
         print_inputs(stdout, job);
     }
@@ -301,7 +303,7 @@ static const Option options[] = {
     {"milliseconds", 0, "N", "Spend this long on forward, and again on backward (default: 500)"},
     {"dtype", 0, "DTYPE", "Cast the inputs that hold values, say to float32"},
     {"device", 0, "DEVICE", "Run on cpu (the default), cuda or cuda:N"},
-    {"threads", 0, "N", "Use N threads (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
+    {"threads", 0, "N", "Use N threads (default: $OPDOCK_NUM_THREADS, or all CPUs in the quota)"},
     {"seed", 0, "N", "Draw other inputs, and seed a random operator (default: 0)"},
     {"fallback", 0, NULL, "If no kernel takes the sparse inputs, run on dense copies"},
     {"json", 0, NULL, "Print the times as JSON, in seconds"},

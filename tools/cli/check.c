@@ -1,10 +1,12 @@
 /* opdock check: finds a plugin's faults. */
+#include <elf.h>
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
 
 #include "check/report.h"
 #include "command.h"
+#include "io/destination.h"
 #include "io/output.h"
 #include "json.h"
 
@@ -93,6 +95,27 @@ static int read_samples(const Arguments *arguments, char **samples) {
     return EXIT_SUCCESS;
 }
 
+/* With `--junit *.so`, or a forgotten FILE, the report would replace a plugin. */
+static int check_junit_path(const Arguments *arguments, const char *path) {
+    Destination destination;
+    OpdockError error;
+    if (io_locate(destination_find(path, &destination, &error), path, &error) != OPDOCK_OK) {
+        return report_error(&error);
+    }
+    char start[SELFMAG] = "";
+    FILE *file = fopen(path, "rbe");
+    const bool is_library =
+        file && fread(start, SELFMAG, 1, file) == 1 && memcmp(start, ELFMAG, SELFMAG) == 0;
+    if (file) {
+        (void)fclose(file);
+    }
+    return is_library ? usage_error(arguments,
+                                    "--junit %s would replace a library or program; name a file "
+                                    "for the report, as in --junit report.xml",
+                                    path)
+                      : EXIT_SUCCESS;
+}
+
 static int save_junit(const char *path, const Report *report) {
     FILE *file = NULL;
     OpdockError error;
@@ -109,6 +132,7 @@ static int check_and_report(const Arguments *arguments, const CheckOptions *opti
                             Report *report) {
     const bool as_json = option_text(arguments, "json") != NULL;
     const char *junit = option_text(arguments, "junit");
+    EXIT_TRY(junit ? check_junit_path(arguments, junit) : EXIT_SUCCESS);
     OpdockError error;
     if (check_plugin(options, as_json ? NULL : &terminal_listener, report, &error) != OPDOCK_OK) {
         return error.code == OPDOCK_INVALID ? usage_error(arguments, "%s", error.message)
@@ -155,7 +179,7 @@ static const Option options[] = {
     {"junit", 0, "FILE", "Also write it as JUnit XML"},
     {"max-cases", 0, "N", "Stop after N cases of each operator"},
     {"timeout", 0, "SECONDS", "Take a call that lasts longer for a hang (default: 10)"},
-    {"jobs", 'j', "N", "Run N cases at once (default: $OPDOCK_NUM_THREADS, or all CPUs)"},
+    {"jobs", 'j', "N", "Run N cases at once (default: as many as `opdock run` has threads)"},
     {"case", 0, "N", "Run only this case, in this process, for a debugger"},
     {0},
 };

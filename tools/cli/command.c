@@ -5,25 +5,34 @@
 
 #include "io/error.h"
 #include "io/number.h"
+#include "io/text.h"
 
 #define MAX_THREADS 1024
 
 static const Option help_option = {"help", 'h', NULL, "Show this text"};
 
+void report_line(const char *start, const char *message) {
+    (void)fprintf(stderr, "opdock: %s", start);
+    print_text(stderr, message);
+    (void)fputc('\n', stderr);
+}
+
 int usage_error(const Arguments *arguments, const char *format, ...) {
     const Command *command = arguments->command;
+    char message[8192];
     va_list args;
     va_start(args, format);
+    (void)vsnprintf(message, sizeof message, format, args);
+    va_end(args);
     (void)fprintf(stderr, "opdock %s: ", command->name);
-    (void)vfprintf(stderr, format, args);
+    print_text(stderr, message);
     (void)fprintf(stderr, "\nUsage: opdock %s %s\n`opdock %s --help` says more.\n", command->name,
                   command->usage, command->name);
-    va_end(args);
     return EXIT_USAGE;
 }
 
 int report_error(const OpdockError *error) {
-    (void)fprintf(stderr, "opdock: %s\n", error->message);
+    report_line("", error->message);
     return EXIT_FAILURE;
 }
 
@@ -186,7 +195,7 @@ int option_number(const Arguments *arguments, const char *name, uint64_t least, 
 }
 
 static void print_warning(void *context, const char *message) {
-    (void)fprintf(stderr, "opdock: warning: %s\n", message);
+    report_line("warning: ", message);
 }
 
 int open_host(const Arguments *arguments, OpdockHost **host) {

@@ -65,6 +65,9 @@ int option_number(const Arguments *arguments, const char *name, uint64_t least, 
 /* Reads --device, which is cpu (the default), cuda or cuda:N. Returns an exit status. */
 int option_device(const Arguments *arguments, OpdockDeviceType *type, int32_t *id);
 
+/* Prints "opdock: ", `start` and a message, which may hold any bytes, on standard error. */
+void report_line(const char *start, const char *message);
+
 /* Reports wrong usage on standard error, and returns EXIT_USAGE. */
 __attribute__((format(printf, 2, 3))) int usage_error(const Arguments *arguments,
                                                       const char *format, ...);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "command.h"
+#include "io/text.h"
 #include "json.h"
 
 /* ---- From the descriptor to JSON ----------------------------------------------------------- */
@@ -111,12 +112,18 @@ static json_t *describe_plugin(const OpdockPlugin *plugin, const OpdockOpDef *on
 
 /* ---- From JSON to text --------------------------------------------------------------------- */
 
+static void print_between(const char *before, const char *text, const char *after) {
+    printf("%s", before);
+    print_text(stdout, text);
+    printf("%s", after);
+}
+
 /* Prints a string between `before` and `after`, unless it is null or empty. */
 static void print_field(const char *before, const json_t *object, const char *key,
                         const char *after) {
     const char *text = json_string_value(json_object_get(object, key));
     if (text && *text) {
-        printf("%s%s%s", before, text, after);
+        print_between(before, text, after);
     }
 }
 
@@ -127,8 +134,8 @@ static void print_list(const char *before, const json_t *object, const char *key
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
         const json_t *text = json_is_object(item) ? json_object_get(item, "name") : item;
-        printf("%s%s%s", i ? between : before, json_string_value(text),
-               i + 1 == json_array_size(list) ? after : "");
+        print_between(i ? between : before, json_string_value(text),
+                      i + 1 == json_array_size(list) ? after : "");
     }
 }
 

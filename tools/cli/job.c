@@ -6,12 +6,12 @@
 
 #include "columns.h"
 #include "input_types.h"
+#include "io/text.h"
 #include "preview.h"
 
 /* ---- Words --------------------------------------------------------------------------------- */
 
-/* The length of NAME in NAME=VALUE, or 0 if the word is a path. */
-static size_t name_length(const char *word) {
+size_t name_length(const char *word) {
     size_t length = 0;
     while (isalnum((unsigned char)word[length]) || word[length] == '_') {
         length++;
@@ -19,15 +19,16 @@ static size_t name_length(const char *word) {
     return word[length] == '=' ? length : 0;
 }
 
+bool has_name(const char *word, const char *name) {
+    const size_t length = name_length(word);
+    return strlen(name) == length && strncmp(name, word, length) == 0;
+}
+
 /* The input that NAME=FILE names, or else the number of inputs. */
 static uint32_t named_input(const OpdockOpDef *op, const char *word) {
-    const size_t length = name_length(word);
     uint32_t i = 0;
-    for (; i < op->inputs_count; i++) {
-        const char *name = OPDOCK_AT(op, inputs, i)->name;
-        if (strlen(name) == length && strncmp(name, word, length) == 0) {
-            break;
-        }
+    while (i < op->inputs_count && !has_name(word, OPDOCK_AT(op, inputs, i)->name)) {
+        i++;
     }
     return i;
 }
@@ -227,8 +228,9 @@ void print_inputs(FILE *file, const Job *job) {
 
 void print_kernel(FILE *file, const Job *job, const OpdockInvocation *invocation) {
     const int32_t threads = opdock_host_threads(job->host);
-    (void)fprintf(file, "%s.%s ran kernel \"%s\" (%s) on %s", opdock_plugin_def(job->plugin)->name,
-                  job->op->name, invocation->kernel->name,
+    (void)fprintf(file, "%s.%s ran kernel \"", opdock_plugin_def(job->plugin)->name, job->op->name);
+    print_text(file, invocation->kernel->name);
+    (void)fprintf(file, "\" (%s) on %s",
                   invocation->fell_back ? "fallback to dense copies" : "native",
                   job_device(job).text);
     if (job->device_type == OPDOCK_CPU) {

@@ -27,6 +27,12 @@ typedef struct Job {
     int num_files;
 } Job;
 
+/* Returns the length of NAME in NAME=VALUE, or 0 if the word is a path. */
+size_t name_length(const char *word);
+
+/* Says whether the word is `name`=VALUE. */
+bool has_name(const char *word, const char *name);
+
 /* Sets up `job`, which needs job_release() even after a failure: opens a host as open_host() does,
  * loads the plugin and finds the operator. */
 int job_load(const Arguments *arguments, Job *job);

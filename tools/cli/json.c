@@ -30,7 +30,8 @@ json_t *json_with(json_t *array, json_t *item) {
 }
 
 int print_json(json_t *value) {
-    char *text = json_dumps(value, JSON_INDENT(2));
+    /* Some terminals obey control characters beyond ASCII, so those too must be escaped. */
+    char *text = json_dumps(value, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     json_decref(value);
     if (!text) {
         return report_no_memory();

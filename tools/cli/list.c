@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "command.h"
+#include "io/text.h"
 #include "json.h"
 
 #define SUFFIX ".so"
+#define NAME_WIDTH 16
 
 static int is_library(const struct dirent *entry) {
     const char *dot = strrchr(entry->d_name, '.');
@@ -63,15 +65,19 @@ static json_t *find_plugins(OpdockHost *host) {
 static void print_row(json_t *plugin) {
     const char *name = json_string_value(json_object_get(plugin, "name"));
     const char *error = json_string_value(json_object_get(plugin, "error"));
+    print_text(stdout, name);
+    printf("%*s ", NAME_WIDTH - (int)strnlen(name, NAME_WIDTH), "");
     if (error) {
-        printf("%-16s does not load: %s\n", name, error);
-        return;
+        printf("does not load: ");
+        print_text(stdout, error);
+    } else {
+        const size_t count = json_array_size(json_object_get(plugin, "operators"));
+        printf("%-8s %3zu operator%s  ", json_string_value(json_object_get(plugin, "version")),
+               count, count == 1 ? " " : "s");
+        print_text(stdout, json_string_value(json_object_get(plugin, "path")));
     }
-    const size_t count = json_array_size(json_object_get(plugin, "operators"));
-    printf("%-16s %-8s %3zu operator%s  %s%s\n", name,
-           json_string_value(json_object_get(plugin, "version")), count, count == 1 ? " " : "s",
-           json_string_value(json_object_get(plugin, "path")),
-           json_is_true(json_object_get(plugin, "shadowed")) ? " (shadowed by the one above)" : "");
+    const bool shadowed = !error && json_is_true(json_object_get(plugin, "shadowed"));
+    puts(shadowed ? " (shadowed by the one above)" : "");
 }
 
 static int print_table(const OpdockHost *host, json_t *plugins) {
@@ -83,7 +89,7 @@ static int print_table(const OpdockHost *host, json_t *plugins) {
     }
     for (const char *const *folder = opdock_host_plugin_folders(host);
          *folder && json_array_size(plugins) == 0; folder++) {
-        (void)fprintf(stderr, "opdock: no plugins in %s\n", *folder);
+        report_line("no plugins in ", *folder);
     }
     json_decref(plugins);
     return EXIT_SUCCESS;

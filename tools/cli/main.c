@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "command.h"
+#include "io/text.h"
 
 extern const Command bench_command;
 extern const Command check_command;
@@ -57,7 +58,9 @@ static int dispatch(int argc, char **argv) {
             return command_main(*command, argc - 1, argv + 1);
         }
     }
-    (void)fprintf(stderr, "opdock: there is no command \"%s\"\n\n", argv[1]);
+    (void)fputs("opdock: there is no command \"", stderr);
+    print_text(stderr, argv[1]);
+    (void)fputs("\"\n\n", stderr);
     print_overview(stderr);
     return EXIT_USAGE;
 }

@@ -12,5 +12,6 @@ cli_sources = files(
   'main.c',
   'new.c',
   'preview.c',
+  'results.c',
   'run.c',
 )

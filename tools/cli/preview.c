@@ -5,13 +5,15 @@
 
 #include "io/element.h"
 #include "io/entries.h"
+#include "io/text.h"
 
 #define CORNER 6 /* rows and columns */
 #define FIRST_ENTRIES 10
 #define DIGITS 6
 
 void print_outline(FILE *file, const char *name, const MXTensor *tensor) {
-    (void)fprintf(file, "%s: %s %s %s", name, opdock_storage_name(tensor->stype),
+    print_text(file, name);
+    (void)fprintf(file, ": %s %s %s", opdock_storage_name(tensor->stype),
                   opdock_dtype_name(tensor->dtype),
                   tensor->ndim ? opdock_shape_text(tensor).text : "scalar");
     if (tensor->sparse) {

@@ -6,6 +6,8 @@
 #include "unpack.h"
 
 #define NPY_MAGIC "\x93NUMPY"
+/* A Kind is the place of its letter here. A blank is one that NumPy lacks. */
+#define NPY_KIND_LETTERS "iuf  cb"
 
 OpdockStatus mtx_read(Stream *stream, Contents *contents, OpdockError *error);
 OpdockStatus mtx_write(FILE *file, const MXTensor *tensor, OpdockError *error);
@@ -13,7 +15,9 @@ OpdockStatus mtx_write(FILE *file, const MXTensor *tensor, OpdockError *error);
 OpdockStatus npy_read(Stream *stream, Contents *contents, OpdockError *error);
 /* Reads a lone string, as a vector of its characters. */
 OpdockStatus npy_read_string(Stream *stream, Contents *contents, OpdockError *error);
-/* The tensor is dense. */
+/* Writes all that comes before the values. */
+void npy_write_header(FILE *file, OpdockDType dtype, int32_t ndim, const int64_t *shape);
+/* A sparse tensor is written in full, but is never dense in memory. For that, `file` must seek. */
 OpdockStatus npy_write(FILE *file, const MXTensor *tensor, OpdockError *error);
 /* Writes a vector of uint8 as a lone string. */
 OpdockStatus npy_write_string(FILE *file, const MXTensor *characters, OpdockError *error);

@@ -45,8 +45,24 @@ static inline OpdockStatus advance(Lines *lines) {
     return OPDOCK_OK;
 }
 
+/* Returns the encoding that a byte-order mark names, or NULL if it names no wide one. */
+static const char *wide_encoding(const Stream *stream) {
+    if (stream_has(stream, 0, "\xff\xfe\0\0") || stream_has(stream, 0, "\0\0\xfe\xff")) {
+        return "UTF-32";
+    }
+    return stream_has(stream, 0, "\xff\xfe") || stream_has(stream, 0, "\xfe\xff") ? "UTF-16" : NULL;
+}
+
 OpdockStatus lines_open(Lines *lines, Stream *stream, OpdockError *error) {
     *lines = (Lines){.stream = stream, .number = 1, .error = error};
+    OPDOCK_TRY(stream_fill(stream, STREAM_WINDOW, error));
+    const char *encoding = wide_encoding(stream);
+    if (encoding) {
+        return io_malformed(error,
+                            "the text is %s, but must be ASCII or UTF-8; convert it with "
+                            "`iconv -f %s -t UTF-8 OLD.mtx > NEW.mtx`",
+                            encoding, encoding);
+    }
     OPDOCK_TRY(refill(lines));
     stream->next += stream_has(stream, 0, "\xef\xbb\xbf") ? 3 : 0;
     while (ends_line(*lines_skip_blanks(lines)) && stream_available(stream) > 0) {

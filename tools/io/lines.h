@@ -19,7 +19,8 @@ typedef struct Lines {
 /* Puts the current line's number before the message if `status` is a failure. */
 OpdockStatus lines_locate(const Lines *lines, OpdockStatus status);
 
-/* Moves to the first field, be it in a comment, past any byte-order mark. */
+/* Moves to the first field, be it in a comment, past UTF-8's byte-order mark. It refuses text that
+ * has the mark of UTF-16 or UTF-32. */
 OpdockStatus lines_open(Lines *lines, Stream *stream, OpdockError *error);
 
 /* Moves from the end of a line to the next field that is not in a comment, if there is one. */

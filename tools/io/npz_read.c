@@ -21,6 +21,8 @@ typedef struct Saved {
     bool is_vector;
     int64_t rows;
     int64_t columns;
+    /* bsr and dia fill their blocks and diagonals with zeros, so there a zero is no entry. */
+    bool is_padded;
     Contents *matrix;
     OpdockError *error;
 } Saved;
@@ -105,8 +107,16 @@ static OpdockStatus start_matrix(Saved *saved, OpdockStorage stype) {
     return contents_reserve(saved->matrix, data->count, saved->error);
 }
 
-/* Appends an entry with value i of `data`. */
+static bool is_zero(const Contents *data, int64_t i) {
+    const Element value = element_get(data->values, data->dtype, i);
+    return value.real == 0 && value.imaginary == 0;
+}
+
+/* Appends an entry with value i of `data`, unless that is padding. */
 static void add_entry(const Saved *saved, int64_t row, int64_t column, int64_t i) {
+    if (saved->is_padded && is_zero(&saved->members[DATA], i)) {
+        return;
+    }
     Contents *matrix = saved->matrix;
     const int64_t at = matrix->count++;
     opdock_set_index(matrix->rows, matrix->index_dtype, at, saved->is_vector ? column : row);
@@ -198,7 +208,6 @@ static OpdockStatus read_bsr(Saved *saved) {
     return read_blocks(saved, OPDOCK_CSR, height, width);
 }
 
-/* A diagonal has no other way to leave an entry out, so its zeros are dropped, as SciPy does. */
 static OpdockStatus read_dia(Saved *saved) {
     const Contents *data = &saved->members[DATA];
     OPDOCK_TRY(expect(saved, DATA, 2, -1));
@@ -207,9 +216,7 @@ static OpdockStatus read_dia(Saved *saved) {
     for (int64_t i = 0; i < data->count; i++) {
         const int64_t column = i % data->shape[1];
         const int64_t offset = index_at(saved, OFFSETS, i / data->shape[1]);
-        const Element value = element_get(data->values, data->dtype, i);
-        if (column < saved->columns && offset <= column && offset > column - saved->rows &&
-            (value.real != 0 || value.imaginary != 0)) {
+        if (column < saved->columns && offset <= column && offset > column - saved->rows) {
             add_entry(saved, column - offset, column, i);
         }
     }
@@ -247,6 +254,7 @@ static OpdockStatus read_matrix(Saved *saved) {
     if (strcmp(format.text, "coo") == 0) {
         return read_coo(saved);
     }
+    saved->is_padded = true;
     if (strcmp(format.text, "bsr") == 0) {
         return read_bsr(saved);
     }

@@ -1,6 +1,4 @@
 /* Writes what scipy.sparse.load_npz reads, or for a dense tensor what numpy.savez would. */
-#include <stdlib.h>
-
 #include "entries.h"
 #include "error.h"
 #include "pack.h"
@@ -21,24 +19,26 @@ static OpdockStatus add_compressed(Packer *zip, const MXTensor *matrix, OpdockEr
                       error);
 }
 
+static OpdockStatus write_coordinates(FILE *file, const MXTensor *matrix, bool rows) {
+    npy_write_header(file, OPDOCK_INT64, 1, &matrix->count);
+    for (Entry entry = {.position = -1}; next_entry(matrix, &entry);) {
+        (void)fwrite_unlocked(rows ? &entry.row : &entry.column, sizeof(int64_t), 1, file);
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus write_rows(FILE *file, const MXTensor *matrix, OpdockError *error) {
+    return write_coordinates(file, matrix, true);
+}
+
+static OpdockStatus write_columns(FILE *file, const MXTensor *matrix, OpdockError *error) {
+    return write_coordinates(file, matrix, false);
+}
+
 /* SciPy has no row_sparse. Its coo costs nothing for the rows that are not stored. */
 static OpdockStatus add_coordinates(Packer *zip, const MXTensor *matrix, OpdockError *error) {
-    const int64_t count = matrix->count;
-    int64_t *rows = calloc((size_t)count + 1, 2 * sizeof *rows);
-    if (!rows) {
-        return io_no_memory(error);
-    }
-    int64_t *columns = rows + count;
-    for (Entry entry = {.position = -1}; next_entry(matrix, &entry);) {
-        rows[entry.position] = entry.row;
-        columns[entry.position] = entry.column;
-    }
-    OpdockStatus status = add_vector(zip, "row.npy", OPDOCK_INT64, count, rows, error);
-    if (status == OPDOCK_OK) {
-        status = add_vector(zip, "col.npy", OPDOCK_INT64, count, columns, error);
-    }
-    free(rows);
-    return status;
+    OPDOCK_TRY(packer_add(zip, "row.npy", write_rows, matrix, error));
+    return packer_add(zip, "col.npy", write_columns, matrix, error);
 }
 
 OpdockStatus npz_write(Packer *zip, const MXTensor *tensor, OpdockError *error) {

@@ -7,7 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "destination.h"
 #include "error.h"
+
+#define DRAFT_NAME ".opdock-XXXXXX"
 
 static const int fatal_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
                                     SIGXCPU, SIGXFSZ, SIGABRT, SIGSEGV};
@@ -15,8 +18,8 @@ static const int fatal_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
 typedef struct Output {
     struct Output *next;
     const char *path;
-    char target[PATH_MAX]; /* `path`, or where its link points */
-    char draft[PATH_MAX];
+    Destination target;
+    char draft[PATH_MAX + sizeof DRAFT_NAME];
 } Output;
 
 static _Atomic(Output *) unfinished;
@@ -44,39 +47,14 @@ static void replace_handlers(sighandler_t from, sighandler_t to) {
     }
 }
 
-/* The permissions that writing to `target` directly would leave it with. */
-static OpdockStatus find_mode(const char *target, mode_t *mode, OpdockError *error) {
-    struct stat existing;
-    if (stat(target, &existing) != 0) {
-        const mode_t mask = umask(0);
-        umask(mask);
-        *mode = DEFFILEMODE & ~mask;
-        return errno == ENOENT ? OPDOCK_OK : io_cannot(error, "create");
-    }
-    *mode = existing.st_mode & ACCESSPERMS;
-    if (!S_ISREG(existing.st_mode)) {
-        return io_fail(error, OPDOCK_INVALID, "cannot replace what is not a regular file");
-    }
-    return access(target, W_OK) == 0 ? OPDOCK_OK : io_cannot(error, "replace");
-}
-
 static OpdockStatus create_draft(Output *output, int *descriptor, OpdockError *error) {
-    if (!realpath(output->path, output->target)) {
-        if (errno == ENOMEM) {
-            return io_no_memory(error);
-        }
-        (void)snprintf(output->target, sizeof output->target, "%s", output->path);
-    }
-    mode_t mode = 0;
-    OPDOCK_TRY(find_mode(output->path, &mode, error));
-    const int folder_length = (int)(basename(output->target) - output->target);
-    (void)snprintf(output->draft, sizeof output->draft, "%.*s.opdock-XXXXXX", folder_length,
-                   output->target);
+    OPDOCK_TRY(destination_find(output->path, &output->target, error));
+    (void)snprintf(output->draft, sizeof output->draft, "%s" DRAFT_NAME, output->target.folder);
     *descriptor = mkostemp(output->draft, O_CLOEXEC);
     if (*descriptor < 0) {
         return io_cannot(error, "create");
     }
-    (void)fchmod(*descriptor, mode); /* not every file system has permissions */
+    (void)fchmod(*descriptor, output->target.mode); /* not every file system has permissions */
     return OPDOCK_OK;
 }
 
@@ -111,8 +89,13 @@ OpdockStatus output_close(FILE *file, OpdockStatus status, OpdockError *error) {
 }
 
 OpdockStatus outputs_finish(OpdockStatus status, OpdockError *error) {
+    /* An interrupt between two renames would leave new weights beside an optimiser's old state. */
+    sigset_t all;
+    sigset_t before;
+    (void)sigfillset(&all);
+    (void)sigprocmask(SIG_BLOCK, &all, &before);
     for (Output *output = NULL; (output = unfinished); free(output)) {
-        if (status == OPDOCK_OK && rename(output->draft, output->target) != 0) {
+        if (status == OPDOCK_OK && rename(output->draft, output->target.path) != 0) {
             status = io_locate(io_cannot(error, "write"), output->path, error);
         }
         if (status != OPDOCK_OK) {
@@ -121,5 +104,6 @@ OpdockStatus outputs_finish(OpdockStatus status, OpdockError *error) {
         unfinished = output->next;
     }
     replace_handlers(remove_and_die, SIG_DFL);
+    (void)sigprocmask(SIG_SETMASK, &before, NULL);
     return status;
 }

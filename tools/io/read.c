@@ -4,6 +4,7 @@
 
 #include "error.h"
 #include "formats.h"
+#include "text.h"
 
 #define TAR_MAGIC_OFFSET 257
 #define FIRST_PROGRESS_SECONDS 0.3
@@ -27,7 +28,11 @@ static double seconds(void) {
 static void show_progress(Source *source) {
     struct stat about;
     const bool sized = fstat(fileno(source->file), &about) == 0 && about.st_size > 0;
-    (void)fprintf(source->progress, "\rreading %.50s: %" PRId64 "%s\033[K", basename(source->name),
+    char name[51];
+    (void)snprintf(name, sizeof name, "%s", basename(source->name));
+    (void)fputs("\rreading ", source->progress);
+    print_text(source->progress, name);
+    (void)fprintf(source->progress, ": %" PRId64 "%s\033[K",
                   sized ? 100 * source->bytes_read / about.st_size : source->bytes_read >> 20,
                   sized ? "%" : " MiB");
     source->progress_due = seconds() + PROGRESS_SECONDS;

@@ -56,33 +56,21 @@ static OpdockStatus write_packed(FILE *file, const char *path, const Ending *end
     return packer_close(&packer, status, error);
 }
 
-static OpdockStatus write_view(const char *path, const Ending *ending, const MXTensor *tensor,
-                               OpdockError *error) {
+static OpdockStatus write_tensor(const char *path, const MXTensor *tensor, OpdockError *error) {
+    const Ending *ending = NULL;
+    OPDOCK_TRY(find_ending(path, &ending, error));
     FILE *file = NULL;
-    OPDOCK_TRY(output_open(path, &file, error));
+    OPDOCK_TRY(io_locate(output_open(path, &file, error), path, error));
     const OpdockStatus status = ending->is_packed ? write_packed(file, path, ending, tensor, error)
                                                   : ending->write(file, tensor, error);
-    return output_close(file, status, error);
-}
-
-static OpdockStatus write_tensor(const char *path, OpdockTensor *tensor, OpdockError *error) {
-    const Ending *ending = NULL;
-    OpdockTensor *dense = NULL;
-    OPDOCK_TRY(find_ending(path, &ending, error));
-    if (ending->write == npy_write) {
-        OPDOCK_TRY(io_locate(opdock_tensor_to_dense(tensor, &dense, error), path, error));
-    }
-    const OpdockStatus status =
-        write_view(path, ending, opdock_tensor_view(dense ? dense : tensor), error);
-    opdock_tensor_release(dense);
-    return io_locate(status, path, error);
+    return io_locate(output_close(file, status, error), path, error);
 }
 
 OpdockStatus io_write_files(const char *const *paths, OpdockTensor *const *tensors, int count,
                             OpdockError *error) {
     OpdockStatus status = OPDOCK_OK;
     for (int i = 0; i < count && status == OPDOCK_OK; i++) {
-        status = write_tensor(paths[i], tensors[i], error);
+        status = write_tensor(paths[i], opdock_tensor_view(tensors[i]), error);
     }
     return outputs_finish(status, error);
 }

@@ -13,13 +13,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "'<' is taken to be th
 
 #define MAGIC_BYTES (sizeof NPY_MAGIC - 1)
 #define MAX_HEADER_BYTES 65535
-#define HEADER_ALIGNMENT 64
 
-static const char kind_letters[] = {[KIND_INT] = 'i',
-                                    [KIND_UINT] = 'u',
-                                    [KIND_FLOAT] = 'f',
-                                    [KIND_COMPLEX] = 'c',
-                                    [KIND_BOOL] = 'b'};
+static const char kind_letters[] = NPY_KIND_LETTERS;
 
 typedef struct Header {
     Excerpt descr;
@@ -237,47 +232,4 @@ OpdockStatus npy_read_string(Stream *stream, Contents *contents, OpdockError *er
     header.ndim = 1;
     contents->dtype = letter == 'S' ? OPDOCK_UINT8 : OPDOCK_UINT32;
     return read_values(stream, &header, contents, error);
-}
-
-/* ---- Writing ------------------------------------------------------------------------------- */
-
-static void write_header(FILE *file, char letter, int64_t size, int32_t ndim,
-                         const int64_t *shape) {
-    char text[128 + OPDOCK_MAX_RANK * 22];
-    int used = sprintf(text, "{'descr': '<%c%" PRId64 "', 'fortran_order': False, 'shape': (",
-                       letter, size);
-    for (int32_t d = 0; d < ndim; d++) {
-        used += snprintf(text + used, sizeof text - (size_t)used, "%" PRId64 ", ", shape[d]);
-    }
-    used += snprintf(text + used, sizeof text - (size_t)used, "), }");
-    const int before = MAGIC_BYTES + 2 + sizeof(uint16_t);
-    const int length =
-        (before + used) / HEADER_ALIGNMENT * HEADER_ALIGNMENT + HEADER_ALIGNMENT - before;
-    (void)fprintf(file, NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, length & 0xFF, length >> 8, length - 1,
-                  text);
-}
-
-OpdockStatus npy_write(FILE *file, const MXTensor *tensor, OpdockError *error) {
-    const int64_t size = OPDOCK_DTYPE_BYTES(tensor->dtype);
-    if (tensor->dtype != OPDOCK_BFLOAT16) {
-        write_header(file, kind_letters[dtype_kind(tensor->dtype)], size, tensor->ndim,
-                     tensor->shape);
-        if (tensor->count > 0) {
-            (void)fwrite(tensor->data, (size_t)size, (size_t)tensor->count, file);
-        }
-        return OPDOCK_OK;
-    }
-    /* NumPy has no bfloat16, and float32 holds it exactly. */
-    write_header(file, 'f', sizeof(float), tensor->ndim, tensor->shape);
-    for (int64_t i = 0; i < tensor->count; i++) {
-        const float value = (float)element_get(tensor->data, tensor->dtype, i).real;
-        (void)fwrite(&value, sizeof value, 1, file);
-    }
-    return OPDOCK_OK;
-}
-
-OpdockStatus npy_write_string(FILE *file, const MXTensor *characters, OpdockError *error) {
-    write_header(file, 'S', characters->count, 0, NULL);
-    (void)fwrite(characters->data, 1, (size_t)characters->count, file);
-    return OPDOCK_OK;
 }

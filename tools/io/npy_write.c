@@ -1,0 +1,147 @@
+/* Writes NumPy's .npy, whose layout npy_read.c describes. */
+#include <stdlib.h>
+
+#include "element.h"
+#include "entries.h"
+#include "error.h"
+#include "formats.h"
+
+#define HEADER_ALIGNMENT 64
+#define MAX_VALUES (((int64_t)1 << 59) - 1) /* The reader takes no more. */
+
+static void write_header(FILE *file, char letter, int64_t size, int32_t ndim,
+                         const int64_t *shape) {
+    char text[128 + OPDOCK_MAX_RANK * 22];
+    int used = sprintf(text, "{'descr': '<%c%" PRId64 "', 'fortran_order': False, 'shape': (",
+                       letter, size);
+    for (int32_t d = 0; d < ndim; d++) {
+        used += snprintf(text + used, sizeof text - (size_t)used, "%" PRId64 ", ", shape[d]);
+    }
+    used += snprintf(text + used, sizeof text - (size_t)used, "), }");
+    const int before = sizeof NPY_MAGIC - 1 + 2 + sizeof(uint16_t);
+    const int length =
+        (before + used) / HEADER_ALIGNMENT * HEADER_ALIGNMENT + HEADER_ALIGNMENT - before;
+    (void)fprintf(file, NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, length & 0xFF, length >> 8, length - 1,
+                  text);
+}
+
+/* NumPy has no bfloat16, and float32 holds it exactly. */
+static OpdockDType written_dtype(const MXTensor *tensor) {
+    return tensor->dtype == OPDOCK_BFLOAT16 ? OPDOCK_FLOAT32 : tensor->dtype;
+}
+
+static void write_values(FILE *file, const MXTensor *tensor, int64_t first, int64_t count) {
+    const int64_t size = OPDOCK_DTYPE_BYTES(tensor->dtype);
+    if (tensor->dtype == OPDOCK_BFLOAT16) {
+        for (int64_t i = first; i < first + count; i++) {
+            const float value = (float)element_get(tensor->data, tensor->dtype, i).real;
+            (void)fwrite_unlocked(&value, sizeof value, 1, file);
+        }
+    } else if (count > 0) {
+        (void)fwrite_unlocked((const char *)tensor->data + first * size, (size_t)size,
+                              (size_t)count, file);
+    }
+}
+
+/* ---- A sparse tensor as a dense array ------------------------------------------------------ */
+
+/* A long run of zeros becomes a hole, which takes no time and, on most file systems, no room. */
+static OpdockStatus write_zeros(FILE *file, const MXTensor *tensor, int64_t count,
+                                OpdockError *error) {
+    static const char zeros[16 << 10];
+    int64_t bytes = count * OPDOCK_DTYPE_BYTES(written_dtype(tensor));
+    if (bytes > (int64_t)sizeof zeros) {
+        if (fseeko(file, bytes - 1, SEEK_CUR) != 0) {
+            errno = errno == EINVAL ? EFBIG : errno;
+            return io_cannot(error, "write");
+        }
+        bytes = 1;
+    }
+    (void)fwrite_unlocked(zeros, 1, (size_t)bytes, file);
+    return OPDOCK_OK;
+}
+
+/* A stored value has a place in the dense array, and a position among the tensor's values. */
+typedef struct Placed {
+    int64_t place;
+    int64_t position;
+} Placed;
+
+static int by_place(const void *a, const void *b) {
+    const int64_t distance = ((const Placed *)a)->place - ((const Placed *)b)->place;
+    return (distance > 0) - (distance < 0);
+}
+
+/* Writes a value after the zeros that lead up to it. `written` counts the places that are done. */
+static OpdockStatus write_placed(FILE *file, const MXTensor *tensor, Placed value, int64_t *written,
+                                 OpdockError *error) {
+    OPDOCK_TRY(write_zeros(file, tensor, value.place - *written, error));
+    write_values(file, tensor, value.position, 1);
+    *written = value.place + 1;
+    return OPDOCK_OK;
+}
+
+static OpdockStatus write_rows(FILE *file, const MXTensor *tensor, int64_t width, int64_t *written,
+                               OpdockError *error) {
+    for (Entry entry = {.position = -1}; next_entry(tensor, &entry);) {
+        const Placed value = {entry.row * width + entry.column, entry.position};
+        OPDOCK_TRY(write_placed(file, tensor, value, written, error));
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus write_columns(FILE *file, const MXTensor *tensor, int64_t width,
+                                  int64_t *written, OpdockError *error) {
+    Placed *values = calloc((size_t)tensor->count + 1, sizeof *values);
+    if (!values) {
+        return io_no_memory(error);
+    }
+    for (Entry entry = {.position = -1}; next_entry(tensor, &entry);) {
+        values[entry.position] = (Placed){entry.row * width + entry.column, entry.position};
+    }
+    qsort(values, (size_t)tensor->count, sizeof *values, by_place);
+    OpdockStatus status = OPDOCK_OK;
+    for (int64_t i = 0; i < tensor->count && status == OPDOCK_OK; i++) {
+        status = write_placed(file, tensor, values[i], written, error);
+    }
+    free(values);
+    return status;
+}
+
+static OpdockStatus write_sparse(FILE *file, const MXTensor *tensor, OpdockError *error) {
+    int64_t total = 1;
+    for (int32_t d = 0; d < tensor->ndim; d++) {
+        total = __builtin_mul_overflow(total, tensor->shape[d], &total) ? INT64_MAX : total;
+    }
+    if (total > MAX_VALUES) {
+        return io_fail(error, OPDOCK_UNSUPPORTED,
+                       "as a dense array, a result of %s has 2^59 values or more; use .npz or .mtx",
+                       opdock_shape_text(tensor).text);
+    }
+    const int64_t width = total ? total / tensor->shape[0] : 0;
+    int64_t written = 0;
+    OPDOCK_TRY((tensor->stype == OPDOCK_CSC ? write_columns : write_rows)(file, tensor, width,
+                                                                          &written, error));
+    return write_zeros(file, tensor, total - written, error);
+}
+
+/* ---- The writers --------------------------------------------------------------------------- */
+
+void npy_write_header(FILE *file, OpdockDType dtype, int32_t ndim, const int64_t *shape) {
+    write_header(file, NPY_KIND_LETTERS[dtype_kind(dtype)], OPDOCK_DTYPE_BYTES(dtype), ndim, shape);
+}
+
+OpdockStatus npy_write(FILE *file, const MXTensor *tensor, OpdockError *error) {
+    npy_write_header(file, written_dtype(tensor), tensor->ndim, tensor->shape);
+    if (tensor->stype != OPDOCK_DENSE) {
+        return write_sparse(file, tensor, error);
+    }
+    write_values(file, tensor, 0, tensor->count);
+    return OPDOCK_OK;
+}
+
+OpdockStatus npy_write_string(FILE *file, const MXTensor *characters, OpdockError *error) {
+    write_header(file, 'S', characters->count, 0, NULL);
+    (void)fwrite(characters->data, 1, (size_t)characters->count, file);
+    return OPDOCK_OK;
+}
