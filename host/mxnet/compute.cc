@@ -1,75 +1,9 @@
-// States, forward and backward.
+// Runs a library's forward and backward.
 #include <algorithm>
 #include <cstring>
-#include <memory>
+#include <dlfcn.h>
 
-#include "operator.h"
-
-// Any tensor of the call shows its device.
-static MXTensor device_of(const OpdockCall *call) {
-    return call->num_inputs    ? *call->inputs[0]
-           : call->num_outputs ? *call->outputs[0]
-                               : MXTensor{.device_type = OPDOCK_CPU};
-}
-
-// ---- States ------------------------------------------------------------------------------------
-
-namespace {
-
-struct State {
-    Outlines made_for;
-    void *instance;
-};
-
-} // namespace
-
-static State make_state(const OpdockCall *call, OpResource *res) {
-    const Operator &op = operator_of(call);
-    const Exports &exports = op.library->exports;
-    const MXTensor device = device_of(call);
-    const Hook hook = op.on(device.device_type).create_state;
-    State state = {Outlines(call, res), nullptr};
-    Outlines &inputs = state.made_for;
-    op.library->run(res, "createOpState", OPDOCK_INVALID, [&] {
-        return exports.opCallCreateOpState7
-                   ? with_attrs(exports.opCallCreateOpState7, hook, call->attrs, &state.instance)
-                   : with_attrs(exports.opCallCreateOpState, hook, call->attrs,
-                                context_name(device.device_type), device.device_id,
-                                inputs.shape_pointers().data(), inputs.ranks.data(),
-                                call->num_inputs, inputs.dtypes.data(), &state.instance);
-    });
-    if (!state.instance) {
-        FAIL(res, OPDOCK_BAD_PLUGIN, "createOpState reported success, but made no state");
-    }
-    return state;
-}
-
-// Before version 11, a library has no way to delete a state.
-static void delete_instance(const Library &library, void *instance) {
-    if (library.exports.opCallDestroyOpState) {
-        library.exports.opCallDestroyOpState(instance);
-    }
-}
-
-void create_state(const OpdockCall *call, OpResource *res, void **state) {
-    *state = new State(make_state(call, res));
-}
-
-void destroy_state(void *state, void *user) noexcept {
-    Library &library = *static_cast<Operator *>(user)->library;
-    const std::unique_ptr<State> owned(static_cast<State *>(state));
-    const std::lock_guard held(library.lock);
-    delete_instance(library, owned->instance);
-}
-
-// A library may size its buffers by the shapes that createOpState saw, so other inputs need a new
-// state, as in MXNet.
-static bool state_fits(const OpdockCall *call, OpResource *res) {
-    return !call->state || operator_of(call).library->exports.opCallCreateOpState7 ||
-           static_cast<const State *>(call->state)->made_for == Outlines(call, res);
-}
-
-// ---- One run of a kernel -----------------------------------------------------------------------
+#include "state.h"
 
 namespace {
 
@@ -141,12 +75,26 @@ void Run::write_to(MXTensor *result) {
     outputs.add(*result, version);
 }
 
-// Zeroed on the CPU.
+// The host has opened the driver, and has made the call's GPU the current one.
+static void zero_on_gpu(OpResource *res, void *block, size_t bytes) {
+    using Fill = int(void *to, unsigned char value, size_t bytes, void *stream);
+    static void *const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    static Fill *const fill = reinterpret_cast<Fill *>(dlsym(driver, "cuMemsetD8Async"));
+    if (const int code = bytes ? fill(block, 0, bytes, res->stream) : 0) {
+        FAIL(res, OPDOCK_FAILED, "cuMemsetD8Async failed with CUDA error %d", code);
+    }
+}
+
+// The block is zeroed.
 void *Run::scratch(OpdockDeviceType device_type, int64_t count, int64_t item_size) {
     const bool on_cpu = device_type == OPDOCK_CPU;
     void *block = (on_cpu ? res->alloc_cpu : res->alloc_gpu)(res, count, item_size);
     require(block);
-    return on_cpu ? memset(block, 0, count * item_size) : block;
+    if (on_cpu) {
+        return memset(block, 0, count * item_size);
+    }
+    zero_on_gpu(res, block, count * item_size);
+    return block;
 }
 
 MXTensor Run::scratch_like(MXTensor tensor) {
@@ -267,6 +215,7 @@ void Run::compute() {
     const bool repeatable = !call->state && !op.mutate_inputs && !call->input_grads;
     int &used = op.random_states_used;
     int seeded = used < 0 || (used > 0 && !repeatable) ? RandomStates::COUNT : used;
+    int drawn = 0;
     for (;; seeded = RandomStates::COUNT) {
         void *generators = states.seeded(res->random_key, seeded);
         try {
@@ -276,10 +225,20 @@ void Run::compute() {
             states.count_used(); // so that the next call is not taken to have drawn
             throw;
         }
-        used = std::max(used, states.count_used());
+        drawn = states.count_used();
+        used = std::max(used, drawn);
         if (used <= seeded || !repeatable) {
             break;
         }
+    }
+    if (!call->input_grads && drawn > seeded) {
+        op.unseeded_key = res->random_key;
+    } else if (!call->input_grads && op.unseeded_key == res->random_key) {
+        op.unseeded_key.reset();
+    } else if (drawn > 0 && op.unseeded_key == res->random_key) {
+        FAIL(res, OPDOCK_FAILED,
+             "backward cannot draw what its forward drew, since that was the operator's first "
+             "draw and was not seeded; run the forward again");
     }
     // To MXNet, a sparse result that was never sized is zero.
     for (int i = 0; i < outputs.count; i++) {
@@ -342,20 +301,15 @@ void Run::backward() {
 }
 
 void forward(const OpdockCall *call, OpResource *res) {
-    if (!state_fits(call, res)) {
-        State &state = *static_cast<State *>(call->state);
-        State other = make_state(call, res);
-        std::swap(state, other);
-        delete_instance(*operator_of(call).library, other.instance);
+    if (call->state) {
+        static_cast<State *>(call->state)->admit_forward(call, res);
     }
     Run(call, res).forward();
 }
 
 void backward(const OpdockCall *call, OpResource *res) {
-    if (!state_fits(call, res)) {
-        FAIL(res, OPDOCK_INVALID,
-             "a later forward with other shapes or dtypes has replaced the state that this "
-             "backward needs; use one binding for each");
+    if (call->state) {
+        static_cast<const State *>(call->state)->admit_backward(call, res);
     }
     Run(call, res).backward();
 }

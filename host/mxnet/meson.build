@@ -20,6 +20,7 @@ mxnet_adapter = shared_module(
   'inference.cc',
   'library.cc',
   'random_states.cc',
+  'state.cc',
   name_prefix: '',
   cpp_args: ['-Wconversion', '-Wno-sign-conversion', '-Wshadow', '-Wno-missing-field-initializers'],
   override_options: ['cpp_std=c++20'],

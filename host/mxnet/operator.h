@@ -2,6 +2,7 @@
 #ifndef OPDOCK_MXNET_OPERATOR_H
 #define OPDOCK_MXNET_OPERATOR_H
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct Operator {
     DeviceHooks gpu;
     // How many random states its kernels have been seen to use, or -1 before their first run.
     int random_states_used = -1;
+    // The key of the forward, if any, that drew from states that had not been seeded for it.
+    std::optional<uint64_t> unseeded_key;
 
     // As in MXNet, a stateful registration hides a stateless one.
     bool is_stateful() const {
@@ -40,6 +43,13 @@ struct Operator {
 
 inline Operator &operator_of(const OpdockCall *call) {
     return *static_cast<Operator *>(call->user);
+}
+
+// Any tensor of the call shows its device.
+inline MXTensor device_of(const OpdockCall *call) {
+    return call->num_inputs    ? *call->inputs[0]
+           : call->num_outputs ? *call->outputs[0]
+                               : MXTensor{.device_type = OPDOCK_CPU};
 }
 
 // Has `caller`, an export, run `hook` with the binding's attributes and then the `rest`.
@@ -71,9 +81,11 @@ void infer_stype(const OpdockCall *call, OpResource *res);
 std::vector<int> infer_gradient_stypes(const OpdockCall *call, OpResource *res,
                                        std::span<const int> stypes);
 
-// compute.cc
+// state.cc
 void create_state(const OpdockCall *call, OpResource *res, void **state);
 void destroy_state(void *state, void *user) noexcept;
+
+// compute.cc
 void forward(const OpdockCall *call, OpResource *res);
 void backward(const OpdockCall *call, OpResource *res);
 

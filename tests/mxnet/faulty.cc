@@ -1,5 +1,6 @@
 // An MXNet extension library that goes wrong on request, and has parts that opdock must skip.
 #include <algorithm>
+#include <dlfcn.h>
 
 #include "extension.h"
 
@@ -114,6 +115,27 @@ static MXReturnValue tell_device(KERNEL_PARAMETERS) {
 }
 
 ELEMENTWISE(on_gpu, 1).setForward(tell_device, "gpu");
+
+static MXReturnValue float_and_int(const Attrs &, Codes *, Codes *out) {
+    *out = {kFloat32, kInt32};
+    return MX_SUCCESS;
+}
+
+// Gives back, as the input's gradient, the bytes that came as the integer output's.
+static MXReturnValue echo_second_gradient(KERNEL_PARAMETERS) {
+    using Copy = int(void *to, void *from, size_t bytes, void *stream);
+    auto *copy = reinterpret_cast<Copy *>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemcpyAsync"));
+    const size_t bytes = in->at(1).size() * sizeof(int32_t);
+    return require(!copy(out->at(0).data_ptr, in->at(1).data_ptr, bytes, res.get_cuda_stream()),
+                   "the copy failed");
+}
+
+REGISTER_OP(echo_on_gpu)
+    .setParseAttrs(arity<1, 2>)
+    .setInferShape(same_shape)
+    .setInferType(float_and_int)
+    .setForward(write_nothing, "gpu")
+    .setBackward(echo_second_gradient, "gpu");
 
 ELEMENTWISE(on_vulkan, 1).setForward(forward, "vulcan");
 REGISTER_OP(no_inference).setForward(forward, "cpu");

@@ -294,6 +294,29 @@ static MXReturnValue jitter(KERNEL_PARAMETERS) {
 
 ELEMENTWISE(jitter, 1).setForward(jitter, "cpu").setBackward(jitter, "cpu");
 
+// The same, with a state, which keeps the adapter from running a forward twice.
+struct Jitter : CustomStatefulOp {
+    explicit Jitter(Attrs given) : attrs(std::move(given)) {}
+
+    MXReturnValue Forward(Tensors *in, Tensors *out, const OpResource &res) override {
+        return jitter(attrs, in, out, res);
+    }
+
+    MXReturnValue Backward(Tensors *in, Tensors *out, const OpResource &res) override {
+        return jitter(attrs, in, out, res);
+    }
+
+    Attrs attrs;
+};
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): MXNet fixes the signature
+static MXReturnValue create_jitter(STATE_PARAMETERS) {
+    *state = new Jitter(attrs);
+    return MX_SUCCESS;
+}
+
+ELEMENTWISE(stateful_jitter, 1).setCreateOpState(create_jitter, "cpu");
+
 // ---- add_into(a, b; into): adds one input to the other in place, and returns the old values ----
 
 static MXReturnValue add_into_mutates(const Attrs &attrs, Codes *places) {

@@ -37,6 +37,7 @@ def test_inspect_lists_what_is_skipped_and_why(command, library, faulty):
         "has_no_state",
         "idle_backward",
         "on_gpu",
+        "echo_on_gpu",
     ]
     text = " ".join(command("inspect", library("faulty")).stdout.split())
     for line in [

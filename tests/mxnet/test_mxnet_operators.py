@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -95,11 +96,15 @@ def test_a_binding_holds_the_state(sound):
     assert_array_equal(results, [x, 2 * x, x, x, x])
 
 
-def test_other_shapes_get_another_state(sound, version):
+def test_other_shapes_never_lose_the_state(sound, version):
     running_sum = sound.running_sum.bind()
     running_sum(np.ones(2, np.float32))
-    kept = version == 7  # its createOpState sees no shapes
-    assert_array_equal(running_sum(np.ones(3, np.float32)), [1 + kept, 1 + kept, 1])
+    if version == 7:  # its createOpState sees no shapes
+        assert_array_equal(running_sum(np.zeros(3, np.float32)), [1, 1, 0])
+    else:
+        with pytest.raises(opdock.Error, match="made for inputs of other shapes"):
+            running_sum(np.zeros(3, np.float32))
+    assert_array_equal(running_sum(np.ones(2, np.float32)), [2, 2])
 
 
 def test_version_11_deletes_its_states(library):
@@ -107,7 +112,7 @@ def test_version_11_deletes_its_states(library):
     before = sound.count_live_states(normal(1))
     running_sum = sound.running_sum.bind()
     running_sum(normal(2))
-    running_sum(normal(3))
+    running_sum(normal(2))
     assert sound.count_live_states(normal(1)) == before + 1
     del running_sum
     assert sound.count_live_states(normal(1)) == before
@@ -124,12 +129,27 @@ def test_a_state_carries_forward_into_backward(sound, version):
         pullback(x)
 
 
-def test_backward_refuses_a_replaced_state(library):
-    cube = opdock.load(library("sound")).cube.bind()
-    _, pullback = cube.vjp(normal(2))
-    cube(normal(9))
-    with pytest.raises(opdock.Error, match="has replaced the state"):
-        pullback(normal(2))
+@pytest.mark.parametrize("repeats_seed", [False, True])
+def test_a_bound_state_serves_only_the_backward_of_its_last_forward(sound, repeats_seed):
+    cube, pullbacks = sound.cube.bind(), []
+    for step in range(3):
+        x = normal(5, seed=step)
+        opdock.set_seed(0 if repeats_seed else step)
+        pullbacks.append(cube.vjp(x)[1])
+        for earlier in pullbacks[:-1]:
+            with pytest.raises(opdock.Error, match="a later forward has used the state"):
+                earlier(x)
+        assert_allclose([*pullbacks[-1](x), *pullbacks[-1](x)], [3 * x**3] * 2, rtol=1e-6)
+
+
+def test_torch_gets_no_gradient_from_an_overwritten_state(sound):
+    torch = pytest.importorskip("torch")
+    x, cube = torch.tensor([1.0, 2], requires_grad=True), sound.cube.bind()
+    for _ in range(2):
+        assert torch.autograd.grad(cube(x).sum(), x)[0].tolist() == [3, 12]
+    with pytest.raises(opdock.Error, match="a later forward has used the state"):
+        cube(cube(x)).sum().backward()
+    assert torch.autograd.grad(sound.cube(sound.cube(x)).sum(), x)[0].tolist() == [9, 9 * 2**8]
 
 
 @pytest.mark.parametrize("into", [0, 1])
@@ -152,6 +172,18 @@ def test_the_seed_decides_the_draws_whatever_came_before(sound):
         opdock.set_seed(states)
         assert_array_equal([sound.jitter(ones, states=states), *pullback(ones)], [first, first])
         assert np.array_equal(first, second) == (states == 0)
+
+
+def test_backward_never_draws_other_numbers_than_its_forward(library, tmp_path):
+    jitter = opdock.load(shutil.copy(library("sound"), tmp_path)).stateful_jitter
+    ones = np.ones(8, np.float32)
+    jitter(ones, states=0)
+    opdock.set_seed(1)
+    with pytest.raises(opdock.Error, match="run the forward again"):
+        jitter.vjp(ones)[1](ones)
+    opdock.set_seed(1)
+    draws, pullback = jitter.vjp(ones)
+    assert_array_equal(pullback(ones), [draws])
 
 
 def test_state_i_is_seeded_with_the_key_plus_i(sound):
@@ -237,12 +269,24 @@ with cupy.Device(1):
 """
 
 
-def test_a_gpu_kernel_gets_its_device_stream_and_scratch(build, library):
+INTEGER_GRADIENT = """
+import sys, numpy, opdock
+import cupy_stand_in as cupy
+
+sys.modules["cupy"] = cupy
+x = cupy.asarray(numpy.ones(3, "float32"))
+(echo,) = opdock.load(sys.argv[1]).echo_on_gpu.vjp(x)[1](x, None)
+assert echo.get().tobytes() == bytes(12)
+"""
+
+
+@pytest.mark.parametrize("script", [ON_A_STREAM, INTEGER_GRADIENT], ids=["stream", "zero gradient"])
+def test_what_a_gpu_kernel_gets(build, library, script):
     driver = build / "tests" / "cuda" / "libcuda.so.1"
     if not driver.exists():
         pytest.skip("this build has no stand-in driver")
     subprocess.run(
-        [sys.executable, "-c", ON_A_STREAM, library("faulty")],
+        [sys.executable, "-c", script, library("faulty")],
         cwd=Path(__file__).parents[1] / "cuda",
         env={**os.environ, "LD_LIBRARY_PATH": str(driver.parent)},
         check=True,
