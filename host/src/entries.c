@@ -241,22 +241,37 @@ static void sort_line(Entry *entries, int64_t count) {
     }
 }
 
+/* Writes the sum of the values of the entries from `first` up to `end`. */
+static void sum_repeats(const Copy *copy, const Entry *first, const Entry *end, const char *values,
+                        char *total) {
+    const int64_t bytes = copy->value_bytes;
+    for (int64_t at = 0; at < bytes; at += SUM_BYTES) {
+        Sum sum;
+        sum_start(&sum, copy->source->view.dtype, values + first->position * bytes + at,
+                  bytes - at < SUM_BYTES ? bytes - at : SUM_BYTES);
+        for (const Entry *entry = first + 1; entry < end; entry++) {
+            sum_add(&sum, values + entry->position * bytes + at);
+        }
+        sum_store(&sum, total + at);
+    }
+}
+
 /* Appends a sorted line to the copy, summing repeats unless they are parallel edges. */
 static void store_line(Copy *copy, const Entry *entries, int64_t count, const char *values) {
     const MXSparse sparse = *copy->sparse;
-    const OpdockDType dtype = copy->source->view.dtype;
     const int64_t bytes = copy->value_bytes;
     int64_t stored = copy->stored;
-    for (const Entry *entry = entries; entry < entries + count; entry++) {
-        const bool repeats = !sparse.edge_ids && entry > entries && entry->index == entry[-1].index;
-        stored -= repeats;
+    for (const Entry *entry = entries, *next = NULL; entry < entries + count; entry = next) {
+        next = entry + 1;
+        while (!sparse.edge_ids && next < entries + count && next->index == entry->index) {
+            next++;
+        }
         if (sparse.edge_ids) {
             set_index(sparse.edge_ids, sparse.index_dtype, stored, entry->position);
-        } else if (!repeats) {
+        } else if (next == entry + 1) {
             values_copy(copy->values + stored * bytes, values + entry->position * bytes, bytes);
-        } else if (values_can_add(dtype)) {
-            values_add(dtype, copy->values + stored * bytes, values + entry->position * bytes,
-                       bytes / OPDOCK_DTYPE_BYTES(dtype));
+        } else {
+            sum_repeats(copy, entry, next, values, copy->values + stored * bytes);
         }
         set_index(sparse.indices, sparse.index_dtype, stored++, entry->index);
     }
@@ -330,26 +345,18 @@ static bool sort_into(OpdockTensor *tensor, const Source *source, const OpdockTe
             (pattern_resize(pattern, copy.stored, false) && tensor_resize_values(tensor)));
 }
 
-/* Leaves *made NULL if there is no memory. */
-static OpdockStatus sort_and_sum(Memory *memory, const Source *source, OpdockTensor *values,
-                                 OpdockTensor **made, OpdockError *error) {
+/* NULL if there is no memory. */
+static OpdockTensor *sort_and_sum(Memory *memory, const Source *source, OpdockTensor *values) {
     OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
     Pattern *pattern = compact || !values ? pattern_for(memory, source, !values) : NULL;
     OpdockTensor *tensor = pattern && values ? tensor_uninitialised(memory, &source->view, pattern)
                                              : tensor_from_parts(&source->view, pattern, NULL);
-    OpdockStatus status = OPDOCK_OK;
-    if (tensor && sort_into(tensor, source, compact)) {
-        if (tensor->pattern->view.nnz == source->sparse.nnz || values_can_add(source->view.dtype)) {
-            *made = opdock_tensor_retain(tensor);
-        } else {
-            status = FAIL(error, OPDOCK_UNSUPPORTED,
-                          "repeated entries of %s cannot be summed; cast the values to float32",
-                          opdock_dtype_name(source->view.dtype));
-        }
+    if (tensor && !sort_into(tensor, source, compact)) {
+        opdock_tensor_release(tensor);
+        tensor = NULL;
     }
-    opdock_tensor_release(tensor);
     opdock_tensor_release(compact);
-    return status;
+    return tensor;
 }
 
 OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,
@@ -373,7 +380,7 @@ OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries
     } else if (source.in_order) {
         made = tensor_from_parts(&source.view, adopt(host->memory, &source), values);
     } else {
-        OPDOCK_TRY(sort_and_sum(host->memory, &source, values, &made, error));
+        made = sort_and_sum(host->memory, &source, values);
     }
     return deliver_tensor(made, &source.view, tensor, error);
 }

@@ -13,12 +13,22 @@ static inline void *values_copy(void *to, const void *from, size_t bytes) {
                         : mempcpy(to, from, bytes);
 }
 
-static inline bool values_can_add(OpdockDType dtype) {
-    return dtype != OPDOCK_FLOAT16 && dtype != OPDOCK_BFLOAT16;
-}
+/* A running sum of up to SUM_BYTES of values. Floating-point ones add as doubles, and are rounded
+ * to their own type once. Integers wrap around, and bools add as "or". */
+enum { SUM_BYTES = 128 };
+typedef struct Sum {
+    OpdockDType dtype;
+    int64_t width; /* of a number, of which a complex value has two */
+    int64_t count; /* of numbers */
+    union {
+        double reals[SUM_BYTES];
+        uint64_t integers[SUM_BYTES];
+    };
+} Sum;
 
-/* Integers wrap around, and bools add as "or". */
-void values_add(OpdockDType dtype, void *sums, const void *terms, int64_t count);
+void sum_start(Sum *sum, OpdockDType dtype, const void *first, int64_t bytes);
+void sum_add(Sum *sum, const void *terms);
+void sum_store(const Sum *sum, void *values);
 
 /* -0.0 is zero, and NaN is not. */
 bool values_are_zero(OpdockDType dtype, const void *values, int64_t count);

@@ -162,7 +162,10 @@ static void repeats_add_up_in_every_dtype(void **state) {
     memset(VIEW(values)->data, 1, 5);
     OK(try_sparse(five, values));
     assert_int_equal(*(char *)VIEW(made)->data, 1);
-    FAILS(try_sparse(five, zeros(OPDOCK_FLOAT16, 1, &five.count)), OPDOCK_UNSUPPORTED, "cast");
+    values = zeros(OPDOCK_BFLOAT16, 1, &five.count);
+    memcpy(VIEW(values)->data, (uint16_t[]){0x4380, 0x3F80, 0x3F80, 0x3F80, 0x3F80}, 10);
+    OK(try_sparse(five, values));
+    assert_int_equal(*(uint16_t *)VIEW(made)->data, 0x4382); /* 256 + 1 + 1 + 1 + 1 */
 
     OK(SPARSE(MATRIX(3, 3, 1, 2, 3, 0, 0, 0, 4, 5, 6), .stype = OPDOCK_ROW_SPARSE, .count = 3,
               .indices = INDICES(1, 0, 1)));
