@@ -1,7 +1,10 @@
 """The threads and the random seed of the process's host."""
 
+import itertools
 import operator
 import os
+import random
+import threading
 
 from opdock import _native
 from opdock._errors import Error
@@ -20,14 +23,34 @@ def set_num_threads(count: int) -> None:
 
 
 def set_seed(seed: int) -> None:
-    """Seeds random operators. Calls on torch tensors follow `torch.manual_seed` instead."""
-    _native.set_seed(operator.index(seed))
+    """Seeds random operators, here and in the processes that this one goes on to fork.
+
+    Each forked process draws other numbers, which depend on the seed and on how many were forked
+    before it. Calls on torch tensors follow `torch.manual_seed` instead.
+    """
+    global _seed, _forks
+    _seed, _forks = operator.index(seed) % 2**64, itertools.count()
+    _native.set_seed(_seed)
 
 
-def _seed_at_random() -> None:
-    """Keeps the workers of one job from all drawing the same numbers."""
-    set_seed(int.from_bytes(os.urandom(8), "little"))
+_seed = 0
+_forks = itertools.count()
+_forking = threading.local()  # several threads may fork at once
 
 
-_seed_at_random()
-os.register_at_fork(after_in_child=_seed_at_random)
+def _choose_seed_for_child() -> None:
+    """Random hashes a text seed, so a child's numbers are unrelated to its parent's."""
+    _forking.seed = random.Random(f"{_seed} {next(_forks)}").getrandbits(64)
+
+
+def _seed_anew() -> None:
+    """A server that embeds Python may fork without running the hook that chooses a seed."""
+    set_seed(vars(_forking).pop("seed", int.from_bytes(os.urandom(8), "little")))
+
+
+_seed_anew()
+os.register_at_fork(
+    before=_choose_seed_for_child,
+    after_in_parent=lambda: vars(_forking).clear(),
+    after_in_child=_seed_anew,
+)
