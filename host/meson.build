@@ -25,6 +25,7 @@ host_sources = files(
   'src/pattern.c',
   'src/plan.c',
   'src/plugin.c',
+  'src/quota.c',
   'src/resource.c',
   'src/scratch.c',
   'src/signature.c',

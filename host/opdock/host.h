@@ -82,8 +82,8 @@ OPDOCK_API OpdockStatus opdock_host_create(const OpdockHostOptions *options, Opd
 OPDOCK_API void opdock_host_release(OpdockHost *host);
 
 /* The threads that one call may use, the caller's included: 1 to 1024. It starts as
- * $OPDOCK_NUM_THREADS, else as the number of CPUs that the process may run on, whatever its quota.
- */
+ * $OPDOCK_NUM_THREADS, else as the number of CPUs that the process may run on, or as its control
+ * group's CPU quota, rounded up, if that is less. */
 OPDOCK_API int32_t opdock_host_threads(const OpdockHost *host);
 OPDOCK_API OpdockStatus opdock_host_set_threads(OpdockHost *host, int32_t count,
                                                 OpdockError *error);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "given.h"
+#include "quota.h"
 
 static OpdockIsa machine_isa(void) {
 #ifdef __x86_64__
@@ -42,8 +43,8 @@ static OpdockStatus choose_threads(OpdockHost *host, OpdockError *error) {
     const char *text = getenv("OPDOCK_NUM_THREADS");
     if (!text || !*text) {
         cpu_set_t cpus; /* asking fails on a machine with more CPUs than this holds */
-        host->num_threads =
-            sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MAX_THREADS;
+        host->num_threads = quota_limit(
+            sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MAX_THREADS);
         return OPDOCK_OK;
     }
     char *end = NULL;

@@ -24,6 +24,7 @@ foreach name : [
   'examples',
   'forward',
   'loading',
+  'quota',
   'services',
   'structs',
   'tensors',
