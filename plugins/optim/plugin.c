@@ -1,5 +1,7 @@
 /* Optimisers that touch a weight and its state only where the gradient stores a value. The
  * formulas are in update.h. */
+#include <float.h>
+
 #include "cpu.h"
 
 /* ---- Inference ----------------------------------------------------------------------------- */
@@ -36,6 +38,28 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
+/* The kernels compute in the weight's dtype. If eps became 0 there, or lr infinite, a zero gradient
+ * would give NaN. */
+static OpdockStatus check_settings(const OpdockCall *call, OpResource *res) {
+    const Rule rule = *(const Rule *)call->user;
+    const Settings *settings = call->attrs;
+    const bool narrow = call->inputs[WEIGHT]->dtype == OPDOCK_FLOAT32;
+    if (narrow && rule != SGD_MOMENTUM && (settings->eps < FLT_MIN || settings->eps > FLT_MAX)) {
+        return opdock_fail(res, OPDOCK_INVALID,
+                           "eps is %g, which float32 cannot hold; use a value from 1.2e-38 to "
+                           "3.4e38, or float64 weights",
+                           settings->eps);
+    }
+    /* Adam's correction for bias multiplies lr by up to 1 / (1 - beta1). */
+    const double most_lr = (narrow ? FLT_MAX : DBL_MAX) * (rule == ADAM ? 1 - settings->beta1 : 1);
+    if (settings->lr > most_lr) {
+        return opdock_fail(res, OPDOCK_INVALID,
+                           "lr is %g, which is too large for %s weights; keep it below %g",
+                           settings->lr, narrow ? "float32" : "float64", most_lr);
+    }
+    return OPDOCK_OK;
+}
+
 /* ---- What the four share ------------------------------------------------------------------- */
 
 #define WEIGHT_INPUT .name = "weight", .flags = OPDOCK_ARG_MUTATED, .doc = "The parameters."
@@ -63,7 +87,7 @@ OpdockHookFunction step_on_gpu;
 #endif
 
 #define OPTIMISER(op, rule)                                                                        \
-    .name = #op, .user = &(Rule){rule}, .inferShape = infer_shape,                                 \
+    .name = #op, .user = &(Rule){rule}, .inferShape = infer_shape, .inferType = check_settings,    \
     OPDOCK_LIST(inputs, op##_inputs), OPDOCK_LIST(attrs, op##_attrs),                              \
     OPDOCK_LIST(kernels, op##_kernels)
 

@@ -2,6 +2,8 @@
 #ifndef OPDOCK_OPTIM_UPDATE_H
 #define OPDOCK_OPTIM_UPDATE_H
 
+#include <float.h>
+
 #include "step.h"
 
 /* C compiles this file once for each type `Real`; in C++ that is a template parameter. */
@@ -12,9 +14,15 @@
 #define FOR_EACH_REAL
 #endif
 
+/* factor * x, also for a factor that is too small for float32, such as a rate that has decayed. */
+FOR_EACH_REAL OPDOCK_INLINE Real times(double factor, Real x) {
+    const double lift = factor < FLT_MIN ? 0x1p126 : 1;
+    return (Real)(factor * lift) * (x * (Real)(1 / lift));
+}
+
 FOR_EACH_REAL OPDOCK_INLINE void update_sgd_momentum(const Settings *s, Real g, Real *w, Real *m) {
-    *m = (Real)s->momentum * *m + (Real)(1 - s->unit_gain * s->momentum) * g;
-    *w -= (Real)s->lr * *m;
+    *m = times(s->momentum, *m) + (Real)(1 - s->unit_gain * s->momentum) * g;
+    *w -= times(s->lr, *m);
 }
 
 FOR_EACH_REAL OPDOCK_INLINE Real update_adagrad(const Settings *s, Real g, Real *w, Real *h) {
@@ -26,16 +34,18 @@ FOR_EACH_REAL OPDOCK_INLINE Real update_adagrad(const Settings *s, Real g, Real 
 
 FOR_EACH_REAL OPDOCK_INLINE void update_adadelta(const Settings *s, Real g, Real *w, Real *G,
                                                  Real *X) {
-    *G = (Real)s->rho * *G + (Real)(1 - s->rho) * g * g;
-    const Real d = -g * sqrt((*X + (Real)s->eps) / (*G + (Real)s->eps));
-    *X = (Real)s->rho * *X + (Real)(1 - s->rho) * d * d;
+    *G = times(s->rho, *G) + (Real)(1 - s->rho) * g * g;
+    /* With a small eps, the quotient under one root could overflow or vanish. */
+    const Real d = -g * (sqrt(*X + (Real)s->eps) / sqrt(*G + (Real)s->eps));
+    *X = times(s->rho, *X) + (Real)(1 - s->rho) * d * d;
     *w += (Real)s->lr * d;
 }
 
 /* After adam_correct_bias(). */
 FOR_EACH_REAL OPDOCK_INLINE void update_adam(const Settings *s, Real g, Real *w, Real *m, Real *v) {
     *m += (Real)(1 - s->beta1) * (g - *m);
-    *v += (Real)(1 - s->beta2) * (g * g - *v);
+    /* The square of g alone could overflow where its share of v does not. */
+    *v += (Real)(1 - s->beta2) * g * g - (Real)(1 - s->beta2) * *v;
     *w -= (Real)s->lr * *m / (sqrt(*v) + (Real)s->eps);
 }
 

@@ -187,6 +187,66 @@ def test_a_refused_call_changes_nothing(optim, change, message):
     np.testing.assert_equal(arguments, before)
 
 
+def states_for(formula, weight):
+    counter = [np.zeros(1, np.int64)] if formula is adam else []
+    return [np.zeros_like(weight) for _ in range(STATES[formula])] + counter
+
+
+@pytest.mark.parametrize(
+    ("formula", "attrs", "message"),
+    [
+        *(
+            (f, {"eps": e}, "eps .* float32")
+            for f in (adagrad, adadelta, adam)
+            for e in (1e-50, 1e50)
+        ),
+        *((f, {"lr": 1e50}, "lr .* float32") for f in STATES),
+        (adam, {"lr": 1e37, "beta1": 0.999, "beta2": 0}, "lr .* float32"),
+    ],
+)
+def test_settings_that_float32_cannot_hold_are_refused(optim, formula, attrs, message):
+    step = getattr(optim, formula.__name__).bind(**{"lr": 0.1, **attrs})
+    wide, narrow = np.ones(3), np.ones(3, np.float32)
+    step(wide, 0 * wide, *states_for(formula, wide))
+    states = states_for(formula, narrow)
+    with pytest.raises(opdock.Error, match=message):
+        step(narrow, 0 * narrow, *states)
+    assert wide.tolist() == narrow.tolist() == [1, 1, 1]
+    assert not any(state.any() for state in states)
+
+
+@pytest.mark.parametrize(("dtype", "eps"), [(np.float32, 1.2e-38), (np.float64, 5e-324)])
+@pytest.mark.parametrize("formula", [adagrad, adadelta, adam])
+def test_a_zero_gradient_moves_nothing_at_the_least_eps(optim, formula, dtype, eps):
+    weight = np.ones(40, dtype)
+    states = states_for(formula, weight)
+    if formula is adadelta:
+        states[1][::2] = 100
+    getattr(optim, formula.__name__)(weight, 0 * weight, *states, lr=0.1, eps=eps)
+    assert (weight == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("formula", "g", "state", "attrs"),
+    [
+        (sgd_momentum, 1e30, 0, {"lr": 1e-50}),
+        (sgd_momentum, 0, 1e30, {"lr": 1, "momentum": 1e-50}),
+        (adadelta, 0, 1e30, {"lr": 1, "rho": 1e-50}),
+        (adadelta, 1e8, 0, {"lr": 1, "eps": 1e-35}),
+        (adam, 1e20, 0, {"lr": 1}),
+    ],
+)
+def test_extreme_factors_follow_the_formula_in_float32(optim, formula, g, state, attrs):
+    weight = np.zeros(40, np.float32)
+    states = states_for(formula, weight)
+    states[0][:] = state
+    first = {"t": 1} if formula is adam else {}
+    expected = formula(0.0, g, state, *[0.0] * (STATES[formula] - 1), **attrs, **first)
+    getattr(optim, formula.__name__)(weight, weight + np.float32(g), *states, **attrs)
+    for found, value in zip([weight, *states], expected, strict=False):
+        np.testing.assert_allclose(found, value, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("formula", "theirs", "attrs", "sparse"),
     [
