@@ -1,6 +1,7 @@
 #include "entry_dot.h"
 
 #include "entry_dot_kernel.h"
+#include "overflow.h"
 #include "reuse.h"
 
 typedef struct Job {
@@ -18,6 +19,32 @@ static void dot_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
+/* Takes again each product that is not finite. */
+static void mend_entries(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    const Pattern *pattern = job->pattern;
+    const EntryDot *dot = &job->dot;
+    const MXTensor a = {.data = (void *)dot->by_row, .dtype = dot->dtype};
+    const MXTensor b = {.data = (void *)dot->by_column, .dtype = dot->dtype};
+    const MXTensor out = {.data = dot->out, .dtype = dot->dtype};
+    const int64_t head_width = dot->width / dot->heads;
+    for (int64_t p = begin; p < end; p++) {
+        for (int64_t head = 0; head < dot->heads; head++) {
+            const int64_t place = pattern_slot(pattern, p) * dot->heads + head;
+            if (isfinite(opdock_value(&out, place))) {
+                continue;
+            }
+            const int64_t row = row_holding(pattern, p) * dot->width;
+            const int64_t column = pattern_column(pattern, p) * dot->width;
+            double total = 0;
+            for (int64_t j = head * head_width; j < (head + 1) * head_width; j++) {
+                total += opdock_value(&a, row + j) * opdock_value(&b, column + j) * SHRINK;
+            }
+            mend_result(&out, place, total);
+        }
+    }
+}
+
 OpdockStatus entry_dot(OpResource *res, const Pattern *pattern, const EntryDot *dot) {
     const int64_t size = OPDOCK_DTYPE_BYTES(dot->dtype);
     Job job = {.pattern = pattern, .dot = *dot};
@@ -29,5 +56,10 @@ OpdockStatus entry_dot(OpResource *res, const Pattern *pattern, const EntryDot *
     const int64_t row_bytes = dot->width * size;
     job.ahead = prefetch_distance(reuse_of(pattern, row_bytes), row_bytes);
     OPDOCK_TRY(split_of(res, pattern, &job.split));
-    return res->parallel_for(res, job.split.num_spans, span_grain(row_bytes), dot_spans, &job);
+    bool overflowed = false;
+    OPDOCK_TRY(parallel_for_watched(res, job.split.num_spans, span_grain(row_bytes), dot_spans,
+                                    &job, &overflowed));
+    return overflowed
+               ? res->parallel_for(res, pattern->nnz, grain_for(row_bytes), mend_entries, &job)
+               : OPDOCK_OK;
 }

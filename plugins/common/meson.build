@@ -47,6 +47,7 @@ common_libraries = [
     'common',
     'column_sum.c',
     'entry_dot.c',
+    'overflow.c',
     'pattern.c',
     'reuse.c',
     'row_scatter.c',

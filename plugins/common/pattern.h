@@ -25,6 +25,12 @@ typedef struct Pattern {
     uint64_t lineage;
 } Pattern;
 
+/* Whether a dimension is so much larger than the entries along it that it is cheaper to sort and
+ * search them than to keep something for each row or column. */
+static inline bool is_mostly_unused(int64_t size, int64_t entries) {
+    return size / 16 > entries;
+}
+
 /* The pattern of a csr or csc tensor as it is stored, so that a csc's columns are its rows. */
 Pattern pattern_of(const MXTensor *matrix);
 

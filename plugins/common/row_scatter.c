@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "overflow.h"
 #include "reuse.h"
 #include "row_scatter_kernel.h"
 
@@ -74,5 +75,12 @@ OpdockStatus row_scatter(OpResource *res, const Pattern *pattern, const RowSum *
         cut_ranges(pattern, ranges, job.cuts);
     }
     job.cuts[ranges] = columns;
-    return res->parallel_for(res, ranges, 1, scatter_range, &job);
+    bool overflowed = false;
+    OPDOCK_TRY(parallel_for_watched(res, ranges, 1, scatter_range, &job, &overflowed));
+    if (!overflowed) {
+        return OPDOCK_OK;
+    }
+    Pattern transposed; /* row_sum() needs each column's entries together to mend its result */
+    OPDOCK_TRY(pattern_transpose(res, pattern, &transposed));
+    return row_sum(res, &transposed, sum);
 }

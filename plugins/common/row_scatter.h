@@ -8,7 +8,7 @@
 /* Whether row_scatter() can do this sum, and sooner than transposing first would. */
 bool scattering_pays(const OpResource *res, const Pattern *pattern, const RowSum *sum);
 
-/* `pattern` has sorted rows and no slots. `sum` has one weight an entry, and no `finish`. */
+/* `pattern` has sorted rows and no slots. `sum` has one weight an entry, and is no mean. */
 OpdockStatus row_scatter(OpResource *res, const Pattern *pattern, const RowSum *sum);
 
 #endif

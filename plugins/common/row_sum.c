@@ -1,5 +1,6 @@
 #include "row_sum.h"
 
+#include "overflow.h"
 #include "reuse.h"
 #include "row_sum_kernel.h"
 
@@ -20,6 +21,7 @@ typedef struct Job {
     SumSpan *kernel;
     int64_t ahead;
     bool stream;
+    bool overflowed;
     bool by_slot;   /* the kernel looks up each weight itself */
     char *partials; /* a row for each piece of a long row */
     char *gathered; /* weights in the order of their entries */
@@ -113,9 +115,25 @@ static const void *span_weights(const Job *job, const Span *span, int32_t worker
 
 /* ---- Spans --------------------------------------------------------------------------------- */
 
+SPECIALISED void divide_rows(const Job *job, int64_t first_row, int64_t end_row,
+                             OpdockDType dtype) {
+    const Pattern pattern = job->pattern;
+    const int64_t width = job->sum.width;
+    const MXTensor out = {.data = job->sum.out, .dtype = dtype};
+    for (int64_t row = first_row; row < end_row; row++) {
+        const int64_t count = pattern_start(&pattern, row + 1) - pattern_start(&pattern, row);
+        const double share = 1 / (double)max64(1, count);
+        for (int64_t i = row * width; i < (row + 1) * width; i++) {
+            opdock_set_value(&out, i, share * opdock_value(&out, i));
+        }
+    }
+}
+
+/* Runs for rows whose sums are complete, while they are still in the cache. */
 static void finish_rows(const Job *job, int64_t first_row, int64_t end_row) {
-    if (job->sum.finish) {
-        job->sum.finish(job->sum.finish_arg, first_row, end_row);
+    if (job->sum.mean) {
+        job->sum.dtype == OPDOCK_FLOAT32 ? divide_rows(job, first_row, end_row, OPDOCK_FLOAT32)
+                                         : divide_rows(job, first_row, end_row, OPDOCK_FLOAT64);
     }
 }
 
@@ -151,7 +169,8 @@ static void sum_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
 
 static OpdockStatus sum_all_spans(OpResource *res, Job *job) {
     const int64_t bytes = max64(32, (job->end_column - job->first_column) * job->size);
-    return res->parallel_for(res, job->split.num_spans, span_grain(bytes), sum_spans, job);
+    return parallel_for_watched(res, job->split.num_spans, span_grain(bytes), sum_spans, job,
+                                &job->overflowed);
 }
 
 /* Adds up the pieces of each long row, in double. */
@@ -170,6 +189,34 @@ static void join_pieces(void *arg, int64_t begin, int64_t end, int32_t worker) {
             opdock_set_value(&out, row.row * width + column, total);
         }
         finish_rows(job, row.row, row.row + 1);
+    }
+}
+
+/* Sums again each result that is not finite. */
+static void mend_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    const Pattern *pattern = &job->pattern;
+    const RowSum *sum = &job->sum;
+    const MXTensor weights = {.data = (void *)sum->weights, .dtype = sum->dtype};
+    const MXTensor source = {.data = (void *)sum->source, .dtype = sum->dtype};
+    const MXTensor out = {.data = sum->out, .dtype = sum->dtype};
+    for (int64_t row = begin; row < end; row++) {
+        const int64_t first = pattern_start(pattern, row);
+        const int64_t count = pattern_start(pattern, row + 1) - first;
+        for (int64_t j = 0; j < sum->width; j++) {
+            if (isfinite(opdock_value(&out, row * sum->width + j))) {
+                continue;
+            }
+            const int64_t head = j / (sum->width / sum->heads);
+            double total = 0;
+            for (int64_t p = first; p < first + count; p++) {
+                const int64_t slot = pattern_slot(pattern, p) * sum->heads + head;
+                const double weight = weights.data ? opdock_value(&weights, slot) : 1;
+                const int64_t place = pattern_column(pattern, p) * sum->width + j;
+                total += weight * opdock_value(&source, place) * SHRINK;
+            }
+            mend_result(&out, row * sum->width + j, sum->mean ? total / (double)count : total);
+        }
     }
 }
 
@@ -233,7 +280,7 @@ static int64_t heads_of(const RowSum *sum) {
 /* An output that the cache cannot hold anyway need not be read before it is written. */
 static bool streaming_pays(const Job *job) {
     const RowSum *sum = &job->sum;
-    return !sum->finish && job->pattern.rows * sum->width * job->size > SHARED_CACHE_BYTES &&
+    return !sum->mean && job->pattern.rows * sum->width * job->size > SHARED_CACHE_BYTES &&
            (uintptr_t)sum->out % CACHE_LINE == 0 &&
            sum->width / sum->heads * job->size % CACHE_LINE == 0;
 }
@@ -255,9 +302,7 @@ OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum)
     Job job = {.pattern = *pattern, .sum = *sum, .size = OPDOCK_DTYPE_BYTES(sum->dtype)};
     const int64_t row_bytes = sum->width * job.size;
     if (pattern->nnz == 0) { /* and so `source` may be NULL */
-        OPDOCK_TRY(zero_bytes(res, sum->out, pattern->rows * row_bytes));
-        finish_rows(&job, 0, pattern->rows);
-        return OPDOCK_OK;
+        return zero_bytes(res, sum->out, pattern->rows * row_bytes);
     }
     job.sum.heads = heads_of(sum);
     job.sum.isa = row_sum_isa(sum);
@@ -276,6 +321,11 @@ OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum)
         return OPDOCK_NO_MEMORY;
     }
     OPDOCK_TRY(panel ? sum_by_panels(res, &job, panel) : sum_all_spans(res, &job));
-    return res->parallel_for(res, job.split.num_long_rows, grain_for(16 * row_bytes), join_pieces,
-                             &job);
+    if (job.split.num_long_rows > 0) {
+        OPDOCK_TRY(parallel_for_watched(res, job.split.num_long_rows, grain_for(16 * row_bytes),
+                                        join_pieces, &job, &job.overflowed));
+    }
+    return job.overflowed
+               ? res->parallel_for(res, pattern->rows, grain_for(16 * row_bytes), mend_rows, &job)
+               : OPDOCK_OK;
 }

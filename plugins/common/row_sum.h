@@ -1,5 +1,6 @@
 /* out[i] = the sum, over the entries p of row i, of weights[slot(p)] * source[column(p)],
- * where out[i] and source[j] are rows of `width` values: a sparse matrix times a dense one. */
+ * where out[i] and source[j] are rows of `width` values: a sparse matrix times a dense one. A
+ * partial sum that overflows does no harm to a result that fits. */
 #ifndef OPDOCK_COMMON_ROW_SUM_H
 #define OPDOCK_COMMON_ROW_SUM_H
 
@@ -14,10 +15,7 @@ typedef struct RowSum {
     const void *weights; /* nnz x heads, or NULL for ones */
     const void *source;  /* columns x width */
     void *out;           /* rows x width; all of it is written */
-    /* Optional. Runs once for each run of rows whose sums are complete, on any thread and while
-     * they are still in the cache: the place to scale them or add to them. */
-    void (*finish)(void *arg, int64_t first_row, int64_t end_row);
-    void *finish_arg;
+    bool mean;           /* whether to divide each row by the number of its entries */
     /* Two optional hints, which change no bit. */
     const uint8_t *repeats; /* from stencil_of() */
     bool slots_ascend;      /* by one down each column, as in the transpose of a plain pattern */

@@ -1,5 +1,6 @@
 /* out[v] = the sum over the edges u -> v of softmax(leaky_relu(src_score[u] + dst_score[v]))
  * value[u], for each head: a graph attention layer that keeps nothing for each edge. */
+#include <float.h>
 #include <math.h>
 
 #include "common/values.h"
@@ -49,6 +50,18 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
         memcpy(call->outputs[i]->shape, shapes[i], sizeof shapes[i]);
     }
     return OPDOCK_OK;
+}
+
+/* The kernels round the slope to their dtype, and 0 times infinity would be NaN. */
+static OpdockStatus check_slope(const OpdockCall *call, OpResource *res) {
+    const double slope = ((const AttentionAttrs *)call->attrs)->slope;
+    const bool fits = slope == 0 || (fabs(slope) >= FLT_MIN && fabs(slope) <= FLT_MAX);
+    return fits || call->inputs[VALUE]->dtype != OPDOCK_FLOAT32
+               ? OPDOCK_OK
+               : opdock_fail(res, OPDOCK_INVALID,
+                             "slope is %g, which float32 cannot hold; use 0, a magnitude from "
+                             "1.2e-38 to 3.4e38, or float64 tensors",
+                             slope);
 }
 
 static Attention attention_of(const OpdockCall *call, const OpResource *res) {
@@ -132,6 +145,7 @@ const OpdockOpDef attention_op = {
     OPDOCK_LIST(attrs, attrs),
     OPDOCK_LIST(kernels, kernels),
     .inferShape = infer_shape,
+    .inferType = check_slope,
     .samples = "graph=csr|csc:bool[s,d]{e} src_score=float32[s,h] dst_score=float32[d,h] "
                "value=float32[s,h,w] h=1|2 w=4|9\n"
                "graph=csr|csc:bool[s,d]{e} src_score=float64[s,h] dst_score=float64[d,h] "

@@ -34,6 +34,13 @@ static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t targ
     return pattern_by_rows(res, graph, target == TARGET_DST, pattern);
 }
 
+static OpdockStatus by_used_node(OpResource *res, const MXTensor *graph, int32_t target,
+                                 Pattern *pattern) {
+    const Pattern stored = pattern_of(graph);
+    return (target == stored_by(graph) ? pattern_compact : pattern_transpose_compact)(res, &stored,
+                                                                                      pattern);
+}
+
 /* ---- Mappings ------------------------------------------------------------------------------ */
 
 #define ENDS_TAG (UINT64_C(1) << 63)
@@ -112,17 +119,13 @@ SPECIALISED void divide_as(const Division *division, int64_t begin, int64_t end,
     }
 }
 
-static void divide_by_degree(void *arg, int64_t begin, int64_t end) {
+static void divide_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Division *division = arg;
     if (division->messages->dtype == OPDOCK_FLOAT32) {
         divide_as(division, begin, end, OPDOCK_FLOAT32);
     } else {
         divide_as(division, begin, end, OPDOCK_FLOAT64);
     }
-}
-
-static void divide_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    divide_by_degree(arg, begin, end);
 }
 
 /* Replaces the gradient of a mean with that of the sum. */
@@ -154,7 +157,6 @@ static OpdockStatus multiply(OpResource *res, const Fold *fold, Product *product
                                      .by_column = product->factors[opposite(by)],
                                      .out = fold->result});
     }
-    Division division = {messages, &fold->walk, fold->result, fold->result};
     return row_sum(res, &fold->walk.pattern,
                    &(RowSum){.isa = messages->isa,
                              .dtype = messages->dtype,
@@ -163,8 +165,7 @@ static OpdockStatus multiply(OpResource *res, const Fold *fold, Product *product
                              .weights = product->factors[TARGET_EDGE],
                              .source = product->factors[opposite(by)],
                              .out = fold->result,
-                             .finish = mean && fold->kind == FOLD_OUTPUT ? divide_by_degree : NULL,
-                             .finish_arg = &division});
+                             .mean = mean && fold->kind == FOLD_OUTPUT});
 }
 
 static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *output, bool *done) {
@@ -195,6 +196,7 @@ const Device cpu_device = {
     .find_bad_id = find_bad_id,
     .find_shared_group = find_shared_group,
     .by_node = by_node,
+    .by_used_node = by_used_node,
     .by_mapping = by_mapping,
     .fold = fold_on_cpu,
     .shortcut = shortcut,

@@ -83,9 +83,12 @@ struct ValueFold : Job {
     }
 
     __device__ void finish(int64_t row, int64_t place, State total) const {
-        set_value_at(result, messages.dtype, row * width + place,
-                     kind == FOLD_OUTPUT ? conclude(&messages, total, group_size(&walk, row))
-                                         : total);
+        if (kind == FOLD_OUTPUT) {
+            total = may_overflow(&messages) && !isfinite(total)
+                        ? mended_output(this, row, place)
+                        : conclude(&messages, total, group_size(&walk, row));
+        }
+        set_value_at(result, messages.dtype, row * width + place, total);
     }
 };
 
@@ -174,12 +177,21 @@ Pattern plain_pattern(const gpu::Pattern &from) {
     pattern.indptr = from.indptr.data;
     pattern.indices = from.indices.data;
     pattern.slots = from.slots.data;
+    pattern.row_ids = from.row_ids.data;
     return pattern;
 }
 
 OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target, Pattern *pattern) {
     gpu::Pattern found;
     OPDOCK_TRY(gpu::pattern_by_rows(res, graph, target == TARGET_DST, &found));
+    *pattern = plain_pattern(found);
+    return OPDOCK_OK;
+}
+
+OpdockStatus by_used_node(OpResource *res, const MXTensor *graph, int32_t target,
+                          Pattern *pattern) {
+    gpu::Pattern found;
+    OPDOCK_TRY(gpu::pattern_compact(res, graph, target == TARGET_DST, &found));
     *pattern = plain_pattern(found);
     return OPDOCK_OK;
 }
@@ -245,6 +257,7 @@ const Device cuda_device = {
     .find_bad_id = find_bad_id,
     .find_shared_group = find_shared_group,
     .by_node = by_node,
+    .by_used_node = by_used_node,
     .by_mapping = by_mapping,
     .fold = fold_on_cuda,
     .shortcut = shortcut_on_cuda,

@@ -22,6 +22,9 @@ typedef struct Device {
     /* The graph with its sources, or its destinations, as rows. */
     OpdockStatus (*by_node)(OpResource *res, const MXTensor *graph, int32_t target,
                             Pattern *pattern);
+    /* The same without the nodes that have no edges, at a cost that does not grow with those. */
+    OpdockStatus (*by_used_node)(OpResource *res, const MXTensor *graph, int32_t target,
+                                 Pattern *pattern);
     /* Groups the edges by the row that a side's mapping gives them, in the order of their ids. */
     OpdockStatus (*by_mapping)(OpResource *res, const MXTensor *graph, const Side *side,
                                Walk *walk);

@@ -26,7 +26,10 @@ static OpdockStatus run(const OpdockCall *call, OpResource *res, const MXTensor 
                        .values = values->data,
                        .out_gradient = out_gradient,
                        .result = result->data};
-    OPDOCK_TRY(device->by_node(res, softmax.graph, softmax.by, &softmax.groups));
+    const bool compact = softmax.by != stored_by(softmax.graph) &&
+                         is_mostly_unused(softmax.graph->shape[softmax.by], softmax.graph->count);
+    OPDOCK_TRY((compact ? device->by_used_node : device->by_node)(res, softmax.graph, softmax.by,
+                                                                  &softmax.groups));
     return device->softmax(res, &softmax);
 }
 

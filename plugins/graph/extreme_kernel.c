@@ -49,7 +49,8 @@ SPECIALISED Vector merge(Step step, Vector total, Vector term) {
 }
 
 /* Reduces entries `begin` to `end` of a row, in `count` vectors from column `left`. Returns a sum
- * of what it gathered: looking for NaN there is cheaper than in each comparison. */
+ * of what it gathered: looking for NaN there is cheaper than in each comparison. For COLLECT it
+ * returns NaN if a total is not finite, since that may have overflowed on the way. */
 SPECIALISED Vector reduce_tile(const Job *job, const Entries *entries, int64_t row, int64_t begin,
                                int64_t end, int64_t left, Real *out, Step step, int count) {
     const Real *gathered = job->gathered + left;
@@ -80,12 +81,21 @@ SPECIALISED Vector reduce_tile(const Job *job, const Entries *entries, int64_t r
                 sum = v > 0 ? sum + x : sum;
             }
         }
-        probe += step <= FIND_MIN ? sum : probe;
+        probe = step <= FIND_MIN ? probe + sum : probe;
     }
     UNROLLED for (int64_t v = 0; v < count; v++) {
         store(out + left + v * LANES, totals[v]);
+        probe = step == COLLECT ? probe + 0 * totals[v] : probe;
     }
-    return step <= FIND_MIN ? probe : splat(0);
+    return probe;
+}
+
+SPECIALISED void report_nan(const Job *job, Bits nan) {
+    for (int lane = 0; lane < LANES; lane++) {
+        if (nan[lane]) {
+            atomic_store(job->saw_nan, true);
+        }
+    }
 }
 
 /* The last tile of a row overlaps the one before it, and both compute the same bits there. */
@@ -102,11 +112,7 @@ SPECIALISED void reduce_rows(const Job *job, const Span *span, const Entries *en
         }
         begin = end;
     }
-    for (int lane = 0; lane < LANES; lane++) {
-        if (nan[lane]) {
-            atomic_store(job->saw_nan, true);
-        }
-    }
+    report_nan(job, nan);
 }
 
 static void reduce_span(const void *arg, const Span *span, void *partial, void *workspace) {
@@ -139,8 +145,11 @@ static void join_pieces(const void *arg, int64_t row, void *partials, int64_t co
     const Job *job = arg;
     for (int64_t next = 0; next < job->width; next += LANES) {
         const int64_t left = min64(next, job->width - LANES);
-        store(job->out + row * job->width + left,
-              merge_pieces(job, (Real *)partials + left, count));
+        const Vector total = merge_pieces(job, (Real *)partials + left, count);
+        store(job->out + row * job->width + left, total);
+        if (job->step == COLLECT) {
+            report_nan(job, is_nan(0 * total));
+        }
     }
 }
 

@@ -245,6 +245,9 @@ static void finish_group(const Job *job, int64_t group, void *state) {
         for (int64_t j = 0; j < width; j++) {
             totals[j] = conclude(&fold->messages, totals[j], count);
         }
+        for (int64_t j = 0; may_overflow(&fold->messages) && j < width; j++) {
+            totals[j] = isfinite(totals[j]) ? totals[j] : mended_output(fold, group, j);
+        }
     } else if (job->places[fold->side]) {
         undo_broadcast(job, totals);
     }

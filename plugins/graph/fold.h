@@ -5,6 +5,7 @@
 #define OPDOCK_GRAPH_FOLD_H
 
 #include "common/pattern.h"
+#include "common/shrink.h"
 #include "messages.h"
 
 /* A graph's edges in groups, which are the rows of `pattern`. */
@@ -45,6 +46,27 @@ typedef struct Fold {
     Walk by_output;
     const Tally *tallies;
 } Fold;
+
+/* Whether an output that is not finite may only have overflowed on the way. A sum of float32
+ * messages cannot, since it is taken in double. */
+OPDOCK_INLINE bool may_overflow(const Messages *messages) {
+    return messages->dtype == OPDOCK_FLOAT64 &&
+           (messages->reducer == REDUCE_SUM || messages->reducer == REDUCE_MEAN);
+}
+
+/* Takes one such output again, with room for its sum. */
+OPDOCK_INLINE double mended_output(const Fold *fold, int64_t group, int64_t place) {
+    const Pattern *pattern = &fold->walk.pattern;
+    const Ids starts = {pattern->indptr, pattern->index_dtype};
+    const Ids indices = {pattern->indices, pattern->index_dtype};
+    const Ids slots = {pattern->slots, pattern->index_dtype};
+    double total = 0;
+    for (int64_t p = id_at(starts, group); p < id_at(starts, group + 1) && total == total; p++) {
+        const Edge edge = edge_at(&fold->walk, group, id_at(indices, p), id_at(slots, p));
+        total += message_at(&fold->messages, edge, place) * SHRINK;
+    }
+    return conclude(&fold->messages, total, group_size(&fold->walk, group)) / SHRINK;
+}
 
 OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold);
 

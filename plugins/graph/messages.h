@@ -116,6 +116,21 @@ OPDOCK_INLINE double apply_op(int32_t op, double lhs, double rhs) {
     }
 }
 
+/* One value of an edge's message, straight from the operands. It is slow. */
+OPDOCK_INLINE double message_at(const Messages *messages, Edge edge, int64_t place) {
+    double sum = 0;
+    for (int64_t j = place * messages->depth; j < (place + 1) * messages->depth; j++) {
+        double operands[2] = {0, 0};
+        for (int32_t which = LHS; which <= (messages->op == OP_COPY ? LHS : RHS); which++) {
+            const Side *side = &messages->sides[which];
+            const int64_t i = row_of(side, edge) * side->width + place_of(messages, side->axes, j);
+            operands[which] = value_at(side->data, messages->dtype, i);
+        }
+        sum += apply_op(messages->op, operands[LHS], operands[RHS]);
+    }
+    return sum;
+}
+
 OPDOCK_INLINE bool is_extreme(int32_t reducer) {
     return reducer == REDUCE_MAX || reducer == REDUCE_MIN;
 }

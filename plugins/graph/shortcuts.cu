@@ -37,13 +37,10 @@ OpdockStatus multiply(OpResource *res, const Fold *fold, Product product) {
                                     product.factors[TARGET_DST], edges.destinations, fold->result,
                                     edges.ids, product.heads});
     }
-    OPDOCK_TRY(
-        gpu::row_sum(res, gpu_pattern(fold->walk.pattern),
-                     {messages.dtype, messages.columns, product.factors[TARGET_EDGE],
-                      product.factors[opposite(product.result)], fold->result, product.heads}));
-    return mean && fold->kind == FOLD_OUTPUT
-               ? divide_by_degree(res, messages, fold->walk, fold->result, fold->result)
-               : OPDOCK_OK;
+    return gpu::row_sum(res, gpu_pattern(fold->walk.pattern),
+                        {messages.dtype, messages.columns, product.factors[TARGET_EDGE],
+                         product.factors[opposite(product.result)], fold->result, product.heads,
+                         mean && fold->kind == FOLD_OUTPUT});
 }
 
 /* ---- Extremes ------------------------------------------------------------------------------ */
@@ -147,15 +144,20 @@ OpdockStatus copy_extremes(OpResource *res, const Fold *fold, const void *output
     OPDOCK_TRY(gpu::reduce_rows(
         res, gpu_pattern(fold->by_output.pattern), packs,
         FindWinners<T>{data, static_cast<const Reals<T> *>(output), winners, packs}));
-    return gpu::sum_rows<T, gpu::WIDEST<T>>(
-        res, walk, packs, fold->result, [=] __device__(const gpu::Entry &entry, int64_t column) {
-            const Edges<T> edges = winners[entry.index * packs + column];
-            Reals<T> won = dy[entry.index * packs + column];
-            for (int k = 0; k < gpu::WIDEST<T>; k++) {
-                won.at[k] = edges.at[k] == entry.slot ? won.at[k] : 0;
-            }
-            return won;
-        });
+    constexpr int N = gpu::WIDEST<T>;
+    const auto term = [=] __device__(const gpu::Entry &entry, int64_t column) {
+        const Edges<T> edges = winners[entry.index * packs + column];
+        Reals<T> won = dy[entry.index * packs + column];
+        for (int k = 0; k < N; k++) {
+            won.at[k] = edges.at[k] == entry.slot ? won.at[k] : 0;
+        }
+        return won;
+    };
+    const auto exact = [=] __device__(const gpu::Entry &entry, int64_t j) -> double {
+        const int64_t pack = entry.index * packs + j / N;
+        return winners[pack].at[j % N] == entry.slot ? dy[pack].at[j % N] : 0;
+    };
+    return gpu::sum_rows_mended<T, N>(res, walk, packs, fold->result, false, term, exact);
 }
 
 } // namespace

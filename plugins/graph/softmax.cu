@@ -89,7 +89,7 @@ template <typename T> OpdockStatus softmax_as(OpResource *res, const Softmax *so
     const int32_t by = softmax->by;
     return opdock_for_each(res, edges.count * width, [=] __device__(int64_t i) {
         const Edge edge = edges[i / width];
-        const int64_t group = by == TARGET_SRC ? edge.source : edge.destination;
+        const int64_t group = groups.find_row(by == TARGET_SRC ? edge.source : edge.destination);
         const int64_t column = i % width;
         const int64_t own = edge.id * width + column;
         result[own] = dy ? values[own] * (dy[own] - by_group[group * width + column])

@@ -10,7 +10,7 @@ typedef struct Softmax {
     OpdockIsa isa;
     OpdockDType dtype;
     int32_t by;     /* TARGET_SRC or TARGET_DST */
-    Pattern groups; /* the graph with those nodes as rows */
+    Pattern groups; /* the graph with those nodes as rows; it may be compact */
     int64_t width;
     const void *values;       /* the logits, or in backward the output */
     const void *out_gradient; /* NULL in forward */

@@ -10,11 +10,10 @@ namespace {
 template <typename T>
 OpdockStatus combine(OpResource *res, double alpha, const void *a, double beta, const void *b,
                      const MXTensor *out) {
-    const T weights[] = {static_cast<T>(alpha), static_cast<T>(beta)};
     T *result = static_cast<T *>(out->data);
     return opdock_for_each(res, out->count, [=] __device__(int64_t i) {
-        const T first = weights[0] * static_cast<const T *>(a)[i];
-        result[i] = b ? first + weights[1] * static_cast<const T *>(b)[i] : first;
+        const double first = alpha * static_cast<const T *>(a)[i];
+        result[i] = static_cast<T>(b ? first + beta * static_cast<const T *>(b)[i] : first);
     });
 }
 

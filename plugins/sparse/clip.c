@@ -55,11 +55,11 @@ static void clip_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
-/* A bound as the dtype has it, so that a float32 value can lie right at 0.1. Without `volatile`,
- * gcc 12 vectorises two such round trips and then drops them. */
+/* A bound as the dtype has it, so that a float32 value can lie right at 0.1. A finite bound
+ * stays finite. Without `volatile`, gcc 12 vectorises two such round trips and then drops them. */
 static double rounded(double bound, OpdockDType dtype) {
     const volatile float narrow = (float)bound;
-    return dtype == OPDOCK_FLOAT32 ? narrow : bound;
+    return dtype == OPDOCK_FLOAT32 && !isinf(narrow) ? narrow : bound;
 }
 
 /* Forward or backward, whichever the call is. */

@@ -13,8 +13,7 @@ static OpdockStatus find_sources(const OpdockCall *call, OpResource *res,
     const MXTensor *rows = call->num_inputs > 1 ? call->inputs[1] : NULL;
     const MXTensor *cols = call->num_inputs > 1 ? call->inputs[2] : NULL;
     OPDOCK_TRY(rows ? check_within(res, x, rows, cols) : OPDOCK_OK);
-    *positions = find_positions(res, x, rows, cols, call->outputs[0]->count);
-    return *positions ? OPDOCK_OK : OPDOCK_NO_MEMORY;
+    return find_positions(res, x, rows, cols, call->outputs[0]->count, positions);
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {

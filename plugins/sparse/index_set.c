@@ -2,18 +2,24 @@
 
 #include "lines.h"
 
-IndexSet *index_sets(OpResource *res, int64_t count, int64_t limit) {
-    IndexSet *sets = res->alloc_cpu(res, count, sizeof *sets);
-    const int64_t groups = ceil_div(limit, 64L * 64);
-    for (int64_t i = 0; sets && i < count; i++) {
-        sets[i] = (IndexSet){.bits = alloc_zeros(res, groups, 64 * sizeof(uint64_t)),
-                             .words = alloc_zeros(res, groups, sizeof(uint64_t)),
-                             .groups = res->alloc_cpu(res, groups, 2 * sizeof(Pair))};
-        if (!sets[i].bits || !sets[i].words || !sets[i].groups) {
-            return NULL;
-        }
+OpdockStatus index_sets(OpResource *res, int64_t count, int64_t limit, IndexSet **sets) {
+    *sets = res->alloc_cpu(res, count, sizeof **sets);
+    if (!*sets) {
+        return OPDOCK_NO_MEMORY;
     }
-    return sets;
+    const int64_t groups = ceil_div(limit, 64L * 64);
+    for (int64_t i = 0; i < count; i++) {
+        void *bits;
+        void *words;
+        OPDOCK_TRY(alloc_zeros(res, groups, 64 * sizeof(uint64_t), &bits));
+        OPDOCK_TRY(alloc_zeros(res, groups, sizeof(uint64_t), &words));
+        Pair *list = res->alloc_cpu(res, groups, 2 * sizeof *list);
+        if (!list) {
+            return OPDOCK_NO_MEMORY;
+        }
+        (*sets)[i] = (IndexSet){.bits = bits, .words = words, .groups = list};
+    }
+    return OPDOCK_OK;
 }
 
 /* Gives a word of a bitmap, and clears it. */

@@ -15,8 +15,8 @@ typedef struct IndexSet {
     int64_t num_groups;
 } IndexSet;
 
-/* Empty sets for indices below `limit`, in scratch. NULL on failure. */
-IndexSet *index_sets(OpResource *res, int64_t count, int64_t limit);
+/* Empty sets for indices below `limit`, in scratch. */
+OpdockStatus index_sets(OpResource *res, int64_t count, int64_t limit, IndexSet **sets);
 
 SPECIALISED void index_set_add(IndexSet *set, int64_t index) {
     const int64_t word = index >> 6;

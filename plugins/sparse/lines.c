@@ -14,8 +14,7 @@ Lines pattern_rows(const Pattern *pattern) {
 }
 
 OpdockStatus pattern_columns(OpResource *res, const Pattern *pattern, Lines *lines) {
-    /* Where nearly all columns are empty, it is cheaper to search the others than to list all. */
-    const bool compact = pattern->columns / 16 > pattern->nnz;
+    const bool compact = is_mostly_unused(pattern->columns, pattern->nnz);
     Pattern columns;
     OPDOCK_TRY((compact ? pattern_transpose_compact : pattern_transpose)(res, pattern, &columns));
     *lines = pattern_rows(&columns);
@@ -148,9 +147,9 @@ OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, cons
 
 /* ---- Making results ------------------------------------------------------------------------ */
 
-void *alloc_zeros(OpResource *res, int64_t count, int64_t item_size) {
-    void *block = res->alloc_cpu(res, count, item_size);
-    return block && zero_bytes(res, block, count * item_size) == OPDOCK_OK ? block : NULL;
+OpdockStatus alloc_zeros(OpResource *res, int64_t count, int64_t item_size, void **block) {
+    *block = res->alloc_cpu(res, count, item_size);
+    return *block ? zero_bytes(res, *block, count * item_size) : OPDOCK_NO_MEMORY;
 }
 
 OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts) {

@@ -192,7 +192,7 @@ OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, cons
 /* ---- Making results ------------------------------------------------------------------------ */
 
 /* Scratch that is all zero. */
-void *alloc_zeros(OpResource *res, int64_t count, int64_t item_size);
+OpdockStatus alloc_zeros(OpResource *res, int64_t count, int64_t item_size, void **block);
 
 /* Sizes a csr or csc result whose lines have `counts` entries, and writes its indptr. */
 OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts);

@@ -23,6 +23,7 @@ sparse_sources = files(
   'random_normal_like.c',
   'range_select.c',
   'recompress.c',
+  'renumber.c',
   'sampled_dot.c',
   'scale.c',
   'selection.c',

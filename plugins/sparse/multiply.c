@@ -1,6 +1,7 @@
 #include "multiply.h"
 
 #include "index_set.h"
+#include "renumber.h"
 
 /* Before counting this many entries, find out whether there is room for them. */
 #define MANY_ENTRIES ((int64_t)1 << 28)
@@ -138,8 +139,11 @@ static OpdockStatus fill_lines(OpResource *res, Job *job, Team team, LineBody *b
     if (job->out.count == 0) {
         return OPDOCK_OK;
     }
-    job->sums = alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(double));
-    return job->sums ? team_each_line(res, team, &job->out, body, job) : OPDOCK_NO_MEMORY;
+    void *sums;
+    OPDOCK_TRY(
+        alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(double), &sums));
+    job->sums = sums;
+    return team_each_line(res, team, &job->out, body, job);
 }
 
 static Job job_of(const Lines *left, const Lines *right) {
@@ -149,8 +153,12 @@ static Job job_of(const Lines *left, const Lines *right) {
 
 OpdockStatus multiply_lines_into(OpResource *res, const Lines *left, const Lines *right,
                                  const Lines *out) {
-    Job job = job_of(left, right);
-    job.out = *out;
+    Lines terms = *right;
+    Lines results = *out;
+    const int64_t *originals;
+    OPDOCK_TRY(renumber_if_long(res, &terms, &results, &originals));
+    Job job = job_of(left, &terms);
+    job.out = results;
     return fill_lines(res, &job, team_of(res, &job, left->count), write_values);
 }
 
@@ -210,17 +218,33 @@ static OpdockStatus refuse_early(OpResource *res, const Job *job, MXTensor *out)
 
 static OpdockStatus multiply_compressed(OpResource *res, Job *job, MXTensor *out) {
     const Team team = team_of(res, job, job->left->count);
-    job->counts = alloc_zeros(res, job->left->size, sizeof(int64_t));
-    job->sets = index_sets(res, team.workers, job->right->length);
-    job->stamps = alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(int64_t));
-    if (!job->counts || !job->sets || !job->stamps) {
-        return OPDOCK_NO_MEMORY;
-    }
+    void *counts;
+    void *stamps;
+    OPDOCK_TRY(alloc_zeros(res, job->left->size, sizeof(int64_t), &counts));
+    OPDOCK_TRY(index_sets(res, team.workers, job->right->length, &job->sets));
+    OPDOCK_TRY(
+        alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(int64_t), &stamps));
+    job->counts = counts;
+    job->stamps = stamps;
     OPDOCK_TRY(refuse_early(res, job, out));
     OPDOCK_TRY(team_each_line(res, team, job->left, count_line, job));
     OPDOCK_TRY(store_counts(res, out, job->counts));
     job->out = stored_lines(out);
     return fill_lines(res, job, team, write_line);
+}
+
+static OpdockStatus multiply_renumbered(OpResource *res, const Lines *left, Lines right,
+                                        MXTensor *out) {
+    const int64_t *originals;
+    OPDOCK_TRY(renumber_if_long(res, &right, NULL, &originals));
+    Job job = job_of(left, &right);
+    OPDOCK_TRY(multiply_compressed(res, &job, out));
+    const MXSparse sparse = *out->sparse;
+    for (int64_t p = 0; originals && p < sparse.nnz; p++) {
+        const int64_t rank = opdock_index(sparse.indices, sparse.index_dtype, p);
+        opdock_set_index(sparse.indices, sparse.index_dtype, p, originals[rank]);
+    }
+    return OPDOCK_OK;
 }
 
 static OpdockStatus store_reached_rows(OpResource *res, const Job *job, MXTensor *out) {
@@ -240,10 +264,10 @@ static OpdockStatus store_reached_rows(OpResource *res, const Job *job, MXTensor
 }
 
 OpdockStatus multiply_lines(OpResource *res, const Lines *left, const Lines *right, MXTensor *out) {
-    Job job = job_of(left, right);
     if (is_compressed(out)) {
-        return multiply_compressed(res, &job, out);
+        return multiply_renumbered(res, left, *right, out);
     }
+    const Job job = job_of(left, right);
     OPDOCK_TRY(out->stype == OPDOCK_ROW_SPARSE ? store_reached_rows(res, &job, out) : OPDOCK_OK);
     const Lines rows = stored_lines(out);
     return multiply_lines_into(res, left, right, &rows);
@@ -272,7 +296,11 @@ static void write_dots(const void *arg, const Line *line, int64_t worker) {
 
 OpdockStatus dot_lines_into(OpResource *res, const Lines *left, const Lines *right,
                             const Lines *out) {
-    Job job = job_of(left, right);
+    Lines terms = *right;
+    Lines spread = *left;
+    const int64_t *originals;
+    OPDOCK_TRY(renumber_if_long(res, &terms, &spread, &originals));
+    Job job = job_of(&spread, &terms);
     job.out = *out;
     return fill_lines(res, &job, team_of(res, &job, out->count), write_dots);
 }

@@ -13,9 +13,9 @@ OpdockStatus check_within(OpResource *res, const MXTensor *x, const MXTensor *ro
                           const MXTensor *cols);
 
 /* Where x keeps each of `count` elements, or -1. Without `rows` and `cols`, they are those of the
- * diagonal. The result is scratch, and NULL on failure. */
-int64_t *find_positions(OpResource *res, const MXTensor *x, const MXTensor *rows,
-                        const MXTensor *cols, int64_t count);
+ * diagonal. The result is scratch. */
+OpdockStatus find_positions(OpResource *res, const MXTensor *x, const MXTensor *rows,
+                            const MXTensor *cols, int64_t count, const int64_t **positions);
 
 #define COORDINATE_INPUT(input, noun)                                                              \
     .name = (input), .doc = "A vector with the " noun " of each element. One that is negative or " \

@@ -109,7 +109,7 @@ static OpdockStatus sum_transposed_copy(OpResource *res, const Pattern *pattern,
 
 /* For a given width, every way gives the same bits. */
 static OpdockStatus sum_rows(OpResource *res, const Pattern *pattern, bool transpose, RowSum sum) {
-    if (!transpose) {
+    if (!transpose || sum.width == 0) {
         OPDOCK_TRY(sum.width == 1 ? stencil_of(res, pattern, &sum.repeats) : OPDOCK_OK);
         return row_sum(res, pattern, &sum);
     }

@@ -5,6 +5,7 @@
 
 #include "gpu.h"
 #include "multiply.h"
+#include "renumber.h"
 #include "sort.h"
 
 enum { LINES_AHEAD = 12, ENTRIES_AHEAD = 256 }; /* how far to prefetch */
@@ -204,14 +205,21 @@ static OpdockStatus reverse_index(OpResource *res, Job *job) {
     Pattern ones;
     Pattern targets;
     OPDOCK_TRY(map_pattern(res, &job->map, job->x.index_dtype, &ones));
+    Lines sources = pattern_rows(&ones);
+    const int64_t *originals;
+    OPDOCK_TRY(renumber_if_long(res, &sources, &job->x, &originals));
+    ones.columns = sources.length;
+    ones.indices = sources.indices;
     OPDOCK_TRY(pattern_transpose(res, &ones, &targets));
     job->targets = pattern_rows(&targets);
-    job->wanted = alloc_zeros(res, ones.columns, sizeof(bool));
-    for (int64_t p = 0; job->wanted && p < ones.nnz; p++) {
+    void *wanted;
+    OPDOCK_TRY(alloc_zeros(res, ones.columns, sizeof(bool), &wanted));
+    job->wanted = wanted;
+    for (int64_t p = 0; p < ones.nnz; p++) {
         job->repeats |= job->wanted[pattern_column(&ones, p)];
         job->wanted[pattern_column(&ones, p)] = true;
     }
-    return job->wanted ? OPDOCK_OK : OPDOCK_NO_MEMORY;
+    return OPDOCK_OK;
 }
 
 static OpdockStatus spread_entries(OpResource *res, Job *job, MXTensor *out) {
@@ -270,13 +278,10 @@ OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, M
                                               : store_like(res, out, x));
         return gather_values(res, map, x, out);
     }
-    Job job = {.map = *map,
-               .x = stored_lines(x),
-               .size = OPDOCK_DTYPE_BYTES(x->dtype),
-               .counts = alloc_zeros(res, out->shape[major_dim(out)], sizeof(int64_t))};
-    if (!job.counts) {
-        return OPDOCK_NO_MEMORY;
-    }
+    void *counts;
+    OPDOCK_TRY(alloc_zeros(res, out->shape[major_dim(out)], sizeof(int64_t), &counts));
+    Job job = {
+        .map = *map, .x = stored_lines(x), .size = OPDOCK_DTYPE_BYTES(x->dtype), .counts = counts};
     if (map->dim == major_dim(x)) {
         return select_lines(res, &job, out);
     }

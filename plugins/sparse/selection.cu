@@ -1,10 +1,12 @@
 /* selection.h on a GPU, for csr and csc. A thread makes one entry of the result, so long and short
- * lines cost alike. Across the compressed axis, lines are taken from the cached transpose, and the
- * entries are then put back in order. */
+ * lines cost alike. Across the compressed axis, a range is a slice of each line. For an index,
+ * lines are taken from the cached transpose, and the entries are then put back in order. */
 #include "common/gpu/pattern.cuh"
 #include "common/gpu/scan.cuh"
+#include "common/gpu/sort.cuh"
 
 extern "C" {
+#include "common/pattern.h"
 #include "gpu.h"
 }
 
@@ -27,7 +29,7 @@ struct Selected {
 
     /* Where `lines` has entry q of the result, which lies in line k. */
     __device__ int64_t position(int64_t k, int64_t q) const {
-        return lines.indptr[map.source(k)] + q - result.indptr[k];
+        return lines.indptr[lines.find_row(map.source(k))] + q - result.indptr[k];
     }
 };
 
@@ -36,7 +38,7 @@ OpdockStatus measure(OpResource *res, Map map, gpu::Pattern lines, int64_t size,
     int64_t *starts;
     OPDOCK_TRY(gpu::scratch(res, size + 1, &starts));
     OPDOCK_TRY(opdock_for_each(res, size + 1, [=] __device__(int64_t k) {
-        const int64_t line = k < size ? map.source(k) : -1;
+        const int64_t line = k < size ? lines.find_row(map.source(k)) : -1;
         starts[k] = line < 0 ? 0 : lines.indptr[line + 1] - lines.indptr[line];
     }));
     OPDOCK_TRY(gpu::exclusive_scan(res, starts, size + 1));
@@ -54,15 +56,49 @@ OpdockStatus regroup(OpResource *res, Selected selected, int64_t groups, gpu::Pa
     return gpu::pattern_group(res, {keys, OPDOCK_INT64}, selected.result.nnz, groups, order);
 }
 
-/* Row j of `targets` lists each k with index[k] = j. Negative ids go to a row of their own. */
+/* The position of a line's first entry whose index is at least `index`. */
+__device__ int64_t first_from(const gpu::Pattern &pattern, int64_t line, int64_t index) {
+    const int64_t first = pattern.indptr[line];
+    const gpu::Indices indices = {static_cast<char *>(pattern.indices.data) +
+                                      first * OPDOCK_DTYPE_BYTES(pattern.indices.dtype),
+                                  pattern.indices.dtype};
+    return first + indices.count_below(index, pattern.indptr[line + 1] - first);
+}
+
+/* Keeps the entries of each line whose indices lie from `begin` up to `end`. */
+OpdockStatus slice_lines(OpResource *res, const MXTensor *x, int64_t begin, int64_t end,
+                         MXTensor *out) {
+    const gpu::Pattern lines = gpu::pattern_of(x);
+    int64_t *starts;
+    int64_t count;
+    OPDOCK_TRY(gpu::scratch(res, lines.rows + 1, &starts));
+    OPDOCK_TRY(opdock_for_each(res, lines.rows + 1, [=] __device__(int64_t k) {
+        starts[k] = k < lines.rows ? first_from(lines, k, end) - first_from(lines, k, begin) : 0;
+    }));
+    OPDOCK_TRY(gpu::exclusive_scan(res, starts, lines.rows + 1));
+    OPDOCK_TRY(opdock_read_back(res, starts + lines.rows, &count));
+    OPDOCK_TRY(res->alloc_sparse(res, out, count));
+    const gpu::Pattern result = gpu::pattern_of(out);
+    OPDOCK_TRY(gpu::copy_indices(res, result.indptr, {starts, OPDOCK_INT64}, lines.rows + 1));
+    const gpu::Values from = gpu::values_of(x);
+    const gpu::Values to = gpu::values_of(out);
+    return opdock_for_each(res, count, [=] __device__(int64_t q) {
+        const int64_t line = result.row_holding(q);
+        const int64_t p = first_from(lines, line, begin) + q - starts[line];
+        result.indices.set(q, lines.indices[p] - begin);
+        to.copy(q, from, lines.slots[p]);
+    });
+}
+
+/* Sorts the places of `index` by their ids. Negative ids come last. */
 OpdockStatus find_targets(OpResource *res, const MXTensor *index, int64_t size,
-                          gpu::Pattern *targets) {
+                          gpu::Sorted *targets) {
     const gpu::Indices ids = gpu::ids_of(index);
     int64_t *keys;
     OPDOCK_TRY(gpu::scratch(res, index->count, &keys));
     OPDOCK_TRY(opdock_for_each(
         res, index->count, [=] __device__(int64_t k) { keys[k] = ids[k] < 0 ? size : ids[k]; }));
-    return gpu::pattern_group(res, {keys, OPDOCK_INT64}, index->count, size + 1, targets);
+    return gpu::sort(res, {keys, OPDOCK_INT64}, index->count, size + (size < INT64_MAX), targets);
 }
 
 /* Finds the copies of x's entries in the result. */
@@ -78,26 +114,20 @@ struct Copies {
 
     /* The position of that entry's copy in row or column k of the result. */
     __device__ int64_t position(int64_t line, int64_t p, int64_t k) const {
-        if (along) {
-            return out.indptr[k] + p - x.indptr[line];
-        }
-        const int64_t first = out.indptr[line];
-        const gpu::Indices indices = {static_cast<char *>(out.indices.data) +
-                                          first * OPDOCK_DTYPE_BYTES(out.indices.dtype),
-                                      out.indices.dtype};
-        return first + indices.count_below(k, out.indptr[line + 1] - first);
+        return along ? out.indptr[k] + p - x.indptr[line] : first_from(out, line, k);
     }
 };
 
 template <typename T>
-OpdockStatus sum_copies(OpResource *res, Copies copies, gpu::Pattern targets, const void *from,
-                        void *to) {
+OpdockStatus sum_copies(OpResource *res, Copies copies, gpu::Sorted targets, int64_t count,
+                        const void *from, void *to) {
     return opdock_for_each(res, copies.x.nnz, [=] __device__(int64_t p) {
         const int64_t line = copies.x.row_holding(p);
         const int64_t id = copies.id(line, p);
         double sum = 0;
-        for (int64_t t = targets.indptr[id]; t < targets.indptr[id + 1]; t++) {
-            const int64_t q = copies.position(line, p, targets.indices[t]);
+        for (int64_t t = targets.keys.count_below(id, count); t < count && targets.keys[t] == id;
+             t++) {
+            const int64_t q = copies.position(line, p, targets.order[t]);
             sum += q < copies.out.nnz ? static_cast<const T *>(from)[q] : 0; /* if ids changed */
         }
         static_cast<T *>(to)[p] = static_cast<T>(sum);
@@ -117,9 +147,13 @@ OpdockStatus find_stray_id_cuda(OpResource *res, const MXTensor *ids, int64_t le
 OpdockStatus select_mapped_cuda(OpResource *res, int dim, const MXTensor *index, int64_t offset,
                                 const MXTensor *x, MXTensor *out) {
     const bool along = dim == (x->stype == OPDOCK_CSC);
+    if (!along && !index) {
+        return slice_lines(res, x, offset, offset + out->shape[dim], out);
+    }
     gpu::Pattern lines;
     Selected selected;
-    OPDOCK_TRY(gpu::pattern_by_rows(res, x, dim, &lines));
+    const bool compact = !along && is_mostly_unused(x->shape[dim], x->count + out->shape[dim]);
+    OPDOCK_TRY((compact ? gpu::pattern_compact : gpu::pattern_by_rows)(res, x, dim, &lines));
     OPDOCK_TRY(measure(res, {gpu::ids_of(index), offset}, lines, out->shape[dim], &selected));
     OPDOCK_TRY(res->alloc_sparse(res, out, selected.result.nnz));
     gpu::Pattern order = selected.result;
@@ -143,10 +177,10 @@ OpdockStatus select_backward_cuda(OpResource *res, int dim, const MXTensor *inde
     const Copies copies = {gpu::pattern_of(x_grad), gpu::pattern_of(out_grad),
                            dim == (x_grad->stype == OPDOCK_CSC)};
     if (index) {
-        gpu::Pattern targets;
+        gpu::Sorted targets;
         OPDOCK_TRY(find_targets(res, index, x_grad->shape[dim], &targets));
-        return OPDOCK_FOR_FLOAT(x_grad->dtype, sum_copies, res, copies, targets, out_grad->data,
-                                x_grad->data);
+        return OPDOCK_FOR_FLOAT(x_grad->dtype, sum_copies, res, copies, targets, index->count,
+                                out_grad->data, x_grad->data);
     }
     const gpu::Values from = gpu::values_of(out_grad);
     const gpu::Values to = gpu::values_of(x_grad);

@@ -59,9 +59,10 @@ static OpdockStatus written_lines(const OpdockCall *call, OpResource *res, Lines
     return OPDOCK_OK;
 }
 
-static const int64_t *written_positions(const OpdockCall *call, OpResource *res) {
+static OpdockStatus written_positions(const OpdockCall *call, OpResource *res,
+                                      const int64_t **positions) {
     return find_positions(res, call->outputs[0], call->inputs[ROWS], call->inputs[COLS],
-                          call->inputs[ROWS]->count);
+                          call->inputs[ROWS]->count, positions);
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
@@ -73,10 +74,8 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     OPDOCK_TRY(written_lines(call, res, &written));
     OPDOCK_TRY(store_union(res, &stored, &written, out));
     OPDOCK_TRY(gather_values(res, NULL, inputs[X], out));
-    const int64_t *positions = written_positions(call, res);
-    if (!positions) {
-        return OPDOCK_NO_MEMORY;
-    }
+    const int64_t *positions;
+    OPDOCK_TRY(written_positions(call, res, &positions));
     for (int64_t k = 0; k < inputs[VALUES]->count; k++) {
         copy_value(out->data, positions[k], inputs[VALUES]->data, k,
                    OPDOCK_DTYPE_BYTES(out->dtype));
@@ -91,9 +90,10 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     OPDOCK_TRY(check_within(res, inputs[X], inputs[ROWS], inputs[COLS]));
     MXTensor rest = *call->output_grads[0];
     const int64_t size = OPDOCK_DTYPE_BYTES(rest.dtype);
-    const int64_t *positions = written_positions(call, res);
+    const int64_t *positions;
+    OPDOCK_TRY(written_positions(call, res, &positions));
     rest.data = res->alloc_cpu(res, rest.count, size);
-    if (!positions || !rest.data) {
+    if (!rest.data) {
         return OPDOCK_NO_MEMORY;
     }
     OPDOCK_TRY(copy_bytes(res, rest.data, call->output_grads[0]->data, value_bytes(&rest)));

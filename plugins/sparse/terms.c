@@ -56,10 +56,9 @@ OpdockStatus sum_terms(OpResource *res, Terms terms, const MXTensor *x, const MX
     Job job;
     OPDOCK_TRY(start_job(res, terms, x, sums, &job));
     const int64_t count = job.by_index ? job.lines.length : job.lines.stored;
-    job.totals = alloc_zeros(res, count, sizeof(double));
-    if (!job.totals) {
-        return OPDOCK_NO_MEMORY;
-    }
+    void *totals;
+    OPDOCK_TRY(alloc_zeros(res, count, sizeof(double), &totals));
+    job.totals = totals;
     /* All lines add to the totals of the indices, so one worker takes them, in order. */
     const Team team = {x->count, job.by_index ? 1 : res->num_workers};
     OPDOCK_TRY(team_each_line(res, team, &job.lines, sum_line, &job));

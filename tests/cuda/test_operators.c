@@ -37,6 +37,38 @@ static void selection_along_and_across_the_compressed_axis(void **state) {
     }
 }
 
+/* No machine has memory for each of these columns. */
+static void selection_from_a_very_wide_matrix(void **state) {
+    OpdockTensor *places = random_ids(OPDOCK_INT64, 40, 0, 6);
+    OpdockTensor *ids = random_ids(OPDOCK_INT64, 9, 0, 8);
+    for (int64_t k = 0; k < 40; k++) {
+        ((int64_t *)VIEW(places)->data)[k] <<= 57;
+    }
+    for (int64_t k = 0; k < 9; k++) {
+        ((int64_t *)VIEW(ids)->data)[k] <<= 57;
+    }
+    OpdockTensor *x =
+        result(CALL(bind_sparse("one_hot", "depth=%" PRId64, INT64_C(1) << 60), places));
+    assert_agrees(CALL(bind_sparse("index_select", "dim=1"), x, ids), "1", OPDOCK_DENSE);
+    assert_agrees(CALL(bind_sparse("range_select", "dim=1 end=3"), x), "1", OPDOCK_DENSE);
+    assert_agrees(CALL(bind_sparse("range_select", "dim=1 start=1"), x), "1", -1);
+}
+
+static void factors_and_partial_sums_beyond_float32(void **state) {
+    OpdockTensor *signs = zeros(OPDOCK_FLOAT32, 2, (int64_t[]){1, 7});
+    OpdockTensor *huge = zeros(OPDOCK_FLOAT32, 2, (int64_t[]){7, 4});
+    for (int64_t i = 0; i < 28; i++) {
+        opdock_set_value(VIEW(signs), i / 4, i / 4 % 2 ? -1 : 1);
+        opdock_set_value(VIEW(huge), i, 0x1p127);
+    }
+    OpdockTensor *row = result(CALL(bind_sparse("cast_storage", "stype=csr"), signs));
+    OpdockTensor *ones = skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 1, 4, 100);
+    assert_agrees(CALL(bind_sparse("sampled_dot", ""), ones, signs, huge), "", -1);
+    assert_agrees(CALL(bind_sparse("addmm", "alpha=1e-50"),
+                       zeros(OPDOCK_FLOAT32, 2, (int64_t[]){1, 4}), row, huge),
+                  "", -1);
+}
+
 static void a_stray_id_is_named(void **state) {
     OpdockTensor *ids = random_ids(OPDOCK_INT64, 400, 0, 3);
     ((int64_t *)VIEW(ids)->data)[290] = -1;
@@ -75,6 +107,8 @@ static void products_in_every_orientation(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         GPU_TEST(selection_along_and_across_the_compressed_axis),
+        GPU_TEST(selection_from_a_very_wide_matrix),
+        GPU_TEST(factors_and_partial_sums_beyond_float32),
         GPU_TEST(a_stray_id_is_named),
         GPU_TEST(products_in_every_orientation),
     };

@@ -225,6 +225,43 @@ static void softmax_and_attention(void **state) {
     }
 }
 
+/* Sums of these overflow on the way to their means. */
+static void means_of_huge_values(void **state) {
+    for (int i = 0; i < 8; i++) {
+        const Graph graph = i % 4 ? draw_graph(20, 0) : draw_graph(300, 200);
+        const OpdockDType dtype = i & 1 ? OPDOCK_FLOAT32 : OPDOCK_FLOAT64;
+        const int target = i & 4 ? EDGE : SRC;
+        OpdockTensor *x = VALUES(dtype, graph.counts[target], i & 2 ? 3 : 8);
+        for (int64_t j = 0; j < VIEW(x)->count; j++) {
+            opdock_set_value(VIEW(x), j, fabs(opdock_value(VIEW(x), j)) * (i & 1 ? 3e38 : 1e308));
+        }
+        Call *call = CALL(bind_graph("copy_reduce", "reducer=mean target=%s", targets[target]),
+                          graph.tensor, x);
+        compare(call, "01");
+        for (int64_t j = 0; j < VIEW(call->outputs[0])->count; j++) {
+            assert_true(isfinite(opdock_value(VIEW(call->outputs[0]), j)));
+        }
+    }
+}
+
+static void a_softmax_by_sources_that_are_mostly_unused(void **state) {
+    const int64_t far = INT64_C(1) << 59;
+    const OpdockEntries entries = {.struct_size = sizeof entries,
+                                   .ndim = 2,
+                                   .shape = (int64_t[]){2 * far, 3},
+                                   .stype = OPDOCK_CSC,
+                                   .index_dtype = OPDOCK_INT64,
+                                   .count = 5,
+                                   .rows = (int64_t[]){far, 7, far, 9, 7},
+                                   .columns = (int64_t[]){2, 0, 1, 1, 2},
+                                   .flags = OPDOCK_ENTRIES_GRAPH};
+    OpdockTensor *graph = NULL;
+    OK(opdock_tensor_sparse(host, &entries, NULL, &graph, &error));
+    compare(
+        CALL(bind_graph("edge_softmax", "norm_by=src"), keep(graph), VALUES(OPDOCK_FLOAT32, 5, 2)),
+        "01");
+}
+
 static void bad_mappings_are_named(void **state) {
     const Graph graph = draw_graph(6, 0);
     OpdockTensor *x = VALUES(OPDOCK_FLOAT32, 2);
@@ -245,6 +282,8 @@ int main(void) {
         GPU_TEST(softmax_and_attention),
         GPU_TEST(bad_mappings_are_named),
         GPU_TEST(heads_and_means),
+        GPU_TEST(means_of_huge_values),
+        GPU_TEST(a_softmax_by_sources_that_are_mostly_unused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

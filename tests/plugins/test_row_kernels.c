@@ -53,12 +53,6 @@ static void assert_close(const Case *c, double value, long double expected, long
     }
 }
 
-static void count_finished(void *counts, int64_t first_row, int64_t end_row) {
-    for (int64_t row = first_row; row < end_row; row++) {
-        ((int8_t *)counts)[row]++;
-    }
-}
-
 static void check_row_sum(OpResource *res, const Case *c) {
     const Pattern pattern = random_pattern(res, c->head_width, c->shape);
     const int64_t width = c->heads * c->head_width;
@@ -83,9 +77,7 @@ static void check_row_sum(OpResource *res, const Case *c) {
         assert_close(c, opdock_value(&out, i), expected, scale);
     }
 
-    /* Other workers, another alignment and a hint give the same bits, and finish each row once. */
-    int8_t *finished = res->alloc_cpu(res, pattern.rows, 1);
-    memset(finished, 0, pattern.rows);
+    /* Other workers, another alignment and a hint give the same bits. A mean divides them. */
     res->num_workers = 7;
     sum.slots_ascend = pattern.slots != NULL;
     sum.source =
@@ -93,11 +85,14 @@ static void check_row_sum(OpResource *res, const Case *c) {
     sum.out = res->alloc_cpu(res, value_bytes(&out), 1);
     assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
     assert_true(memcmp(sum.out, out.data, value_bytes(&out)) == 0);
-    sum.finish = count_finished;
-    sum.finish_arg = finished;
+    sum.mean = true;
     assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
-    for (int64_t row = 0; width > 0 && row < pattern.rows; row++) {
-        assert_int_equal(finished[row], 1);
+    const MXTensor means = {.data = sum.out, .dtype = c->dtype};
+    for (int64_t i = 0; i < out.count; i += 1 + c->skipped) {
+        const int64_t row = i / width;
+        const int64_t count = pattern_start(&pattern, row + 1) - pattern_start(&pattern, row);
+        const double expected = opdock_value(&out, i) / (double)max64(1, count);
+        assert_close(c, opdock_value(&means, i), expected, fabs(expected));
     }
 }
 

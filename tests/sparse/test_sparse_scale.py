@@ -125,6 +125,14 @@ def test_a_huge_and_nearly_empty_matrix_needs_little_memory(tmp_path):
     assert run_capped(256, code) < 256 << 20
 
 
+def test_one_column_of_a_wide_matrix_needs_little_memory():
+    code = """
+        w = opdock.Tensor.from_coo([1.0, 2, 3], [0, 1, 1], [5, 5, 2**28 - 1], (2, 2**28))
+        assert w[:, [5]].to_numpy().tolist() == [[1], [2]]
+        """
+    run_capped(32, code)
+
+
 def test_the_gradient_of_a_sparse_product_costs_by_its_products():
     code = """
         a = opdock.tensor(random_matrix(110_000, 860_000).astype(np.float32))

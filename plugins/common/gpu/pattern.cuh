@@ -18,6 +18,15 @@ struct Pattern {
     __device__ int64_t row_holding(int64_t position) const {
         return indptr.count_below(position + 1, rows) - 1;
     }
+
+    /* The row that had the number `id`. It is negative if `id` is, or if that row was left out. */
+    __device__ int64_t find_row(int64_t id) const {
+        if (!row_ids.data) {
+            return id;
+        }
+        const int64_t row = row_ids.count_below(id, rows);
+        return row < rows && row_ids[row] == id ? row : -1;
+    }
 };
 
 /* The pattern of a csr or csc tensor as it is stored, so that a csc's columns are its rows. */

@@ -11,16 +11,23 @@ static OpdockStatus sum_packs(OpResource *res, const Pattern &pattern, const Row
     const int64_t packs = sum.width / N;
     const int64_t heads = sum.heads;
     const auto per_head = static_cast<uint32_t>(packs / heads);
-    return sum_rows<T, N>(
-        res, pattern, packs, sum.out, [=] __device__(const Entry &entry, int64_t column) {
-            const uint32_t head = heads == 1 ? 0 : static_cast<uint32_t>(column) / per_head;
-            const T weight = weights ? weights[entry.slot * heads + head] : 1;
-            Pack<T, N> pack = source[entry.index * packs + column];
-            for (T &value : pack.at) {
-                value *= weight;
-            }
-            return pack;
-        });
+    const auto weight_of = [=] __device__(const Entry &entry, int64_t column) -> T {
+        const uint32_t head = heads == 1 ? 0 : static_cast<uint32_t>(column) / per_head;
+        return weights ? weights[entry.slot * heads + head] : 1;
+    };
+    const auto term = [=] __device__(const Entry &entry, int64_t column) {
+        const T weight = weight_of(entry, column);
+        Pack<T, N> pack = source[entry.index * packs + column];
+        for (T &value : pack.at) {
+            value *= weight;
+        }
+        return pack;
+    };
+    const auto exact = [=] __device__(const Entry &entry, int64_t j) {
+        const double weight = weight_of(entry, j / N);
+        return weight * source[entry.index * packs + j / N].at[j % N];
+    };
+    return sum_rows_mended<T, N>(res, pattern, packs, sum.out, sum.mean, term, exact);
 }
 
 template <typename T>
@@ -32,6 +39,20 @@ static OpdockStatus sum_values(OpResource *res, const Pattern &pattern, const Ro
 
 OpdockStatus row_sum(OpResource *res, const Pattern &pattern, const RowSum &sum) {
     return OPDOCK_FOR_FLOAT(sum.dtype, sum_values, res, pattern, sum);
+}
+
+/* For a product that overflowed, perhaps only on the way. */
+template <typename T>
+static __device__ double dot_in_double(const EntryDot &dot, int64_t entry, int64_t head) {
+    const T *a = static_cast<const T *>(dot.left) + dot.left_rows[entry] * dot.width;
+    const T *b = static_cast<const T *>(dot.right) + dot.right_rows[entry] * dot.width;
+    const int64_t length = dot.width / dot.heads;
+    double total = 0;
+#pragma unroll 1
+    for (int64_t j = head * length; j < (head + 1) * length; j++) {
+        total += static_cast<double>(a[j]) * b[j] * SHRINK;
+    }
+    return total / SHRINK;
 }
 
 template <typename T, int N> static OpdockStatus dot_packs(OpResource *res, EntryDot dot) {
@@ -53,6 +74,9 @@ template <typename T, int N> static OpdockStatus dot_packs(OpResource *res, Entr
     return sum_each<T>(
         res, dot.count * dot.heads, per_head, term, [=] __device__(int64_t i, T sum) {
             const int64_t entry = dot.heads == 1 ? i : i / dot.heads;
+            if (!isfinite(sum)) {
+                sum = static_cast<T>(dot_in_double<T>(dot, entry, i - entry * dot.heads));
+            }
             static_cast<T *>(dot.out)[i + (dot.slots[entry] - entry) * dot.heads] = sum;
         });
 }

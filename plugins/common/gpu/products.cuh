@@ -18,6 +18,7 @@ struct RowSum {
     /* A row is this many equal parts, each with a weight of its own. If there are several, `width`
      * is below 2^31. */
     int64_t heads = 1;
+    bool mean = false; /* whether to divide each row by the number of its entries */
 };
 
 OpdockStatus row_sum(OpResource *res, const Pattern &pattern, const RowSum &sum);

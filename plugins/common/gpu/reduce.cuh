@@ -21,6 +21,7 @@
 
 #include <string.h>
 
+#include "common/shrink.h"
 #include "pattern.cuh"
 
 namespace gpu {
@@ -32,7 +33,8 @@ struct Entry {
 };
 
 constexpr int64_t PIECE = 128;
-constexpr int BATCH = 4; /* the loads that a lane has in flight */
+constexpr int64_t RUN = 512; /* the pieces that a lane folds before they join its total */
+constexpr int BATCH = 4;     /* the loads that a lane has in flight */
 
 /* The logarithm of the least power of two that is at least `count`, but at most `cap`. */
 inline int lane_bits(int64_t count, int cap) {
@@ -117,6 +119,21 @@ __device__ void fold_batch(const Reducer &reducer, const Pattern &pattern, const
     }
 }
 
+/* Merges up to RUN pieces, `step` apart. Two levels keep a float32 sum over a hub accurate. */
+template <typename Reducer>
+__device__ typename Reducer::State fold_run(const Reducer &reducer,
+                                            const typename Reducer::State *pieces, int64_t width,
+                                            int64_t first, int step, int64_t end) {
+    end = first + RUN * step < end ? first + RUN * step : end;
+    typename Reducer::State state = reducer.start();
+#pragma unroll 4
+    for (int64_t i = first; i < end; i += step) {
+        const typename Reducer::State piece = pieces[i * width]; /* in one load */
+        reducer.merge(state, piece);
+    }
+    return state;
+}
+
 template <typename Reducer>
 __global__ void __launch_bounds__(THREADS)
     reduce_rows_kernel(Reducer reducer, Pattern pattern, int64_t width, Team team,
@@ -136,10 +153,11 @@ __global__ void __launch_bounds__(THREADS)
         for (int first = turn; active && first < share.end - share.begin; first += BATCH * turns) {
             fold_batch(reducer, pattern, share, first, turns, column, state);
         }
-#pragma unroll 4
-        for (int64_t i = share.first_piece + turn; active && i < share.end_piece; i += turns) {
-            const typename Reducer::State piece = pieces[i * width + column]; /* in one load */
-            reducer.merge(state, piece);
+#pragma unroll 1
+        for (int64_t i = share.first_piece + turn; active && i < share.end_piece;
+             i += RUN * turns) {
+            reducer.merge(state,
+                          fold_run(reducer, pieces + column, width, i, turns, share.end_piece));
         }
 #pragma unroll 1
         for (int bits = across; bits < across * turns; bits *= 2) {
@@ -209,6 +227,50 @@ OpdockStatus sum_rows(OpResource *res, const Pattern &pattern, int64_t packs, vo
                       Term term) {
     return reduce_rows(res, pattern, packs,
                        Sum<T, N, Term>{term, static_cast<Pack<T, N> *>(out), packs});
+}
+
+/* A Sum, or a mean, that a partial sum's overflow does not harm: one thread takes each result that
+ * is not finite again, in double. exact(entry, j) is an entry's term for value j of a row. */
+template <typename T, int N, typename Term, typename Exact> struct MendedSum : Sum<T, N, Term> {
+    Exact exact;
+    Pattern pattern;
+    bool mean;
+
+    __device__ void finish(int64_t row, int64_t column, Pack<T, N> sum) const {
+        const int64_t begin = pattern.indptr[row];
+        const int64_t end = pattern.indptr[row + 1];
+        const int64_t divisor = mean && end > begin ? end - begin : 1;
+        bool finite = true;
+        for (T &value : sum.at) {
+            finite &= isfinite(value);
+            value = mean ? value / static_cast<T>(divisor) : value;
+        }
+        this->out[row * this->packs + column] = sum;
+#pragma unroll 1
+        for (int k = 0; !finite && k < N; k++) {
+            T &value = this->out[row * this->packs + column].at[k];
+            if (!isfinite(value)) {
+                value = static_cast<T>(shrunk_sum(row, column * N + k) / divisor / SHRINK);
+            }
+        }
+    }
+
+    __device__ double shrunk_sum(int64_t row, int64_t j) const {
+        double total = 0;
+#pragma unroll 1
+        for (int64_t p = pattern.indptr[row]; p < pattern.indptr[row + 1] && !isnan(total); p++) {
+            total += exact(Entry{row, pattern.indices[p], pattern.slots[p]}, j) * SHRINK;
+        }
+        return total;
+    }
+};
+
+template <typename T, int N, typename Term, typename Exact>
+OpdockStatus sum_rows_mended(OpResource *res, const Pattern &pattern, int64_t packs, void *out,
+                             bool mean, Term term, Exact exact) {
+    return reduce_rows(res, pattern, packs,
+                       MendedSum<T, N, Term, Exact>{
+                           {term, static_cast<Pack<T, N> *>(out), packs}, exact, pattern, mean});
 }
 
 /* ---- Sums of equal length ------------------------------------------------------------------ */

@@ -1,0 +1,27 @@
+/* A sum can overflow on the way to a result that fits. The processor notes each overflow in a flag,
+ * so a kernel finds out without reading its results, and only then looks for those to take again.
+ */
+#ifndef OPDOCK_COMMON_OVERFLOW_H
+#define OPDOCK_COMMON_OVERFLOW_H
+
+#include <math.h>
+
+#include <opdock/plugin.h>
+
+#include "shrink.h"
+
+typedef void LoopBody(void *arg, int64_t begin, int64_t end, int32_t worker);
+
+/* parallel_for(), which also sets *overflowed if any arithmetic in `body` overflows. */
+OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain, LoopBody *body,
+                                  void *arg, bool *overflowed);
+
+/* Replaces a result that was not finite, given its sum with each term times SHRINK. A NaN changes
+ * nothing, so that the result's bits do not depend on whether anything else overflowed. */
+static inline void mend_result(const MXTensor *results, int64_t i, double shrunk) {
+    if (!isnan(shrunk)) {
+        opdock_set_value(results, i, shrunk / SHRINK);
+    }
+}
+
+#endif
