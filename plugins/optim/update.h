@@ -16,8 +16,8 @@
 
 /* factor * x, also for a factor that is too small for float32, such as a rate that has decayed. */
 FOR_EACH_REAL OPDOCK_INLINE Real times(double factor, Real x) {
-    const double lift = factor < FLT_MIN ? 0x1p126 : 1;
-    return (Real)(factor * lift) * (x * (Real)(1 / lift));
+    const bool tiny = factor > 0 && factor < FLT_MIN;
+    return tiny ? (Real)(factor * x) : (Real)factor * x;
 }
 
 FOR_EACH_REAL OPDOCK_INLINE void update_sgd_momentum(const Settings *s, Real g, Real *w, Real *m) {
