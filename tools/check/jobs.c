@@ -12,6 +12,7 @@
 
 #include "fence.h"
 #include "io/error.h"
+#include "io/text.h"
 #include "random.h"
 
 typedef struct Slot {
@@ -45,8 +46,9 @@ double job_seconds(void) {
 
 static void show_last_finding(void) {
     const Finding *finding = &journal->findings[journal->num_findings - 1];
-    (void)dprintf(STDERR_FILENO, "opdock check: %s: %s\n", checks[finding->check].name,
-                  finding->message);
+    (void)fprintf(stderr, "opdock check: %s: ", checks[finding->check].name);
+    print_text(stderr, finding->message);
+    (void)fputc('\n', stderr);
 }
 
 void job_end(void) {

@@ -49,7 +49,12 @@ void check_state_reuse(Case *c) {
     OpdockBinding *binding = NULL;
     if (c->call.op->createOpState) {
         REQUIRE(draft_bind, &c->draft, c->rig.watched, &binding);
-        interleave_forwards(c, binding);
+        /* An adapter refuses a backward after a later forward, whatever its library would do. */
+        if (c->subject->is_adapted) {
+            run_and_forget(&c->call, &(Trial){.binding = binding});
+        } else {
+            interleave_forwards(c, binding);
+        }
     }
     if (binding && !journal->has_fault) {
         change_shapes(c, binding);
