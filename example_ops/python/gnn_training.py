@@ -39,7 +39,7 @@ def prepare(adjacency: Any, features: Any, labels: Any, test_nodes: Any) -> Data
     prepared = opdock.tensor(features)
     return Data(
         opdock.Graph.from_edges(torch.tensor(src), torch.tensor(dst), len(labels)),
-        prepared.with_values(torch.tensor(prepared.values)),
+        prepared.with_values(torch.tensor(prepared.values), order="storage"),
         torch.tensor(labels).long(),
         int(labels.max()) + 1,
         torch.tensor(test_nodes).long(),
@@ -74,7 +74,7 @@ def glorot(rows: int, columns: int) -> Any:
 def project(x: Any, weight: Any, rate: float) -> Any:
     """dropout(x) @ weight. Of a sparse x, only the stored values need dropping."""
     if isinstance(x, opdock.Tensor):
-        return sparse.dot(x.with_values(dropout(x.values, rate)), weight)
+        return sparse.dot(x.with_values(dropout(x.values, rate), order="storage"), weight)
     return dropout(x, rate) @ weight
 
 

@@ -33,7 +33,7 @@ def run(operator, inputs, attributes, dtype, device):
         given = opdock.tensor(given)
         values = torch.tensor(given.values)
         values = values.to(dtype) if values.is_floating_point() else values
-        moved[name] = given.with_values(values).to(device)
+        moved[name] = given.with_values(values, order="storage").to(device)
         if flags[name] & DIFFERENTIABLE and values.is_floating_point():
             leaves.append(moved[name].values.requires_grad_())
     torch.manual_seed(0)

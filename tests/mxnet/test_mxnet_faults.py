@@ -149,6 +149,7 @@ def test_the_checker_finds_a_backward_that_writes_nothing(command, library):
         ["--op", "square_any"],
         ["--op", "add_into"],
         ["--op", "running_sum"],
+        ["--op", "cube"],
         ["--op", "gemm", "--sample", "float32[3,4] float32[4,5]"],
         ["--op", "largest", "--sample", "float32[9] float32[9] float32[9] count=3"],
     ],

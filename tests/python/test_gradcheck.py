@@ -40,7 +40,8 @@ def gradcheck(operator, line, rng):
     def function(*values):
         torch.manual_seed(0)
         varied = {
-            name: inputs[name].with_values(each) for name, each in zip(leaves, values, strict=True)
+            name: inputs[name].with_values(each, order="storage")
+            for name, each in zip(leaves, values, strict=True)
         }
         results = operator(**{**inputs, **varied}, **attributes)
         results = results if isinstance(results, tuple) else (results,)

@@ -26,8 +26,6 @@ def test_plugins_and_operators_pickle(stranger):
         assert duplicate(stranger).affine(x, lambda_=2) == 2
         assert duplicate(stranger.affine)(x, lambda_=2) == 2
         assert duplicate(stranger.affine.bind(lambda_=3))(x) == 3
-        counter = stranger.count.bind()
-        assert [counter(x), counter(x), duplicate(counter)(x)] == [1, 2, 1]
     error = pickle.loads(pickle.dumps(opdock.Error("no", 4)))
     assert (type(error), str(error), error.code) == (opdock.Error, "no", 4)
 
@@ -36,12 +34,76 @@ def test_a_plugin_loaded_by_name_pickles_without_its_path(sparse):
     assert str(sparse.path.parent).encode() not in pickle.dumps(sparse.dot)
 
 
-def test_a_pickle_refuses_another_version(stranger, examples, tmp_path):
-    path = shutil.copy(stranger.path, tmp_path / "mine.so")
-    pickled = pickle.dumps(opdock.load(path).affine)
-    os.replace(shutil.copy(examples / "relu.so", tmp_path), path)
-    with pytest.raises(opdock.Error, match=r"version 1\.0\.0, but the pickle needs 0\.3\.0"):
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_state_is_never_left_behind_in_silence(stranger, duplicate):
+    counter, x = stranger.count.bind(), np.ones(1)
+    assert copy.deepcopy(counter)(x) == 1
+    assert [counter(x), counter(x)] == [1, 2]
+    with pytest.raises(opdock.Error, match="state cannot be copied"):
+        duplicate(counter)
+    assert counter(x) == 3
+
+
+@pytest.fixture
+def install(stranger, tmp_path):
+    """Installs the stranger plugin at one path, with a version of five characters."""
+
+    def write(version, name=b"stranger"):
+        code = stranger.path.read_bytes().replace(b"0.3.0\0", version.encode() + b"\0")
+        (tmp_path / "next").write_bytes(code.replace(b"stranger\0", name + b"\0"))
+        os.replace(tmp_path / "next", tmp_path / "mine.so")
+        return tmp_path / "mine.so"
+
+    return write
+
+
+def test_a_deep_copy_runs_the_code_that_the_original_runs(install, examples):
+    path = install("0.3.0")
+    plugin = opdock.load(path)
+    os.replace(shutil.copy(examples / "relu.so", path.parent), path)
+    assert copy.deepcopy(plugin.affine.bind(lambda_=3))(np.ones(1)) == 3
+    assert copy.deepcopy(plugin).name == "stranger"
+
+
+@pytest.mark.parametrize(
+    ("stored", "later"),
+    [("0.1.0", "0.1.1"), ("1.0.0", "1.2.0"), ("1.1.9", "1.2.0")],
+)
+def test_a_pickle_opens_with_a_compatible_version(install, stored, later):
+    pickled = pickle.dumps(opdock.load(install(stored)).affine.bind(lambda_=2))
+    pickle.loads(pickled)
+    install(later)
+    assert pickle.loads(pickled)(np.ones(1)) == 2
+    assert pickle.loads(pickle.dumps(opdock.load(install(later)))).version == later
+
+
+@pytest.mark.parametrize(
+    ("stored", "other"),
+    [
+        ("0.1.0", "0.2.0"),
+        ("1.2.0", "2.0.0"),
+        ("1.2.0", "1.1.0"),
+        ("0.1.1", "0.1.0"),
+    ],
+)
+def test_a_pickle_refuses_an_incompatible_version(install, stored, other):
+    pickled = pickle.dumps(opdock.load(install(stored)).affine)
+    pickle.loads(pickled)
+    install(other)
+    with pytest.raises(opdock.Error, match=f"version {other}, but the pickle needs {stored}"):
         pickle.loads(pickled)
+
+
+def test_a_pickle_refuses_another_plugin_at_its_path(install):
+    pickled = pickle.dumps(opdock.load(install("0.3.0")).affine)
+    install("0.3.0", b"imposter")
+    with pytest.raises(opdock.Error, match="is the plugin imposter, but the pickle needs stranger"):
+        pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("name", ["sparse", "graph", "optim"])
+def test_our_plugins_keep_the_major_version_that_stored_pickles_need(name):
+    assert opdock.load(name).version.startswith("1.")
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -48,14 +48,12 @@ def test_a_scipy_matrix_may_change_between_calls(sparse):
     assert_array_equal(sparse.dot(source, np.eye(2), transpose_a=True), [[0, 2], [1, 0]])
 
 
-def test_a_prepared_tensor_shares_values_and_never_indices(matrix):
+def test_a_prepared_tensor_lends_its_values_and_never_its_indices(matrix):
     prepared, expected = opdock.tensor(matrix), matrix.toarray()
     exported = prepared.to_scipy()
-    assert np.shares_memory(prepared.values, matrix.data)
-    assert np.shares_memory(prepared.values, exported.data)
     for indices in [matrix.indices, prepared.indices, prepared.indptr, exported.indices]:
         indices[:] = 10**9
-    matrix.data *= 2
+    prepared.values[:] *= 2
     assert_array_equal(prepared @ np.eye(5), 2 * expected)
 
 
@@ -150,7 +148,7 @@ def test_no_error_advises_casting_a_mask_to_ids(sparse, matrix):
 
 def test_the_kind_of_a_sparse_result_follows_the_inputs(sparse, matrix):
     result = sparse.transpose(scipy.sparse.csc_matrix(matrix))
-    assert type(result) is scipy.sparse.csc_array
+    assert type(result) is scipy.sparse.csc_matrix
     assert_array_equal(result.toarray(), matrix.T.toarray())
     for _ in range(2):
         assert_array_equal(sparse.transpose(opdock.tensor(matrix)).to_numpy(), matrix.T.toarray())
@@ -178,8 +176,9 @@ def test_vjp_with_a_row_sparse_gradient(sparse, matrix, rng):
 def test_updating_a_sparse_matrix_in_place(stranger, matrix):
     expected = matrix.data + 2
     stranger.increment(matrix)
-    stranger.increment(opdock.tensor(matrix))
-    assert_allclose(matrix.data, expected)
+    prepared = opdock.tensor(matrix)
+    stranger.increment(prepared)
+    assert_allclose([matrix.data + 1, prepared.values], [expected, expected])
     for copied in [matrix.tolil(), matrix.tocsc().tocoo()]:
         with pytest.raises(opdock.Error, match="in place"):
             stranger.increment(copied)
@@ -201,7 +200,7 @@ def test_conversions_and_products(matrix, rng):
     for each in every_storage(matrix):
         assert_array_equal(each.to_numpy(), dense)
         assert_array_equal(each.to_scipy().toarray(), dense)
-        assert_array_equal(each.with_values(-each.values).to_numpy(), -dense)
+        assert_array_equal(each.with_values(-each.values, order="storage").to_numpy(), -dense)
         assert_array_equal(each.astype(np.float32).to_numpy(), dense.astype(np.float32))
         copy = pickle.loads(pickle.dumps(each))
         assert (copy.stype, copy.to("cpu").device) == (each.stype, "cpu")

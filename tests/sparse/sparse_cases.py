@@ -60,7 +60,7 @@ def values(x):
 
 
 def with_values(x, new):
-    return x.with_values(new) if isinstance(x, opdock.Tensor) else new
+    return x.with_values(new, order="storage") if isinstance(x, opdock.Tensor) else new
 
 
 def stored(x):

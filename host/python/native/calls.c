@@ -133,6 +133,52 @@ static PyObject *infer(PyObject *module, PyObject *tuple) {
     return tensors_tuple(&request.outputs);
 }
 
+static OpdockStatus infer_with_size(Request *request, int input, const MXTensor *like) {
+    OpdockTensor *const given = request->inputs.items[input];
+    OpdockStatus status = opdock_tensor_outline(host, like, &request->inputs.items[input], NULL);
+    if (status == OPDOCK_OK) {
+        status = opdock_infer(request->binding, &request->invocation, NULL);
+        opdock_tensor_release(request->inputs.items[input]);
+    }
+    request->inputs.items[input] = given;
+    return status;
+}
+
+static PyObject *equal_dimensions(PyObject *module, PyObject *args) {
+    Request request;
+    int input;
+    int dim;
+    long long start;
+    long long stop;
+    if (!PyArg_ParseTuple(args, "O&iiLL", parse_request, &request, &input, &dim, &start, &stop)) {
+        return NULL;
+    }
+    MXTensor like = *opdock_tensor_view(request.inputs.items[input]);
+    int64_t shape[OPDOCK_MAX_RANK];
+    like.shape = memcpy(shape, like.shape, (size_t)like.ndim * sizeof *shape);
+    uint32_t differ[OPDOCK_MAX_ARGS] = {0};
+    for (shape[dim] = start; shape[dim] < stop; shape[dim]++) {
+        const OpdockStatus status = infer_with_size(&request, input, &like);
+        for (uint32_t i = 0; i < request.outputs.count; i++) {
+            if (status != OPDOCK_OK) { /* Only an invalid size is sure to fail in the real call. */
+                differ[i] |= status == OPDOCK_INVALID ? 0 : UINT32_MAX;
+                continue;
+            }
+            const MXTensor *output = opdock_tensor_view(request.outputs.items[i]);
+            for (int32_t d = 0; d < output->ndim; d++) {
+                differ[i] |= (uint32_t)(output->shape[d] != shape[dim]) << d;
+            }
+            opdock_tensor_release(request.outputs.items[i]);
+            request.outputs.items[i] = NULL;
+        }
+    }
+    PyObject *masks = PyTuple_New(request.outputs.count);
+    for (uint32_t i = 0; masks && i < request.outputs.count; i++) {
+        set_item(&masks, i, PyLong_FromUnsignedLong(~differ[i]));
+    }
+    return masks;
+}
+
 /* The host finds forward's kernel again from the inputs. So Python keeps only tensors and the
  * random key, which is all that a compiled graph can keep. */
 static PyObject *backward(PyObject *module, PyObject *args) {
@@ -167,6 +213,7 @@ static PyObject *backward(PyObject *module, PyObject *args) {
 PyMethodDef call_functions[] = {
     {"forward", forward, METH_O, NULL},
     {"infer", infer, METH_O, NULL},
+    {"equal_dimensions", equal_dimensions, METH_VARARGS, NULL},
     {"backward", backward, METH_VARARGS, NULL},
     {0},
 };

@@ -103,7 +103,7 @@ static OpdockTensor *wrap_parts(Call *call, OpdockTensor *pattern, PyObject *val
     return made ? tensor : NULL;
 }
 
-static OpdockTensor *wrap_input(Call *call, PyObject *object, PyObject **values) {
+static OpdockTensor *wrap_input(Call *call, uint32_t i, PyObject *object, PyObject **values) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (type != tensor_class && type != graph_class) {
         *values = Py_NewRef(object);
@@ -112,8 +112,11 @@ static OpdockTensor *wrap_input(Call *call, PyObject *object, PyObject **values)
     PyObject *parts = PyObject_CallMethodObjArgs(object, parts_name, NULL);
     OpdockTensor *pattern;
     PyObject *dense;
+    int in_doubt;
     const bool parsed =
-        parts && PyArg_ParseTuple(parts, "O&O", parse_optional_tensor, &pattern, &dense);
+        parts &&
+        PyArg_ParseTuple(parts, "O&Op", parse_optional_tensor, &pattern, &dense, &in_doubt) &&
+        !(in_doubt && OPDOCK_AT(call->op, inputs, i)->flags & OPDOCK_ARG_GRAPH);
     *values = Py_NewRef(parsed ? dense : Py_None);
     OpdockTensor *tensor = parsed ? wrap_parts(call, pattern, dense) : NULL;
     Py_XDECREF(parts);
@@ -123,12 +126,12 @@ static OpdockTensor *wrap_input(Call *call, PyObject *object, PyObject **values)
 /* Counts the inputs in the invocation as it stores them. */
 static bool wrap_inputs(Call *call, PyObject *inputs) {
     const Py_ssize_t count = PyTuple_Size(inputs);
-    if (count < 0 || count > OPDOCK_MAX_ARGS) {
+    if (count < 0 || count > call->op->inputs_count) {
         return false;
     }
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *object = PyTuple_GetItem(inputs, i);
-        OpdockTensor *tensor = wrap_input(call, object, &call->values[i]);
+        OpdockTensor *tensor = wrap_input(call, (uint32_t)i, object, &call->values[i]);
         call->inputs[call->invocation.num_inputs++] = tensor;
         if (tensor ? opdock_tensor_view(tensor)->device_type != OPDOCK_CPU : object != Py_None) {
             return false;
@@ -205,7 +208,7 @@ static bool concerns_torch(const OpdockOpDef *op) {
 
 /* False if the call is left to the general path. `out` may be NULL. */
 static bool run(Call *call, OpdockBinding *binding, PyObject *out, PyObject **results) {
-    const OpdockOpDef *op = call->op = opdock_binding_op(binding);
+    const OpdockOpDef *op = call->op;
     OpdockTensor **outputs = call->outputs;
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         outputs[i] = NULL;
@@ -239,6 +242,7 @@ static bool take_shortcut(PyObject *self, PyObject *inputs, PyObject *keywords,
         pair ? PyCapsule_GetPointer(PyTuple_GetItem(pair, 0), BINDING_CAPSULE) : NULL;
     Call call; /* its arrays are too long to clear */
     call.binding = binding ? PyTuple_GetItem(pair, 1) : NULL;
+    call.op = binding ? opdock_binding_op(binding) : NULL;
     call.holds_torch = call.recorded = false;
     call.invocation = (OpdockInvocation){
         .struct_size = sizeof call.invocation, .inputs = call.inputs, .outputs = call.outputs};

@@ -12,10 +12,13 @@
 static PyObject *tensor_type;
 static PyObject *parameter_type;
 static PyObject *forward_ad;
+static PyObject *python_dispatch;
+static PyObject *is_tracing;
 static PyObject *is_grad_enabled;
 static PyObject *to_dlpack;
 static PyObject *from_dlpack;
 static PyObject *level_name;
+static PyObject *in_mode_name;
 static PyObject *is_neg_name;
 static PyObject *requires_grad_name;
 
@@ -43,10 +46,12 @@ static long take_number(PyObject *object) {
     return PyErr_Occurred() ? INT32_MAX : number;
 }
 
-/* False if the tensor's memory does not say all about it. Were this Python, Dynamo would compile it
- * whenever a call runs between two graphs. */
+/* False if the tensor's memory does not say all about it, or if a tracer may be watching. Were this
+ * Python, Dynamo would compile it whenever a call runs between two graphs. */
 static bool is_plain(PyObject *object, bool *recorded) {
     if (take_number(PyObject_GetAttr(forward_ad, level_name)) >= 0 ||
+        take_number(PyObject_GetAttr(python_dispatch, in_mode_name)) ||
+        take_number(PyObject_CallNoArgs(is_tracing)) ||
         take_number(PyObject_CallMethodObjArgs(object, is_neg_name, NULL))) {
         return false;
     }
@@ -55,10 +60,23 @@ static bool is_plain(PyObject *object, bool *recorded) {
     return !PyErr_Occurred();
 }
 
+/* A tensor of zeros may have no memory, and a view of it then has its offset for an address. */
+static bool has_memory(PyObject *object, const MXTensor *view) {
+    const uintptr_t address = (uintptr_t)view->data;
+    if (address >> 40 || !view->count) {
+        return true;
+    }
+    PyObject *offset = PyObject_CallMethod(object, "storage_offset", NULL);
+    const size_t items = offset ? PyLong_AsSize_t(offset) : 0;
+    Py_XDECREF(offset);
+    return !PyErr_Occurred() && address != items * OPDOCK_DTYPE_BYTES(view->dtype);
+}
+
 OpdockTensor *wrap_torch(PyObject *object, bool *recorded) {
     OpdockTensor *tensor = is_plain(object, recorded) ? wrap_memory(object) : NULL;
     const OpdockDType dtype = tensor ? opdock_tensor_view(tensor)->dtype : 0;
-    if (dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128) { /* may be conjugated lazily */
+    const bool may_be_conjugated = dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128;
+    if (tensor && (may_be_conjugated || !has_memory(object, opdock_tensor_view(tensor)))) {
         opdock_tensor_release(tensor);
         return NULL;
     }
@@ -136,11 +154,12 @@ const OpdockExecutor *torch_executor(OpdockExecutor *executor) {
 
 static PyObject *use_torch(PyObject *module, PyObject *args) {
     level_name = PyUnicode_InternFromString("_current_level");
+    in_mode_name = PyUnicode_InternFromString("_is_in_torch_dispatch_mode");
     is_neg_name = PyUnicode_InternFromString("is_neg");
     requires_grad_name = PyUnicode_InternFromString("requires_grad");
-    if (PyErr_Occurred() ||
-        !PyArg_ParseTuple(args, "OOOOOO", &tensor_type, &parameter_type, &forward_ad,
-                          &is_grad_enabled, &to_dlpack, &from_dlpack)) {
+    if (PyErr_Occurred() || !PyArg_ParseTuple(args, "OOOOOOOO", &tensor_type, &parameter_type,
+                                              &forward_ad, &python_dispatch, &is_tracing,
+                                              &is_grad_enabled, &to_dlpack, &from_dlpack)) {
         return NULL;
     }
     Py_INCREF(args);

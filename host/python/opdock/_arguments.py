@@ -12,7 +12,7 @@ from opdock import _arrays
 from opdock._arrays import Array
 from opdock._binding import Binding
 from opdock._descriptors import GRAPH, MUTATED
-from opdock._entries import entries_of, is_scipy
+from opdock._entries import entries_of, is_scipy, rearranges_in_place
 from opdock._errors import Error, within
 from opdock._graph import Graph
 from opdock._pattern import Operand
@@ -22,38 +22,54 @@ from opdock._tensor import Tensor
 
 
 def _operand(value: Any, flags: int, borrow: bool) -> Operand | None:
-    """Unless it may `borrow` for one call, it does not change with the user's SciPy matrix."""
+    """If it may `borrow`, the pattern is good for one call only."""
     if value is None:
         return None
+    to_array = _arrays.writable if flags & MUTATED else _arrays.as_array
     if isinstance(value, (Tensor, Graph)):
         pattern, values = value._operand()
-        return Operand(pattern, None if values is None else _arrays.as_array(values))
+        if flags & MUTATED and isinstance(value, Tensor) and not value._has_values(values):
+            raise Error("cannot update values that are sorted from a parameter; pass the parameter")
+        return Operand(pattern, None if values is None else to_array(values))
     entries = entries_of(value, as_graph=bool(flags & GRAPH))
     if entries is None:
         if isinstance(value, list | tuple) and not value:
             value = np.empty(0, np.int64)  # NumPy would say float64, but such a list is of ids
-        return Operand(None, _writable(value) if flags & MUTATED else _arrays.as_array(value))
+        return Operand(None, to_array(value))
     if flags & GRAPH:
         return Operand(entries.to_graph(borrow=borrow), None)
     operand = entries.to_operand(borrow=borrow)
-    in_place = operand.values is entries.values and (
-        not is_scipy(value) or value.format in ("csr", "csc", "coo")
-    )
-    if flags & MUTATED and not in_place:
-        raise Error("cannot update a matrix in place unless it is sorted and free of repeats")
-    if is_scipy(value) and not (borrow or flags & MUTATED):
-        return Operand(operand.pattern, np.array(operand.values))
+    converted = rearranges_in_place(value) and value.format not in ("csr", "csc", "coo")
+    if flags & MUTATED and (converted or operand.values is not entries.values):
+        raise Error(
+            "cannot update a matrix in place unless it is csr, csc or coo, "
+            "sorted and free of repeats"
+        )
     return operand
 
 
-def _writable(value: Any) -> Array:
-    array = _arrays.as_array(value)
-    if not _arrays.same_memory(array, value):
-        raise Error(
-            f"cannot write into this {type(value).__name__}, only into a NumPy array "
-            "in native byte order or a torch tensor"
-        )
-    return array
+def check_edge_order(
+    binding: Binding,
+    given: Sequence[Any],
+    inputs: Sequence[Operand | None],
+    others: Sequence[Array],
+) -> None:
+    """Refuses an array with an item for each edge of a graph whose edges have two orders."""
+    for value, graph, argument in zip(given, inputs, binding.inputs, strict=False):
+        if not (argument.flags & GRAPH and graph and graph.pattern and graph.pattern.in_doubt()):
+            continue
+        for array in others:
+            is_own = isinstance(value, Tensor) and value._has_values(array)
+            if array is not None and tuple(array.shape[:1]) == (graph.pattern.nnz,) and not is_own:
+                raise Error(
+                    f"{binding.name}: {argument.name}: its entries were not given in storage "
+                    "order, so the order of its edges is in doubt; pass "
+                    'opdock.Graph(tensor, order="given") or opdock.Graph(tensor, order="storage")'
+                )
+
+
+def dense_values(operands: Sequence[Operand | None]) -> list[Array]:
+    return [each.values for each in operands if each and each.pattern is None]
 
 
 def operands(binding: Binding, given: Sequence[Any], borrow: bool) -> list[Operand | None]:
@@ -85,7 +101,7 @@ def targets(binding: Binding, out: Any) -> list[Array | None]:
         return []
     arrays = _one_for_each_result(binding, "in out", out if isinstance(out, tuple) else [out])
     try:
-        return [None if array is None else _writable(array) for array in arrays]
+        return [None if array is None else _arrays.writable(array) for array in arrays]
     except Error as error:
         raise within(f"{binding.name}: out", error) from None
 
@@ -103,7 +119,7 @@ def gradients(binding: Binding, grads: Sequence[Any]) -> list[Operand | None]:
 def torch_tensors(given: Sequence[Any], out: Sequence[Array | None]) -> list[Array]:
     if "torch" not in modules:
         return []
-    values = [value.values if isinstance(value, Tensor) else value for value in given]
+    values = [value._values if isinstance(value, Tensor) else value for value in given]
     return [*filter(_arrays.is_torch, [*values, *out])]
 
 
@@ -117,21 +133,32 @@ def is_float(operand: Operand | None) -> bool:
 # ---- To the user's objects -----------------------------------------------------------------------
 
 
-def all_sparse_are_scipy(given: Sequence[Any], inputs: Sequence[Operand | None]) -> bool:
+def first_scipy(given: Sequence[Any], inputs: Sequence[Operand | None]) -> Any:
+    """The first sparse input if all of them are SciPy's, and otherwise None."""
     sparse = [value for value, each in zip(given, inputs, strict=True) if each and each.pattern]
-    return bool(sparse) and all(map(is_scipy, sparse))
+    return sparse[0] if sparse and all(map(is_scipy, sparse)) else None
 
 
-def result(output: Operand, as_scipy: bool) -> Any:
+def result(output: Operand, scipy_like: Any, dense_like: Any) -> Any:
+    """`*` multiplies matrices and their elements in different classes, so the class is kept."""
     if output.pattern is None:
-        return output.values
+        values: Any = output.values
+        is_matrix = isinstance(dense_like, np.matrix) and type(values) is np.ndarray
+        return values.view(np.matrix) if is_matrix and values.ndim == 2 else values
     tensor = Tensor(*output)
-    has_format = tensor.stype != "row_sparse" and tensor.dtype != "float16"
-    return tensor.to_scipy() if as_scipy and has_format else tensor
+    if scipy_like is None or tensor.stype == "row_sparse" or tensor.dtype == "float16":
+        return tensor
+    scipy = modules["scipy.sparse"]
+    is_array = isinstance(scipy_like, getattr(scipy, "sparray", ()))
+    kind = getattr(scipy, f"{tensor.stype}_{'array' if is_array else 'matrix'}")
+    return kind((tensor.values, tensor.indices, tensor.indptr), shape=tensor.shape)
 
 
-def results(binding: Binding, outputs: Sequence[Operand], out: Any, as_scipy: bool) -> Any:
-    made = [result(output, as_scipy) for output in outputs[: binding.num_results]]
+def results(
+    binding: Binding, given: Sequence[Any], outputs: Sequence[Operand], out: Any, scipy_like: Any
+) -> Any:
+    dense_like = next((value for value in given if isinstance(value, np.ndarray)), None)
+    made = [result(output, scipy_like, dense_like) for output in outputs[: binding.num_results]]
     for i, target in enumerate(out if isinstance(out, tuple) else [out]):
         if target is not None:
             made[i] = target

@@ -6,6 +6,7 @@ them lasts for one call, since between calls their owner may move or resize thei
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Iterable
@@ -49,23 +50,51 @@ def torch_module() -> Any:
     """torch, made known to the extension. Only for callers that got or were asked for it."""
     import torch
     from torch.autograd import forward_ad
+    from torch.utils import _python_dispatch
     from torch.utils.dlpack import from_dlpack, to_dlpack
 
     _native.use_torch(
-        torch.Tensor, torch.nn.Parameter, forward_ad, torch.is_grad_enabled, to_dlpack, from_dlpack
+        torch.Tensor,
+        torch.nn.Parameter,
+        forward_ad,
+        _python_dispatch,
+        torch._C._is_tracing,
+        torch.is_grad_enabled,
+        to_dlpack,
+        from_dlpack,
     )
     return torch
+
+
+def _from_torch(tensor: Array) -> Array:
+    """A tensor whose memory holds its values, and on which torch will miss no work of ours."""
+    torch = torch_module()
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch._C._is_tracing() or (proxies and proxies.get_proxy_mode()):
+        raise Error(
+            "torch.jit.trace, make_fx and torch.export would record this call's result as a "
+            "constant; use torch.compile, or call it eagerly",
+            UNSUPPORTED,
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        layout = "nested" if tensor.is_nested else tensor.layout
+        raise Error(f"expected a dense tensor, but got one with layout {layout}")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Error(
+            f"a {type(tensor).__name__} defines its own operations and may have no memory; "
+            "pass the plain tensor that it holds",
+            UNSUPPORTED,
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise Error("operators have no forward-mode derivative; use backward()", UNSUPPORTED)
+    is_lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    return tensor.clone() if is_lazy else tensor
 
 
 def as_array(value: Any) -> Array:
     """`value` as dense values, sharing its memory if it has any in a form that kernels read."""
     if is_torch(value):
-        torch = torch_module()
-        if value.layout is not torch.strided:
-            raise Error(f"expected a dense tensor, but got one with layout {value.layout}")
-        if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
-            raise Error("operators have no forward-mode derivative", UNSUPPORTED)
-        return value.clone() if value.is_conj() or value.is_neg() else value
+        return _from_torch(value)
     if type(value) is np.ndarray or _cupy.is_array(value):
         array = value
     elif isinstance(value, np.ma.MaskedArray):
@@ -91,6 +120,8 @@ def wrap(array: Array) -> Handle:
         return _native.wrap_on_stream(_cupy.to_capsule(array), current_stream([array]))
     try:
         capsule = torch_module().utils.dlpack.to_dlpack(array)
+        if array.numel() and array.data_ptr() == array.storage_offset() * array.itemsize:
+            raise BufferError("it has none")
     except (BufferError, RuntimeError) as cause:
         raise Error(f"torch cannot share this tensor's memory: {cause}", UNSUPPORTED) from cause
     if array.is_cuda:
@@ -133,11 +164,65 @@ def detached(array: Array) -> Array:
     return array.detach() if is_torch(array) else array.view()
 
 
-def same_memory(array: Array, value: Any) -> bool:
-    """Whether writing to `array`, which is as_array(value), changes `value`."""
-    if array is value or is_torch(array):
-        return array is value
-    return array.base is not None
+def copied(array: Array) -> Array:
+    """Autograd follows the copy."""
+    return array.clone() if is_torch(array) else array.copy()
+
+
+def compact(array: Array) -> Array:
+    """`array` itself if the host can use its memory as it is."""
+    if is_torch(array):
+        return array.contiguous()
+    return np.require(array, requirements=["C", "A"])
+
+
+def writable(value: Any) -> Array:
+    """`value` as dense values that are its own memory. `__array__` may give a temporary copy."""
+    array = as_array(value)
+    if array is value:
+        return array
+    if not is_torch(value):
+        for lend in memoryview, np.from_dlpack:
+            with contextlib.suppress(AttributeError, BufferError, TypeError, ValueError):
+                if not array.size or np.may_share_memory(array, lend(value)):
+                    return array
+    raise Error(
+        f"cannot write into this {type(value).__name__}, which does not lend its own memory; "
+        "pass a NumPy array in native byte order, or a torch tensor"
+    )
+
+
+def summed_into(values: Array, slots: NDArray[np.int64], shape: tuple[int, ...]) -> Array:
+    """A new array to whose item slots[k] values[k] is added. Every item gets at least one."""
+    repeats = len(slots) != shape[0]
+    if is_torch(values):
+        torch = sys.modules["torch"]
+        index = torch.as_tensor(slots).to(values.device)
+        if not repeats:
+            return values.new_empty(shape).index_copy(0, index, values)
+        wide = values.double() if values.is_floating_point() else values
+        return wide.new_zeros(shape).index_add(0, index, wide).to(values.dtype)
+    is_float = values.dtype.kind in "fc"
+    sums = np.zeros(shape, np.promote_types(values.dtype, float) if is_float else values.dtype)
+    np.add.at(sums, slots, to_numpy(values))
+    return on_device(sums.astype(values.dtype), device_of(values))
+
+
+def is_parameter(array: Array) -> bool:
+    """Whether this is a tensor that an optimiser may update, or a view of one."""
+    if not is_torch(array):
+        return False
+    base = array if array._base is None else array._base
+    is_frozen = isinstance(base, sys.modules["torch"].nn.Parameter)
+    return bool(is_frozen or (base.requires_grad and base.is_leaf))
+
+
+def is_tracked(value: Any) -> bool:
+    """Whether a derivative or a trace would have to pass through this value."""
+    if not is_torch(value):
+        return False
+    _from_torch(value)
+    return bool(value.requires_grad and sys.modules["torch"].is_grad_enabled())
 
 
 def cast(array: Array, dtype: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from opdock._call import Tape
 from opdock._descriptors import DIFFERENTIABLE
 from opdock._errors import UNSUPPORTED, Error
 from opdock._pattern import Operand, values_of
+from opdock._saved import Saved
 from opdock._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -88,11 +90,10 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, tape: Tape, values: Sequence[Array | None], *tracked: Array) -> Any:
-        tensors = tape.binding.read_by_backward(values)
-        ctx.tape, ctx.arrays = tape, {}
-        for i, array in enumerate(tensors):
-            if array is not None and not isinstance(array, torch.Tensor):
-                ctx.arrays[i], tensors[i] = array, None
+        read = tape.binding.read_by_backward(values)
+        tensors = [array if isinstance(array, torch.Tensor) else None for array in read]
+        only_tensors = all(map(operator.is_, read, tensors))
+        ctx.tape, ctx.others = tape, None if only_tensors else Saved(tape, values, torch.is_tensor)
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
         return tuple(values[len(tracked) :])
@@ -100,7 +101,10 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *output_grads: Array | None) -> Any:
         tape, tensors = ctx.tape, ctx.saved_tensors
-        read = [ctx.arrays.get(i, tensor) for i, tensor in enumerate(tensors)]
+        read = tensors
+        if ctx.others:
+            pairs = zip(tensors, ctx.others.read(), strict=True)
+            read = [array if tensor is None else tensor for tensor, array in pairs]
 
         def compute() -> Any:
             return backward(tape, read, output_grads, ctx.needs_input_grad[2:])

@@ -22,7 +22,7 @@ from opdock._descriptors import (
     arguments,
     python_name,
 )
-from opdock._errors import Error
+from opdock._errors import Error, within
 
 if TYPE_CHECKING:
     from opdock._native import PluginHandle
@@ -41,6 +41,7 @@ class Binding:
             for option in ("fallback", "sparse_grad")
             if option in attributes and option not in descriptor.own_names()
         }
+        self.stateful = descriptor.stateful
         texts = tuple(self._texts(descriptor, attributes))
         self.handle, inputs, outputs = _native.bind(plugin, descriptor.name, texts)
         self.inputs = arguments(inputs)
@@ -85,6 +86,24 @@ class Binding:
                     f"({', '.join(offered) or 'there are none'}), but got {name!r}"
                 )
         return [offered[name] for name in listed]
+
+
+def plain_attributes(name: str, descriptor: Descriptor, keywords: dict[str, Any]) -> dict[str, Any]:
+    """With each array replaced by the numbers that it holds now."""
+
+    def plain(keyword: str, value: Any) -> Any:
+        try:
+            if _arrays.is_tracked(value):
+                raise Error("an attribute gets no gradient; pass its .detach(), or use an input")
+        except Error as error:
+            raise within(f"{name}: {keyword}", error) from None
+        if type(value) in (list, tuple):
+            return type(value)(plain(keyword, item) for item in value)
+        if descriptor.flags & TEXT_ATTRS and isinstance(value, np.generic):
+            return value
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    return {keyword: plain(keyword, value) for keyword, value in keywords.items()}
 
 
 def _as_text(value: Any) -> str:

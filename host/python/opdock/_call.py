@@ -54,21 +54,39 @@ class Tape(NamedTuple):
         self, read: Sequence[Array | None], output_grads: Sequence[Parts], wanted: Sequence[bool]
     ) -> tuple[Handle | None, ...]:
         """Gives a gradient for each input that is wanted."""
-        binding, count = self.binding, len(wanted)
-        parts = [*zip(self.stand_ins, read, strict=True)]
-        request = _request(
-            binding, parts[:count], parts[count:], self.key, self.as_torch, output_grads
-        )
         forms = [
             (_ROW_SPARSE if self.gives_rows(i) else _LIKE_INPUT) if want else _NONE
             for i, want in enumerate(wanted)
         ]
+        return self._backward(read, output_grads, forms)
+
+    def row_gradient(
+        self, read: Sequence[Array | None], output_grads: Sequence[Parts], i: int
+    ) -> Handle:
+        """The row_sparse gradient of input i alone."""
+        count = len(read) - len(self.binding.outputs)
+        forms = [_ROW_SPARSE if k == i else _NONE for k in range(count)]
+        gradient = self._backward(read, output_grads, forms)[i]
+        assert gradient is not None
+        return gradient
+
+    def _backward(
+        self, read: Sequence[Array | None], output_grads: Sequence[Parts], forms: Sequence[int]
+    ) -> tuple[Handle | None, ...]:
+        binding, count = self.binding, len(forms)
+        parts = [*zip(self.stand_ins, read, strict=True)]
+        request = _request(
+            binding, parts[:count], parts[count:], self.key, self.as_torch, output_grads
+        )
         grads = _handles(binding, binding.outputs, output_grads)
         return _native.backward(request, grads, bytes(forms))
 
     def gives_rows(self, i: int) -> bool:
         """Whether input i is dense and gets a row_sparse gradient."""
-        stand_in = self.stand_ins[i] if i in self.binding.sparse_grads else None
+        return i in self.binding.sparse_grads and self.is_dense(i)
+
+    def is_dense(self, i: int) -> bool:
+        stand_in = self.stand_ins[i]
         return stand_in is not None and _native.describe(stand_in)[0] == "dense"
 
 

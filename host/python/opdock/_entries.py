@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import sys
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from opdock import _arrays, _cupy, _native
 from opdock._arrays import Array
 from opdock._errors import UNSUPPORTED, Error
-from opdock._pattern import Operand, Pattern
+from opdock._pattern import GivenOrder, Operand, Pattern
 
 if TYPE_CHECKING:
     from opdock._native import Handle
@@ -34,23 +33,25 @@ class Entries(NamedTuple):
     rows: Any = None
 
     def to_operand(self, *, borrow: bool = False) -> Operand:
-        """Sorted, with repeats summed. A borrowed pattern is good for one call."""
+        """Sorted, with repeats summed. A borrowed pattern is good for one call.
+
+        The values are the given array if the entries are in order, and otherwise a new one.
+        """
         checked = self._checked()
         values = _arrays.as_array(self.values)
         # The host checks and sorts entries on the CPU, wherever they came from.
         device = _arrays.device_of(values)
-        given = _arrays.wrap(_arrays.on_device(values, _arrays.CPU))
+        given = _arrays.wrap(_arrays.compact(_arrays.on_device(values, _arrays.CPU)))
         tensor = checked._build(given, _BORROW if borrow else 0)
         pattern = Pattern.of(tensor, checked if borrow else None).to(device)
-        if _native.describe(tensor)[5] != _native.describe(given)[5]:
-            if _arrays.is_torch(values) and values.requires_grad:
-                slots = _arrays.to_torch(checked._slots()).to(values.device)
-                values = values.new_zeros(pattern.values_shape()).index_add(0, slots, values)
-            else:
-                values = _arrays.on_device(
-                    _arrays.values_of(tensor, _arrays.is_torch(values)), device
-                )
-        return Operand(pattern, values)
+        same_address = _native.describe(tensor)[5] == _native.describe(given)[5]
+        if same_address and pattern.nnz == len(checked.indices):
+            return Operand(pattern, values)
+        pattern.given = GivenOrder(len(checked.indices), checked._replace(values=None)._slots)
+        if _arrays.is_torch(values) and values.requires_grad:
+            return Operand(pattern, pattern.in_storage_order(values))
+        stored = _arrays.values_of(tensor, _arrays.is_torch(values))
+        return Operand(pattern, _arrays.on_device(stored, device))
 
     def to_graph(self, *, borrow: bool = False) -> Pattern:
         """With repeats kept, and edges numbered in the order given."""
@@ -77,12 +78,8 @@ class Entries(NamedTuple):
         if "indices" not in arrays or (self.stype != "row_sparse" and len(arrays) < 2):
             raise Error("expected an array of indices, but got None")
         dtype = np.int32 if all(ids.dtype == np.int32 for ids in arrays.values()) else np.int64
-        # The GIL is released, so another thread could rewrite indices that have been validated.
-        alone = threading.active_count() == 1
-        arrays = {
-            name: ids.astype(dtype, order="C", copy=not (alone and ids.flags.aligned))
-            for name, ids in arrays.items()
-        }
+        # These are copies, since another thread could rewrite indices that have been validated.
+        arrays = {name: ids.astype(dtype, order="C") for name, ids in arrays.items()}
         if "rows" in arrays and len(arrays["rows"]) != len(arrays["indices"]):
             raise Error(
                 f"there are {len(arrays['rows'])} row or source ids, "
@@ -135,9 +132,14 @@ def is_scipy(value: object) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
+def rearranges_in_place(value: object) -> bool:
+    """Whether this is a matrix whose own methods move its values about, as SciPy's do."""
+    return is_scipy(value) or _cupy.is_sparse(value)
+
+
 def entries_of(value: Any, as_graph: bool = False) -> Entries | None:
     """The entries of a SciPy, CuPy or torch sparse matrix, or None for anything else."""
-    if is_scipy(value) or _cupy.is_sparse(value):
+    if rearranges_in_place(value):
         return _scipy_entries(value)
     if _arrays.is_torch(value) and value.layout is not _arrays.torch_module().strided:
         return _torch_entries(value.detach() if as_graph else value)
@@ -152,7 +154,11 @@ def _scipy_entries(matrix: Any) -> Entries:
             listed = matrix.tocoo(copy=False)
         except ValueError as cause:
             raise Error(f"SciPy cannot list this {matrix.format} matrix: {cause}") from cause
-        return Entries("csr", listed.shape, listed.data, listed.col, rows=listed.row)
+        # The zeros that fill a block or a diagonal are the format's, and are no entries.
+        real = listed.data != 0 if matrix.format in ("bsr", "dia") else slice(None)
+        return Entries(
+            "csr", listed.shape, listed.data[real], listed.col[real], rows=listed.row[real]
+        )
     # SciPy allows spare room after the last entry.
     used = slice(int(matrix.indptr[-1]) if len(matrix.indptr) else 0)
     return Entries(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,26 +12,32 @@ from opdock import _arrays
 from opdock._arrays import Array
 from opdock._entries import Entries, entries_of, index_array
 from opdock._errors import Error
-from opdock._pattern import Operand, Parts, Pattern
-from opdock._tensor import Tensor
+from opdock._pattern import GivenOrder, Operand, Pattern
+from opdock._tensor import Tensor, check_order
+
+if TYPE_CHECKING:
+    from opdock._native import Handle
 
 
 class Graph:
     """Directed edges from sources to destinations. Parallel edges and self-loops are kept.
 
     `Graph(matrix)` makes each stored entry (u, v) of a sparse matrix an edge u -> v, numbered in
-    the matrix's own entry order. Its methods give torch tensors if it was built from torch's.
+    the matrix's own entry order. A Tensor whose entries had to be sorted has two such orders, of
+    which `order` picks "given" or "storage". The methods give torch tensors if the graph was built
+    from torch's.
     """
 
     __module__ = "opdock"
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, *, order: str | None = None) -> None:
+        check_order(order)
         self._pattern: Pattern
         self._from_torch: bool
         if isinstance(matrix, Graph):
             self._pattern, self._from_torch = matrix._pattern, matrix._from_torch
         elif isinstance(matrix, Tensor) and matrix._pattern and matrix.stype != "row_sparse":
-            self._pattern, self._from_torch = matrix._pattern, _arrays.is_torch(matrix.values)
+            self._pattern, self._from_torch = matrix._pattern, _arrays.is_torch(matrix._values)
         elif entries := entries_of(matrix, as_graph=True):
             self._pattern, self._from_torch = entries.to_graph(), _arrays.is_torch(matrix)
         else:
@@ -40,6 +46,14 @@ class Graph:
                 f"Graph takes a coo, csr or csc matrix, not {kind}; "
                 "for lists of node ids, call Graph.from_edges"
             )
+        if order == "storage" and not isinstance(matrix, Graph | Tensor):
+            raise Error('Graph: order="storage" is for an opdock.Tensor')
+        if order == "storage":
+            self._pattern = self._pattern.reordered(None)
+        elif order == "given" and (slots := self._pattern.given_slots()) is not None:
+            src, dst = (ends[slots] for ends in self._ends())
+            device = _arrays.device_of_handle(self._pattern.handle)
+            self._pattern = Entries("csc", self.shape, None, dst, rows=src).to_graph().to(device)
 
     @classmethod
     def from_edges(
@@ -92,11 +106,15 @@ class Graph:
 
     def edges(self) -> tuple[Array, Array]:
         """The source and the destination of each edge, in the order of the edges' numbers."""
+        ends = self._ends()
+        return self._result(ends[0]), self._result(ends[1])
+
+    def _ends(self) -> NDArray[np.int64]:
         ends = np.stack(self._pattern.coordinates())
         numbers = self._pattern.index_array("edge_ids")
         if numbers is not None:
             ends[:, numbers] = ends.copy()
-        return self._result(ends[0]), self._result(ends[1])
+        return ends
 
     def in_degrees(self) -> Array:
         """The edges that arrive at each destination."""
@@ -128,11 +146,12 @@ class Graph:
     def _operand(self) -> Operand:
         return Operand(self._pattern, None)
 
-    def _parts(self) -> Parts:
-        return self._pattern.handle, None
+    def _parts(self) -> tuple[Handle, None, bool]:
+        pattern = self._pattern
+        return pattern.handle, None, pattern.given is not None and pattern.in_doubt()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (*self.edges(), *self.shape)
+        return _rebuild, (*self.edges(), *self.shape, self._pattern.given_slots())
 
     def __repr__(self) -> str:
         return f"<opdock.Graph {self.num_src}x{self.num_dst}, {self.num_edges} edges>"
@@ -149,5 +168,7 @@ def _count_nodes(*ends: Array) -> int:
     return max([0, *(int(ids.max()) + 1 for ids in arrays if len(ids))])
 
 
-def _rebuild(src: Array, dst: Array, num_src: int, num_dst: int) -> Graph:
-    return Graph.from_edges(src, dst, num_src=num_src, num_dst=num_dst)
+def _rebuild(src: Array, dst: Array, num_src: int, num_dst: int, slots: Any = None) -> Graph:
+    graph = Graph.from_edges(src, dst, num_src=num_src, num_dst=num_dst)
+    graph._pattern = graph._pattern.reordered(GivenOrder.of(slots))
+    return graph

@@ -68,11 +68,19 @@ def to_dlpack(tensor: Handle, /) -> object: ...
 # Gives the outputs, a stand-in for each input and then each output, and the random key.
 def forward(request: Request, /) -> tuple[tuple[Handle, ...], _Handles, int]: ...
 def infer(request: Request, /) -> tuple[Handle, ...]: ...
+
+# For each size in the range, infers with that for dimension `dim` of input `input`. Gives, for each
+# output, a mask of the dimensions that equalled the size whenever inference succeeded.
+def equal_dimensions(
+    request: Request, input: int, dim: int, start: int, stop: int, /
+) -> tuple[int, ...]: ...
 def backward(request: Request, output_grads: _Handles, wanted: bytes, /) -> _Handles: ...
 def use_torch(
     tensor_type: type,
     parameter_type: type,
     forward_ad: ModuleType,
+    python_dispatch: ModuleType,
+    is_tracing: Callable[[], bool],
     is_grad_enabled: Callable[[], bool],
     to_dlpack: Callable[[Any], object],
     from_dlpack: Callable[[object], Any],

@@ -11,11 +11,12 @@ from sys import modules
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opdock import _arguments, _arrays, _call, _native
-from opdock._binding import Binding
+from opdock._binding import Binding, plain_attributes
 from opdock._descriptors import DIFFERENTIABLE, Descriptor, python_name
-from opdock._errors import Error
+from opdock._errors import UNSUPPORTED, Error
 from opdock._graph import Graph
 from opdock._pattern import Operand, Pattern, parts_of, values_of
+from opdock._saved import Saved
 from opdock._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -55,13 +56,15 @@ class Operator:
     def __init__(
         self, library: Library, descriptor: Descriptor, bound: dict[str, Any] | None = None
     ) -> None:
-        self._descriptor = descriptor
+        # A pickle of release 1.0 holds the descriptor of the library that was loaded then.
+        self._descriptor = descriptor = library.descriptor(descriptor.name)
         self.__name__ = python_name(descriptor.name)
         self.__qualname__ = f"{library.name}.{descriptor.name}"
         self.__signature__ = descriptor.signature(with_attributes=bound is None)
         self.__doc__ = descriptor.docstring(self.__signature__)
         self._library = library
         self._input_names = [python_name(item.name) for item in descriptor.inputs]
+        self._input_flags = [item.flags for item in descriptor.inputs]
         self._takes_out = "out" not in descriptor.own_names()
         self._bindings: dict[Hashable, Binding] = {}
         self._shortcuts: dict[Hashable, tuple[BindingHandle, Binding]] = {}
@@ -79,21 +82,24 @@ class Operator:
 
     def bind(self, /, **attributes: Any) -> Operator:
         """The operator with its attributes fixed. The result holds a stateful operator's state."""
-        return Operator(self._library, self._descriptor, {**(self._bound or {}), **attributes})
+        fixed = plain_attributes(self.__qualname__, self._descriptor, attributes)
+        return Operator(self._library, self._descriptor, {**(self._bound or {}), **fixed})
 
     def vjp(self, /, *inputs: Any, **keywords: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
         """The results and their pullback, without torch's autograd.
 
         `pullback(dy)` takes a gradient, or None, for each result. It gives one for each input, None
-        for those that are not differentiable. It reads the inputs and results as they are then.
+        for those that are not differentiable. It has its own copy of the values that it needs.
         """
         given, out, attributes = self._sort(inputs, keywords)
         binding = self._binding(attributes)
+        operands = _arguments.operands(binding, given, borrow=False)
+        _arguments.check_edge_order(binding, given, operands, _arguments.dense_values(operands))
         operands = [
             Operand(each.pattern, _arrays.detached(each.values))
             if each and each.values is not None
             else each
-            for each in _arguments.operands(binding, given, borrow=False)
+            for each in operands
         ]
         targets = _arguments.targets(binding, out)
         as_torch = bool(_arguments.torch_tensors(given, targets))
@@ -101,24 +107,25 @@ class Operator:
             outputs, tape = _autograd().forward(binding, operands, targets)
         else:
             outputs, tape = _call.forward(binding, operands, targets, as_torch)
-        read = [
-            None if values is None else _arrays.detached(values)
-            for values in binding.read_by_backward(values_of([*operands, *outputs]))
-        ]
+        results = _arguments.dense_values(outputs[: binding.num_results])
+        _arguments.check_edge_order(binding, given, operands, results)
+        saved = Saved(tape, values_of([*operands, *outputs]))
         wanted = [
             bool(argument.flags & DIFFERENTIABLE) and _arguments.is_float(operand)
             for operand, argument in zip(operands, binding.inputs, strict=False)
         ]
-        as_scipy = not as_torch and _arguments.all_sparse_are_scipy(given, operands)
+        scipy_like = None if as_torch else _arguments.first_scipy(given, operands)
+        likes = [(None if scipy_like is None else value, value) for value in given]
 
         def pullback(*output_grads: Any) -> tuple[Any, ...]:
             grads = _arguments.gradients(binding, output_grads)
+            found = tape.backward(saved.read(), [*map(parts_of, grads)], wanted)
             return tuple(
-                grad and _arguments.result(Operand.of(grad, as_torch), as_scipy)
-                for grad in tape.backward(read, [*map(parts_of, grads)], wanted)
+                grad and _arguments.result(Operand.of(grad, as_torch), *like)
+                for grad, like in zip(found, likes, strict=True)
             )
 
-        return _arguments.results(binding, outputs, out, as_scipy), pullback
+        return _arguments.results(binding, given, outputs, out, scipy_like), pullback
 
     def _call(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The general path, for what the extension's shortcut leaves."""
@@ -130,14 +137,17 @@ class Operator:
             any(each.requires_grad for each in tensors) and modules["torch"].is_grad_enabled()
         )
         operands = _arguments.operands(binding, given, borrow=not recording)
+        _arguments.check_edge_order(binding, given, operands, _arguments.dense_values(operands))
         if recording:
             outputs = _autograd().forward_and_record(binding, operands, targets)
         elif tensors:
             outputs, _ = _autograd().forward(binding, operands, targets)
         else:
             outputs, _ = _call.forward(binding, operands, targets, as_torch=False)
-        as_scipy = not tensors and _arguments.all_sparse_are_scipy(given, operands)
-        return _arguments.results(binding, outputs, out, as_scipy)
+        results = _arguments.dense_values(outputs[: binding.num_results])
+        _arguments.check_edge_order(binding, given, operands, results)
+        scipy_like = None if tensors else _arguments.first_scipy(given, operands)
+        return _arguments.results(binding, given, outputs, out, scipy_like)
 
     def _sort(
         self, inputs: Sequence[Any], keywords: dict[str, Any]
@@ -166,6 +176,7 @@ class Operator:
                 f"{self.__qualname__}: a bound operator takes no attributes, but got "
                 f"{', '.join(attributes)}; call bind() again to change them"
             )
+        attributes = plain_attributes(self.__qualname__, self._descriptor, attributes)
         key = _native.binding_key(attributes)
         if key is None or (self._descriptor.stateful and not self._own_binding):
             return self._new_binding(attributes)
@@ -179,11 +190,29 @@ class Operator:
         return binding
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Operator, (self._library, self._descriptor, self._bound)
+        self._check_copyable()
+        return _rebuild, (self._library, self._descriptor.name, self._bound)
+
+    def __deepcopy__(self, memo: object) -> Operator:
+        self._check_copyable()
+        return Operator(self._library, self._descriptor, self._bound)
+
+    def _check_copyable(self) -> None:
+        if self._descriptor.stateful and self._bindings:
+            raise Error(
+                f"{self.__qualname__}: has run, and its state cannot be copied; "
+                "copy it before its first call, or call bind() for one with a new state",
+                UNSUPPORTED,
+            )
 
     def __repr__(self) -> str:
         bound = ", ".join(f"{name}={value!r}" for name, value in (self._bound or {}).items())
         return f"<opdock.Operator {self.__qualname__}{f'({bound})' if bound else ''}>"
+
+
+def _rebuild(library: Library, name: str, bound: dict[str, Any] | None) -> Operator:
+    """Pickles name this function."""
+    return Operator(library, library.descriptor(name), bound)
 
 
 @functools.cache

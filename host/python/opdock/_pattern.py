@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,7 +22,25 @@ _OTHER_WAY = {"csr": "csc", "csc": "csr"}
 
 # By the number in a token, for as long as that token lives: the handle, and what it borrows.
 _handles: dict[int, tuple[Handle, object]] = {}
-_numbers = itertools.count()
+
+
+class GivenOrder:
+    """The order in which a user gave entries that had to be sorted or summed."""
+
+    def __init__(self, count: int, find_slots: Callable[[], NDArray[np.int64]]) -> None:
+        self.count = count
+        self._find_slots: Callable[[], NDArray[np.int64]] | None = find_slots
+        self._slots = np.empty(0, np.int64)
+
+    def slots(self) -> NDArray[np.int64]:
+        """Where in storage each given entry landed. Finding out takes a second sort."""
+        if find := self._find_slots:
+            self._slots, self._find_slots = find(), None
+        return self._slots
+
+    @classmethod
+    def of(cls, slots: NDArray[np.int64] | None) -> GivenOrder | None:
+        return None if slots is None else cls(len(slots), lambda: slots)
 
 
 class Pattern:
@@ -32,16 +50,24 @@ class Pattern:
     array of one number, and finds its handle from that when it is first needed.
     """
 
-    def __init__(self, token: Array, stype: str, shape: tuple[int, ...], nnz: int) -> None:
+    def __init__(
+        self,
+        token: Array,
+        stype: str,
+        shape: tuple[int, ...],
+        nnz: int,
+        given: GivenOrder | None = None,
+    ) -> None:
         self.token = token
         self.stype = stype
         self.shape = shape
         self.nnz = nnz
+        self.given = given  # None if the entries came in storage order
 
     @classmethod
     def of(cls, tensor: Handle, borrowed: object = None) -> Pattern:
         stype, shape, _, nnz, _, _ = _native.describe(tensor)
-        number = next(_numbers)
+        number = int.from_bytes(os.urandom(7), "little")  # no other process has this pattern's
         pattern = cls(np.array([number]), stype, shape, nnz)
         pattern.handle = _native.with_values(tensor, None)
         _handles[number] = pattern.handle, borrowed
@@ -69,10 +95,26 @@ class Pattern:
     def to(self, device: Device) -> Pattern:
         if _arrays.device_of_handle(self.handle) == device:
             return self
-        return Pattern.of(_native.to_device(self.handle, device))
+        return Pattern.of(_native.to_device(self.handle, device)).reordered(self.given)
 
     def transposed(self) -> Pattern:
-        return Pattern(self.token, _OTHER_WAY[self.stype], self.shape[::-1], self.nnz)
+        return Pattern(self.token, _OTHER_WAY[self.stype], self.shape[::-1], self.nnz, self.given)
+
+    def in_doubt(self) -> bool:
+        """Whether an array with an item for each entry could be meant in either of two orders."""
+        return self.given is not None and self.given.count == self.nnz
+
+    def reordered(self, given: GivenOrder | None) -> Pattern:
+        """The same pattern, as if its entries had been given in this order."""
+        return Pattern(self.token, self.stype, self.shape, self.nnz, given)
+
+    def given_slots(self) -> NDArray[np.int64] | None:
+        return None if self.given is None else self.given.slots()
+
+    def in_storage_order(self, values: Array) -> Array:
+        """Values in the given order, sorted and summed as the entries were. Autograd follows."""
+        assert self.given is not None
+        return _arrays.summed_into(values, self.given.slots(), self.values_shape())
 
     def values_shape(self) -> tuple[int, ...]:
         return (self.nnz, *self.shape[1:]) if self.stype == "row_sparse" else (self.nnz,)

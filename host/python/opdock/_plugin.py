@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,20 +40,61 @@ class Library:
         self.handle, path, self.name, self.version, self.doc, operators = _open(source)
         issue_warnings(RuntimeWarning)
         self.path = Path(os.fsdecode(path))
-        self.modified = self.path.stat().st_mtime_ns
+        self.stamp = _stamp(self.path)
         self.descriptors = [Descriptor.from_record(record) for record in operators]
 
+    def descriptor(self, name: str) -> Descriptor:
+        _native.check_operator_name(self.handle, name)
+        return next(each for each in self.descriptors if each.name == name)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.source, self.version, self.modified)
+        return _reopen, (self.source, self.version, None, self.name)
+
+    def __deepcopy__(self, memo: object) -> Library:
+        return self
 
 
-@functools.lru_cache(maxsize=64)
-def _reopen(source: str, version: str, modified: int) -> Library:
-    """Loads once for all the tasks that a worker receives, and again after a rebuild."""
-    library = Library(source)
-    if library.version != version:
-        raise Error(f"{library.path} has version {library.version}, but the pickle needs {version}")
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file does, even if its time of modification is set back."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+# A worker loads a plugin once for all the tasks that it receives, and again after a rebuild.
+_reopened: dict[str, Library] = {}
+
+
+def _reopen(source: str, version: str, modified: object, name: str | None = None) -> Library:
+    """Pickles name this function. Those of release 1.0 give `modified` and no `name`."""
+    library = _reopened.get(source)
+    if library is None or library.stamp != _stamp(library.path):
+        library = _reopened[source] = Library(source)
+    if name not in (None, library.name):
+        raise Error(f"{library.path} is the plugin {library.name}, but the pickle needs {name}")
+    if not _is_compatible(library.version, version):
+        raise Error(
+            f"{library.path} has version {library.version}, but the pickle needs {version} "
+            "or a later version that is compatible with it"
+        )
     return library
+
+
+def _is_compatible(found: str, needed: str) -> bool:
+    """Whether `found` is no older, and has the same major version or, in 0.x, the same minor."""
+    (new, is_early), (old, _) = _release(found), _release(needed)
+    if is_early and new == old:
+        return found == needed
+    fixed = 1 if old[0] else 2
+    return new[:fixed] == old[:fixed] and new >= old
+
+
+def _release(version: str) -> tuple[list[int], bool]:
+    """The numbers of a semantic version, and whether it is a pre-release of them."""
+    numbers, _, early = version.partition("+")[0].partition("-")
+    return [*map(int, numbers.split("."))], bool(early)
 
 
 def _open(source: str) -> tuple[Any, ...]:

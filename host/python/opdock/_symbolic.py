@@ -1,33 +1,53 @@
 """Output shapes in terms of a compiler's symbols, from inference that knows only numbers.
 
-Asking with the sizes at hand would tie the compiled graph to them. So inference is asked with every
-symbol unknown, and then with one symbol at a time set to two trial values. An output dimension that
-follows both trials is that symbol.
+An output dimension is taken to be an input's only once inference has said so for every size in a
+range, to which the compiled graph is then restricted. Any other is left to be read from the result.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from opdock._errors import Error
 
 UNKNOWN = -1
 
-_TRIALS = (1009, 10_007)
+# The bounds on the length of a range, as powers of 2. A wider one is slower to prove, and a
+# narrower one is left sooner, which compiles again.
+_NARROWEST, _WIDEST = 18, 22
 
 Shapes: TypeAlias = Sequence[tuple[Any, ...]]  # of ints and symbols
-_Infer: TypeAlias = Callable[[Shapes], Shapes]
 
 
-def infer_symbolically(infer: _Infer, inputs: Shapes, new_symbol: Callable[[], Any]) -> Shapes:
+class Inference(Protocol):
+    def output_shapes(self, inputs: Shapes) -> Shapes: ...
+
+    def equal_dimensions(self, inputs: Shapes, i: int, d: int, sizes: range) -> Sequence[int]:
+        """For each output, a mask of the dimensions that equal dimension d of input i."""
+
+
+def infer_symbolically(
+    inference: Inference, inputs: Shapes, new_symbol: Callable[[], Any]
+) -> Shapes:
     """`new_symbol` stands for a dimension that only the kernel knows, or no one input decides."""
-    known = [tuple(size if type(size) is int else UNKNOWN for size in shape) for shape in inputs]
+    known = tuple(tuple(n if type(n) is int else UNKNOWN for n in shape) for shape in inputs)
+    outputs = inference.output_shapes(known)
     found: dict[tuple[int, int], Any] = {}
     for i, d in _places(known, UNKNOWN):
-        for place in _followers(infer, known, i, d):
-            found.setdefault(place, inputs[i][d])
-    outputs = infer(known)
+        symbol = inputs[i][d]
+        if (size := symbol.node.hint) is None:
+            continue
+        candidates = {*_followers(inference, known, i, d, size)} & {*_places(outputs, UNKNOWN)}
+        if not (candidates := candidates - found.keys()):
+            continue
+        length = 2 ** min(max(size.bit_length(), _NARROWEST), _WIDEST)
+        sizes = range(size // length * length, (size // length + 1) * length)
+        masks = inference.equal_dimensions(known, i, d, sizes)
+        proven = [(output, dim) for output, dim in candidates if masks[output] >> dim & 1]
+        # Comparing a symbol makes the compiler guard the graph with that comparison.
+        if proven and sizes.start <= symbol < sizes.stop:
+            found.update(dict.fromkeys(proven, symbol))
     for place in _places(outputs, UNKNOWN):
         if place not in found:
             found[place] = new_symbol()
@@ -43,14 +63,13 @@ def _places(shapes: Shapes, size: int) -> Iterator[tuple[int, int]]:
     )
 
 
-def _followers(infer: _Infer, known: Shapes, i: int, d: int) -> set[tuple[int, int]]:
-    """The output dimensions that equal dimension d of input i."""
-    matches = []
-    for trial in _TRIALS:
-        shapes = list(known)
-        shapes[i] = (*known[i][:d], trial, *known[i][d + 1 :])
-        try:
-            matches.append(set(_places(infer(shapes), trial)))
-        except Error:  # a fixed dimension elsewhere rules the trial out
-            return set()
-    return set.intersection(*matches)
+def _followers(
+    inference: Inference, known: Shapes, i: int, d: int, size: int
+) -> Iterator[tuple[int, int]]:
+    """The output dimensions that equal dimension d of input i when that has this size."""
+    shapes = [*known]
+    shapes[i] = (*known[i][:d], size, *known[i][d + 1 :])
+    try:
+        return _places(inference.output_shapes(shapes), size)
+    except Error:
+        return iter(())

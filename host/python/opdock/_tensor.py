@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ from opdock import _arrays, _native
 from opdock._arrays import Array
 from opdock._entries import Entries, entries_of
 from opdock._errors import Error
-from opdock._pattern import Operand, Parts, Pattern, joined
+from opdock._pattern import GivenOrder, Operand, Pattern, joined
 
 if TYPE_CHECKING:
+    from opdock._native import Handle
     from opdock._plugin import Plugin
 
 
@@ -23,18 +25,30 @@ def tensor(source: Any) -> Tensor:
     """Prepares a SciPy or torch sparse matrix, or wraps a dense array.
 
     The indices are copied, sorted and validated once, and what kernels derive from them is kept.
-    The values are shared, unless sorting or summing repeats has to move them.
+    The values are copied too, so nothing that happens to the matrix later reaches the tensor.
     """
     if isinstance(source, Tensor):
         return source
     entries = entries_of(source)
-    return Tensor(*entries.to_operand()) if entries else Tensor(None, _arrays.as_array(source))
+    return _prepared(entries) if entries else Tensor(None, _arrays.as_array(source))
+
+
+def _prepared(entries: Entries) -> Tensor:
+    """Whatever the order of the entries, it follows a parameter and copies any other values."""
+    pattern, values = entries.to_operand()
+    assert pattern is not None
+    if _arrays.is_torch(values):
+        pattern.given_slots()  # A compiler could not trace the search for them later.
+    if _arrays.is_parameter(entries.values):
+        return _Following(pattern, entries.values) if pattern.given else Tensor(pattern, values)
+    return Tensor(pattern, values if pattern.given else _arrays.copied(values))
 
 
 class Tensor:
     """An immutable pattern, and values that are a NumPy or CuPy array or a torch tensor.
 
-    Make one with `opdock.tensor()` or a `from_` method. Autograd reaches it through `values`.
+    Make one with `opdock.tensor()` or a `from_` method. Those copy the values, except that a tensor
+    made from a torch parameter follows its updates. Autograd reaches it through `values`.
     """
 
     __module__ = "opdock"
@@ -52,22 +66,22 @@ class Tensor:
     @classmethod
     def from_csr(cls, values: Array, indices: Array, indptr: Array, shape: Sequence[int]) -> Tensor:
         """Row i has the entries from indptr[i] up to indptr[i + 1], in the columns `indices`."""
-        return cls(*Entries("csr", shape, values, indices, indptr).to_operand())
+        return _prepared(Entries("csr", shape, values, indices, indptr))
 
     @classmethod
     def from_csc(cls, values: Array, indices: Array, indptr: Array, shape: Sequence[int]) -> Tensor:
         """Column j has the entries from indptr[j] up to indptr[j + 1], in the rows `indices`."""
-        return cls(*Entries("csc", shape, values, indices, indptr).to_operand())
+        return _prepared(Entries("csc", shape, values, indices, indptr))
 
     @classmethod
     def from_coo(cls, values: Array, rows: Array, columns: Array, shape: Sequence[int]) -> Tensor:
         """A csr matrix with values[k] at (rows[k], columns[k])."""
-        return cls(*Entries("csr", shape, values, columns, rows=rows).to_operand())
+        return _prepared(Entries("csr", shape, values, columns, rows=rows))
 
     @classmethod
     def from_rows(cls, values: Array, rows: Array, shape: Sequence[int]) -> Tensor:
         """A row_sparse tensor whose row rows[k] is values[k]."""
-        return cls(*Entries("row_sparse", shape, values, rows).to_operand())
+        return _prepared(Entries("row_sparse", shape, values, rows))
 
     # ---- Parts -----------------------------------------------------------------------------------
 
@@ -123,21 +137,47 @@ class Tensor:
     def _operand(self) -> Operand:
         return Operand(self._pattern, self._values)
 
-    def _parts(self) -> Parts:
-        return None if self._pattern is None else self._pattern.handle, self._values
+    def _parts(self) -> tuple[Handle | None, Array, bool]:
+        if (pattern := self._pattern) is None:
+            return None, self._values, False
+        return pattern.handle, self._values, pattern.given is not None and pattern.in_doubt()
+
+    def _has_values(self, array: Array) -> bool:
+        return array is self._values
 
     # ---- Related tensors -------------------------------------------------------------------------
 
-    def with_values(self, values: Array) -> Tensor:
-        """The same pattern, and all that is cached on it, with other values in storage order."""
-        expected = self.shape if self._pattern is None else self._pattern.values_shape()
-        array = _dense(values)
-        if array is None or tuple(array.shape) != expected:
+    def with_values(self, values: Array, *, order: str | None = None) -> Tensor:
+        """The same pattern, and all that is cached on it, with other values.
+
+        If the entries had to be sorted, `order` says how the values are listed: "storage", like
+        `self.values`, or "given", like the entries from which the tensor was made.
+        """
+        check_order(order)
+        pattern, array = self._pattern, _dense(values)
+        shape = None if array is None else tuple(array.shape)
+        expected = self.shape if pattern is None else pattern.values_shape()
+        like = f"this {self.stype} tensor's `values`"
+        if pattern is not None and pattern.given is not None and order != "storage":
+            as_given = (pattern.given.count, *expected[1:])
+            if order is None and shape == expected == as_given and not self._has_values(values):
+                raise Error(
+                    "with_values: the entries were not given in storage order; pass "
+                    'order="given" for values that are listed as the entries were, or '
+                    'order="storage" for values that are listed like `values`'
+                )
+            if shape == as_given and (order == "given" or shape != expected):
+                if _arrays.is_parameter(array):
+                    return _Following(pattern, array)
+                return Tensor(pattern, pattern.in_storage_order(array))
+            if order == "given":
+                expected, like = as_given, "the entries that were given"
+        if shape != expected:
             raise Error(
-                f"with_values: expected a dense array of shape {expected}, like this {self.stype} "
-                f"tensor's `values`, but got {_described(values)}"
+                f"with_values: expected a dense array of shape {expected}, like {like}, "
+                f"but got {_described(values)}"
             )
-        return Tensor(self._pattern, array)
+        return Tensor(pattern, array)
 
     def astype(self, dtype: Any) -> Tensor:
         """With the values cast to a dtype, which may be NumPy's, torch's or a name."""
@@ -166,6 +206,25 @@ class Tensor:
 
     def __rmatmul__(self, other: Any) -> Any:
         return _sparse().dot(other, self)
+
+    def __bool__(self) -> bool:
+        return bool(self._only_element("the truth value"))
+
+    def __eq__(self, other: object) -> bool:
+        if other is self or other is None or isinstance(other, str):
+            return other is self
+        theirs = other._only_element("==") if isinstance(other, Tensor) else other
+        return bool(self._only_element("==") == theirs)
+
+    __hash__ = object.__hash__
+
+    def _only_element(self, what: str) -> Any:
+        if any(size != 1 for size in self.shape):
+            raise Error(
+                f"{what} is ambiguous for a tensor of shape {self.shape}; "
+                "use `is`, or its nnz, values, to_numpy() or to_scipy()"
+            )
+        return self._values.item() if self.nnz else 0
 
     def select(self, dim: int, ids_or_slice: Any) -> Tensor:
         """Rows (dim 0) or columns (dim 1), by a slice, a mask, one id or a vector of ids.
@@ -222,7 +281,7 @@ class Tensor:
         )
 
     def to_scipy(self) -> Any:
-        """A csc_array for csc, else a csr_array. csr and csc share their values with it."""
+        """A copy, as a csc_array for csc and otherwise as a csr_array."""
         import scipy.sparse
 
         if self.ndim != 2:
@@ -239,7 +298,7 @@ class Tensor:
         else:
             indices, indptr = pattern.indices(), pattern.indptr()
         kind = scipy.sparse.csc_array if self.stype == "csc" else scipy.sparse.csr_array
-        return kind((values.reshape(-1), indices, indptr), shape=self.shape)
+        return kind((values.flatten(), indices, indptr), shape=self.shape)
 
     def to_torch(self) -> Any:
         """A strided, CSR or CSC tensor; for row_sparse, COO with one sparse dimension."""
@@ -264,12 +323,65 @@ class Tensor:
         if pattern is None:
             return tensor, (self._values,)
         indptr = None if self.stype == "row_sparse" else pattern.indptr()
-        return _rebuild, (self.stype, self.shape, self._values, pattern.indices(), indptr)
+        fields = self.stype, self.shape, self._values, pattern.indices(), indptr
+        return _rebuild, (*fields, pattern.given_slots())
 
     def __repr__(self) -> str:
         shape = "x".join(map(str, self.shape)) or "scalar"
         dtype = _arrays.dtype_name(self._values)
         return f"<opdock.Tensor {self.stype} {shape} {dtype}, nnz={self.nnz}>"
+
+
+class _Following(Tensor):
+    """A tensor whose entries had to be sorted, and which sorts its parameter anew for each use."""
+
+    _pattern: Pattern
+
+    def __init__(self, pattern: Pattern, parameter: Array) -> None:
+        pattern.given_slots()
+        self._pattern = pattern
+        self._parameter = parameter
+        self._lent: list[tuple[Array, int]] = []  # the latest `values`, and its version then
+
+    @property
+    def _values(self) -> Array:
+        torch = sys.modules["torch"]
+        if not torch.compiler.is_compiling() and any(a._version != v for a, v in self._lent):
+            self._lent = []
+            raise Error(
+                "a write to this tensor's `values` was lost, since they are sorted from a "
+                "parameter for each use; write to the parameter instead"
+            )
+        return self._pattern.in_storage_order(self._parameter)
+
+    @property
+    def values(self) -> Array:
+        torch = sys.modules["torch"]
+        if torch.compiler.is_compiling():
+            return self._values
+        records = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(records):
+            values = self._values
+        self._lent = [(values, values._version)]
+        return values
+
+    def _has_values(self, array: Array) -> bool:
+        return any(array is values for values, _ in self._lent)
+
+    @property
+    def T(self) -> Tensor:
+        if self.stype == "row_sparse":
+            return super().T
+        return _Following(self._pattern.transposed(), self._parameter)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        blank = np.zeros(self._pattern.values_shape(), bool)
+        return _follow, (Tensor(self._pattern, blank), self._parameter)
+
+
+def check_order(order: object) -> None:
+    if order not in (None, "given", "storage"):
+        raise Error(f'order must be "given" or "storage", not {order!r}')
 
 
 def _is_vector(key: Any) -> bool:
@@ -320,8 +432,19 @@ def _described(value: Any) -> str:
     return reprlib.repr(value) if getattr(value, "ndim", 0) == 0 else f"a {type(value).__name__}"
 
 
-def _rebuild(*fields: Any) -> Tensor:
-    return Tensor(*Entries(*fields).to_operand())
+# Pickles name these two functions.
+
+
+def _rebuild(
+    stype: str, shape: Sequence[int], values: Array, indices: Array, indptr: Any, slots: Any = None
+) -> Tensor:
+    pattern, _ = Entries(stype, shape, values, indices, indptr).to_operand()
+    return Tensor(pattern and pattern.reordered(GivenOrder.of(slots)), values)
+
+
+def _follow(like: Tensor, parameter: Array) -> Tensor:
+    assert like._pattern is not None
+    return _Following(like._pattern.to(_arrays.device_of(parameter)), parameter)
 
 
 def _sparse() -> Plugin:

@@ -18,6 +18,7 @@ python_sources = files(
   '_operator.py',
   '_pattern.py',
   '_plugin.py',
+  '_saved.py',
   '_settings.py',
   '_sparse.py',
   '_symbolic.py',
