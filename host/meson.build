@@ -33,6 +33,7 @@ host_sources = files(
   'src/state.c',
   'src/tensor.c',
   'src/threads.c',
+  'src/ticker.c',
   'src/validate.c',
   'src/values.c',
 )

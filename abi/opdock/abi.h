@@ -32,7 +32,7 @@ extern "C" {
 #endif
 
 #define OPDOCK_ABI_MAJOR 1
-#define OPDOCK_ABI_MINOR 0
+#define OPDOCK_ABI_MINOR 1
 
 /* Whether the other side's struct has a field: OPDOCK_HAS(res, parallel_for). All have those of
  * ABI 1.0. Ask before you use a later one, unless the plugin says that it needs that minor. */
@@ -53,6 +53,7 @@ typedef int32_t OpdockStatus;
 #define OPDOCK_NOT_FOUND 5    /* no such file, plugin, operator or attribute */
 #define OPDOCK_BAD_PLUGIN 6   /* a plugin broke this contract */
 #define OPDOCK_DEVICE_ERROR 7 /* the driver or a launch failed */
+#define OPDOCK_INTERRUPTED 8  /* the embedder stopped the call; since ABI 1.1 */
 
 /* Passes a failure up to the caller. */
 #define OPDOCK_TRY(expression)                                                                     \
@@ -412,6 +413,12 @@ typedef struct OpdockOpDef {
     const char *samples;
 } OpdockOpDef;
 
+/* OpdockPluginDef.hints */
+/* Its kernels return at once when parallel_for() or pattern_cache() fails, and read nothing that
+ * the loop was to write. So the host may fail any of their loops with OPDOCK_INTERRUPTED. It never
+ * does that to an operator with a mutated input or a state. */
+#define OPDOCK_HINT_INTERRUPTIBLE 0x1U
+
 /* A plugin. It and all that it points to stay unchanged while the plugin is loaded. */
 typedef struct OpdockPluginDef {
     uint32_t struct_size;
@@ -424,6 +431,7 @@ typedef struct OpdockPluginDef {
     const OpdockOpDef *ops;
     uint32_t ops_count;
     uint32_t ops_stride;
+    uint64_t hints; /* since ABI 1.1; unlike a flag, one that the host does not know is ignored */
 } OpdockPluginDef;
 
 /* The type of a plugin's one export, `opdock_plugin`. It gets the host's ABI version and returns

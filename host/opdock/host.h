@@ -74,6 +74,18 @@ typedef struct OpdockHostOptions {
     void *(*allocate_gpu)(void *context, int32_t device_id, void *stream, size_t bytes);
     void (*deallocate_gpu)(void *context, int32_t device_id, void *stream, void *block,
                            size_t bytes);
+
+    /* Since ABI 1.1. */
+
+    /* Released memory of the CPU that stays unused for this long goes back to the system within as
+     * long again. That takes a thread, which starts once the pool keeps 16 MiB. Negative is never.
+     * 0 is 1000, except that a host that is set to one thread then starts none. */
+    int64_t pool_idle_ms;
+    /* Asked on the caller's thread before each chunk that it runs of a loop with several, so it
+     * must be quick. If it returns anything but 0, the call fails with OPDOCK_INTERRUPTED as soon
+     * as the running chunks end. It is asked only for a plugin with OPDOCK_HINT_INTERRUPTIBLE, and
+     * never for an operator with a mutated input or a state. It may make calls of its own. */
+    int32_t (*interrupted)(void *context);
 } OpdockHostOptions;
 
 /* `options` may be NULL. */
@@ -87,6 +99,10 @@ OPDOCK_API void opdock_host_release(OpdockHost *host);
 OPDOCK_API int32_t opdock_host_threads(const OpdockHost *host);
 OPDOCK_API OpdockStatus opdock_host_set_threads(OpdockHost *host, int32_t count,
                                                 OpdockError *error);
+
+/* Gives all the released memory that the host keeps for reuse back to the system, or to the driver
+ * of a GPU, for whose work it first waits. Since ABI 1.1. */
+OPDOCK_API void opdock_host_empty_cache(OpdockHost *host);
 
 /* Restarts the sequence of keys for random operators. A new host has seed 0. */
 OPDOCK_API void opdock_host_set_seed(OpdockHost *host, uint64_t seed);

@@ -9,6 +9,7 @@ native_sources = files(
   'native/numpy.c',
   'native/plugins.c',
   'native/shortcut.c',
+  'native/signals.c',
   'native/tensors.c',
   'native/torch.c',
 )

@@ -22,11 +22,21 @@ struct OpdockBinding {
     _Atomic(struct Fallback *) fallbacks; /* those that have been logged */
 };
 
-/* Whether a sparse result may start with 32-bit indices. If they prove too narrow the kernel is run
- * again, so a run that stops halfway must leave no trace. */
+/* Whether a run that stops halfway leaves no trace. */
+static inline bool binding_is_pure(const OpdockBinding *binding) {
+    return !binding->op.createOpState && !(binding->input_flags & OPDOCK_ARG_MUTATED);
+}
+
+static inline bool binding_is_interruptible(const OpdockBinding *binding) {
+    return binding->host->interrupted &&
+           binding->plugin->descriptor.def.hints & OPDOCK_HINT_INTERRUPTIBLE &&
+           binding_is_pure(binding);
+}
+
+/* Whether a sparse result may start with 32-bit indices. If they prove too narrow, the kernel is
+ * run again. */
 static inline bool binding_may_try_index32(const OpdockBinding *binding, const MXTensor *result) {
-    return fits_index32(result, 0) && !binding->op.createOpState &&
-           !(binding->input_flags & OPDOCK_ARG_MUTATED);
+    return fits_index32(result, 0) && binding_is_pure(binding);
 }
 
 #endif

@@ -73,6 +73,15 @@ void gpus_close(Gpus *gpus) {
     }
 }
 
+/* A block returns to its pool only when the stream has reached its release. */
+void gpus_empty_pools(Gpus *gpus) {
+    for (Gpu *gpu = gpus->newest; gpu; gpu = gpu->older) {
+        if (gpu->pool && CALL(gpu, cuCtxSynchronize, )) {
+            (void)CALL(gpu, cuMemPoolTrimTo, gpu->pool, 0);
+        }
+    }
+}
+
 /* A pool of our own, since the threshold of the device's default one is the application's. */
 static CudaResult create_pool(Gpu *gpu) {
     const CudaDriver *driver = &gpu->driver;

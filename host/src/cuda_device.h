@@ -19,6 +19,9 @@ typedef struct Gpus {
     void *context;
 } Gpus;
 
+/* Waits for their work, and gives what their pools keep back to the driver. */
+void gpus_empty_pools(Gpus *gpus);
+
 /* Waits for their work. */
 void gpus_close(Gpus *gpus);
 

@@ -56,6 +56,7 @@ typedef struct CudaPoolProperties {
     X(cuCtxSynchronize, , (void))                                                                  \
     X(cuMemPoolCreate, , (CudaPool * pool, const struct CUmemPoolProps_st *properties))            \
     X(cuMemPoolSetAttribute, , (CudaPool pool, unsigned attribute, void *value))                   \
+    X(cuMemPoolTrimTo, , (CudaPool pool, size_t bytes_to_keep))                                    \
     X(cuMemPoolDestroy, , (CudaPool pool))                                                         \
     X(cuMemAllocFromPoolAsync, ,                                                                   \
       (CudaAddress * address, size_t bytes, CudaPool pool, CudaStream stream))                     \

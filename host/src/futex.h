@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct Futex {
@@ -15,11 +16,16 @@ typedef struct Futex {
     _Atomic uint32_t sleepers;
 } Futex;
 
-/* Returns when the value is no longer `old`, or for no reason. */
-static inline void futex_sleep(Futex *futex, uint32_t old) {
+/* Returns when the value is no longer `old`, when `limit` (which may be NULL) has passed, or for no
+ * reason. */
+static inline void futex_sleep_for(Futex *futex, uint32_t old, const struct timespec *limit) {
     futex->sleepers++;
-    (void)syscall(SYS_futex, &futex->value, FUTEX_WAIT_PRIVATE, old, NULL, NULL, 0);
+    (void)syscall(SYS_futex, &futex->value, FUTEX_WAIT_PRIVATE, old, limit, NULL, 0);
     futex->sleepers--;
+}
+
+static inline void futex_sleep(Futex *futex, uint32_t old) {
+    futex_sleep_for(futex, old, NULL);
 }
 
 /* Call this after changing the value. */

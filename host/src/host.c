@@ -110,12 +110,17 @@ static OpdockStatus set_up(OpdockHost *host, const OpdockHostOptions *options, O
         return FAIL(error, OPDOCK_INVALID, "give both allocate_gpu and deallocate_gpu, or neither");
     }
     host->log = options->log;
-    host->log_context = options->context;
+    host->interrupted = options->interrupted;
+    host->context = options->context;
     OPDOCK_TRY(choose_isa(host, options->isa, error));
     OPDOCK_TRY(choose_threads(host, error));
     OPDOCK_TRY(list_plugin_folders(host, error));
     host->memory = memory_create(options);
-    return host->memory ? OPDOCK_OK : FAIL_NO_MEMORY(error);
+    if (!host->memory) {
+        return FAIL_NO_MEMORY(error);
+    }
+    memory_note_threads(host->memory, host->num_threads);
+    return OPDOCK_OK;
 }
 
 OpdockStatus opdock_host_create(const OpdockHostOptions *options, OpdockHost **host,
@@ -157,7 +162,12 @@ OpdockStatus opdock_host_set_threads(OpdockHost *host, int32_t count, OpdockErro
                     MAX_THREADS, count);
     }
     host->num_threads = count;
+    memory_note_threads(host->memory, count);
     return OPDOCK_OK;
+}
+
+void opdock_host_empty_cache(OpdockHost *host) {
+    memory_empty_cache(host->memory);
 }
 
 void opdock_host_set_seed(OpdockHost *host, uint64_t seed) {

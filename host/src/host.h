@@ -18,12 +18,13 @@ struct OpdockHost {
     const char **plugin_folders;
     const char *adapter_folder;
     void (*log)(void *context, const char *message);
-    void *log_context;
+    int32_t (*interrupted)(void *context);
+    void *context;
 };
 
 static inline void host_log(const OpdockHost *host, const char *message) {
     if (host->log) {
-        host->log(host->log_context, message);
+        host->log(host->context, message);
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "error.h"
 #include "object.h"
+#include "ticker.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
@@ -18,6 +19,12 @@ enum { SMALLEST_BITS = 8, LARGEST_BITS = 47, CLASSES = (LARGEST_BITS - SMALLEST_
 enum { SLOTS = 32, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 #define DEFAULT_LIMIT ((int64_t)1 << 30)
 
+/* The thread that frees idle blocks starts when a LARGE_BLOCK is released into a LARGE_POOL. */
+enum { LARGE_BLOCK = 128 << 10, LARGE_POOL = 16 << 20, DEFAULT_IDLE_MS = 1000 };
+
+/* The low bit of a slot, which says that the last sweep saw this block there. */
+#define IDLE ((uintptr_t)1)
+
 struct Memory {
     References references;
     Memory *cpu; /* itself on the CPU */
@@ -28,7 +35,10 @@ struct Memory {
     void *context;
     _Atomic int64_t limit;
     _Atomic int64_t kept;
-    _Atomic(void *) slots[][SLOTS]; /* for each class */
+    Ticker sweeper;
+    int64_t idle_ms; /* as the embedder gave it */
+    atomic_bool is_single_threaded;
+    _Atomic uintptr_t slots[][SLOTS]; /* for each class */
 };
 
 static int class_of(size_t bytes) {
@@ -45,12 +55,12 @@ static int64_t class_bytes(int size_class) {
 
 static void *take_kept(Memory *memory, int size_class) {
     for (int i = 0; i < SLOTS; i++) {
-        _Atomic(void *) *slot = &memory->slots[size_class][i];
-        void *data =
-            atomic_load_explicit(slot, memory_order_relaxed) ? atomic_exchange(slot, NULL) : NULL;
-        if (data) {
+        _Atomic uintptr_t *slot = &memory->slots[size_class][i];
+        const uintptr_t kept =
+            atomic_load_explicit(slot, memory_order_relaxed) ? atomic_exchange(slot, 0) : 0;
+        if (kept) {
             memory->kept -= class_bytes(size_class);
-            return data;
+            return (void *)(kept & ~IDLE);
         }
     }
     return NULL;
@@ -63,6 +73,47 @@ static void shrink(Memory *memory, int64_t bytes) {
         size_class -= !data;
         free(data);
     }
+}
+
+/* free() alone may leave the pages resident, in the C library's heap. */
+static void give_to_system(void *data, int size_class) {
+    const uintptr_t page = (uintptr_t)getpagesize();
+    const uintptr_t start = ((uintptr_t)data + page - 1) / page * page;
+    const uintptr_t end = ((uintptr_t)data + class_bytes(size_class)) / page * page;
+    if (start < end) {
+        (void)madvise((void *)start, end - start, MADV_DONTNEED);
+    }
+    free(data);
+}
+
+static void empty_pool(Memory *memory) {
+    for (int size_class = 0; size_class < CLASSES && memory->kept > 0; size_class++) {
+        void *data = NULL;
+        for (int i = 0; i < SLOTS && (data = take_kept(memory, size_class)); i++) {
+            give_to_system(data, size_class);
+        }
+    }
+}
+
+/* Frees the blocks that nobody has taken since the last sweep, and marks the others. */
+static void sweep(void *arg) {
+    Memory *memory = arg;
+    for (int size_class = 0; size_class < CLASSES && memory->kept > 0; size_class++) {
+        for (int i = 0; i < SLOTS; i++) {
+            _Atomic uintptr_t *slot = &memory->slots[size_class][i];
+            uintptr_t kept = *slot;
+            if (kept &&
+                atomic_compare_exchange_strong(slot, &kept, kept & IDLE ? 0 : kept | IDLE) &&
+                kept & IDLE) {
+                memory->kept -= class_bytes(size_class);
+                give_to_system((void *)(kept & ~IDLE), size_class);
+            }
+        }
+    }
+}
+
+static bool may_sweep(const Memory *memory) {
+    return memory->idle_ms ? memory->idle_ms > 0 : !memory->is_single_threaded;
 }
 
 static void *take_fresh(size_t bytes) {
@@ -106,11 +157,14 @@ static void pool_give(Memory *memory, void *data, size_t bytes) {
         shrink(memory, room); /* the newest block is the likeliest to be wanted again */
         ASAN_POISON_MEMORY_REGION(data, size);
         for (int i = 0; i < SLOTS; i++) {
-            _Atomic(void *) *slot = &memory->slots[size_class][i];
-            void *empty = NULL;
+            _Atomic uintptr_t *slot = &memory->slots[size_class][i];
+            uintptr_t empty = 0;
             if (!atomic_load_explicit(slot, memory_order_relaxed) &&
-                atomic_compare_exchange_strong(slot, &empty, data)) {
+                atomic_compare_exchange_strong(slot, &empty, (uintptr_t)data)) {
                 memory->kept += size;
+                if (size >= LARGE_BLOCK && memory->kept >= LARGE_POOL && may_sweep(memory)) {
+                    ticker_start(&memory->sweeper);
+                }
                 return;
             }
         }
@@ -127,6 +181,9 @@ Memory *memory_create(const OpdockHostOptions *options) {
         memory->context = options->context;
         memory->limit = options->pool_bytes < 0 ? 0 : options->pool_bytes ?: DEFAULT_LIMIT;
         memory->cpu = memory;
+        memory->idle_ms = options->pool_idle_ms;
+        memory->sweeper = (Ticker){
+            .tick = sweep, .arg = memory, .interval_ms = memory->idle_ms ?: DEFAULT_IDLE_MS};
         memory->gpus = (Gpus){.pool_bytes = memory->limit,
                               .allocate = options->allocate_gpu,
                               .deallocate = options->deallocate_gpu,
@@ -143,8 +200,9 @@ void memory_release(Memory *memory) {
         queue_close(&memory->queue);
         memory_free_object(memory->cpu, memory, sizeof *memory);
     } else {
+        ticker_stop(&memory->sweeper);
         gpus_close(&memory->gpus);
-        shrink(memory, 0);
+        empty_pool(memory);
         free(memory);
     }
 }
@@ -152,9 +210,18 @@ void memory_release(Memory *memory) {
 void memory_close(Memory *memory) {
     if (memory) {
         memory->limit = 0;
-        shrink(memory, 0);
+        empty_pool(memory);
         memory_release(memory);
     }
+}
+
+void memory_note_threads(Memory *memory, int32_t count) {
+    memory->is_single_threaded = count == 1;
+}
+
+void memory_empty_cache(Memory *memory) {
+    empty_pool(memory);
+    gpus_empty_pools(&memory->gpus);
 }
 
 OpdockStatus memory_open(Memory *memory, OpdockDeviceType device_type, int32_t device_id,

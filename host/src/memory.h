@@ -1,7 +1,8 @@
 /* Where tensors and scratch get their memory: a bounded pool, or the embedder's allocator.
  *
  * Reuse matters more than the cost of malloc: the first touch of fresh pages can take longer than
- * the kernel that fills them. The pool takes no locks, so it works in a forked child. */
+ * the kernel that fills them. So a thread of the pool's own frees only the blocks that lie idle.
+ * The pool takes no locks, so it works in a forked child. */
 #ifndef OPDOCK_HOST_MEMORY_H
 #define OPDOCK_HOST_MEMORY_H
 
@@ -23,6 +24,12 @@ Memory *memory_create(const OpdockHostOptions *options);
 
 /* Drops the host's reference, and stops keeping released memory. */
 void memory_close(Memory *memory);
+
+/* A host that is set to one thread starts none for idle memory, unless its options ask for that. */
+void memory_note_threads(Memory *memory, int32_t count);
+
+/* Gives all released memory back to the system, on every device. */
+void memory_empty_cache(Memory *memory);
 
 /* A new reference to the same host's memory on a device. */
 OpdockStatus memory_open(Memory *memory, OpdockDeviceType device_type, int32_t device_id,

@@ -9,13 +9,25 @@ typedef struct Loop {
     OpdockLoopBody body;
     void *arg;
     femode_t mode;
+    const OpdockHost *interrupter; /* the host, if its embedder may stop this loop */
     /* Each worker's thread, or 0: a nested loop looks itself up here. Thread-local storage would
      * allocate, or else could keep dlopen() from loading this library. */
     _Atomic pthread_t *threads;
 } Loop;
 
+static void ask_embedder(const Loop *loop) {
+    Resource *resource = loop->resource;
+    if (resource->status == OPDOCK_OK && pthread_equal(resource->thread, pthread_self()) &&
+        loop->interrupter->interrupted(loop->interrupter->context)) {
+        resource_fail(resource, OPDOCK_INTERRUPTED, "it was interrupted");
+    }
+}
+
 static void run_chunk(const Loop *loop, int64_t index, int32_t worker) {
     const int64_t begin = index * loop->grain;
+    if (loop->interrupter) {
+        ask_embedder(loop);
+    }
     if (atomic_load_explicit(&loop->resource->status, memory_order_relaxed) == OPDOCK_OK) {
         loop->body(loop->arg, begin,
                    loop->length - begin < loop->grain ? loop->length : begin + loop->grain, worker);
@@ -99,6 +111,10 @@ OpdockStatus service_parallel_for(OpResource *res, int64_t length, int64_t grain
                  .chunks = length <= grain ? length > 0 : (length - 1) / grain + 1,
                  .body = body,
                  .arg = arg};
+    const OpdockBinding *binding = ((Frame *)res)->binding;
+    if (loop.chunks > 1 && binding_is_interruptible(binding)) {
+        loop.interrupter = binding->host;
+    }
     if (outermost) {
         run_nested(outermost, &loop);
     } else {

@@ -93,6 +93,24 @@ static void *serve(void *arg) {
     }
 }
 
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg) {
+    /* The embedder's signals are for its own threads; faults belong to whoever caused them. */
+    static const int faults[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGTRAP};
+    sigset_t blocked;
+    sigset_t before;
+    (void)sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof faults / sizeof faults[0]; i++) {
+        (void)sigdelset(&blocked, faults[i]);
+    }
+    (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    const bool started = pthread_create(thread, NULL, run, arg) == 0;
+    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) {
+        (void)pthread_setname_np(*thread, name);
+    }
+    return started;
+}
+
 static Team *team_start(pid_t pid, int32_t num_workers) {
     const size_t bytes = sizeof(Team) + num_workers * sizeof(Worker);
     Team *team = aligned_alloc(_Alignof(Team), bytes);
@@ -103,24 +121,13 @@ static Team *team_start(pid_t pid, int32_t num_workers) {
     team->pid = pid;
     team->requested = num_workers;
 
-    /* The embedder's signals are for its own threads; faults belong to whoever caused them. */
-    static const int faults[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGTRAP};
-    sigset_t blocked;
-    sigset_t before;
-    (void)sigfillset(&blocked);
-    for (size_t i = 0; i < sizeof faults / sizeof faults[0]; i++) {
-        (void)sigdelset(&blocked, faults[i]);
-    }
-    (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
     for (team->size = 1; team->size < num_workers; team->size++) {
         Worker *worker = &team->workers[team->size];
         worker->team = team;
-        if (pthread_create(&worker->thread, NULL, serve, worker) != 0) {
+        if (!thread_start(&worker->thread, "opdock", serve, worker)) {
             break;
         }
-        (void)pthread_setname_np(worker->thread, "opdock");
     }
-    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
     return team;
 }
 

@@ -2,12 +2,17 @@
 #ifndef OPDOCK_HOST_THREADS_H
 #define OPDOCK_HOST_THREADS_H
 
+#include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include <opdock/host.h>
 
 enum { MAX_THREADS = 1024 };
+
+/* Starts a thread that takes none of the embedder's signals. */
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
 
 /* A zeroed pool is ready, and starts its threads when it first has work for them. */
 typedef struct ThreadPool {

@@ -95,14 +95,25 @@ OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids) {
 /* ---- Loops --------------------------------------------------------------------------------- */
 
 typedef struct Loop {
+    OpResource *res;
     ChunkBody *body;
     const void *job;
+    int64_t grain;
     int64_t share; /* the steps of each worker, or 0 if they take chunks as they come */
+    int64_t first; /* within a share, its first step */
 } Loop;
 
 static void run_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Loop *loop = arg;
-    loop->body(loop->job, begin, end, loop->share ? begin / loop->share : worker);
+    loop->body(loop->job, loop->first + begin, loop->first + end,
+               loop->share ? (loop->first + begin) / loop->share : worker);
+}
+
+/* A nested loop takes its chunks in order, and the call can be interrupted between them. */
+static void run_share(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    Loop share = *(const Loop *)arg;
+    share.first = begin;
+    (void)share.res->parallel_for(share.res, end - begin, share.grain, run_chunk, &share);
 }
 
 Team team_for(const OpResource *res, int64_t work, int64_t workspace) {
@@ -112,11 +123,12 @@ Team team_for(const OpResource *res, int64_t work, int64_t workspace) {
 OpdockStatus team_run(OpResource *res, Team team, int64_t length, ChunkBody *body,
                       const void *job) {
     const int64_t grain = max64(1, grain_for(8) / (1 + team.work / max64(1, length)));
-    Loop loop = {body, job, 0};
+    Loop loop = {.res = res, .body = body, .job = job, .grain = grain};
     if (team.workers == 1 || team.workers < res->num_workers) {
         loop.share = max64(grain, ceil_div(length, team.workers));
     }
-    return res->parallel_for(res, length, max64(grain, loop.share), run_chunk, &loop);
+    return res->parallel_for(res, length, max64(grain, loop.share),
+                             loop.share > grain ? run_share : run_chunk, &loop);
 }
 
 typedef struct Visit {

@@ -1,3 +1,4 @@
+#define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE
 #include "operators.h"
 
 static const OpdockOpDef *const listed[] = {

@@ -54,6 +54,12 @@ typedef OpdockStatus OpdockHookFunction(const OpdockCall *call, OpResource *res)
 #define OPDOCK_NEEDS_ABI_MINOR 0
 #endif
 
+/* Define this before the #include to set OpdockPluginDef.hints. The plugin still loads in any host.
+ */
+#ifndef OPDOCK_PLUGIN_HINTS
+#define OPDOCK_PLUGIN_HINTS 0
+#endif
+
 OPDOCK_EXPORT const OpdockPluginDef *opdock_plugin(uint32_t abi_major, uint32_t abi_minor,
                                                    const char **refusal);
 
@@ -68,7 +74,8 @@ OPDOCK_EXPORT const OpdockPluginDef *opdock_plugin(uint32_t abi_major, uint32_t 
                                                    .name = (plugin_name),                          \
                                                    .version = (plugin_version),                    \
                                                    .doc = (plugin_doc),                            \
-                                                   OPDOCK_LIST(ops, op_array)};                    \
+                                                   OPDOCK_LIST(ops, op_array),                     \
+                                                   .hints = OPDOCK_PLUGIN_HINTS};                  \
         (void)abi_major, (void)abi_minor, (void)refusal;                                           \
         return &opdock_def;                                                                        \
     }

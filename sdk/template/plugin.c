@@ -1,4 +1,7 @@
 /* y = alpha x^2, on the stored values of a dense or sparse tensor. */
+
+/* Lets Ctrl-C end a long loop. Keep this true: wrap each parallel_for() in OPDOCK_TRY. */
+#define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE
 #include <opdock/plugin.h>
 
 typedef struct Attrs {

@@ -29,7 +29,8 @@ def newer(text):
     """A release in which every struct that may grow has."""
     growing = r"(struct (?!OpdockError|OpdockShapeText|OpdockRandomBits)\w+ \{.*?)\n\}"
     text = re.sub(growing, r"\1\n    int64_t appended;\n}", text, flags=re.S)
-    return re.sub(r"(?<=define OPDOCK_ABI_MINOR )\d+", lambda old: str(int(old[0]) + 1), text)
+    minor = r"(?<=define OPDOCK_ABI_MINOR )\d+"
+    return re.sub(minor, lambda old: f"{int(old[0]) + 1}\n#define HEADER_IS_NEWER", text)
 
 
 def older(text):

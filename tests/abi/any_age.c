@@ -11,7 +11,7 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
         return OPDOCK_FAILED;
     }
     double factor = *(const double *)call->attrs;
-#if OPDOCK_ABI_MINOR > 0
+#ifdef HEADER_IS_NEWER
     if (OPDOCK_HAS(res, appended) && OPDOCK_HAS(call, appended)) {
         factor = -factor; /* it uses a new feature where the host has it */
     }
@@ -35,7 +35,7 @@ static struct {
     char junk4[64];
 } all;
 
-#if OPDOCK_ABI_MINOR > 0
+#ifdef HEADER_IS_NEWER
 #define SET(element, ...)                                                                          \
     (element) = (__typeof__(element)) {                                                            \
         __VA_ARGS__, .appended = -1                                                                \

@@ -36,6 +36,16 @@ static void every_storage_type_travels_and_densifies(void **state) {
     }
 }
 
+static void emptying_the_cache_trims_the_pool_and_spares_tensors(void **state) {
+    OpdockTensor *cpu = skewed(OPDOCK_CSR, OPDOCK_FLOAT64, 7, 5, 40);
+    OpdockTensor *gpu = to_dense(on_gpu(cpu, streams[0]));
+    (void)stand_in_fail("cuMemPoolTrimTo", 0, 2);
+    opdock_host_empty_cache(host);
+    assert_true(stand_in_fail(NULL, -1, 0));
+    opdock_host_empty_cache(host);
+    assert_same(to_dense(cpu), gpu, streams[0]);
+}
+
 static void strided_arrays_are_compacted_where_they_are(void **state) {
     OpdockTensor *cpu = skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 8, 6, 100);
     OpdockTensor *gpu = on_gpu(cpu, NULL);
@@ -186,6 +196,7 @@ static void a_broken_pattern_never_reaches_the_cpu(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         GPU_TEST(every_storage_type_travels_and_densifies),
+        GPU_TEST(emptying_the_cache_trims_the_pool_and_spares_tensors),
         GPU_TEST(strided_arrays_are_compacted_where_they_are),
         GPU_TEST(entries_on_a_gpu_are_checked_sorted_and_summed),
         GPU_TEST(a_second_device_has_memory_and_caches_of_its_own),

@@ -23,6 +23,7 @@ foreach name : [
   'descriptors',
   'examples',
   'forward',
+  'interruption',
   'loading',
   'quota',
   'services',

@@ -1,6 +1,8 @@
 /* Linked with the library's objects and --wrap, so that it sees, and can fail, each allocation. */
 #include <errno.h>
+#include <glob.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "support.h"
 
@@ -191,6 +193,58 @@ static void the_pool_is_bounded(void **state) {
     opdock_host_release(bounded);
 }
 
+enum { BLOCK_BYTES = 32 << 20 };
+
+/* A host whose pool keeps a large block, and that block's handle. */
+static OpdockHost *host_with_a_block(int64_t idle_ms, int32_t threads) {
+    const OpdockHostOptions options = {.struct_size = sizeof options, .pool_idle_ms = idle_ms};
+    OpdockHost *made = NULL;
+    OpdockTensor *tensor = NULL;
+    OK(opdock_host_create(&options, &made, &error));
+    OK(opdock_host_set_threads(made, threads, &error));
+    OK(opdock_tensor_zeros(made, OPDOCK_INT8, 1, (int64_t[]){BLOCK_BYTES}, &tensor, &error));
+    opdock_tensor_release(tensor);
+    return made;
+}
+
+static int count_idle_threads(void) {
+    glob_t names;
+    int count = 0;
+    assert_int_equal(glob("/proc/self/task/*/comm", 0, NULL, &names), 0);
+    for (size_t i = 0; i < names.gl_pathc; i++) {
+        char name[32] = "";
+        FILE *file = fopen(names.gl_pathv[i], "r"); /* a thread may have just ended */
+        count += file && fgets(name, sizeof name, file) && strcmp(name, "opdock-idle\n") == 0;
+        assert_true(!file || fclose(file) == 0);
+    }
+    globfree(&names);
+    return count;
+}
+
+static void the_pool_empties_on_request_and_when_idle(void **state) {
+    OpdockHost *hosts[] = {host_with_a_block(-1, 2), host_with_a_block(0, 1)};
+    assert_int_equal(count_idle_threads(), 0);
+    const int64_t full = live;
+    opdock_host_empty_cache(hosts[0]);
+    opdock_host_empty_cache(hosts[1]);
+    assert_int_equal(full - live, 4);
+    const int64_t emptied = live;
+    opdock_host_release(hosts[0]);
+    const int64_t of_a_host = emptied - live;
+    opdock_host_release(hosts[1]);
+
+    const int64_t before = live;
+    hosts[0] = host_with_a_block(1, 1);
+    hosts[1] = host_with_a_block(0, 2);
+    assert_int_equal(count_idle_threads(), 2);
+    while (live > before + 2 * of_a_host) {
+        (void)usleep(1000);
+    }
+    opdock_host_release(hosts[0]);
+    opdock_host_release(hosts[1]);
+    assert_int_equal(live, before);
+}
+
 static void *take(void *bytes_out, size_t bytes, size_t alignment) {
     *(size_t *)bytes_out += bytes;
     return __wrap_aligned_alloc(64, bytes);
@@ -220,6 +274,7 @@ int main(void) {
         TEST(each_allocation_can_fail_with_no_leak),
         TEST(a_warm_call_allocates_nothing),
         TEST(the_pool_is_bounded),
+        TEST(the_pool_empties_on_request_and_when_idle),
         TEST(an_embedder_can_supply_the_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -51,3 +51,120 @@ def test_set_seed_makes_data_loader_workers_repeatable(script, examples):
     first, second = script(source, examples / "dropout.so").splitlines()
     assert first == second
     assert len(set(first.split())) == 8
+
+
+# ---- Memory -------------------------------------------------------------------------------------
+
+PRODUCTS = """
+    import os, sys, time, numpy as np, opdock
+    dot = opdock.load("sparse").dot
+
+    def resident_mib():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+
+    def fill_the_pool(rows):
+        before = resident_mib()
+        products = [dot(np.ones((rows, 1)), np.ones((1, 1024))) for _ in range(10)]
+        assert all(each.min() == each.max() == 1 for each in products)
+        assert resident_mib() > before + 100
+        return before
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_idle_memory_goes_back_in_a_process_and_in_its_child(script, threads):
+    source = """
+    def wait_for_idle_memory():
+        before = fill_the_pool(2048)
+        for _ in range(600):
+            if resident_mib() < before + 20:
+                return
+            time.sleep(0.1)
+        sys.exit("the memory stays")
+
+    wait_for_idle_memory()
+    if os.fork() == 0:
+        wait_for_idle_memory()
+    else:
+        assert os.wait()[1] == 0
+    """
+    script(PRODUCTS + source, OPDOCK_NUM_THREADS=threads)
+
+
+def test_empty_cache_gives_memory_back_at_once(script):
+    source = """
+    kept = []
+    for rows in [4096, 3000, 2048, 2048]:  # malloc comes to take such blocks from its heap
+        before = fill_the_pool(rows)
+        kept.append(dot(np.ones((64, 1)), np.full((1, 1024), 7.0)))
+        opdock.empty_cache()
+        assert resident_mib() < before + 20
+    assert (np.array(kept) == 7).all()
+    """
+    script(PRODUCTS + source)
+
+
+# ---- Signals ------------------------------------------------------------------------------------
+
+# The timer counts the process's own CPU time, so it goes off inside the kernel on any machine.
+SIGNALS = """
+    import signal, sys, numpy as np, opdock
+    dot = opdock.load("sparse").dot
+
+    def soon(handler, again=0):
+        signal.signal(signal.SIGVTALRM, handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05, again)
+
+    def is_interrupted(work):
+        soon(signal.default_int_handler)
+        try:
+            work()
+        except KeyboardInterrupt:
+            return True
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_ctrl_c_ends_a_product(script, threads):
+    source = """
+    x = np.ones((3000, 3000))
+    for _ in range(2):  # by the general path, and then by the shortcut
+        out = np.zeros_like(x)
+        assert is_interrupted(lambda: dot(x, x, out=out))
+        assert not out.all()
+        assert dot(np.ones((2, 3)), np.ones(3)).tolist() == [3, 3]
+    """
+    script(SIGNALS + source, OPDOCK_NUM_THREADS=threads)
+
+
+def test_ctrl_c_ends_a_product_on_torchs_threads(script):
+    pytest.importorskip("torch")
+    source = """
+    import torch
+    x, out = torch.ones(3000, 3000).double(), torch.zeros(3000, 3000).double()
+    dot(x[:2, :2], x[:2, :2])
+    assert is_interrupted(lambda: dot(x, x, out=out))
+    assert not out.all()
+    """
+    script(SIGNALS + source)
+
+
+def test_a_handler_may_return_and_call_or_raise_what_it_likes(script):
+    source = """
+    x, seen = np.ones((2000, 2000)), []
+    out = np.zeros_like(x)
+
+    def look(number, frame):
+        assert (dot(x[:200], x[:, :50]) == 2000).all()
+        seen.append(not out.all())
+
+    soon(look, again=0.2)
+    dot(x, x, out=out)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    assert (out == 2000).all() and any(seen)
+    soon(lambda number, frame: sys.exit())
+    dot(x, x)
+    assert False
+    """
+    script(SIGNALS + source)

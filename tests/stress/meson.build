@@ -24,6 +24,15 @@ test(
   timeout: 300,
 )
 
+test(
+  'interrupts',
+  executable('test_interrupts', 'test_interrupts.c', dependencies: stress_dep),
+  args: [is_slow ? '1' : '14', shipped_plugins['sparse'], shipped_plugins['graph']],
+  suite: 'stress',
+  env: test_env,
+  timeout: 300,
+)
+
 # What `tools/dev tsan` builds.
 programs = [crowd]
 foreach name, program : host_tests

@@ -26,8 +26,9 @@ void *raise_message(OpdockStatus code, const char *message) {
     return NULL;
 }
 
+/* What a signal handler has raised during the call stands, even if a kernel failed meanwhile. */
 void *raise_error(const OpdockError *error) {
-    return raise_message(error->code, error->message);
+    return PyErr_Occurred() ? NULL : raise_message(error->code, error->message);
 }
 
 /* Python issues the warning once the call is over, where a filter is free to raise. */
@@ -66,7 +67,15 @@ static PyObject *set_seed(PyObject *module, PyObject *args) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *empty_cache(PyObject *module, PyObject *unused) {
+    PyThreadState *thread = PyEval_SaveThread();
+    opdock_host_empty_cache(host);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
 static PyMethodDef host_functions[] = {
+    {"empty_cache", empty_cache, METH_NOARGS, NULL},
     {"get_threads", get_threads, METH_NOARGS, NULL},
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"set_seed", set_seed, METH_VARARGS, NULL},
@@ -84,7 +93,10 @@ static bool create_host(void) {
     if (!pending_warnings) {
         return false;
     }
-    const OpdockHostOptions options = {.struct_size = sizeof options, .log = queue_warning};
+    const OpdockHostOptions options = {.struct_size = sizeof options,
+                                       .log = queue_warning,
+                                       .pool_idle_ms = 1000,
+                                       .interrupted = signal_handler_raised};
     OpdockError error;
     return opdock_host_create(&options, &host, &error) == OPDOCK_OK || raise_error(&error);
 }
@@ -105,7 +117,8 @@ __attribute__((visibility("default"))) PyObject *PyInit__native(void);
 PyObject *PyInit__native(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opdock._native",
                                      .m_size = -1};
-    PyObject *module = import_numpy() && create_host() ? PyModule_Create(&definition) : NULL;
+    PyObject *module =
+        import_numpy() && watch_signals() && create_host() ? PyModule_Create(&definition) : NULL;
     if (module && !add_members(module)) {
         Py_CLEAR(module);
     }

@@ -33,6 +33,13 @@ void set_item(PyObject **tuple, Py_ssize_t i, PyObject *item);
  * None. */
 PyObject *text(const char *string);
 
+/* ---- signals.c ----------------------------------------------------------------------------- */
+
+bool watch_signals(void);
+
+/* OpdockHostOptions.interrupted. It leaves the handler's exception set. */
+int32_t signal_handler_raised(void *context);
+
 /* ---- plugins.c ----------------------------------------------------------------------------- */
 
 extern PyMethodDef plugin_functions[];

@@ -12,7 +12,7 @@ from opdock._errors import Error, FallbackWarning
 from opdock._graph import Graph
 from opdock._operator import Operator
 from opdock._plugin import Plugin, load
-from opdock._settings import get_num_threads, set_num_threads, set_seed
+from opdock._settings import empty_cache, get_num_threads, set_num_threads, set_seed
 from opdock._tensor import Tensor, tensor
 
 __version__ = _native.version
@@ -25,6 +25,7 @@ __all__ = [
     "Plugin",
     "Tensor",
     "check",
+    "empty_cache",
     "get_include",
     "get_num_threads",
     "load",

@@ -1,4 +1,4 @@
-"""The threads and the random seed of the process's host."""
+"""The threads, the memory and the random seed of the process's host."""
 
 import itertools
 import operator
@@ -8,6 +8,11 @@ import threading
 
 from opdock import _native
 from opdock._errors import Error
+
+
+def empty_cache() -> None:
+    """Gives the memory that opdock keeps for reuse back to the system now, on every device."""
+    _native.empty_cache()
 
 
 def get_num_threads() -> int:

@@ -85,6 +85,12 @@ CudaResult cuMemPoolSetAttribute(CudaPool pool, unsigned attribute, void *value)
     return CUDA_OK;
 }
 
+CudaResult cuMemPoolTrimTo(CudaPool pool, size_t bytes_to_keep) {
+    ENTER(NEEDS_CONTEXT | GIVES_BACK);
+    REQUIRE(pool && pool->device == current_context()->device);
+    return CUDA_OK;
+}
+
 CudaResult cuMemPoolDestroy(CudaPool pool) {
     ENTER(NEEDS_CONTEXT | GIVES_BACK);
     REQUIRE(pool);
