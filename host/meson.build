@@ -1,5 +1,6 @@
 host_sources = files(
   'src/adapt.c',
+  'src/alias.c',
   'src/attrs.c',
   'src/backward.c',
   'src/bind.c',
@@ -17,8 +18,10 @@ host_sources = files(
   'src/forward.c',
   'src/frame.c',
   'src/host.c',
+  'src/image.c',
   'src/library.c',
   'src/load.c',
+  'src/loaded.c',
   'src/memory.c',
   'src/names.c',
   'src/parallel.c',

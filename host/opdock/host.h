@@ -4,8 +4,8 @@
  *
  * Handles are opaque and own what they need: each keeps alive the handles it came from, so they may
  * be released in any order. Every release function takes NULL. Any handle may be used from many
- * threads at once, and in a forked child. The library has no global state, and never prints or
- * aborts.
+ * threads at once, and in a forked child. Hosts share nothing but the list of loaded files. The
+ * library never prints or aborts.
  *
  * A function that can fail returns a status and, if `error` is not NULL, describes the failure
  * there. It then has created nothing and leaves its handles usable.

@@ -1,7 +1,6 @@
 #include "adapt.h"
 
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -9,6 +8,7 @@
 #include <stdlib.h>
 
 #include "library.h"
+#include "loaded.h"
 #include "resource.h"
 
 static int is_module(const struct dirent *entry) {
@@ -20,7 +20,7 @@ static OpdockStatus offer(const char *path, void *library, const OpdockPluginDef
                           OpdockError *error) {
     void *adapter = NULL;
     OpdockError cause;
-    if (library_open(path, &adapter, &cause) != OPDOCK_OK) {
+    if (loaded_open(path, &adapter, &cause) != OPDOCK_OK) {
         error_append(error, "; the adapter %s was not asked: %s", path, cause.message);
         return OPDOCK_OK;
     }
@@ -31,7 +31,7 @@ static OpdockStatus offer(const char *path, void *library, const OpdockPluginDef
         entry ? resource_result(&resource, entry(library, &resource.table, def), "opdock_adapter")
               : OPDOCK_OK;
     if (!*def) {
-        (void)dlclose(adapter);
+        loaded_close(adapter);
     }
     return status == OPDOCK_OK ? status : FAIL(error, status, "%s", resource.error.message);
 }

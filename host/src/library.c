@@ -3,13 +3,9 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <fenv.h>
-#include <limits.h>
 #include <link.h>
-#include <stdbool.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "error.h"
@@ -76,13 +72,11 @@ OpdockStatus library_check_file(int file, OpdockError *error) {
     return check_within(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), about.st_size, error);
 }
 
-enum { SPELLING_BYTES = PATH_MAX + 2 * 64 + 2 };
-
 /* dlopen() gives back whatever it once loaded under a name, even if the file has been replaced.
  * Under a new name it compares inodes, so spell the path in a way that belongs to this file: "./"
  * for each set bit of its identity and "/" for each other. $ORIGIN and debug symbols still resolve.
  */
-static void spell_for_file(const char *path, uint64_t identity, char spelling[SPELLING_BYTES]) {
+static void spell_for_file(const char *path, uint64_t identity, char spelling[LIBRARY_NAME_BYTES]) {
     const char *name = strrchr(path, '/') + 1;
     char *end = mempcpy(spelling, path, name - path);
     for (; identity; identity >>= 1) {
@@ -125,32 +119,27 @@ static OpdockStatus explain_dlerror(const char *spelling, OpdockError *error) {
     return FAIL(error, OPDOCK_BAD_PLUGIN, "%s", repeats_name ? message + length + 2 : message);
 }
 
-OpdockStatus library_open(const char *path, void **library, OpdockError *error) {
-    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) {
-        return FAIL(error, OPDOCK_FAILED, "%m");
-    }
-    struct stat about = {0};
-    (void)fstat(file, &about);
-    const OpdockStatus status = library_check_file(file, error);
-    (void)close(file);
-    OPDOCK_TRY(status);
-
-    char spelling[SPELLING_BYTES];
+OpdockStatus library_open(const char *path, const struct stat *file, void **library, bool *is_new,
+                          OpdockError *error) {
+    char spelling[LIBRARY_NAME_BYTES];
     void *earlier = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
-    spell_for_file(path, earlier ? identity_of(&about) : 0, spelling);
+    spell_for_file(path, earlier ? identity_of(file) : 0, spelling);
+    *library = NULL;
+    if (earlier) {
+        *library = dlopen(spelling, RTLD_NOW | RTLD_NOLOAD);
+        (void)dlclose(earlier);
+    }
+    *is_new = !*library;
+    if (*library) {
+        return OPDOCK_OK;
+    }
 
     fenv_t environment; /* a library built with -ffast-math changes it as it loads */
     (void)fegetenv(&environment);
     errno = 0;
     *library = dlopen(spelling, RTLD_NOW | RTLD_LOCAL);
     (void)fesetenv(&environment);
-
-    const OpdockStatus opened = *library ? OPDOCK_OK : explain_dlerror(spelling, error);
-    if (earlier) {
-        (void)dlclose(earlier);
-    }
-    return opened;
+    return *library ? OPDOCK_OK : explain_dlerror(spelling, error);
 }
 
 void *library_symbol(void *library, const char *name) {

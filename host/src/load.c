@@ -1,5 +1,4 @@
 /* From a name or a path to a plugin. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,6 +6,7 @@
 
 #include "adapt.h"
 #include "library.h"
+#include "loaded.h"
 #include "plugin.h"
 
 static bool is_path(const char *text) {
@@ -30,10 +30,6 @@ static OpdockStatus find_by_name(const OpdockHost *host, const char *name, char 
     return OPDOCK_NOT_FOUND;
 }
 
-static void close_library(void *library) {
-    (void)dlclose(library);
-}
-
 static OpdockStatus register_library(OpdockHost *host, void *library, OpdockPlugin **plugin,
                                      OpdockError *error) {
     const OpdockPluginEntry entry = (OpdockPluginEntry)library_symbol(library, "opdock_plugin");
@@ -45,7 +41,7 @@ static OpdockStatus register_library(OpdockHost *host, void *library, OpdockPlug
         return FAIL(error, OPDOCK_UNSUPPORTED, "it refused this host, which has ABI %d.%d: %s",
                     OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR, refusal ?: "it gave no reason");
     }
-    return opdock_plugin_register(host, def, close_library, library, plugin, error);
+    return opdock_plugin_register(host, def, loaded_close, library, plugin, error);
 }
 
 static OpdockStatus load_file(OpdockHost *host, const char *file, OpdockPlugin **plugin,
@@ -56,14 +52,14 @@ static OpdockStatus load_file(OpdockHost *host, const char *file, OpdockPlugin *
         return FAIL(error, code, "%m");
     }
     void *library = NULL;
-    OpdockStatus status = library_open(path, &library, error);
+    OpdockStatus status = loaded_open(path, &library, error);
     if (status == OPDOCK_OK) {
         status = register_library(host, library, plugin, error);
         if (status == OPDOCK_OK) {
             (*plugin)->path = path;
             return OPDOCK_OK;
         }
-        close_library(library);
+        loaded_close(library);
     }
     free(path);
     return status;

@@ -1,0 +1,28 @@
+/* Opening a library whose own path will not do for dlopen(). That expands $LIB, $ORIGIN and
+ * $PLATFORM in a path, with no way to quote them, and it takes a file that was overwritten in place
+ * for the one that it has loaded already. */
+#ifndef OPDOCK_HOST_ALIAS_H
+#define OPDOCK_HOST_ALIAS_H
+
+#include "library.h"
+
+/* The descriptors that a library's name under /proc refers to, or -1. A debugger reads symbols
+ * through that name, so they stay open while the library is loaded. */
+typedef struct Alias {
+    int folder;
+    int copy;
+} Alias;
+
+#define NO_ALIAS ((Alias){-1, -1})
+
+/* A name for the folder of `path` that has no dollar sign, and ends with a slash. */
+OpdockStatus alias_folder(Alias *alias, const char *path, char folder[PATH_MAX],
+                          OpdockError *error);
+
+/* Loads a private copy of `file`, which is `name` in that `folder`. */
+OpdockStatus alias_open_copy(Alias *alias, int file, const char *folder, const char *name,
+                             void **library, OpdockError *error);
+
+void alias_close(const Alias *alias);
+
+#endif
