@@ -119,6 +119,19 @@ static OpdockStatus explain_dlerror(const char *spelling, OpdockError *error) {
     return FAIL(error, OPDOCK_BAD_PLUGIN, "%s", repeats_name ? message + length + 2 : message);
 }
 
+/* The threads of an OpenMP runtime wait in its code for their next loop, so it must never unload.
+ */
+static void keep_openmp(void *library) {
+    const void *function = dlsym(library, "omp_get_max_threads");
+    Dl_info runtime;
+    void *kept = function && dladdr(function, &runtime)
+                     ? dlopen(runtime.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE)
+                     : NULL;
+    if (kept) {
+        (void)dlclose(kept);
+    }
+}
+
 OpdockStatus library_open(const char *path, const struct stat *file, void **library, bool *is_new,
                           OpdockError *error) {
     char spelling[LIBRARY_NAME_BYTES];
@@ -139,7 +152,11 @@ OpdockStatus library_open(const char *path, const struct stat *file, void **libr
     errno = 0;
     *library = dlopen(spelling, RTLD_NOW | RTLD_LOCAL);
     (void)fesetenv(&environment);
-    return *library ? OPDOCK_OK : explain_dlerror(spelling, error);
+    if (!*library) {
+        return explain_dlerror(spelling, error);
+    }
+    keep_openmp(*library);
+    return OPDOCK_OK;
 }
 
 void *library_symbol(void *library, const char *name) {
