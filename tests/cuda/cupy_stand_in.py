@@ -71,6 +71,10 @@ class ndarray:
     def view(self):
         return ndarray(self.handle)
 
+    def copy(self):
+        with self.device:
+            return asarray(self.get())
+
     def get(self):
         """Waits for the current stream alone."""
         stream = get_current_stream(self.device.id).ptr

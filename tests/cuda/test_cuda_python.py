@@ -55,7 +55,8 @@ def entries_on_a_gpu_are_sorted_and_summed(cupy, double):
     summed = double(opdock.Tensor.from_coo(values, rows, columns, (2, 3)))
     assert summed.device == "cuda:0"
     assert summed.to_numpy().tolist() == [[0, 4, 0], [0, 0, 8]]
-    assert opdock.Tensor.from_csr(values, [0, 1, 2], [0, 1, 3], (2, 3)).values is values
+    in_order = opdock.Tensor.from_csr(values, [0, 1, 2], [0, 1, 3], (2, 3))
+    assert (in_order.device, in_order.values.get().tolist()) == ("cuda:0", [1, 2, 3])
 
 
 def graphs_travel(cupy, double):

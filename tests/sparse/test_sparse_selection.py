@@ -157,9 +157,12 @@ def test_refusals(stype, operator, index, attrs, message):
 
 @pytest.mark.parametrize("operator", ["index_select", "gather", "scatter"])
 def test_backward_checks_ids_that_changed(operator):
-    index = np.array([0, 1])
+    """torch cannot see a write to the NumPy array that lends a tensor its memory."""
+    torch = pytest.importorskip("torch")
+    index, values = np.array([0, 1]), torch.ones(2, requires_grad=True)
     attrs = {"size": 2} if operator == "scatter" else {}
-    out, pullback = getattr(sparse, operator).vjp(store(np.eye(2), "csr"), index, **attrs)
+    x = store(np.eye(2), "csr").with_values(values)
+    out = opdock.tensor(getattr(sparse, operator)(x, torch.from_numpy(index), **attrs))
     index[1] = 99
     with pytest.raises(opdock.Error, match=r"index\[1\] is 99"):
-        pullback(out)
+        out.values.sum().backward()
