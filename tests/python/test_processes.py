@@ -71,7 +71,6 @@ def test_a_deep_copy_runs_the_code_that_the_original_runs(install, examples):
 )
 def test_a_pickle_opens_with_a_compatible_version(install, stored, later):
     pickled = pickle.dumps(opdock.load(install(stored)).affine.bind(lambda_=2))
-    pickle.loads(pickled)
     install(later)
     assert pickle.loads(pickled)(np.ones(1)) == 2
     assert pickle.loads(pickle.dumps(opdock.load(install(later)))).version == later

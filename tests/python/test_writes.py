@@ -50,10 +50,10 @@ def test_a_buffer_that_is_reused_before_backward(sparse, torch, is_compiled):
 
 def test_values_that_are_written_before_backward(sparse, torch, matrix):
     prepared, x = opdock.tensor(matrix), torch.ones(5, dtype=torch.float64, requires_grad=True)
-    y = sparse.dot(prepared, x)
+    y, expected = sparse.dot(prepared, x), matrix.sum(0)
     prepared.values[:] = 0
     y.sum().backward()
-    assert_allclose(x.grad, matrix.sum(0))
+    assert_allclose(x.grad, expected)
 
 
 @pytest.mark.parametrize("library", ["numpy", "torch"])
