@@ -63,7 +63,7 @@ static uintptr_t clamp(uintptr_t address, uintptr_t low, uintptr_t high) {
 __attribute__((no_sanitize("address", "thread"))) static void
 copy_words(uint64_t *to, const volatile uint64_t *from, size_t bytes) {
     for (size_t i = 0; i < bytes / sizeof *to; i++) {
-        to[i] = from[i];
+        to[i] = from[i]; // NOLINT(clang-analyzer-core.NullDereference): no library is at 0
     }
 }
 

@@ -15,6 +15,10 @@ int helper(void) {
 
 #else
 
+#ifndef VERSION
+#define VERSION 1
+#endif
+
 static int count = 100 * VERSION; /* a variable whose page comes from the file */
 
 static OpdockStatus count_calls(const OpdockCall *call, OpResource *res) {

@@ -56,7 +56,8 @@ static OpdockStatus run(const OpdockOpDef *op, size_t size, uint64_t hints, int3
     opdock_plugin_release(plugin);
     opdock_host_release(asking);
     caller = pthread_self();
-    questions = chunks_run = 0;
+    questions = 0;
+    chunks_run = 0;
     const OpdockStatus status = forward(call);
     assert_int_equal(strangers, 0);
     assert_true(!call->outputs[0] == (status != OPDOCK_OK));

@@ -62,6 +62,15 @@ def test_attributes_decide_the_arity(sound, count):
     assert_array_equal(pullback(values, None), np.where(inputs == values, values, 0))
 
 
+def test_a_loaded_library_can_be_overwritten(library, version, tmp_path):
+    path, x = tmp_path / "libmine.so", normal(4)
+    before = opdock.load(shutil.copyfile(library("sound", version), path))
+    after = opdock.load(shutil.copyfile(library("faulty"), path))
+    assert_allclose(before.cube(x), x**3, rtol=1e-6)
+    assert (before.name, after.name, "cube" in after) == ("mine", "mine", False)
+    assert len(list(after)) == len(list(opdock.load(library("faulty"))))
+
+
 def test_every_dtype(sound):
     for code, dtype in enumerate(
         ["float32", "float64", "float16", "uint8", "int32", "int8", "int64"]

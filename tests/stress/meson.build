@@ -27,7 +27,7 @@ test(
 test(
   'interrupts',
   executable('test_interrupts', 'test_interrupts.c', dependencies: stress_dep),
-  args: [is_slow ? '1' : '14', shipped_plugins['sparse'], shipped_plugins['graph']],
+  args: ['14', shipped_plugins['sparse'], shipped_plugins['graph']],
   suite: 'stress',
   env: test_env,
   timeout: 300,
