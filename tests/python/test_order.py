@@ -98,7 +98,7 @@ def test_a_parameter_trains_whatever_the_order(sparse, torch, columns, route, is
 
 
 def test_given_order_inside_a_compiled_function(sparse, torch):
-    tensor = Tensor.from_coo(torch.ones(2), [0, 0], [1, 0], (1, 2))
+    tensor = Tensor.from_coo(torch.ones(2, requires_grad=True), [0, 0], [1, 0], (1, 2))
     w, x = torch.tensor([1.0, 2.0], requires_grad=True), torch.tensor([1.0, 10.0])
 
     def product(w):
@@ -172,6 +172,15 @@ def test_results_are_of_the_callers_class(sparse):
     assert [*map(type, gradients)] == [scipy.sparse.csr_matrix, scipy.sparse.csr_array]
     dense = matrix.todense()
     assert (sparse.transpose(dense) * dense).tolist() == [[10, 14], [14, 20]]
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_many_repeats_do_not_stall_a_sum(torch, requires_grad):
+    values = torch.cat([torch.tensor([2.0**24]), torch.ones(1000)]).requires_grad_(requires_grad)
+    ids = np.zeros(len(values), int)
+    tensor = Tensor.from_coo(values, ids, ids, (1, 1))
+    assert tensor.values.item() == 2**24 + 1000
+    assert tensor.with_values(values.detach().numpy()).values.item() == 2**24 + 1000
 
 
 def test_repeated_rows_of_no_width(sparse, torch):

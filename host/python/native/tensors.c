@@ -245,6 +245,54 @@ static PyObject *copy_index_array(PyObject *module, PyObject *args) {
     return copy_to_numpy(items, count, pattern->index_dtype);
 }
 
+enum { HASH_BLOCK = 64 };
+
+/* Each pair of words is multiplied under keys that depend on its place, so that no product waits
+ * for another, and values that swap places change the hash. */
+static uint64_t hash_block(const char *block, uint64_t key) {
+    uint64_t hash = 0;
+#pragma GCC unroll 4
+    for (uint64_t at = 0; at < HASH_BLOCK; at += 16) {
+        uint64_t words[2];
+        memcpy(words, block + at, sizeof words);
+        const __uint128_t product =
+            (__uint128_t)(words[0] ^ key) * (words[1] + key + at * 0xD6E8FEB86659FD93U);
+        hash += (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    return hash;
+}
+
+/* Python passes a compact table on the CPU, and a compact int64 vector of rows that it has. */
+static PyObject *hash_rows(PyObject *module, PyObject *args) {
+    OpdockTensor *tensor;
+    OpdockArray rows;
+    if (!PyArg_ParseTuple(args, "O&O&", parse_tensor, &tensor, parse_index_array, &rows)) {
+        return NULL;
+    }
+    const MXTensor *table = opdock_tensor_view(tensor);
+    const int64_t count = rows.shape[0];
+    const int64_t bytes =
+        count ? table->count / table->shape[0] * OPDOCK_DTYPE_BYTES(table->dtype) : 0;
+    const int64_t *ids = rows.data;
+    uint64_t total = 0;
+    uint64_t key = 0;
+    for (int64_t k = 0; k < count; k++) {
+        const char *row = (const char *)table->data + ids[k] * bytes;
+        const char *ahead = (const char *)table->data + ids[k + 8 < count ? k + 8 : k] * bytes;
+        for (int64_t at = 0; at < bytes; at += HASH_BLOCK) {
+            __builtin_prefetch(ahead + at);
+            key += 0x9E3779B97F4A7C15U;
+            if (bytes - at >= HASH_BLOCK) {
+                total += hash_block(row + at, key);
+            } else {
+                char last[HASH_BLOCK] = {0};
+                total += hash_block(memcpy(last, row + at, (size_t)(bytes - at)), key);
+            }
+        }
+    }
+    return PyLong_FromUnsignedLongLong(total);
+}
+
 static PyObject *to_numpy(PyObject *module, PyObject *capsule) {
     OpdockTensor *tensor;
     return parse_tensor(capsule, &tensor) ? export_numpy(tensor) : NULL;
@@ -283,6 +331,7 @@ PyMethodDef tensor_functions[] = {
     {"transposed", transposed, METH_O, NULL},
     {"describe", describe, METH_O, NULL},
     {"copy_index_array", copy_index_array, METH_VARARGS, NULL},
+    {"hash_rows", hash_rows, METH_VARARGS, NULL},
     {"to_numpy", to_numpy, METH_O, NULL},
     {"to_torch", to_torch, METH_O, NULL},
     {"to_dlpack", to_dlpack, METH_O, NULL},

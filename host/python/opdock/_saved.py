@@ -1,8 +1,8 @@
 """The values that a backward will read, kept safe from writes until it runs.
 
 torch counts the writes to its tensors, but nothing counts those to a NumPy or CuPy array. So such
-an array is copied. An embedding table is too large for that: only the rows that the call used are
-copied, and backward raises if they have changed.
+an array is copied. An embedding table is too large for that: the rows that the call used are
+hashed, and backward raises if they have changed.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from opdock import _arrays
+from opdock import _arrays, _native
 from opdock._arrays import Array
 from opdock._call import Tape
 from opdock._descriptors import ROW_SPARSE_GRAD
@@ -34,7 +35,7 @@ class Saved:
     ) -> None:
         self._binding = tape.binding
         self._arrays: list[Array | None] = []
-        self._used_rows: dict[int, tuple[Array, Array]] = {}
+        self._used_rows: dict[int, tuple[NDArray[np.int64], int]] = {}
         for i, array in enumerate(tape.binding.read_by_backward(values)):
             if array is None or is_watched(array):
                 array = None
@@ -42,14 +43,12 @@ class Saved:
                 array = _arrays.copied(_arrays.detached(array))
             else:
                 array = _arrays.detached(array)
-                self._used_rows[i] = rows, array[rows]
+                self._used_rows[i] = rows, _hash(array, rows)
             self._arrays.append(array)
 
     def read(self) -> list[Array | None]:
         for i, (rows, then) in self._used_rows.items():
-            table: Array = self._arrays[i]
-            now = table[rows]
-            if not (now == then).all() and ((now != then) & ((now == now) | (then == then))).any():
+            if _hash(self._arrays[i], rows) != then:
                 raise Error(
                     f"{self._binding.name}: {self._binding.inputs[i].name} was written to after "
                     "the call, and backward needs its old values; update it after backward"
@@ -57,7 +56,7 @@ class Saved:
         return self._arrays
 
 
-def _used_rows(tape: Tape, values: Sequence[Array | None], i: int) -> Array | None:
+def _used_rows(tape: Tape, values: Sequence[Array | None], i: int) -> NDArray[np.int64] | None:
     """The rows of input i that its gradient has, if it is a table and they can be found."""
     binding, count = tape.binding, len(values) - len(tape.binding.outputs)
     if i >= count or binding.stateful or not binding.inputs[i].flags & ROW_SPARSE_GRAD:
@@ -73,6 +72,11 @@ def _used_rows(tape: Tape, values: Sequence[Array | None], i: int) -> Array | No
         gradient = tape.row_gradient(binding.read_by_backward(values), grads, i)
     except Error:
         return None
-    rows = Pattern.of(gradient).indices().astype(np.int64)
-    rows = _arrays.to_torch(rows) if _arrays.is_torch(table) else rows
-    return _arrays.on_device(rows, _arrays.device_of(table))
+    return Pattern.of(gradient).indices().astype(np.int64)
+
+
+def _hash(table: Array, rows: NDArray[np.int64]) -> int:
+    if (device := _arrays.device_of(table)) != _arrays.CPU:
+        ids = _arrays.on_device(_arrays.to_torch(rows) if _arrays.is_torch(table) else rows, device)
+        table, rows = _arrays.on_device(table[ids], _arrays.CPU), np.arange(len(rows))
+    return _native.hash_rows(_arrays.wrap(_arrays.compact(table)), rows)

@@ -37,8 +37,6 @@ def _prepared(entries: Entries) -> Tensor:
     """Whatever the order of the entries, it follows a parameter and copies any other values."""
     pattern, values = entries.to_operand()
     assert pattern is not None
-    if _arrays.is_torch(values):
-        pattern.given_slots()  # A compiler could not trace the search for them later.
     if _arrays.is_parameter(entries.values):
         return _Following(pattern, entries.values) if pattern.given else Tensor(pattern, values)
     return Tensor(pattern, values if pattern.given else _arrays.copied(values))
@@ -338,7 +336,7 @@ class _Following(Tensor):
     _pattern: Pattern
 
     def __init__(self, pattern: Pattern, parameter: Array) -> None:
-        pattern.given_slots()
+        pattern.given_slots()  # A compiler could not trace the search for them later.
         self._pattern = pattern
         self._parameter = parameter
         self._lent: list[tuple[Array, int]] = []  # the latest `values`, and its version then
