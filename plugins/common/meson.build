@@ -78,7 +78,14 @@ common_dep = declare_dependency(
 # For a plugin with CUDA kernels: #include "common/gpu/reduce.cuh".
 common_gpu_dep = declare_dependency()
 if have_cuda
-  gpu_sources = files('gpu/arrays.cu', 'gpu/pattern.cu', 'gpu/products.cu', 'gpu/scan.cu', 'gpu/sort.cu')
+  gpu_sources = files(
+    'gpu/arrays.cu',
+    'gpu/pattern.cu',
+    'gpu/products.cu',
+    'gpu/scan.cu',
+    'gpu/schedule.cu',
+    'gpu/sort.cu',
+  )
   common_gpu_dep = declare_dependency(
     link_with: static_library('common_gpu', cuda_objects.process(gpu_sources), link_language: 'c'),
     dependencies: cuda_dep,

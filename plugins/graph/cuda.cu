@@ -153,11 +153,13 @@ OpdockStatus fold_on_cuda(OpResource *res, const Fold *fold) {
     }
     OPDOCK_TRY(tabulate(res, &job));
     if (fold->kind == FOLD_TALLIES) {
-        return gpu::reduce_rows(res, gpu_pattern(job.walk.pattern), width, TallyFold{job});
+        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(job.walk.pattern), width,
+                                TallyFold{job});
     }
     const ValueFold values = {job};
     if (!job.walk.edge_by_edge) {
-        return gpu::reduce_rows(res, gpu_pattern(job.walk.pattern), width, values);
+        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(job.walk.pattern), width,
+                                values);
     }
     StoredEdges edges;
     OPDOCK_TRY(stored_edges(res, fold->messages.graph, &edges));
@@ -172,12 +174,14 @@ OpdockStatus fold_on_cuda(OpResource *res, const Fold *fold) {
 Pattern plain_pattern(const gpu::Pattern &from) {
     Pattern pattern = {};
     pattern.rows = from.rows;
+    pattern.columns = from.columns;
     pattern.nnz = from.nnz;
     pattern.index_dtype = from.indptr.dtype;
     pattern.indptr = from.indptr.data;
     pattern.indices = from.indices.data;
     pattern.slots = from.slots.data;
     pattern.row_ids = from.row_ids.data;
+    pattern.lineage = from.lineage;
     return pattern;
 }
 

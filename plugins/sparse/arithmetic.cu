@@ -50,6 +50,6 @@ OpdockStatus sum_side_cuda(OpResource *res, const MXTensor *pattern, int dim,
                            void *side_grad) {
     gpu::Pattern lines;
     OPDOCK_TRY(gpu::pattern_by_rows(res, pattern, dim, &lines));
-    return gpu::row_sum(res, lines,
+    return gpu::row_sum(res, pattern, lines,
                         {out_grad->dtype, width, out_grad->data, other_side, side_grad});
 }

@@ -86,7 +86,7 @@ OpdockStatus multiply(OpResource *res, Factor s, Factor source, gpu::Values sour
     }
     gpu::Values rows;
     OPDOCK_TRY(room_for(res, target, width, &rows));
-    OPDOCK_TRY(gpu::row_sum(res, pattern,
+    OPDOCK_TRY(gpu::row_sum(res, s.tensor, pattern,
                             {result->dtype, width, s.tensor->data, source_rows.data, rows.data}));
     return rows.data == result->data
                ? OPDOCK_OK

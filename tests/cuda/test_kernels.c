@@ -15,7 +15,18 @@ static void dot_at_every_kind_of_width(void **state) {
     }
 }
 
-/* The second row is full, and starts at a different place in a piece each time. */
+/* Each mean length of a row gives teams of another shape, and the rows fill several blocks. */
+static void dot_with_every_shape_of_team(void **state) {
+    const int64_t widths[] = {1, 2, 3, 5, 7, 8, 9, 12, 20, 33, 44, 100, 129, 132};
+    for (size_t i = 0; i < COUNT(widths); i++) {
+        for (int percent = 1; percent < 100; percent *= 7) {
+            check_dot(skewed(OPDOCK_CSR, OPDOCK_FLOAT32, percent == 1 ? 300 : 40, 270, percent),
+                      skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 270, widths[i], 100));
+        }
+    }
+}
+
+/* The second row is full. */
 static void dot_with_rows_around_the_length_of_a_piece(void **state) {
     const int64_t lengths[] = {127, 128, 129, 256, 257, 1500};
     for (size_t i = 0; i < COUNT(lengths); i++) {
@@ -23,6 +34,18 @@ static void dot_with_rows_around_the_length_of_a_piece(void **state) {
             check_dot(skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 4, lengths[i], percent),
                       skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, lengths[i], percent ? 8 : 3, 100));
         }
+    }
+}
+
+/* The scale is a power of two, so each result is still exact, or else infinite. */
+static void dot_with_sums_that_overflow_on_the_way(void **state) {
+    const int64_t widths[] = {1, 8, 33};
+    for (size_t i = 0; i < COUNT(widths); i++) {
+        OpdockTensor *rhs = skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 300, widths[i], 100);
+        for (int64_t k = 0; k < VIEW(rhs)->count; k++) {
+            ((float *)VIEW(rhs)->data)[k] *= 0x1p123F;
+        }
+        check_dot(skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 12, 300, 20), rhs);
     }
 }
 
@@ -133,7 +156,9 @@ static void the_examples_give_the_same_bits(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         GPU_TEST(dot_at_every_kind_of_width),
+        GPU_TEST(dot_with_every_shape_of_team),
         GPU_TEST(dot_with_rows_around_the_length_of_a_piece),
+        GPU_TEST(dot_with_sums_that_overflow_on_the_way),
         GPU_TEST(dot_in_every_orientation),
         GPU_TEST(dot_with_rows_that_vector_loads_cannot_take),
         GPU_TEST(transposed_product_costs_by_entries),

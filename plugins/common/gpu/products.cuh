@@ -21,7 +21,8 @@ struct RowSum {
     bool mean = false; /* whether to divide each row by the number of its entries */
 };
 
-OpdockStatus row_sum(OpResource *res, const Pattern &pattern, const RowSum &sum);
+OpdockStatus row_sum(OpResource *res, const MXTensor *owner, const Pattern &pattern,
+                     const RowSum &sum);
 
 /* out[slots[i]] = the dot product of left[left_rows[i]] and right[right_rows[i]]. */
 struct EntryDot {
