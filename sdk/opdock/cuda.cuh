@@ -1,7 +1,7 @@
 /* Help for the authors of CUDA kernels. Everything here works on the caller's stream, and turns a
  * CUDA error into a failure of the call.
  *
- * Compile with `nvcc -std=c++20 --extended-lambda`; docs/cuda.md has the whole command. */
+ * Compile with `nvcc -std=c++20 --extended-lambda`; docs/write/cuda.md has the whole command. */
 #ifndef OPDOCK_CUDA_CUH
 #define OPDOCK_CUDA_CUH
 

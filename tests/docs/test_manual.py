@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from pages import ROOT, blocks, promised_output
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = "docs/writing-plugins.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = "docs/write/writing-plugins.md"
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
@@ -32,8 +32,8 @@ def test_the_tutorials_plugin_builds_passes_the_checker_and_runs(tutorial):
 @pytest.mark.parametrize(
     "page",
     [
-        "docs/python.md",
-        pytest.param("docs/pytorch.md", marks=needs_torch),
+        "docs/use/python.md",
+        pytest.param("docs/use/pytorch.md", marks=needs_torch),
         pytest.param(TUTORIAL, marks=needs_torch),
     ],
 )
@@ -56,4 +56,4 @@ def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
         target = page.parent / (name or page.name)
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()

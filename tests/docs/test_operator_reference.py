@@ -1,4 +1,4 @@
-"""docs/operators.md says what the shipped plugins' descriptors do."""
+"""docs/reference/operators.md says what the shipped plugins' descriptors do."""
 
 import runpy
 from pathlib import Path
@@ -20,7 +20,7 @@ def test_the_page_is_up_to_date(plugins):
     if not generator.has_cuda(plugins):
         written, expected = map(generator.without_cuda, (written, expected))
     assert written == expected, (
-        "docs/operators.md is stale: run python3 tools/docs/operators.py build"
+        "docs/reference/operators.md is stale: run python3 tools/docs/operators.py build"
     )
 
 

@@ -30,7 +30,7 @@ FAULTS = {
 
 def follow_the_manual(name, source, folder, build):
     """Runs the commands that build and check relu, on the plugin `name`."""
-    (script,) = re.findall(r"```sh\n(nvcc .*?)```", (ROOT / "docs/cuda.md").read_text(), re.S)
+    (script,) = re.findall(r"```sh\n(nvcc .*?)```", (ROOT / "docs/write/cuda.md").read_text(), re.S)
     for path in source.glob(f"{name}.*"):
         shutil.copy(path, folder)
     environment = {**os.environ, "PATH": f"{build / 'tools'}:{os.environ['PATH']}"}

@@ -1,4 +1,4 @@
-"""Real DGL, where it is installed: what agrees, and each difference that docs/graph.md lists."""
+"""Real DGL, if installed: what agrees, and each difference that docs/use/graph.md lists."""
 
 import itertools
 

@@ -69,7 +69,7 @@ def test_a_short_run_learns(example, name):
 def test_the_manuals_blocks_give_what_the_whole_graph_gives():
     scope = {}
     torch.manual_seed(0)
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/graph.md").read_text(), re.S):
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/use/graph.md").read_text(), re.S):
         exec(block, scope)
     mean = scope["graph"].copy_reduce.bind(reducer="mean")
     whole = mean(scope["g"], mean(scope["g"], scope["x"]))

@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the descriptors of the plugins that a build ships.
+"""Writes docs/reference/operators.md from the descriptors of the plugins that a build ships.
 
 python3 tools/docs/operators.py BUILD_FOLDER
 """
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "operators.md"
 CUDA = "cuda"
 
 INTRODUCTION = """\

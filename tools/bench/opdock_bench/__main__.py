@@ -1,5 +1,6 @@
 """Times opdock beside its peers, and prints a table of ratios for each kind of job. With no
-arguments, tools/bench/run makes every run that docs/performance.md reports, and draws its chart."""
+arguments, tools/bench/run makes every run that docs/reference/performance.md reports, and draws
+its chart."""
 
 import argparse
 import dataclasses

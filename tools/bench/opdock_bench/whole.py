@@ -1,4 +1,4 @@
-"""Every run that docs/performance.md reports, each in a process of its own, and its chart.
+"""Every run of docs/reference/performance.md, each in a process of its own, and its chart.
 
 The argument is the folder that tools/bench/run has prepared.
 """
