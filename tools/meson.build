@@ -24,6 +24,7 @@ elif missing_packages.length() > 0
 endif
 
 subdir('io')
+subdir('samples')
 subdir('check')
 subdir('cli')
 

@@ -1,7 +1,7 @@
 /* The sample grammar, and the inputs that are drawn from it. */
-#include "check/draw.h"
-#include "check/values.h"
 #include "operators.h"
+#include "samples/draw.h"
+#include "samples/values.h"
 
 #include <setjmp.h>
 

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "check/linking.h"
+#include "check/checks/linking.h"
 #include "src/library.h"
 #include "target.h"
 

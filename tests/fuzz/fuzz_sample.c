@@ -2,8 +2,8 @@
  * be what the draft says, and the line that describes a draft must give that draft again. */
 #include <math.h>
 
-#include "check/draw.h"
-#include "check/values.h"
+#include "samples/draw.h"
+#include "samples/values.h"
 #include "target.h"
 
 #define MAX_DRAWN 300 /* values, entries or lines */

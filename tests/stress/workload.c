@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "check/draw.h"
-#include "check/plan.h"
-#include "check/values.h"
+#include "check/harness/plan.h"
+#include "samples/draw.h"
+#include "samples/values.h"
 
 typedef struct WholeJob {
     Job job;

@@ -1,9 +1,9 @@
-#include "case.h"
+#include "check/harness/case.h"
 
-#include "heap.h"
-#include "jobs.h"
-#include "values.h"
-#include "watch.h"
+#include "check/job/heap.h"
+#include "check/job/jobs.h"
+#include "check/job/watch.h"
+#include "samples/values.h"
 
 /* A call whose tensors hold more values than this is large. */
 #define MANY_VALUES 4000

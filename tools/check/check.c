@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "against.h"
-#include "case.h"
-#include "file.h"
+#include "check/checks/against.h"
+#include "check/checks/file.h"
+#include "check/harness/case.h"
 #include "io/error.h"
 
 _Static_assert(sizeof(Survey) <= sizeof journal->answer && sizeof(Plan) <= sizeof journal->answer,

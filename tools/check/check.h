@@ -9,8 +9,8 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "device.h"
-#include "jobs.h"
+#include "check/job/device.h"
+#include "check/job/jobs.h"
 
 #define EVERY_CASE (-1)
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "io/text.h"
-#include "sample.h"
+#include "samples/sample.h"
 
 /* ---- Reading a report ---------------------------------------------------------------------- */
 

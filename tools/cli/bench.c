@@ -2,13 +2,13 @@
 #include <limits.h>
 #include <string.h>
 
-#include "check/draw.h"
-#include "check/jobs.h"
+#include "check/job/jobs.h"
 #include "io/element.h"
 #include "io/error.h"
 #include "io/text.h"
 #include "job.h"
 #include "json.h"
+#include "samples/draw.h"
 
 #define DEFAULT_MILLISECONDS 500
 #define MIN_BATCHES 3

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "check/journal.h"
+#include "check/job/journal.h"
 #include "io/destination.h"
 #include "preview.h"
 

@@ -3,7 +3,7 @@
 #include <gelf.h>
 #include <string.h>
 
-#include "random.h"
+#include "samples/random.h"
 
 /* Symbols of one kind, of which a message names the first few. */
 typedef struct Symbols {

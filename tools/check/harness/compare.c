@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "values.h"
+#include "samples/values.h"
 
 /* A tensor with more elements is not made dense for a comparison. */
 #define MAX_DENSIFIED ((int64_t)1 << 24)

@@ -1,7 +1,7 @@
 /* A state serves more than one call, and a plugin can be loaded more than once. */
 #include <string.h>
 
-#include "case.h"
+#include "check/harness/case.h"
 
 #define RELOAD_EVERY 8 /* cases */
 

@@ -1,7 +1,7 @@
 /* Results owe nothing to what memory held before, and memory is given back, failure or not. */
-#include "case.h"
-#include "heap.h"
-#include "values.h"
+#include "check/harness/case.h"
+#include "check/job/heap.h"
+#include "samples/values.h"
 
 /* As a float this is a modest number, which adding to it changes; as an index it is far away. */
 #define POISON 0x41

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "draw.h"
-#include "jobs.h"
-#include "values.h"
-#include "watch.h"
+#include "check/job/jobs.h"
+#include "check/job/watch.h"
+#include "samples/draw.h"
+#include "samples/values.h"
 
 /* ---- Copies of inputs ---------------------------------------------------------------------- */
 

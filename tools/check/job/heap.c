@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "guard.h"
-#include "random.h"
+#include "samples/random.h"
 
 /* Present under a sanitizer, whose allocator mallinfo2() cannot see. */
 __attribute__((weak, visibility("default"))) size_t __sanitizer_get_current_allocated_bytes(void);

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "device_memory.h"
-#include "draw.h"
-#include "guard.h"
+#include "check/job/device_memory.h"
+#include "check/job/guard.h"
+#include "check/job/watch.h"
 #include "io/error.h"
-#include "watch.h"
+#include "samples/draw.h"
 
 OpdockStatus load_plugin(OpdockHost *host, const char *path, OpdockPlugin **plugin,
                          OpdockError *error) {

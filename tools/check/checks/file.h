@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CHECK_FILE_H
 #define OPDOCK_CHECK_FILE_H
 
-#include "journal.h"
+#include "check/job/journal.h"
 
 /* The answer of the first job. */
 typedef struct Survey {

@@ -13,7 +13,7 @@
 #include "fence.h"
 #include "io/error.h"
 #include "io/text.h"
-#include "random.h"
+#include "samples/random.h"
 
 typedef struct Slot {
     Journal *journal;

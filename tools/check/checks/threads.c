@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "case.h"
+#include "check/harness/case.h"
 
 /* ---- Parallel loops ------------------------------------------------------------------------ */
 

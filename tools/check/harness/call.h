@@ -2,9 +2,9 @@
 #ifndef OPDOCK_CHECK_CALL_H
 #define OPDOCK_CHECK_CALL_H
 
-#include "device.h"
-#include "draft.h"
-#include "journal.h"
+#include "check/job/device.h"
+#include "check/job/journal.h"
+#include "samples/draft.h"
 
 /* A host with the checker's allocator and one thread, and an operator whose hooks are watched. */
 typedef struct Rig {

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "jobs.h"
+#include "check/job/jobs.h"
+#include "check/job/watch.h"
 #include "probe.h"
-#include "vary.h"
-#include "watch.h"
+#include "samples/vary.h"
 
 #define BASE_CASES 48
 #define CASES_PER_KERNEL 8

@@ -1,8 +1,8 @@
 /* A case on a GPU: its results must be the CPU's, whatever the memory held and on any stream. */
-#include "case.h"
-#include "device_memory.h"
-#include "jobs.h"
-#include "values.h"
+#include "check/harness/case.h"
+#include "check/job/device_memory.h"
+#include "check/job/jobs.h"
+#include "samples/values.h"
 
 /* One way to run the case's call. */
 typedef struct GpuTrial {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compare.h"
+#include "check/harness/compare.h"
 
 /* ---- Descriptors --------------------------------------------------------------------------- */
 

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CHECK_AGAINST_H
 #define OPDOCK_CHECK_AGAINST_H
 
-#include "plan.h"
+#include "check/harness/plan.h"
 
 /* Returns whether the new version number admits changes that break callers. */
 bool compare_descriptors(const char *path, const char *old_path);

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "case.h"
-#include "values.h"
+#include "check/harness/case.h"
+#include "samples/values.h"
 
 /* ---- Subsets and forms --------------------------------------------------------------------- */
 

@@ -1,6 +1,6 @@
 /* Inference is pure, agrees with the kernel, and copes with sizes that are not known yet. */
-#include "case.h"
-#include "values.h"
+#include "check/harness/case.h"
+#include "samples/values.h"
 
 static bool contradicts(const MXTensor *inferred, const MXTensor *output) {
     bool differs = inferred->ndim != output->ndim || inferred->dtype != output->dtype ||

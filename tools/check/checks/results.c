@@ -1,7 +1,7 @@
 /* Calls that mean the same give the same. */
-#include "case.h"
-#include "draw.h"
-#include "values.h"
+#include "check/harness/case.h"
+#include "samples/draw.h"
+#include "samples/values.h"
 
 void check_repeats(Case *c) {
     const Trial underrun = {.memory.side = GUARD_START};

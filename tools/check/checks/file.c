@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "against.h"
-#include "call.h"
-#include "device_memory.h"
+#include "check/harness/call.h"
+#include "check/job/device_memory.h"
+#include "check/job/watch.h"
 #include "linking.h"
-#include "watch.h"
 
 static void on_log(void *context, const char *message) {
     report(CHECK_SKIPPED, "%s", message);

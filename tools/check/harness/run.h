@@ -3,7 +3,7 @@
 #define OPDOCK_CHECK_RUN_H
 
 #include "call.h"
-#include "guard.h"
+#include "check/job/guard.h"
 
 /* Zero runs forward, and backward for every gradient, on the call's own tensors. */
 typedef struct Trial {

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "check/job/jobs.h"
 #include "io/element.h"
-#include "jobs.h"
-#include "vary.h"
+#include "samples/vary.h"
 
 #define MAX_SHAPE_TRIALS 2500
 

@@ -1,0 +1,7 @@
+samples_library = static_library(
+  'samples',
+  ['draft.c', 'draw.c', 'sample.c', 'vary.c'],
+  dependencies: io_dep,
+  implicit_include_directories: false,
+)
+samples_dep = declare_dependency(link_with: samples_library, dependencies: io_dep)
