@@ -268,7 +268,7 @@ def test_the_command(command, library, version, tmp_path):
 
 ON_A_STREAM = """
 import sys, numpy, opdock, pytest
-import cupy_stand_in as cupy
+import simulated_cupy as cupy
 
 sys.modules["cupy"] = cupy
 with cupy.Device(1):
@@ -280,7 +280,7 @@ with cupy.Device(1):
 
 INTEGER_GRADIENT = """
 import sys, numpy, opdock
-import cupy_stand_in as cupy
+import simulated_cupy as cupy
 
 sys.modules["cupy"] = cupy
 x = cupy.asarray(numpy.ones(3, "float32"))
@@ -291,12 +291,12 @@ assert echo.get().tobytes() == bytes(12)
 
 @pytest.mark.parametrize("script", [ON_A_STREAM, INTEGER_GRADIENT], ids=["stream", "zero gradient"])
 def test_what_a_gpu_kernel_gets(build, library, script):
-    driver = build / "tests" / "cuda" / "libcuda.so.1"
+    driver = build / "tests" / "cuda" / "simulated" / "libcuda.so.1"
     if not driver.exists():
         pytest.skip("this build has no stand-in driver")
     subprocess.run(
         [sys.executable, "-c", script, library("faulty")],
-        cwd=Path(__file__).parents[1] / "cuda",
+        cwd=Path(__file__).parents[1] / "cuda" / "simulated",
         env={**os.environ, "LD_LIBRARY_PATH": str(driver.parent)},
         check=True,
     )

@@ -4,11 +4,16 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import opdock
 import pytest
 import scipy.sparse
+
+# pytest has put this folder on the path. Left there, it would make our folder `torch` pass for the
+# library wherever that is not installed.
+sys.path.remove(str(Path(__file__).parent))
 
 
 @pytest.fixture(scope="session")

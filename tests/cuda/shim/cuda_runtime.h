@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "../stand_in/stand_in.h"
+#include "../simulated/driver/simulated.h"
 
 #define __global__
 #define __device__

@@ -117,7 +117,7 @@ OpdockStatus call_open_like(Call *call, const Rig *rig, const Draft *draft, cons
 
 Check check_for_complaint(const OpdockError *complaint, Check otherwise) {
     /* The host has one code for every breach of the contract; its words tell them apart. Each row
-     * has a broken plugin in tests/check, so a change of those words fails a test. */
+     * has a broken plugin in tests/tools/check, so a change of those words fails a test. */
     static const struct {
         const char *words;
         Check check;

@@ -1,0 +1,55 @@
+if not have_shim or not cc.links('int main(void) { void *at[5]; return __builtin_setjmp(at); }')
+  subdir_done()
+endif
+
+# With this folder in LD_LIBRARY_PATH, it is the libcuda.so.1 that libopdock finds.
+stand_in = shared_library(
+  'cuda',
+  'driver/driver.c',
+  'driver/fibers.c',
+  'driver/launch.c',
+  'driver/memory.c',
+  'driver/streams.c',
+  shim_objects.process('driver/module.cu'),
+  soversion: 1,
+  dependencies: [cuda_driver_dep, dependency('threads')],
+)
+
+fixture_deps = [support_dep, cuda_driver_dep]
+fixture = static_library('cuda_fixture', 'fixture.c', dependencies: fixture_deps)
+foreach name : ['failures', 'kernels', 'operators', 'streams', 'tensors']
+  program = executable(
+    'test_' + name,
+    'test_@0@.c'.format(name),
+    link_with: [fixture, stand_in],
+    dependencies: fixture_deps,
+    build_by_default: get_option('gpu_shim'),
+  )
+  if get_option('gpu_shim')
+    test(name, program, suite: 'cuda', depends: loaded, env: test_env)
+  endif
+endforeach
+
+# For pytest, which runs on a build whose own plugins are for real GPUs.
+shared_module(
+  'faulty',
+  'faulty.c',
+  shim_objects.process('faulty.cu'),
+  name_prefix: '',
+  dependencies: [sdk_dep, shim_dep],
+)
+
+if get_option('gpu_shim')
+  checked = shipped_plugins + {'relu': example_plugins['relu'], 'dropout': example_plugins['dropout']}
+  foreach name, plugin : checked
+    test(
+      'check ' + name,
+      opdock_command,
+      args: ['check', plugin, '--device', 'cuda', '--max-cases', '40', '--timeout', '600'],
+      suite: 'cuda',
+      depends: stand_in,
+      env: test_env + {'LD_LIBRARY_PATH': meson.current_build_dir()},
+      timeout: 600,
+    )
+  endforeach
+endif

@@ -1,0 +1,41 @@
+common_test_dep = declare_dependency(
+  link_with: static_library(
+    'common_test',
+    'plain_resource.c',
+    'random_pattern.c',
+    dependencies: common_dep,
+  ),
+  dependencies: [common_dep, cmocka],
+)
+
+foreach name : ['patterns', 'row_kernels']
+  test(
+    name,
+    executable('test_' + name, 'test_' + name + '.c', dependencies: common_test_dep),
+    suite: 'plugins',
+  )
+endforeach
+
+# The AVX-512 source, for machines without it. These objects take the place of the real builds.
+if 'avx512' in instruction_sets
+  generic_avx512 = []
+  foreach suffix, variant_args : generic_avx512_variants
+    generic_avx512 += static_library(
+      'generic_' + suffix,
+      common_kernel_sources,
+      c_args: variant_args,
+      dependencies: sdk_dep,
+    )
+  endforeach
+  test(
+    'row_kernels_generic_avx512',
+    executable(
+      'test_row_kernels_generic_avx512',
+      'test_row_kernels.c',
+      c_args: '-DGENERIC_AVX512',
+      link_whole: generic_avx512,
+      dependencies: common_test_dep,
+    ),
+    suite: 'plugins',
+  )
+endif
