@@ -12,7 +12,7 @@ endforeach
 cuda_host_args = ['-fPIC', '-fno-exceptions', '-fno-threadsafe-statics', '-fvisibility=hidden']
 cuda_file_args = ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
 
-# For the CPU, behind the stand-in driver of tests/cuda.
+# For the CPU, behind the simulated driver of tests/cuda.
 have_shim = add_languages('cpp', native: false, required: get_option('gpu_shim'))
 if have_shim
   shim_args = ['-x', 'c++', '-std=c++20', '-O1', '-g1', '-fno-rtti', '-fno-strict-aliasing']

@@ -34,7 +34,7 @@ def build_programs(folder, build, headers, sources=SOURCES):
 
 
 def run_programs(folder, build, library=None):
-    """With a copy of the library beside the plugins, and the stand-in for CUDA's driver."""
+    """With a copy of the library beside the plugins, and the simulated driver."""
     shutil.copy(library or build / "host/libopdock.so.1", folder)
     settings = {**os.environ, "LD_LIBRARY_PATH": f"{folder}:{build}/tests/cuda/simulated"}
     settings.pop("OPDOCK_PLUGIN_PATH", None)

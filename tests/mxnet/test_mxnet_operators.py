@@ -293,7 +293,7 @@ assert echo.get().tobytes() == bytes(12)
 def test_what_a_gpu_kernel_gets(build, library, script):
     driver = build / "tests" / "cuda" / "simulated" / "libcuda.so.1"
     if not driver.exists():
-        pytest.skip("this build has no stand-in driver")
+        pytest.skip("this build has no simulated driver")
     subprocess.run(
         [sys.executable, "-c", script, library("faulty")],
         cwd=Path(__file__).parents[1] / "cuda" / "simulated",

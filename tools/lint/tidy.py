@@ -17,7 +17,15 @@ COMPILERS = {
     ".cc": "c++ -std=c++20",
     ".cu": "c++ -x c++ -std=c++20",  # as the shim of tests/cuda compiles them
 }
-INCLUDED = ["abi", "sdk", "host", "plugins", "tests/cuda/simulated", "tests/cuda/shim", "tests/support"]
+INCLUDED = [
+    "abi",
+    "sdk",
+    "host",
+    "plugins",
+    "tests/cuda/simulated",
+    "tests/cuda/shim",
+    "tests/support",
+]
 
 
 def compile_commands(build: Path) -> list[dict[str, str]]:

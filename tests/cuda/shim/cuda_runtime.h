@@ -1,5 +1,5 @@
 /* Takes the place of the toolkit's header, so that a C++ compiler can build .cu files to run on the
- * CPU, behind the stand-in driver. It has the part of CUDA that our kernels use. There is no
+ * CPU, behind the simulated driver. It has the part of CUDA that our kernels use. There is no
  * floating-point atomicAdd(), since its results would change from run to run. */
 #ifndef OPDOCK_SHIM_CUDA_RUNTIME_H
 #define OPDOCK_SHIM_CUDA_RUNTIME_H
@@ -23,7 +23,7 @@
 
 /* ---- Inside a kernel ----------------------------------------------------------------------- */
 
-inline const StandInThread *shim_thread;
+inline const SimulatedThread *shim_thread;
 
 #define threadIdx (shim_thread->thread)
 #define blockIdx (shim_thread->block)
@@ -31,18 +31,18 @@ inline const StandInThread *shim_thread;
 #define gridDim (shim_thread->grid_size)
 
 inline void __syncthreads() {
-    const StandInThread *self = shim_thread;
+    const SimulatedThread *self = shim_thread;
     self->barrier();
     shim_thread = self;
 }
 
 struct ShimLanes {
-    uint64_t values[STAND_IN_WARP];
+    uint64_t values[SIMULATED_WARP];
 };
 
 template <typename T> void shim_exchange(unsigned mask, T value, ShimLanes &lanes) {
     static_assert(std::is_arithmetic_v<T>);
-    const StandInThread *self = shim_thread;
+    const SimulatedThread *self = shim_thread;
     uint64_t bits = 0;
     memcpy(&bits, &value, sizeof value);
     self->exchange(mask, bits, lanes.values);
@@ -72,7 +72,7 @@ template <typename T> T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
 
 template <typename T> T __shfl_down_sync(unsigned mask, T value, unsigned delta) {
     const unsigned lane = shim_thread->lane;
-    return __shfl_sync(mask, value, lane + delta < STAND_IN_WARP ? lane + delta : lane);
+    return __shfl_sync(mask, value, lane + delta < SIMULATED_WARP ? lane + delta : lane);
 }
 
 /* The lanes in `mask` that gave the number `wanted`. */
@@ -80,7 +80,7 @@ inline unsigned shim_lanes_with(unsigned mask, unsigned value, unsigned wanted) 
     ShimLanes lanes;
     shim_exchange(mask, value, lanes);
     unsigned found = 0;
-    for (unsigned lane = 0; lane < STAND_IN_WARP; lane++) {
+    for (unsigned lane = 0; lane < SIMULATED_WARP; lane++) {
         found |= unsigned{lanes.values[lane] == wanted} << lane;
     }
     return found;
@@ -131,13 +131,13 @@ enum cudaMemcpyKind {
 };
 
 /* Like CUDA's runtime, this finds the driver only when it is needed. Any other driver than the
- * stand-in counts as none. */
+ * simulated driver counts as none. */
 inline void *shim_symbol(const char *name) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     if (!driver) {
         return nullptr;
     }
-    void *symbol = dlsym(driver, "stand_in_finish") ? dlsym(driver, name) : nullptr;
+    void *symbol = dlsym(driver, "simulated_finish") ? dlsym(driver, name) : nullptr;
     dlclose(driver);
     return symbol;
 }
@@ -152,13 +152,13 @@ inline struct ShimUnloader {
     bool has_launched;
     ~ShimUnloader() {
         if (has_launched) {
-            reinterpret_cast<void (*)()>(shim_symbol("stand_in_finish"))();
+            reinterpret_cast<void (*)()>(shim_symbol("simulated_finish"))();
         }
     }
 } shim_unloader;
 
 template <typename... Parameters>
-void shim_run(void (*function)(), void **arguments, const StandInThread *thread) {
+void shim_run(void (*function)(), void **arguments, const SimulatedThread *thread) {
     shim_thread = thread;
     [&]<size_t... i>(std::index_sequence<i...>) {
         reinterpret_cast<void (*)(Parameters...)>(function)(
@@ -167,7 +167,7 @@ void shim_run(void (*function)(), void **arguments, const StandInThread *thread)
     (std::index_sequence_for<Parameters...>{});
 }
 
-template <typename... Parameters> StandInKernel shim_kernel(void (*kernel)(Parameters...)) {
+template <typename... Parameters> SimulatedKernel shim_kernel(void (*kernel)(Parameters...)) {
     static_assert((std::is_trivially_copyable_v<Parameters> && ...));
     return {shim_run<Parameters...>,
             reinterpret_cast<void (*)()>(kernel),
@@ -179,7 +179,7 @@ template <typename... Parameters> StandInKernel shim_kernel(void (*kernel)(Param
 template <typename... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments,
                              size_t shared_bytes, cudaStream_t stream) {
-    StandInKernel launched = shim_kernel(kernel);
+    SimulatedKernel launched = shim_kernel(kernel);
 #if __has_builtin(__builtin_clear_padding)
     /* On copies, and through a union: outside one, gcc 12 clears the wrong bytes after a long array
      * of structs. */
@@ -224,7 +224,7 @@ inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 inline const char *cudaGetErrorString(cudaError_t error) {
     const char *text = nullptr;
     shim_call("cuGetErrorString", error, &text);
-    return text ? text : "the shim's kernels need the stand-in driver";
+    return text ? text : "the shim's kernels need the simulated driver";
 }
 
 #endif

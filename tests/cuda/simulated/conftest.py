@@ -15,8 +15,8 @@ def faulty(build):
 
 
 @pytest.fixture(scope="session")
-def stand_in(faulty):
-    """The environment of a process whose CUDA driver is the stand-in."""
+def simulated_driver(faulty):
+    """The environment of a process whose CUDA driver is the simulated driver."""
     return {**os.environ, "LD_LIBRARY_PATH": str(faulty.parent)}
 
 

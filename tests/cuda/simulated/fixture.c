@@ -6,9 +6,9 @@ CudaStream streams[2];
 static CudaContext context;
 static OpdockPlugin *sparse;
 
-StandInCounts counts(void) {
-    StandInCounts now;
-    stand_in_counts(&now);
+SimulatedCounts counts(void) {
+    SimulatedCounts now;
+    simulated_counts(&now);
     return now;
 }
 
@@ -29,10 +29,10 @@ void destroy_stream(CudaStream *stream) {
 }
 
 int tear_down_gpu(void **state) {
-    stand_in_fail(NULL, -1, 0);
+    simulated_fail(NULL, -1, 0);
     opdock_plugin_release(sparse);
     tear_down_host(state);
-    stand_in_finish();
+    simulated_finish();
     destroy_stream(&streams[0]);
     destroy_stream(&streams[1]);
     assert_int_equal(driver.cuDevicePrimaryCtxRelease(0), CUDA_OK);

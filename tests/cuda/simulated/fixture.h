@@ -1,10 +1,10 @@
-/* What the tests of the CUDA side add to support.h. They link the stand-in driver, so that is the
+/* What the tests of the CUDA side add to support.h. They link the simulated driver, so that is the
  * one that libopdock finds. Each must leave the driver as it found it. */
 #ifndef OPDOCK_TESTS_CUDA_FIXTURE_H
 #define OPDOCK_TESTS_CUDA_FIXTURE_H
 
-#include "src/cuda_driver.h"
 #include "driver/simulated.h"
+#include "src/cuda_driver.h"
 #include "support.h"
 
 extern CudaDriver driver;
@@ -17,7 +17,7 @@ int tear_down_gpu(void **state);
 /* Does nothing if it is gone already. */
 void destroy_stream(CudaStream *stream);
 
-StandInCounts counts(void);
+SimulatedCounts counts(void);
 
 /* A matrix on the CPU. Its values are small whole numbers, so sums are exact in any order. Below
  * 100 `percent`, about that many are not zero, the last row is empty and the second is full. */

@@ -3,7 +3,7 @@ if not have_shim or not cc.links('int main(void) { void *at[5]; return __builtin
 endif
 
 # With this folder in LD_LIBRARY_PATH, it is the libcuda.so.1 that libopdock finds.
-stand_in = shared_library(
+simulated_driver = shared_library(
   'cuda',
   'driver/driver.c',
   'driver/fibers.c',
@@ -21,7 +21,7 @@ foreach name : ['failures', 'kernels', 'operators', 'streams', 'tensors']
   program = executable(
     'test_' + name,
     'test_@0@.c'.format(name),
-    link_with: [fixture, stand_in],
+    link_with: [fixture, simulated_driver],
     dependencies: fixture_deps,
     build_by_default: get_option('gpu_shim'),
   )
@@ -47,7 +47,7 @@ if get_option('gpu_shim')
       opdock_command,
       args: ['check', plugin, '--device', 'cuda', '--max-cases', '40', '--timeout', '600'],
       suite: 'cuda',
-      depends: stand_in,
+      depends: simulated_driver,
       env: test_env + {'LD_LIBRARY_PATH': meson.current_build_dir()},
       timeout: 600,
     )

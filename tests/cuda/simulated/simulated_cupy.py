@@ -1,4 +1,4 @@
-"""As much of CuPy as opdock uses, on the stand-in driver. Import it as `cupy`.
+"""As much of CuPy as opdock uses, on the simulated driver. Import it as `cupy`.
 
 The real one needs a real driver. Arrays here keep their memory in a tensor of libopdock, or in the
 DLPack capsule that they were made from, and never wait for a stream unless they are read.
@@ -96,7 +96,7 @@ def from_dlpack(capsule):
 
 
 def misuses():
-    """The calls that have broken CUDA's rules, by the stand-in's count."""
+    """The calls that have broken CUDA's rules, by the simulated driver's count."""
     counts = (ctypes.c_int64 * 5)()
-    _driver.stand_in_counts(counts)
+    _driver.simulated_counts(counts)
     return counts[4]

@@ -1,4 +1,4 @@
-"""`--device cuda`, behind the stand-in driver."""
+"""`--device cuda`, behind the simulated driver."""
 
 import json
 
@@ -16,7 +16,7 @@ FAULTS = {
     "has_a_wrong_gradient": ("device-vs-cpu", "the gradient of x["),
     "launches_on_the_default_stream": ("wrong-stream", "y["),
     "clears_on_the_default_stream": ("wrong-stream", "y["),
-    # On a GPU these give whatever they give. The stand-in makes each of them certain.
+    # On a GPU these give whatever they give. The simulated driver makes each of them certain.
     "lacks_a_barrier": ("repeat", "y["),
     "shuffles_in_one_branch": ("crash", "launch failure"),
     "captures_a_tensor": ("contract", "a kernel launch failed"),
@@ -25,8 +25,8 @@ FAULTS = {
 
 
 @pytest.fixture
-def check(command, faulty, stand_in):
-    def run(*arguments, status, env=stand_in, plugin=faulty):
+def check(command, faulty, simulated_driver):
+    def run(*arguments, status, env=simulated_driver, plugin=faulty):
         words = "check", plugin, "--device", "cuda", "--json", "--timeout", 600, *arguments
         return json.loads(command(*words, status=status, env=env).stdout)
 
@@ -48,8 +48,8 @@ def test_each_fault_is_found_and_named(check, op):
     assert " --device cuda:0 " in fault["replay"]
 
 
-def test_checking_nothing_is_no_pass(check, stand_in, examples):
-    no_device = {**stand_in, "STAND_IN_DEVICES": "0"}
+def test_checking_nothing_is_no_pass(check, simulated_driver, examples):
+    no_device = {**simulated_driver, "SIMULATED_DEVICES": "0"}
     (finding,) = check("--op", "sound", status=1, env=no_device)["findings"]
     assert finding["check"] == "no-device"
     assert "there is no CUDA device" in finding["message"]
@@ -65,20 +65,22 @@ def matrix(tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:1"])
-def test_run_copies_there_and_back(command, faulty, stand_in, matrix, tmp_path, device):
+def test_run_copies_there_and_back(command, faulty, simulated_driver, matrix, tmp_path, device):
     out = tmp_path / "y.npz"
     words = "run", faulty, "sound", matrix, "-o", out, "-v", "--device", device
-    assert f"on cuda:{device[5:] or 0}" in command(*words, env=stand_in).stderr
+    assert f"on cuda:{device[5:] or 0}" in command(*words, env=simulated_driver).stderr
     assert (scipy.sparse.load_npz(out) != 2 * scipy.sparse.load_npz(matrix)).nnz == 0
 
 
-def test_bench_waits_for_the_gpu(command, faulty, stand_in):
+def test_bench_waits_for_the_gpu(command, faulty, simulated_driver):
     words = "bench", faulty, "sound", "m=9", "n=9", "--milliseconds=20", "--json", "--device=cuda"
-    (result,) = json.loads(command(*words, env=stand_in).stdout)
+    (result,) = json.loads(command(*words, env=simulated_driver).stdout)
     assert result["device"] == "cuda:0"
     assert result["backward"]["calls"] > 0
-    # This fault shows only when the kernel runs, which the stand-in puts off until a wait.
-    failed = command("bench", faulty, "shuffles_in_one_branch", *words[3:], env=stand_in, status=1)
+    # This fault shows only when the kernel runs, which the simulated driver puts off until a wait.
+    failed = command(
+        "bench", faulty, "shuffles_in_one_branch", *words[3:], env=simulated_driver, status=1
+    )
     assert "launch failure" in failed.stderr
 
 
@@ -91,8 +93,10 @@ def test_bench_waits_for_the_gpu(command, faulty, stand_in):
         ("cuda:-1", 2, "--device must be"),
     ],
 )
-def test_a_wrong_device(command, faulty, stand_in, matrix, device, status, words):
-    done = command("run", faulty, "sound", matrix, "--device", device, env=stand_in, status=status)
+def test_a_wrong_device(command, faulty, simulated_driver, matrix, device, status, words):
+    done = command(
+        "run", faulty, "sound", matrix, "--device", device, env=simulated_driver, status=status
+    )
     assert words in done.stderr
 
 

@@ -1,4 +1,4 @@
-"""The Python package on a GPU, behind the stand-in driver and a stand-in for CuPy.
+"""The Python package on a GPU, behind the simulated driver and a simulated CuPy.
 
 torch's CUDA tensors need a real driver: `tools/dev gpu-check` tests those.
 """
@@ -88,8 +88,8 @@ SCENES = [
 ]
 
 
-def test_scenes_in_a_process_with_the_stand_ins(faulty, stand_in):
-    environment = {**stand_in, "PYTHONPATH": os.pathsep.join(sys.path)}
+def test_scenes_in_a_process_with_the_simulated_driver(faulty, simulated_driver):
+    environment = {**simulated_driver, "PYTHONPATH": os.pathsep.join(sys.path)}
     words = [sys.executable, __file__, faulty]
     done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

@@ -21,7 +21,7 @@ static void a_device_that_is_not_there(void **state) {
     OpdockTensor *copy = NULL;
     FAILS(opdock_tensor_to_device(x, OPDOCK_CUDA, 2, NULL, &copy, &error), OPDOCK_DEVICE_ERROR,
           "there is no GPU number 2: the last is cuda:1");
-    stand_in_fail("cuInit", 0, CUDA_NO_DEVICE);
+    simulated_fail("cuInit", 0, CUDA_NO_DEVICE);
     FAILS(opdock_tensor_to_device(x, OPDOCK_CUDA, 0, NULL, &copy, &error), OPDOCK_DEVICE_ERROR,
           "there is no CUDA device");
     assert_same(x, on_gpu(x, NULL), NULL);
@@ -55,7 +55,7 @@ static void a_missing_kernel_is_not_replaced_with_the_cpus(void **state) {
 
 static void no_device_memory(void **state) {
     Call *call = relu_on_gpu();
-    stand_in_fail("cuMemAllocFromPoolAsync", 0, CUDA_OUT_OF_MEMORY);
+    simulated_fail("cuMemAllocFromPoolAsync", 0, CUDA_OUT_OF_MEMORY);
     FAILS(forward(call), OPDOCK_NO_MEMORY,
           "relu.relu: out of memory for output 'y', which is 2x3 on cuda:0");
     OK(forward(call));
@@ -63,11 +63,11 @@ static void no_device_memory(void **state) {
 
 static void a_launch_that_fails_at_once_or_later(void **state) {
     Call *call = relu_on_gpu();
-    stand_in_fail("cuLaunchKernel", 0, LAUNCH_FAILED);
+    simulated_fail("cuLaunchKernel", 0, LAUNCH_FAILED);
     FAILS(forward(call), OPDOCK_DEVICE_ERROR,
           "relu.relu: a kernel launch failed: unspecified launch failure (CUDA error 719)");
     OK(forward(call));
-    stand_in_fail("cuStreamSynchronize", 0, LAUNCH_FAILED);
+    simulated_fail("cuStreamSynchronize", 0, LAUNCH_FAILED);
     FAILS(opdock_stream_synchronize(host, OPDOCK_CUDA, 0, NULL, &error), OPDOCK_DEVICE_ERROR,
           "unspecified launch failure (CUDA error 719) on cuda:0");
 }
@@ -112,9 +112,9 @@ static void each_call_of_the_driver_fails_in_turn(void **state) {
         Call *gpu = CALL(cpu->binding, NULL, NULL);
         cpu->output_grads[0] = skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 9, 4, 100);
         OK(forward(cpu) ?: backward(cpu, "11"));
-        stand_in_fail(NULL, skip, skip % 2 ? LAUNCH_FAILED : CUDA_OUT_OF_MEMORY);
+        simulated_fail(NULL, skip, skip % 2 ? LAUNCH_FAILED : CUDA_OUT_OF_MEMORY);
         const OpdockStatus status = there_and_back(cpu, gpu);
-        happened = stand_in_fail(NULL, -1, 0);
+        happened = simulated_fail(NULL, -1, 0);
         if (status == OPDOCK_OK) {
             assert_same(cpu->input_grads[0], gpu->input_grads[0], streams[1]);
             assert_same(cpu->input_grads[1], gpu->input_grads[1], streams[1]);

@@ -1,5 +1,5 @@
-/* Order between streams. The stand-in runs nothing until it must, so each test first waits for the
- * stream whose work would come too early if the host had not ordered it. */
+/* Order between streams. The simulated driver runs nothing until it must, so each test first waits
+ * for the stream whose work would come too early if the host had not ordered it. */
 #include "fixture.h"
 
 #include <pthread.h>
@@ -45,7 +45,7 @@ static void a_prepared_pattern_is_transposed_and_counted_once(void **state) {
     Call *cpu = transposed_product("row_sparse");
     Call *gpu = call_on_gpu(cpu, streams[0]);
     OK(forward(gpu));
-    const StandInCounts before = counts();
+    const SimulatedCounts before = counts();
     OpdockTensor *again = result(call_on_gpu(gpu, streams[0]));
     assert_int_equal(counts().synchronizations, before.synchronizations);
     assert_in_range(counts().launches - before.launches, 1, 2); /* row ids and rows */

@@ -39,9 +39,9 @@ static void every_storage_type_travels_and_densifies(void **state) {
 static void emptying_the_cache_trims_the_pool_and_spares_tensors(void **state) {
     OpdockTensor *cpu = skewed(OPDOCK_CSR, OPDOCK_FLOAT64, 7, 5, 40);
     OpdockTensor *gpu = to_dense(on_gpu(cpu, streams[0]));
-    (void)stand_in_fail("cuMemPoolTrimTo", 0, 2);
+    (void)simulated_fail("cuMemPoolTrimTo", 0, 2);
     opdock_host_empty_cache(host);
-    assert_true(stand_in_fail(NULL, -1, 0));
+    assert_true(simulated_fail(NULL, -1, 0));
     opdock_host_empty_cache(host);
     assert_same(to_dense(cpu), gpu, streams[0]);
 }

@@ -5,7 +5,7 @@ if get_option('gpu_shim')
       'test_graph_cuda',
       'test_graph_cuda.c',
       include_directories: '../../cuda/simulated',
-      link_with: [fixture, stand_in],
+      link_with: [fixture, simulated_driver],
       dependencies: fixture_deps,
     ),
     suite: 'cuda',

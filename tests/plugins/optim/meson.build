@@ -1,4 +1,4 @@
-if not is_variable('stand_in')
+if not is_variable('simulated_driver')
   subdir_done()
 endif
 
@@ -6,7 +6,7 @@ program = executable(
   'test_optim_gpu',
   'test_gpu.c',
   include_directories: '../../cuda/simulated',
-  link_with: [fixture, stand_in],
+  link_with: [fixture, simulated_driver],
   dependencies: fixture_deps,
   build_by_default: get_option('gpu_shim'),
 )

@@ -1,4 +1,4 @@
-/* The optimisers' CUDA kernel against the CPU's, behind the stand-in driver. */
+/* The optimisers' CUDA kernel against the CPU's, behind the simulated driver. */
 #include "fixture.h"
 
 enum { ROWS = 90, COLUMNS = 13, STEP_COUNT = 4 };

@@ -1,4 +1,4 @@
-/* The stand-in's devices and contexts, its counts and its failures on demand. */
+/* The simulated driver's devices and contexts, its counts and its failures on demand. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 #include "internal.h"
 
-StandInCounts counts;
+SimulatedCounts counts;
 
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static pid_t started_by; /* CUDA does not work in a child that was forked after cuInit() */
@@ -61,7 +61,7 @@ void leave(const CudaResult *unused) {
 }
 
 CudaResult misuse(const char *name, const char *complaint) {
-    (void)fprintf(stderr, "stand-in driver: %s %s\n", name, complaint);
+    (void)fprintf(stderr, "simulated driver: %s %s\n", name, complaint);
     counts.misuses++;
     return INVALID_VALUE;
 }
@@ -78,13 +78,13 @@ void *zeroed(size_t bytes) {
     return block;
 }
 
-void stand_in_counts(StandInCounts *copy) {
+void simulated_counts(SimulatedCounts *copy) {
     take_lock();
     *copy = counts;
     pthread_mutex_unlock(&lock);
 }
 
-bool stand_in_fail(const char *name, int64_t skip, unsigned result) {
+bool simulated_fail(const char *name, int64_t skip, unsigned result) {
     take_lock();
     const bool happened = planned.happened;
     (void)snprintf(planned.name, sizeof planned.name, "%s", name ? name : "");
@@ -120,7 +120,7 @@ CudaResult cuGetErrorString(CudaResult result, const char **text) {
 
 CudaResult cuInit(unsigned flags) {
     ENTER(0);
-    const char *wanted = getenv("STAND_IN_DEVICES");
+    const char *wanted = getenv("SIMULATED_DEVICES");
     num_devices = wanted ? (int)strtol(wanted, NULL, 10) : 2;
     REQUIRE(flags == 0 && num_devices <= MAX_DEVICES);
     return num_devices > 0 ? CUDA_OK : CUDA_NO_DEVICE;

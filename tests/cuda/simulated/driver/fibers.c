@@ -18,7 +18,7 @@ typedef void
     *Place[5]; /* for __builtin_setjmp(), which unlike swapcontext() makes no system call */
 
 typedef struct Fiber {
-    StandInThread thread;
+    SimulatedThread thread;
     Place place;
     bool has_stack;
     State state;
@@ -30,7 +30,7 @@ typedef struct Fiber {
 static Fiber fibers[MAX_THREADS];
 static Fiber *running;
 static Place scheduler;
-static const StandInKernel *kernel;
+static const SimulatedKernel *kernel;
 static void **arguments;
 static unsigned num_threads;
 
@@ -87,7 +87,7 @@ static void barrier(void) {
     yield(AT_BARRIER);
 }
 
-static void exchange(unsigned mask, uint64_t value, uint64_t values[STAND_IN_WARP]) {
+static void exchange(unsigned mask, uint64_t value, uint64_t values[SIMULATED_WARP]) {
     running->mask = mask;
     running->value = value;
     running->values = values;
@@ -96,11 +96,11 @@ static void exchange(unsigned mask, uint64_t value, uint64_t values[STAND_IN_WAR
 
 /* Completes a fiber's exchange if every lane that it names has arrived or is gone. */
 static bool complete_exchange(unsigned number) {
-    const unsigned first = number / STAND_IN_WARP * STAND_IN_WARP;
+    const unsigned first = number / SIMULATED_WARP * SIMULATED_WARP;
     const unsigned mask = fibers[number].mask;
-    uint64_t values[STAND_IN_WARP];
+    uint64_t values[SIMULATED_WARP];
     unsigned arrived = 0;
-    for (unsigned lane = 0; lane < STAND_IN_WARP; lane++) {
+    for (unsigned lane = 0; lane < SIMULATED_WARP; lane++) {
         const Fiber *other = &fibers[first + lane];
         values[lane] = JUNK;
         if ((mask >> lane & 1) && first + lane < num_threads && other->state != DONE) {
@@ -111,7 +111,7 @@ static bool complete_exchange(unsigned number) {
             arrived |= 1U << lane;
         }
     }
-    for (unsigned lane = 0; lane < STAND_IN_WARP; lane++) {
+    for (unsigned lane = 0; lane < SIMULATED_WARP; lane++) {
         if (arrived >> lane & 1) {
             memcpy(fibers[first + lane].values, values, sizeof values);
             fibers[first + lane].state = READY;
@@ -122,7 +122,8 @@ static bool complete_exchange(unsigned number) {
 
 /* Runs one warp as far as it gets without the others. */
 static void run_warp(unsigned first, bool downwards) {
-    const unsigned size = num_threads - first < STAND_IN_WARP ? num_threads - first : STAND_IN_WARP;
+    const unsigned size =
+        num_threads - first < SIMULATED_WARP ? num_threads - first : SIMULATED_WARP;
     for (bool moved = true; moved;) {
         moved = false;
         for (unsigned i = 0; i < size; i++) {
@@ -138,10 +139,10 @@ static void run_warp(unsigned first, bool downwards) {
 }
 
 static bool run_block(bool downwards) {
-    const unsigned num_warps = (num_threads + STAND_IN_WARP - 1) / STAND_IN_WARP;
+    const unsigned num_warps = (num_threads + SIMULATED_WARP - 1) / SIMULATED_WARP;
     for (bool at_barrier = true; at_barrier;) {
         for (unsigned i = 0; i < num_warps; i++) {
-            run_warp((downwards ? num_warps - 1 - i : i) * STAND_IN_WARP, downwards);
+            run_warp((downwards ? num_warps - 1 - i : i) * SIMULATED_WARP, downwards);
         }
         at_barrier = false;
         for (unsigned i = 0; i < num_threads; i++) {
@@ -157,27 +158,27 @@ static bool run_block(bool downwards) {
     return true;
 }
 
-static StandInIndex index_in(StandInIndex size, uint64_t number) {
-    return (StandInIndex){(unsigned)(number % size.x), (unsigned)(number / size.x % size.y),
-                          (unsigned)(number / size.x / size.y)};
+static SimulatedIndex index_in(SimulatedIndex size, uint64_t number) {
+    return (SimulatedIndex){(unsigned)(number % size.x), (unsigned)(number / size.x % size.y),
+                            (unsigned)(number / size.x / size.y)};
 }
 
-bool run_grid(const StandInKernel *launched, void **launched_with, StandInIndex grid,
-              StandInIndex block) {
+bool run_grid(const SimulatedKernel *launched, void **launched_with, SimulatedIndex grid,
+              SimulatedIndex block) {
     static uint64_t dice;
     kernel = launched;
     arguments = launched_with;
     num_threads = block.x * block.y * block.z;
     for (unsigned i = 0; i < num_threads; i++) {
-        fibers[i].thread = (StandInThread){.thread = index_in(block, i),
-                                           .block_size = block,
-                                           .grid_size = grid,
-                                           .lane = i % STAND_IN_WARP,
-                                           .barrier = barrier,
-                                           .exchange = exchange};
+        fibers[i].thread = (SimulatedThread){.thread = index_in(block, i),
+                                             .block_size = block,
+                                             .grid_size = grid,
+                                             .lane = i % SIMULATED_WARP,
+                                             .barrier = barrier,
+                                             .exchange = exchange};
     }
     for (uint64_t number = (uint64_t)grid.x * grid.y * grid.z; number-- > 0;) {
-        const StandInIndex index = index_in(grid, number);
+        const SimulatedIndex index = index_in(grid, number);
         for (unsigned i = 0; i < num_threads; i++) {
             fibers[i].thread.block = index;
             fibers[i].state = READY;

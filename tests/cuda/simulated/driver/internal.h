@@ -1,12 +1,13 @@
-/* What the stand-in's files share. One lock guards it all, and is held while kernels run. */
-#ifndef OPDOCK_STAND_IN_INTERNAL_H
-#define OPDOCK_STAND_IN_INTERNAL_H
+/* What the simulated driver's files share. One lock guards it all, and is held while kernels run.
+ */
+#ifndef OPDOCK_SIMULATED_INTERNAL_H
+#define OPDOCK_SIMULATED_INTERNAL_H
 
-#include "src/cuda_driver.h"
 #include "simulated.h"
+#include "src/cuda_driver.h"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declarator
-#define DECLARE(name, suffix, parameters) STAND_IN_API CudaResult name##suffix parameters;
+#define DECLARE(name, suffix, parameters) SIMULATED_API CudaResult name##suffix parameters;
 CUDA_FUNCTIONS(DECLARE)
 
 enum { MAX_DEVICES = 4 };
@@ -20,9 +21,9 @@ struct CUctx_st {
 
 /* ---- driver.c ------------------------------------------------------------------------------ */
 
-extern StandInCounts counts;
+extern SimulatedCounts counts;
 
-/* What a driver function needs, and whether stand_in_fail(NULL, ...) spares it. */
+/* What a driver function needs, and whether simulated_fail(NULL, ...) spares it. */
 enum { NEEDS_CONTEXT = 1, GIVES_BACK = 2 };
 
 /* Starts a driver function: holds the lock until it returns, and returns if it may not go on. */
@@ -62,11 +63,12 @@ bool is_device_address(CudaAddress address);
 
 /* ---- module.cu ----------------------------------------------------------------------------- */
 
-const StandInKernel *find_host_kernel(const char *name);
+const SimulatedKernel *find_host_kernel(const char *name);
 
 /* ---- fibers.c ------------------------------------------------------------------------------ */
 
 /* Runs every thread of a grid. Returns false if some wait for others that will never come. */
-bool run_grid(const StandInKernel *kernel, void **arguments, StandInIndex grid, StandInIndex block);
+bool run_grid(const SimulatedKernel *kernel, void **arguments, SimulatedIndex grid,
+              SimulatedIndex block);
 
 #endif

@@ -1,4 +1,4 @@
-/* The stand-in's kernel launches. */
+/* The simulated driver's kernel launches. */
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,15 +8,15 @@
 enum { MAX_THREADS = 1024, MAX_ARGUMENT_BYTES = 4096 };
 
 typedef struct Launch {
-    StandInKernel kernel;
-    StandInIndex grid, block;
-    size_t offsets[STAND_IN_MAX_PARAMETERS];
+    SimulatedKernel kernel;
+    SimulatedIndex grid, block;
+    size_t offsets[SIMULATED_MAX_PARAMETERS];
     _Alignas(16) char arguments[MAX_ARGUMENT_BYTES];
 } Launch;
 
 static CudaResult run_launch(void *arg) {
     Launch *launch = arg;
-    void *arguments[STAND_IN_MAX_PARAMETERS];
+    void *arguments[SIMULATED_MAX_PARAMETERS];
     for (unsigned i = 0; i < launch->kernel.num_parameters; i++) {
         arguments[i] = launch->arguments + launch->offsets[i];
     }
@@ -51,7 +51,7 @@ CudaResult cuLaunchKernel(CudaFunction function, unsigned grid_x, unsigned grid_
     REQUIRE(is_current_stream(stream) && shared_bytes == 0 && !extra);
     REQUIRE(grid_x - 1 < INT32_MAX && grid_y - 1 < UINT16_MAX && grid_z - 1 < UINT16_MAX);
     REQUIRE((uint64_t)block_x * block_y * block_z - 1 < MAX_THREADS && block_z <= 64);
-    Launch launch = {.kernel = *(const StandInKernel *)function,
+    Launch launch = {.kernel = *(const SimulatedKernel *)function,
                      .grid = {grid_x, grid_y, grid_z},
                      .block = {block_x, block_y, block_z}};
     size_t used = 0;

@@ -1,5 +1,5 @@
-/* The stand-in's device memory. Each device has a range of addresses, which is accessible only
- * while that device's work runs. Addresses are not reused, so a stale one stays invalid. */
+/* The simulated driver's device memory. Each device has a range of addresses, which is accessible
+ * only while that device's work runs. Addresses are not reused, so a stale one stays invalid. */
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <string.h>

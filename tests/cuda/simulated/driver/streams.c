@@ -1,5 +1,5 @@
-/* The stand-in's streams and events. A stream's work runs as late as it can: when the stream is
- * synchronised, or when a stream that waits for it gets that far. */
+/* The simulated driver's streams and events. A stream's work runs as late as it can: when the
+ * stream is synchronised, or when a stream that waits for it gets that far. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,7 +92,7 @@ static CudaResult finish(void) {
     return CUDA_OK;
 }
 
-void stand_in_finish(void) {
+void simulated_finish(void) {
     (void)finish();
 }
 
