@@ -34,10 +34,11 @@ def headers(tmp_path_factory):
 def hosts(headers, build):
     """Environments in which today's command runs on today's library, or on a newer one."""
     commands = json.loads((build / "compile_commands.json").read_text())
-    sources = [entry for entry in commands if entry["output"].startswith("host/libopdock")]
-    macros = re.findall(r"(?<=')-D[^']*|(?<= )-D\S+", sources[0]["command"])
-    files = [build / entry["file"] for entry in sources]
+    entries = [entry for entry in commands if entry["output"].startswith("host/libopdock")]
+    macros = re.findall(r"(?<=')-D[^']*|(?<= )-D\S+", entries[0]["command"])
+    files = [build / entry["file"] for entry in entries]
     library = ["-shared", "-fPIC", "-lm", "-o", headers["newer"] / "libopdock.so.1"]
     versions = f"-Wl,--version-script={ROOT}/host/exports.map"
-    compile_with("cc", *macros, *files, *library, versions, headers=headers["newer"])
+    sources = [f"-I{ROOT}/host/src", *files]
+    compile_with("cc", *macros, *sources, *library, versions, headers=headers["newer"])
     return {"today": None, "newer": {**os.environ, "LD_LIBRARY_PATH": str(headers["newer"])}}

@@ -2,7 +2,7 @@
 #include <cuda.h>
 #include <stddef.h>
 
-#include "src/cuda_driver.h"
+#include "src/device/cuda_driver.h"
 
 #define SAME(a, b) _Static_assert((long)(a) == (long)(b), #a " differs from " #b)
 #define SAME_TYPE(a, b) SAME(__builtin_types_compatible_p(a, b), 1)

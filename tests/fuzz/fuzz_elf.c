@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "check/checks/linking.h"
-#include "src/library.h"
+#include "src/load/library.h"
 #include "target.h"
 
 /* Where the last segment ends, in arithmetic that cannot overflow. */

@@ -4,7 +4,7 @@
 #define OPDOCK_TESTS_CUDA_FIXTURE_H
 
 #include "driver/simulated.h"
-#include "src/cuda_driver.h"
+#include "src/device/cuda_driver.h"
 #include "support.h"
 
 extern CudaDriver driver;

@@ -5,7 +5,7 @@
 
 #include "device.h"
 #include "jobs.h"
-#include "src/cuda_driver.h"
+#include "src/device/cuda_driver.h"
 
 #define MARGIN ((size_t)2048)
 #define LONGEST_HOLD 0.01 /* seconds */

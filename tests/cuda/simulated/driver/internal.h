@@ -4,7 +4,7 @@
 #define OPDOCK_SIMULATED_INTERNAL_H
 
 #include "simulated.h"
-#include "src/cuda_driver.h"
+#include "src/device/cuda_driver.h"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declarator
 #define DECLARE(name, suffix, parameters) SIMULATED_API CudaResult name##suffix parameters;

@@ -1,7 +1,7 @@
 /* The simulated driver's one module: whatever image libopdock loads, it gets its kernels built for
  * the CPU.
  */
-#include "../../../../host/src/cuda_kernels.cu"
+#include "../../../../host/src/device/cuda_kernels.cu"
 
 extern "C" const SimulatedKernel *find_host_kernel(const char *name) {
     static const SimulatedKernel widen = shim_kernel(widen_indices);

@@ -1,0 +1,124 @@
+#include <stdio.h>
+
+#include "plan/fallback.h"
+#include "plan/frame.h"
+#include "plugin/attrs.h"
+#include "services/state.h"
+
+/* Lists the arguments that parseAttrs asked for. Extra ones are named by position: x, x1, x2. */
+static OpdockStatus list_args(const char *side, const OpdockArgDef **args, uint32_t *count,
+                              uint32_t wanted, const uint32_t *flags, Arena **arena,
+                              OpdockError *error) {
+    if (wanted > OPDOCK_MAX_ARGS) {
+        return FAIL(error, OPDOCK_INVALID, "these attributes call for %u %ss; the limit is %d",
+                    wanted, side, OPDOCK_MAX_ARGS);
+    }
+    OpdockArgDef *list = arena_zeros(arena, wanted * sizeof *list);
+    if (!list) {
+        return FAIL_NO_MEMORY(error);
+    }
+    const OpdockArgDef last = *count ? (*args)[*count - 1] : (OpdockArgDef){.name = side};
+    for (uint32_t i = 0; i < wanted; i++) {
+        list[i] = i < *count ? (*args)[i] : last;
+        list[i].flags = flags[i];
+        if (i >= *count) {
+            char *name = arena_zeros(arena, strlen(last.name) + 3);
+            if (!name) {
+                return FAIL_NO_MEMORY(error);
+            }
+            (void)sprintf(name, "%s%u", last.name, i);
+            list[i].name = name;
+        }
+    }
+    *args = list;
+    *count = wanted;
+    return OPDOCK_OK;
+}
+
+static void list_flags(const OpdockArgDef *args, uint32_t count, uint32_t *flags) {
+    for (uint32_t i = 0; i < OPDOCK_MAX_ARGS; i++) {
+        flags[i] = count ? args[i < count ? i : count - 1].flags : 0;
+    }
+}
+
+static OpdockStatus run_parse_attrs(OpdockBinding *binding, OpdockError *error) {
+    OpdockOpDef *op = &binding->op;
+    uint32_t input_flags[OPDOCK_MAX_ARGS];
+    uint32_t output_flags[OPDOCK_MAX_ARGS];
+    list_flags(op->inputs, op->inputs_count, input_flags);
+    list_flags(op->outputs, op->outputs_count, output_flags);
+    OpdockSetup setup = {.struct_size = sizeof setup,
+                         .num_inputs = op->inputs_count,
+                         .num_outputs = op->outputs_count,
+                         .input_flags = input_flags,
+                         .output_flags = output_flags,
+                         .attrs = binding->attrs,
+                         .user = op->user};
+    Resource resource;
+    resource_init(&resource);
+    const OpdockStatus status =
+        resource_result(&resource, op->parseAttrs(&setup, &resource.table), "parseAttrs");
+    if (status != OPDOCK_OK) {
+        return FAIL(error, status, "%s", resource.error.message);
+    }
+    OPDOCK_TRY(list_args("input", &op->inputs, &op->inputs_count, setup.num_inputs, input_flags,
+                         &binding->arena, error));
+    OPDOCK_TRY(list_args("output", &op->outputs, &op->outputs_count, setup.num_outputs,
+                         output_flags, &binding->arena, error));
+    return descriptor_check_arg_flags(op, error);
+}
+
+static OpdockStatus set_up(OpdockBinding *binding, const char *const *attrs, size_t num_attrs,
+                           OpdockError *error) {
+    OPDOCK_TRY(attrs_split(attrs, num_attrs, &binding->arena, &binding->given_attrs, error));
+    OPDOCK_TRY(
+        attrs_parse(&binding->op, binding->given_attrs, &binding->arena, &binding->attrs, error));
+    if (binding->op.parseAttrs) {
+        OPDOCK_TRY(run_parse_attrs(binding, error));
+    }
+    for (uint32_t i = 0; i < binding->op.inputs_count; i++) {
+        binding->input_flags |= binding->op.inputs[i].flags;
+    }
+    return OPDOCK_OK;
+}
+
+OpdockStatus opdock_bind(OpdockPlugin *plugin, const char *op_name, const char *const *attrs,
+                         size_t num_attrs, OpdockBinding **binding, OpdockError *error) {
+    const Descriptor *descriptor = &plugin->descriptor;
+    const OpdockOpDef *op = NULL;
+    OPDOCK_TRY(opdock_plugin_op(plugin, op_name, &op, error));
+    OpdockBinding *made = calloc(1, sizeof *made);
+    if (!made) {
+        return FAIL_NO_MEMORY(error);
+    }
+    made->op = *op;
+    made->signatures = descriptor->signatures[op - descriptor->def.ops];
+    made->host = plugin->host;
+    made->plugin = plugin;
+    references_add(&plugin->references);
+    const OpdockStatus status = set_up(made, attrs, num_attrs, error);
+    if (status != OPDOCK_OK) {
+        error_prepend(error, "%s.%s: ", descriptor->def.name, op->name);
+        opdock_binding_release(made);
+        return status;
+    }
+    *binding = made;
+    return OPDOCK_OK;
+}
+
+void opdock_binding_release(OpdockBinding *binding) {
+    if (binding) {
+        states_destroy(binding);
+        fallbacks_forget(binding);
+        for (int i = 0; i < KEPT_FRAMES; i++) {
+            free(binding->frames[i]);
+        }
+        arena_free(binding->arena);
+        opdock_plugin_release(binding->plugin);
+        free(binding);
+    }
+}
+
+const OpdockOpDef *opdock_binding_op(const OpdockBinding *binding) {
+    return &binding->op;
+}

@@ -1,0 +1,324 @@
+#include "cuda_device.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+/* cuda_kernels.cu, compiled; or NULL if the library was built without nvcc. */
+extern const unsigned long long cuda_image[] __attribute__((weak, visibility("hidden")));
+
+struct Gpu {
+    Gpu *older;
+    const Gpus *gpus;
+    int32_t id;
+    CudaDriver driver;
+    int device;
+    CudaContext context;
+    CudaPool pool;
+    _Atomic(CudaModule) module;
+    _Atomic CudaResult refusal; /* the latest but for a lack of memory, until it is explained */
+    _Atomic(const char *) refused;
+};
+
+/* The last use of a queue's memory on another stream. */
+typedef struct Visit {
+    struct Visit *next;
+    CudaStream stream;
+    CudaEvent event;
+} Visit;
+
+static bool accept(Gpu *gpu, const char *function, CudaResult result) {
+    if (result != CUDA_OK && result != CUDA_OUT_OF_MEMORY) {
+        gpu->refused = function;
+        gpu->refusal = result;
+    }
+    return result == CUDA_OK;
+}
+
+static bool enter(Gpu *gpu) {
+    return accept(gpu, "cuCtxPushCurrent", gpu->driver.cuCtxPushCurrent(gpu->context));
+}
+
+static bool leave(const Gpu *gpu, bool succeeded) {
+    CudaContext left = NULL;
+    (void)gpu->driver.cuCtxPopCurrent(&left);
+    return succeeded;
+}
+
+/* Whether a function of the driver succeeds in the GPU's context. */
+#define CALL(gpu, function, ...)                                                                   \
+    (enter(gpu) && leave(gpu, accept(gpu, #function, (gpu)->driver.function(__VA_ARGS__))))
+
+/* ---- Devices ------------------------------------------------------------------------------- */
+
+static void gpu_close(Gpu *gpu) {
+    if (gpu->module) {
+        (void)CALL(gpu, cuCtxSynchronize, );
+        (void)CALL(gpu, cuModuleUnload, gpu->module);
+    }
+    if (gpu->pool) {
+        (void)CALL(gpu, cuMemPoolDestroy, gpu->pool); /* which lasts until its frees have run */
+    }
+    if (gpu->context) {
+        (void)gpu->driver.cuDevicePrimaryCtxRelease(gpu->device);
+    }
+    free(gpu);
+}
+
+void gpus_close(Gpus *gpus) {
+    for (Gpu *next = gpus->newest; next;) {
+        Gpu *gpu = next;
+        next = gpu->older;
+        gpu_close(gpu);
+    }
+}
+
+/* A block returns to its pool only when the stream has reached its release. */
+void gpus_empty_pools(Gpus *gpus) {
+    for (Gpu *gpu = gpus->newest; gpu; gpu = gpu->older) {
+        if (gpu->pool && CALL(gpu, cuCtxSynchronize, )) {
+            (void)CALL(gpu, cuMemPoolTrimTo, gpu->pool, 0);
+        }
+    }
+}
+
+/* A pool of our own, since the threshold of the device's default one is the application's. */
+static CudaResult create_pool(Gpu *gpu) {
+    const CudaDriver *driver = &gpu->driver;
+    const CudaPoolProperties properties = {.allocation_type = CUDA_ALLOCATION_PINNED,
+                                           .location_type = CUDA_LOCATION_DEVICE,
+                                           .device = gpu->id};
+    uint64_t threshold = gpu->gpus->pool_bytes;
+    CudaResult result = driver->cuCtxPushCurrent(gpu->context);
+    if (result == CUDA_OK) {
+        result = driver->cuMemPoolCreate(&gpu->pool, (const void *)&properties)
+                     ?: driver->cuMemPoolSetAttribute(gpu->pool, CUDA_POOL_RELEASE_THRESHOLD,
+                                                      &threshold);
+        leave(gpu, true);
+    }
+    return result;
+}
+
+static OpdockStatus gpu_open(Gpu *gpu, OpdockError *error) {
+    CudaDriver *driver = &gpu->driver;
+    OPDOCK_TRY(cuda_driver_open(driver, error));
+    OPDOCK_TRY(cuda_driver_check_device(driver, gpu->id, error));
+    const CudaResult result = driver->cuDeviceGet(&gpu->device, gpu->id)
+                                  ?: driver->cuDevicePrimaryCtxRetain(&gpu->context, gpu->device);
+    OPDOCK_TRY(cuda_driver_check(driver, "the CUDA device cannot be used", result, error));
+    return gpu->gpus->allocate
+               ? OPDOCK_OK
+               : cuda_driver_check(driver, "the CUDA device gave no stream-ordered memory pool",
+                                   create_pool(gpu), error);
+}
+
+/* Threads that race may each open the device. Either one serves, and both are closed in the end. */
+static OpdockStatus gpu_find(Gpus *gpus, int32_t id, Gpu **found, OpdockError *error) {
+    Gpu *gpu = gpus->newest;
+    while (gpu && gpu->id != id) {
+        gpu = gpu->older;
+    }
+    if (!gpu) {
+        gpu = calloc(1, sizeof *gpu);
+        if (!gpu) {
+            return FAIL_NO_MEMORY(error);
+        }
+        gpu->gpus = gpus;
+        gpu->id = id;
+        const OpdockStatus status = gpu_open(gpu, error);
+        if (status != OPDOCK_OK) {
+            gpu_close(gpu);
+            return status;
+        }
+        while (!atomic_compare_exchange_weak(&gpus->newest, &gpu->older, gpu)) {
+        }
+    }
+    *found = gpu;
+    return OPDOCK_OK;
+}
+
+/* ---- Queues -------------------------------------------------------------------------------- */
+
+OpdockStatus queue_open(Gpus *gpus, int32_t device_id, void *stream, Queue *queue,
+                        OpdockError *error) {
+    /* A thread's own default stream is another one on the thread that releases a tensor. CUDA
+     * orders the legacy default stream with all of those, so that can stand for them. */
+    const bool is_default = stream == CUDA_STREAM_LEGACY || stream == CUDA_STREAM_PER_THREAD;
+    *queue = (Queue){.stream = is_default ? NULL : stream};
+    return gpu_find(gpus, device_id, &queue->gpu, error);
+}
+
+void queue_close(Queue *queue) {
+    for (Visit *next = queue->visits; next;) {
+        Visit *visit = next;
+        next = visit->next;
+        (void)CALL(queue->gpu, cuEventDestroy, visit->event);
+        free(visit);
+    }
+    if (queue->published) {
+        (void)CALL(queue->gpu, cuEventDestroy, queue->published);
+    }
+}
+
+bool queue_enter(const Queue *queue) {
+    return enter(queue->gpu);
+}
+
+void queue_leave(const Queue *queue) {
+    leave(queue->gpu, true);
+}
+
+void *queue_allocate(const Queue *queue, size_t bytes) {
+    Gpu *gpu = queue->gpu;
+    const Gpus *gpus = gpu->gpus;
+    CudaAddress address = 0;
+    if (!gpus->allocate) {
+        return CALL(gpu, cuMemAllocFromPoolAsync, &address, bytes, gpu->pool, queue->stream)
+                   ? (void *)address
+                   : NULL;
+    }
+    if (!enter(gpu)) {
+        return NULL;
+    }
+    void *block = gpus->allocate(gpus->context, gpu->id, queue->stream, bytes);
+    leave(gpu, true);
+    return block;
+}
+
+void queue_free(const Queue *queue, void *block, size_t bytes) {
+    Gpu *gpu = queue->gpu;
+    const Gpus *gpus = gpu->gpus;
+    for (const Visit *visit = queue->visits; visit; visit = visit->next) {
+        if (!CALL(gpu, cuStreamWaitEvent, queue->stream, visit->event, 0)) {
+            (void)CALL(gpu, cuCtxSynchronize, );
+        }
+    }
+    if (!gpus->deallocate) {
+        (void)CALL(gpu, cuMemFreeAsync, (uintptr_t)block, queue->stream);
+    } else if (enter(gpu)) {
+        gpus->deallocate(gpus->context, gpu->id, queue->stream, block, bytes);
+        leave(gpu, true);
+    }
+}
+
+bool queue_copy(const Queue *queue, void *to, const void *from, size_t bytes) {
+    return !bytes ||
+           CALL(queue->gpu, cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, bytes, queue->stream);
+}
+
+bool queue_zero(const Queue *queue, void *to, size_t bytes) {
+    return !bytes || CALL(queue->gpu, cuMemsetD8Async, (uintptr_t)to, 0, bytes, queue->stream);
+}
+
+bool queue_finish(const Queue *queue) {
+    return CALL(queue->gpu, cuStreamSynchronize, queue->stream);
+}
+
+static bool load_kernels(Gpu *gpu) {
+    CudaModule none = NULL;
+    CudaModule module = NULL;
+    if (!CALL(gpu, cuModuleLoadData, &module, cuda_image ?: (const void *)"")) {
+        gpu->refused = cuda_image ? "loading libopdock's kernels"
+                                  : "libopdock was built without nvcc, so it cannot convert "
+                                    "strided arrays, storage types or index widths on a GPU";
+        return false;
+    }
+    if (!atomic_compare_exchange_strong(&gpu->module, &none, module)) {
+        (void)CALL(gpu, cuModuleUnload, module);
+    }
+    return true;
+}
+
+bool queue_launch(const Queue *queue, const char *kernel, int64_t count, void *job) {
+    enum { THREADS = 256, MOST_BLOCKS = 1 << 20 };
+    Gpu *gpu = queue->gpu;
+    const int64_t blocks = (count - 1) / THREADS + 1;
+    CudaFunction function = NULL;
+    return count == 0 || ((gpu->module || load_kernels(gpu)) &&
+                          CALL(gpu, cuModuleGetFunction, &function, gpu->module, kernel) &&
+                          CALL(gpu, cuLaunchKernel, function,
+                               blocks < MOST_BLOCKS ? (unsigned)blocks : MOST_BLOCKS, 1, 1, THREADS,
+                               1, 1, 0, queue->stream, (void *[]){&count, job}, NULL));
+}
+
+OpdockStatus queue_explain(const Queue *queue, OpdockStatus status, OpdockError *error) {
+    Gpu *gpu = queue->gpu;
+    if (status != OPDOCK_NO_MEMORY) {
+        return status;
+    }
+    const CudaResult refusal = atomic_exchange(&gpu->refusal, CUDA_OK);
+    if (refusal != CUDA_OK) {
+        status = cuda_driver_check(&gpu->driver, gpu->refused, refusal, error);
+    }
+    error_append(error, " on cuda:%d", gpu->id);
+    return status;
+}
+
+/* ---- Between streams ----------------------------------------------------------------------- */
+
+static Visit *find_visit(Queue *owner, CudaStream stream) {
+    Visit *visit = owner->visits;
+    while (visit && visit->stream != stream) {
+        visit = visit->next;
+    }
+    if (visit) {
+        return visit;
+    }
+    visit = calloc(1, sizeof *visit);
+    if (!visit || !CALL(owner->gpu, cuEventCreate, &visit->event, CUDA_EVENT_DISABLE_TIMING)) {
+        free(visit);
+        return NULL;
+    }
+    visit->stream = stream;
+    while (!atomic_compare_exchange_weak(&owner->visits, &visit->next, visit)) {
+    }
+    return visit;
+}
+
+void queue_note_visit(Queue *owner, const Queue *visitor) {
+    if (owner->stream == visitor->stream) {
+        return;
+    }
+    /* The wait is nothing to the stream that recorded the event. It matters if that stream was
+     * destroyed with work under way, and this one has its address. */
+    const Visit *visit = find_visit(owner, visitor->stream);
+    if (!visit || !CALL(owner->gpu, cuStreamWaitEvent, visitor->stream, visit->event, 0) ||
+        !CALL(owner->gpu, cuEventRecord, visit->event, visitor->stream)) {
+        (void)queue_finish(visitor);
+    }
+}
+
+bool queue_follow(const Queue *queue, const Queue *earlier) {
+    Gpu *gpu = queue->gpu;
+    CudaEvent event = NULL;
+    if (queue->stream == earlier->stream) {
+        return true;
+    }
+    if (!CALL(gpu, cuEventCreate, &event, CUDA_EVENT_DISABLE_TIMING)) {
+        return false;
+    }
+    const bool follows = CALL(gpu, cuEventRecord, event, earlier->stream) &&
+                         CALL(gpu, cuStreamWaitEvent, queue->stream, event, 0);
+    (void)CALL(gpu, cuEventDestroy, event);
+    return follows;
+}
+
+bool queue_publish(Queue *owner, const Queue *writer) {
+    Gpu *gpu = owner->gpu;
+    if (!owner->published) {
+        CudaEvent none = NULL;
+        CudaEvent event = NULL;
+        if (!CALL(gpu, cuEventCreate, &event, CUDA_EVENT_DISABLE_TIMING)) {
+            return false;
+        }
+        if (!atomic_compare_exchange_strong(&owner->published, &none, event)) {
+            (void)CALL(gpu, cuEventDestroy, event);
+        }
+    }
+    return queue_follow(owner, writer) && CALL(gpu, cuEventRecord, owner->published, owner->stream);
+}
+
+bool queue_await(const Queue *reader, const Queue *owner) {
+    return reader->stream == owner->stream || !owner->published ||
+           CALL(reader->gpu, cuStreamWaitEvent, reader->stream, owner->published, 0);
+}

@@ -1,0 +1,33 @@
+/* The host object, from which everything else hangs. */
+#ifndef OPDOCK_HOST_INSTANCE_H
+#define OPDOCK_HOST_INSTANCE_H
+
+#include "base/error.h"
+#include "base/object.h"
+#include "base/threads.h"
+#include "device/memory.h"
+
+struct OpdockHost {
+    References references;
+    Arena *arena;
+    Memory *memory;
+    OpdockIsa isa;
+    _Atomic int32_t num_threads;
+    ThreadPool pool;
+    _Atomic uint64_t random_state;
+    const char **plugin_folders;
+    const char *adapter_folder;
+    void (*log)(void *context, const char *message);
+    int32_t (*interrupted)(void *context);
+    void *context;
+};
+
+static inline void host_log(const OpdockHost *host, const char *message) {
+    if (host->log) {
+        host->log(host->context, message);
+    }
+}
+
+uint64_t host_draw_key(OpdockHost *host);
+
+#endif

@@ -1,0 +1,239 @@
+#include "loaded.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "alias.h"
+#include "base/error.h"
+#include "base/futex.h"
+#include "image.h"
+
+/* A larger dependency, such as cuBLAS, goes on sharing its pages with other processes. */
+enum { LARGEST_DEPENDENCY = 64 << 20 };
+
+/* What a loaded library's file held. */
+typedef struct Record {
+    struct Record *next;
+    struct stat file;
+    uint64_t digest;
+    /* A mapping that is never read. The loader knows the library by its inode, whose number must
+     * not pass to another file when this one is deleted. */
+    void *pin;
+    Alias alias;
+    const void *address;
+    char name[LIBRARY_NAME_BYTES];
+} Record;
+
+/* ---- The list ------------------------------------------------------------------------------ */
+
+/* Hosts share this list, as they share the loader's. Each change is one store, so a forked child
+ * can take over the lock from a thread that it does not have. */
+static Record *records;
+static Futex user; /* the process, one of whose threads has the lock; or 0 */
+static _Atomic pthread_t holder;
+
+/* False if this thread has it already: a library's constructor may load another. */
+static bool lock(void) {
+    const uint32_t pid = (uint32_t)getpid();
+    while (atomic_exchange(&user.value, pid) == pid) {
+        if (pthread_equal(holder, pthread_self())) {
+            return false;
+        }
+        futex_sleep(&user, pid);
+    }
+    holder = pthread_self();
+    return true;
+}
+
+static void unlock(bool locked) {
+    if (locked) {
+        holder = 0;
+        user.value = 0;
+        futex_wake(&user);
+    }
+}
+
+static void record_free(Record *record) {
+    if (record) {
+        if (record->pin != MAP_FAILED) {
+            (void)munmap(record->pin, 1);
+        }
+        alias_close(&record->alias);
+        free(record);
+    }
+}
+
+/* Any bytes that differ in one word have another digest, since each step can be undone. */
+static bool digest_file(int file, uint64_t *digest) {
+    uint64_t words[2048];
+    for (off_t offset = 0;;) {
+        const ssize_t got = pread(file, words, sizeof words, offset);
+        if (got <= 0) {
+            return got == 0;
+        }
+        memset((char *)words + got, 0, -(size_t)got % sizeof *words);
+        for (size_t i = 0; i * sizeof *words < (size_t)got; i++) {
+            *digest = (*digest ^ words[i]) * 0x9E3779B97F4A7C15U;
+            *digest ^= *digest >> 32;
+        }
+        offset += got;
+    }
+}
+
+/* NULL with errno set, on failure. */
+static Record *record_new(int file) {
+    Record *record = calloc(1, sizeof *record);
+    if (!record) {
+        return NULL;
+    }
+    record->alias = NO_ALIAS;
+    record->pin = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, file, 0);
+    if (record->pin == MAP_FAILED || fstat(file, &record->file) != 0 ||
+        !digest_file(file, &record->digest)) {
+        record_free(record);
+        return NULL;
+    }
+    return record;
+}
+
+static void record_add(Record *record, const Image *image) {
+    record->address = image_address(image);
+    memcpy(record->name, image->name, sizeof record->name);
+    record->next = records;
+    atomic_thread_fence(memory_order_release);
+    records = record;
+}
+
+/* Only the loader knows when a library goes: others may hold it too, and some never unload. */
+static void forget_unloaded(void) {
+    for (Record **link = &records; *link;) {
+        Record *record = *link;
+        Dl_info found;
+        if (dladdr(record->address, &found) && strcmp(found.dli_fname, record->name) == 0) {
+            link = &record->next;
+        } else {
+            *link = record->next;
+            record_free(record);
+        }
+    }
+}
+
+static bool is_same_inode(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* ---- Opening ------------------------------------------------------------------------------- */
+
+static void detach_dependency(const Image *image) {
+    const int file = open(image->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) {
+        return;
+    }
+    Record *record = lseek(file, 0, SEEK_END) <= LARGEST_DEPENDENCY ? record_new(file) : NULL;
+    (void)close(file);
+    if (record) {
+        image_detach(image);
+        record_add(record, image);
+    }
+}
+
+/* Takes over *record, for a library that this thread has just loaded. */
+static void adopt(Record **record, void *library, const char *folder) {
+    Image image;
+    if (!image_find(library, folder, 0, &image)) {
+        return;
+    }
+    if ((*record)->alias.copy < 0) {
+        image_detach(&image);
+    }
+    record_add(*record, &image);
+    *record = NULL;
+    for (int number = 1; image_find(library, folder, number, &image); number++) {
+        detach_dependency(&image);
+    }
+}
+
+/* Loads the file itself, which suits debuggers and profilers best. Leaves *library NULL if it was
+ * replaced meanwhile, since the record is then of another file. */
+static OpdockStatus open_in_place(Record **record, const char *folder, const char *name,
+                                  void **library, OpdockError *error) {
+    char path[PATH_MAX];
+    bool is_new = false;
+    struct stat now;
+    if (snprintf(path, sizeof path, "%s%s", folder, name) >= PATH_MAX) {
+        return FAIL(error, OPDOCK_INVALID, "its path is too long");
+    }
+    OPDOCK_TRY(library_open(path, &(*record)->file, library, &is_new, error));
+    if (stat(path, &now) != 0 || !is_same_inode(&now, &(*record)->file)) {
+        (void)dlclose(*library);
+        *library = NULL;
+    } else if (is_new) { /* else the program has loaded it by itself, and may be using it */
+        adopt(record, *library, folder);
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus open_locked(Record **record, int file, const char *path, void **library,
+                                OpdockError *error) {
+    const char *name = strrchr(path, '/') + 1;
+    bool needs_copy = strchr(name, '$') != NULL;
+    *library = NULL;
+    forget_unloaded();
+    for (const Record *earlier = records; earlier; earlier = earlier->next) {
+        if (!is_same_inode(&earlier->file, &(*record)->file)) {
+            continue;
+        }
+        if (earlier->digest == (*record)->digest &&
+            (*library = dlopen(earlier->name, RTLD_NOW | RTLD_NOLOAD))) {
+            return OPDOCK_OK;
+        }
+        needs_copy |= earlier->alias.copy < 0;
+    }
+    char folder[PATH_MAX];
+    OPDOCK_TRY(alias_folder(&(*record)->alias, path, folder, error));
+    if (!needs_copy) {
+        OPDOCK_TRY(open_in_place(record, folder, name, library, error));
+    }
+    if (!*library) {
+        OPDOCK_TRY(alias_open_copy(&(*record)->alias, file, folder, name, library, error));
+        adopt(record, *library, folder);
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus open_file(int file, const char *path, void **library, OpdockError *error) {
+    OPDOCK_TRY(library_check_file(file, error));
+    Record *record = record_new(file);
+    if (!record) {
+        return errno == ENOMEM ? FAIL_NO_MEMORY(error)
+                               : FAIL(error, OPDOCK_FAILED, "it cannot be read: %m");
+    }
+    const bool locked = lock();
+    const OpdockStatus status = open_locked(&record, file, path, library, error);
+    unlock(locked);
+    record_free(record);
+    return status;
+}
+
+OpdockStatus loaded_open(const char *path, void **library, OpdockError *error) {
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) {
+        return FAIL(error, OPDOCK_FAILED, "%m");
+    }
+    const OpdockStatus status = open_file(file, path, library, error);
+    (void)close(file);
+    return status;
+}
+
+void loaded_close(void *library) {
+    const bool locked = lock();
+    (void)dlclose(library);
+    forget_unloaded();
+    unlock(locked);
+}

@@ -1,0 +1,42 @@
+/* An operator with its attributes. */
+#ifndef OPDOCK_HOST_BINDING_H
+#define OPDOCK_HOST_BINDING_H
+
+#include "plugin/plugin.h"
+#include "tensor/pattern.h"
+
+enum { KEPT_FRAMES = 32 }; /* concurrent callers that need no allocation */
+
+/* Only the atomic fields change after opdock_bind(). */
+struct OpdockBinding {
+    _Atomic(struct Frame *) frames[KEPT_FRAMES];
+    OpdockOpDef op; /* with the arguments that parseAttrs left */
+    const Signature *signatures;
+    uint32_t input_flags; /* the union of all inputs' */
+    OpdockTextAttrs *given_attrs;
+    void *attrs; /* what hooks get */
+    OpdockHost *host;
+    OpdockPlugin *plugin;
+    Arena *arena;
+    _Atomic(struct State *) states;
+    _Atomic(struct Fallback *) fallbacks; /* those that have been logged */
+};
+
+/* Whether a run that stops halfway leaves no trace. */
+static inline bool binding_is_pure(const OpdockBinding *binding) {
+    return !binding->op.createOpState && !(binding->input_flags & OPDOCK_ARG_MUTATED);
+}
+
+static inline bool binding_is_interruptible(const OpdockBinding *binding) {
+    return binding->host->interrupted &&
+           binding->plugin->descriptor.def.hints & OPDOCK_HINT_INTERRUPTIBLE &&
+           binding_is_pure(binding);
+}
+
+/* Whether a sparse result may start with 32-bit indices. If they prove too narrow, the kernel is
+ * run again. */
+static inline bool binding_may_try_index32(const OpdockBinding *binding, const MXTensor *result) {
+    return fits_index32(result, 0) && binding_is_pure(binding);
+}
+
+#endif

@@ -1,0 +1,179 @@
+#include "dispatch.h"
+
+#include "base/names.h"
+
+/* How much of a plan a kernel is held against. */
+enum { WITH_OUTPUTS = 1, DENSIFIED = 2, ANY_DTYPE = 4 };
+
+static bool takes_dtype(const Signature *signature, ArgTypes types, OpdockDType dtype,
+                        OpdockDType *shared) {
+    if (!((types.dtypes ?: signature->shared_dtypes) & dtype_bit(dtype))) {
+        return false;
+    }
+    if (!types.dtypes && !*shared) {
+        *shared = dtype;
+    }
+    return types.dtypes || dtype == *shared;
+}
+
+static bool matches(const Plan *plan, const OpdockOpDef *op, const Signature *signature, int how) {
+    if (!arg_list_fits(&signature->inputs, op->inputs_count) ||
+        !arg_list_fits(&signature->outputs, op->outputs_count)) {
+        return false;
+    }
+    OpdockDType shared = 0;
+    for (uint32_t i = 0; i < op->inputs_count; i++) {
+        const MXTensor *input = plan->input_views[i];
+        const ArgTypes types = arg_list_at(&signature->inputs, i);
+        const bool graph = op->inputs[i].flags & OPDOCK_ARG_GRAPH;
+        if (input &&
+            (!(types.storages >> (how & DENSIFIED && !graph ? OPDOCK_DENSE : input->stype) & 1) ||
+             !(graph || how & ANY_DTYPE || takes_dtype(signature, types, input->dtype, &shared)))) {
+            return false;
+        }
+    }
+    for (uint32_t i = 0; how & WITH_OUTPUTS && i < op->outputs_count; i++) {
+        const MXTensor *output = &plan->outputs[i].view;
+        const ArgTypes types = arg_list_at(&signature->outputs, i);
+        const uint32_t storages = how & DENSIFIED  ? 1U << OPDOCK_DENSE
+                                  : op->inferSType ? 1U << output->stype
+                                                   : UINT32_MAX;
+        if (!(types.storages & storages) ||
+            !takes_dtype(signature, types, output->dtype, &shared)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The place of the first kernel on the plan's device that matches, or -1. */
+static int first_match(const Plan *plan, const OpdockBinding *binding, int how) {
+    const OpdockOpDef *op = &binding->op;
+    for (int i = 0; i < (int)op->kernels_count; i++) {
+        if (op->kernels[i].device_type == plan->device_type &&
+            matches(plan, op, &binding->signatures[i], how)) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+/* An update of a dense copy would be lost, so a mutated input must be dense already. */
+static bool could_fall_back(const Plan *plan, const OpdockBinding *binding, int how) {
+    const OpdockOpDef *op = &binding->op;
+    for (uint32_t i = 0; i < op->inputs_count; i++) {
+        if (op->inputs[i].flags & OPDOCK_ARG_MUTATED && plan->input_views[i] &&
+            plan->input_views[i]->stype != OPDOCK_DENSE) {
+            return false;
+        }
+    }
+    for (uint32_t i = 0; how & WITH_OUTPUTS && i < op->outputs_count; i++) {
+        if (plan->device_type != OPDOCK_CPU && plan->outputs[i].view.stype != OPDOCK_DENSE) {
+            return false; /* the host casts results only on the CPU */
+        }
+    }
+    return op->flags & OPDOCK_OP_ZERO_IS_ABSENT && first_match(plan, binding, how | DENSIFIED) >= 0;
+}
+
+/* ---- Explaining ---------------------------------------------------------------------------- */
+
+static void describe_list(const MXTensor *const *views, uint32_t count, OpdockError *text) {
+    for (uint32_t i = 0; i < count; i++) {
+        error_append(text, "%s%s%s%s", i ? "," : "",
+                     views[i] ? opdock_storage_name(views[i]->stype) : "none", views[i] ? ":" : "",
+                     views[i] ? opdock_dtype_name(views[i]->dtype) : "");
+    }
+}
+
+void dispatch_describe(const Plan *plan, const OpdockOpDef *op, bool with_outputs,
+                       OpdockError *text) {
+    describe_list(plan->input_views, op->inputs_count, text);
+    if (with_outputs) {
+        error_append(text, "->");
+        describe_list((const MXTensor *const *)plan->output_views, op->outputs_count, text);
+    }
+    error_append(text, " on %s", opdock_device_name(plan->device_type));
+}
+
+static void suggest_casts(const Plan *plan, const OpdockOpDef *op, const Signature *signature,
+                          OpdockError *error) {
+    OpdockDType shared = 0;
+    bool fits[OPDOCK_MAX_ARGS];
+    for (uint32_t i = 0; i < op->inputs_count; i++) {
+        const MXTensor *input = plan->input_views[i];
+        fits[i] = !input || op->inputs[i].flags & OPDOCK_ARG_GRAPH ||
+                  takes_dtype(signature, arg_list_at(&signature->inputs, i), input->dtype, &shared);
+    }
+    const char *lead = "; nothing is promoted, so cast";
+    for (uint32_t i = 0; i < op->inputs_count; i++) {
+        const uint32_t set = arg_list_at(&signature->inputs, i).dtypes
+                                 ?: dtype_bit(shared) ?: signature->shared_dtypes;
+        if (fits[i]) {
+            continue;
+        }
+        const OpdockDType dtype = dtype_from_set(set);
+        if (plan->input_views[i]->dtype == OPDOCK_BOOL && !dtype_is_floating(dtype)) {
+            /* Cast, a mask would pass for the ids 0 and 1, and give a wrong result in silence. */
+            error_append(error, "; %s takes integers, so for a mask pass where it is true",
+                         op->inputs[i].name);
+            lead = "; and cast";
+        } else {
+            error_append(error, "%s %s to %s", lead, op->inputs[i].name, opdock_dtype_name(dtype));
+            lead = " and";
+        }
+    }
+}
+
+static OpdockStatus no_kernel(const Plan *plan, const OpdockBinding *binding, int how,
+                              OpdockError *error) {
+    const OpdockOpDef *op = &binding->op;
+    error_set(error, OPDOCK_UNSUPPORTED, "no kernel takes ");
+    dispatch_describe(plan, op, how & WITH_OUTPUTS, error);
+    const int but_for_dtypes = how ? -1 : first_match(plan, binding, ANY_DTYPE);
+    if (but_for_dtypes >= 0) {
+        suggest_casts(plan, op, &binding->signatures[but_for_dtypes], error);
+    } else if (could_fall_back(plan, binding, how)) {
+        error_append(error, "; allow the fallback to run it on dense copies");
+    } else if (how && !op->inferSType && first_match(plan, binding, 0) >= 0) {
+        error_append(error, "; the inputs fit, but not an output's dtype, which is the first "
+                            "input's unless inferType sets it");
+    }
+    error_append(error, ". Its kernels are:%s",
+                 op->kernels_count ? "" : " none that this host knows");
+    for (uint32_t i = 0; i < op->kernels_count; i++) {
+        const OpdockKernelDef *kernel = &op->kernels[i];
+        error_append(error, "\n  %s (%s) on %s", kernel->signature, kernel->dtypes ?: "any dtype",
+                     opdock_device_name(kernel->device_type));
+    }
+    return OPDOCK_UNSUPPORTED;
+}
+
+/* ---- Choosing ------------------------------------------------------------------------------ */
+
+OpdockStatus dispatch_check_inputs(const Plan *plan, const OpdockBinding *binding,
+                                   bool fallback_allowed, OpdockError *error) {
+    return first_match(plan, binding, 0) >= 0 ||
+                   (fallback_allowed && could_fall_back(plan, binding, 0))
+               ? OPDOCK_OK
+               : no_kernel(plan, binding, 0, error);
+}
+
+OpdockStatus dispatch(Plan *plan, const OpdockBinding *binding, bool fallback_allowed,
+                      OpdockStorage preferred, const OpdockKernelDef **kernel, OpdockError *error) {
+    const OpdockOpDef *op = &binding->op;
+    int place = first_match(plan, binding, WITH_OUTPUTS);
+    plan->falls_back = place < 0;
+    if (plan->falls_back) {
+        if (!fallback_allowed || !could_fall_back(plan, binding, WITH_OUTPUTS)) {
+            return no_kernel(plan, binding, WITH_OUTPUTS, error);
+        }
+        place = first_match(plan, binding, WITH_OUTPUTS | DENSIFIED);
+    }
+    for (uint32_t i = 0; !op->inferSType && !plan->falls_back && i < op->outputs_count; i++) {
+        const uint32_t storages = arg_list_at(&binding->signatures[place].outputs, i).storages;
+        plan->outputs[i].view.stype =
+            storages >> preferred & 1 ? preferred : __builtin_ctz(storages);
+    }
+    *kernel = &op->kernels[place];
+    return OPDOCK_OK;
+}

@@ -1,0 +1,19 @@
+/* Attributes: from text to the author's struct. */
+#ifndef OPDOCK_HOST_ATTRS_H
+#define OPDOCK_HOST_ATTRS_H
+
+#include "base/error.h"
+#include "base/object.h"
+
+/* Checks one attribute's type, field, choices, range and default. */
+OpdockStatus attr_check_schema(const OpdockAttrDef *attr, OpdockError *error);
+
+/* Copies "name=value" texts into the arena, as names and values. */
+OpdockStatus attrs_split(const char *const *texts, size_t count, Arena **arena,
+                         OpdockTextAttrs **split, OpdockError *error);
+
+/* Makes what OpdockCall.attrs points to, in the arena. */
+OpdockStatus attrs_parse(const OpdockOpDef *op, OpdockTextAttrs *given, Arena **arena,
+                         void **record, OpdockError *error);
+
+#endif

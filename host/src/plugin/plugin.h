@@ -1,0 +1,18 @@
+/* A plugin that the host has accepted, from a file or from memory. */
+#ifndef OPDOCK_HOST_PLUGIN_H
+#define OPDOCK_HOST_PLUGIN_H
+
+#include "descriptor.h"
+#include "tensor/pattern.h"
+
+struct OpdockPlugin {
+    References references;
+    OpdockHost *host;
+    Descriptor descriptor;
+    CacheOwner *cache_owner;
+    char *path; /* owned */
+    void (*release)(void *context);
+    void *context;
+};
+
+#endif

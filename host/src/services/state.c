@@ -1,0 +1,110 @@
+#include "state.h"
+
+#include "base/futex.h"
+
+typedef struct State {
+    struct State *next;
+    OpdockDeviceType device_type;
+    int32_t device_id;
+    Futex user; /* the process, one of whose threads has the state; or 0 */
+    bool created;
+    void *value;
+    Queue queue; /* on a GPU, the stream of the last call, for which the next one waits */
+} State;
+
+static State *state_for(OpdockBinding *binding, const Plan *plan) {
+    State *head = binding->states;
+    for (State *made = NULL;;) {
+        for (State *state = head; state; state = state->next) {
+            if (state->device_type == plan->device_type && state->device_id == plan->device_id) {
+                free(made);
+                return state;
+            }
+        }
+        made = made ?: malloc(sizeof *made);
+        if (!made) {
+            return NULL;
+        }
+        *made =
+            (State){.next = head, .device_type = plan->device_type, .device_id = plan->device_id};
+        if (atomic_compare_exchange_strong(&binding->states, &head, made)) {
+            return made;
+        }
+    }
+}
+
+/* False if its user is an ancestor's thread, which will never let go in this process. */
+static bool lock(State *state) {
+    const uint32_t pid = (uint32_t)getpid();
+    for (uint32_t user = 0; !atomic_compare_exchange_strong(&state->user.value, &user, pid);
+         user = 0) {
+        if (user != pid) {
+            return false;
+        }
+        futex_sleep(&state->user, pid);
+    }
+    return true;
+}
+
+static OpdockStatus run_locked(Frame *frame, State *state, OpdockHook hook, const char *name) {
+    if (!state->created) {
+        Resource *resource = &frame->resource;
+        OpdockCall call = frame->plan.call;
+        call.isa = frame->plan.isa;
+        const OpdockStatus returned =
+            frame->binding->op.createOpState(&call, &resource->table, &state->value);
+        state->created = returned == OPDOCK_OK;
+        OPDOCK_TRY(resource_result(resource, returned, "createOpState"));
+    }
+    frame->call.state = state->value;
+    return frame_run_hook(frame, hook, name);
+}
+
+static OpdockStatus run_in_order(Frame *frame, State *state, OpdockHook hook, const char *name) {
+    const Queue *queue = memory_queue(frame->memory);
+    if (!queue) {
+        return run_locked(frame, state, hook, name);
+    }
+    if (!queue_await(queue, &state->queue)) {
+        return FAIL_NO_MEMORY(&frame->resource.error);
+    }
+    const OpdockStatus status = run_locked(frame, state, hook, name);
+    state->queue.gpu = queue->gpu;
+    state->queue.stream = queue->stream;
+    if (!queue_publish(&state->queue, queue)) {
+        (void)queue_finish(queue);
+    }
+    return status;
+}
+
+OpdockStatus state_run(Frame *frame, OpdockHook hook, const char *name) {
+    State *state = state_for(frame->binding, &frame->plan);
+    if (!state) {
+        return FAIL_NO_MEMORY(&frame->resource.error);
+    }
+    if (!lock(state)) {
+        return FAIL(
+            &frame->resource.error, OPDOCK_FAILED,
+            "another thread was changing its state when this process forked; bind it again");
+    }
+    const OpdockStatus status = run_in_order(frame, state, hook, name);
+    state->user.value = 0;
+    futex_wake(&state->user);
+    return status;
+}
+
+void states_destroy(OpdockBinding *binding) {
+    for (State *next = binding->states; next;) {
+        State *state = next;
+        next = state->next;
+        if (state->created && !state->user.value && binding->op.destroyOpState) {
+            const bool entered = state->queue.gpu && queue_enter(&state->queue);
+            binding->op.destroyOpState(state->value, binding->op.user);
+            if (entered) {
+                queue_leave(&state->queue);
+            }
+        }
+        queue_close(&state->queue);
+        free(state);
+    }
+}

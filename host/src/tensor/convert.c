@@ -1,0 +1,256 @@
+#include "convert.h"
+
+#include "base/values.h"
+#include "device/cuda_kernels.h"
+
+/* Every tensor here is read as a matrix: its first dimension by all the others. */
+static int64_t row_length(const MXTensor *view) {
+    MXTensor by_rows = *view;
+    by_rows.stype = OPDOCK_ROW_SPARSE;
+    return count_values(&by_rows, 1);
+}
+
+/* ---- On a GPU ------------------------------------------------------------------------------ */
+
+static DeviceView device_view(const MXTensor *view) {
+    const MXSparse none = {0};
+    const MXSparse *sparse = view->sparse ?: &none;
+    return (DeviceView){.data = view->data,
+                        .indptr = sparse->indptr,
+                        .indices = sparse->indices,
+                        .nnz = sparse->nnz,
+                        .lines = sparse->indptr ? lines_of(view) : 0,
+                        .stype = view->stype,
+                        .index_dtype = sparse->index_dtype};
+}
+
+/* A tensor like `like`, with `pattern`, which it takes, and the source's values. */
+static OpdockTensor *project_on_gpu(Memory *memory, const OpdockTensor *source,
+                                    const MXTensor *like, Pattern *pattern) {
+    OpdockTensor *result = tensor_uninitialised(memory, like, pattern);
+    if (!result) {
+        return NULL;
+    }
+    ProjectJob job = {.to = device_view(&result->view),
+                      .from = device_view(&source->view),
+                      .width = OPDOCK_DTYPE_BYTES(like->dtype),
+                      .row_length = like->ndim ? row_length(like) : 1};
+    if (source->flags & TENSOR_STRIDED) {
+        job.ndim = like->ndim;
+        memcpy(job.shape, source->shape, sizeof job.shape);
+        memcpy(job.strides, source->strides, sizeof job.strides);
+    }
+    if (!queue_launch(memory_queue(memory), "project_values", result->view.count, &job)) {
+        opdock_tensor_release(result);
+        return NULL;
+    }
+    tensor_note_use(source, memory);
+    return result;
+}
+
+/* ---- To dense ------------------------------------------------------------------------------ */
+
+enum { TILE = 32 };
+
+/* In tiles, since the source is often a transpose, whose rows each touch many cache lines. */
+static void copy_strided_matrix(char *to, const char *from, const int64_t *shape,
+                                const int64_t *strides, int64_t width) {
+    const int64_t run = strides[1] == width ? shape[1] : 1; /* values that lie together */
+    for (int64_t top = 0; top < shape[0]; top += TILE) {
+        for (int64_t left = 0; left < shape[1]; left += TILE * run) {
+            const int64_t bottom = top + TILE < shape[0] ? top + TILE : shape[0];
+            const int64_t right = left + TILE < shape[1] ? left + TILE : shape[1];
+            for (int64_t i = top; i < bottom; i++) {
+                for (int64_t j = left; j < right; j += run) {
+                    values_copy(to + (i * shape[1] + j) * width,
+                                from + i * strides[0] + j * strides[1], run * width);
+                }
+            }
+        }
+    }
+}
+
+/* Returns the end of what it wrote. */
+static char *copy_strided(char *to, const char *from, int32_t ndim, const int64_t *shape,
+                          const int64_t *strides, int64_t width) {
+    if (ndim == 0) {
+        return values_copy(to, from, width);
+    }
+    if (ndim == 2) {
+        copy_strided_matrix(to, from, shape, strides, width);
+        return to + shape[0] * shape[1] * width;
+    }
+    for (int64_t i = 0; i < shape[0]; i++) {
+        to = ndim == 1
+                 ? values_copy(to, from + i * strides[0], width)
+                 : copy_strided(to, from + i * strides[0], ndim - 1, shape + 1, strides + 1, width);
+    }
+    return to;
+}
+
+/* A sparse tensor stores items: single values, or for row_sparse whole rows. */
+typedef struct Item {
+    int64_t position, line;
+    int64_t row, column;
+} Item;
+
+/* Steps from (Item){-1} through the stored items. */
+static inline bool next_item(const MXTensor *view, Item *item) {
+    const MXSparse *sparse = view->sparse;
+    if (++item->position == sparse->nnz) {
+        return false;
+    }
+    while (line_start(sparse, item->line + 1) <= item->position) {
+        item->line++;
+    }
+    const int64_t index = index_at(sparse->indices, sparse->index_dtype, item->position);
+    item->row = view->stype == OPDOCK_CSR ? item->line : index;
+    item->column = view->stype == OPDOCK_CSR ? index : item->line;
+    return true;
+}
+
+static void scatter(const MXTensor *sparse, char *dense) {
+    const int64_t width = OPDOCK_DTYPE_BYTES(sparse->dtype);
+    const int64_t item_bytes = count_values(sparse, 1) * width;
+    const int64_t columns = row_length(sparse);
+    for (Item item = {.position = -1}; next_item(sparse, &item);) {
+        values_copy(dense + (item.row * columns + item.column) * width,
+                    (const char *)sparse->data + item.position * item_bytes, item_bytes);
+    }
+}
+
+OpdockTensor *convert_to_dense(Memory *memory, OpdockTensor *source) {
+    if (!source->pattern && !(source->flags & TENSOR_STRIDED)) {
+        return opdock_tensor_retain(source);
+    }
+    MXTensor view = source->view;
+    view.stype = OPDOCK_DENSE;
+    if (memory_queue(memory)) {
+        return project_on_gpu(memory, source, &view, NULL);
+    }
+    OpdockTensor *dense =
+        (source->pattern ? tensor_zeros : tensor_uninitialised)(memory, &view, NULL);
+    if (dense && source->pattern) {
+        scatter(&source->view, dense->view.data);
+    } else if (dense) {
+        copy_strided(dense->view.data, view.data, view.ndim, view.shape, source->strides,
+                     OPDOCK_DTYPE_BYTES(view.dtype));
+    }
+    return dense;
+}
+
+/* ---- To a pattern -------------------------------------------------------------------------- */
+
+/* Where the value at (row, column) is stored, or NULL. A strided source is a matrix. */
+static const char *locate(const OpdockTensor *source, int64_t columns, int64_t row,
+                          int64_t column) {
+    const MXTensor *view = &source->view;
+    const char *data = view->data;
+    const int64_t width = OPDOCK_DTYPE_BYTES(view->dtype);
+    if (!view->sparse) {
+        return source->flags & TENSOR_STRIDED
+                   ? data + row * source->strides[0] + column * source->strides[1]
+                   : data + (row * columns + column) * width;
+    }
+    const MXSparse *sparse = view->sparse;
+    const int64_t line = view->stype == OPDOCK_CSR ? row : view->stype == OPDOCK_CSC ? column : 0;
+    const int64_t wanted = view->stype == OPDOCK_CSR ? column : row;
+    for (int64_t low = line_start(sparse, line), high = line_start(sparse, line + 1); low < high;) {
+        const int64_t middle = low + (high - low) / 2;
+        const int64_t index = index_at(sparse->indices, sparse->index_dtype, middle);
+        if (index == wanted) {
+            return data + (sparse->indptr ? middle : middle * columns + column) * width;
+        }
+        low = index < wanted ? middle + 1 : low;
+        high = index < wanted ? high : middle;
+    }
+    return NULL;
+}
+
+static void gather(const OpdockTensor *source, const MXTensor *sparse) {
+    const int64_t width = OPDOCK_DTYPE_BYTES(sparse->dtype);
+    const int64_t length = count_values(sparse, 1);
+    const int64_t columns = row_length(sparse);
+    const bool has_rows =
+        source->view.stype <= OPDOCK_ROW_SPARSE && !(source->flags & TENSOR_STRIDED);
+    const int64_t run = has_rows ? length : 1; /* values that lie together in both */
+    for (Item item = {.position = -1}; next_item(sparse, &item);) {
+        for (int64_t j = 0; j < length; j += run) {
+            const char *from = locate(source, columns, item.row, item.column + j);
+            if (from) {
+                values_copy((char *)sparse->data + (item.position * length + j) * width, from,
+                            run * width);
+            }
+        }
+    }
+}
+
+OpdockTensor *convert_to_pattern(Memory *memory, OpdockTensor *source, const OpdockTensor *like) {
+    if (!like->pattern) {
+        return convert_to_dense(memory, source);
+    }
+    if (source->pattern == like->pattern && source->view.stype == like->view.stype) {
+        return opdock_tensor_retain(source);
+    }
+    if (memory_queue(memory)) {
+        return project_on_gpu(memory, source, &like->view, pattern_retain(like->pattern));
+    }
+    /* A matrix is read through its strides: a broadcast one may be far too large to copy. */
+    OpdockTensor *readable = source->flags & TENSOR_STRIDED && source->view.ndim != 2
+                                 ? convert_to_dense(memory, source)
+                                 : opdock_tensor_retain(source);
+    OpdockTensor *result =
+        readable ? tensor_zeros(memory, &like->view, pattern_keep(like->pattern)) : NULL;
+    if (result) {
+        gather(readable, &result->view);
+    }
+    opdock_tensor_release(readable);
+    return result;
+}
+
+/* ---- To sparse ----------------------------------------------------------------------------- */
+
+/* Counts the items of `dense` that a tensor like `view` would store, and lists them if `sparse` has
+ * room for that. */
+static int64_t find_items(const MXTensor *dense, const MXTensor *view, const MXSparse *sparse) {
+    const int64_t length = count_values(view, 1);
+    const int64_t columns = row_length(view);
+    const int64_t lines = view->stype == OPDOCK_ROW_SPARSE ? 1 : lines_of(view);
+    int64_t found = 0;
+    for (int64_t line = 0; line <= lines; line++) {
+        if (sparse->indptr) {
+            set_index(sparse->indptr, sparse->index_dtype, line, found);
+        }
+        for (int64_t index = 0; line < lines && index < index_limit_of(view); index++) {
+            const int64_t at =
+                view->stype == OPDOCK_CSR ? line * columns + index : index * columns + line;
+            if (!values_are_zero(dense->dtype,
+                                 (char *)dense->data + at * OPDOCK_DTYPE_BYTES(dense->dtype),
+                                 length)) {
+                if (sparse->indices) {
+                    set_index(sparse->indices, sparse->index_dtype, found, index);
+                }
+                found++;
+            }
+        }
+    }
+    return found;
+}
+
+OpdockTensor *convert_to_sparse(OpdockTensor *dense, OpdockStorage stype) {
+    MXTensor view = dense->view;
+    view.stype = stype;
+    const int64_t nnz = find_items(&dense->view, &view, &(MXSparse){0});
+    Pattern *pattern = pattern_new(
+        dense->memory, fits_index32(&view, nnz) ? OPDOCK_INT32 : OPDOCK_INT64, lines_of(&view));
+    if (!pattern || !pattern_resize(pattern, nnz, false)) {
+        pattern_release(pattern);
+        return NULL;
+    }
+    find_items(&dense->view, &view, &pattern->view);
+    OpdockTensor *sparse = tensor_uninitialised(dense->memory, &view, pattern);
+    if (sparse) {
+        gather(dense, &sparse->view);
+    }
+    return sparse;
+}

@@ -1,0 +1,386 @@
+/* From a caller's entries, in any order and with any repeats, to a sparse tensor. */
+#include "base/given.h"
+#include "base/values.h"
+#include "construct.h"
+#include "convert.h"
+#include "cuda_transfer.h"
+#include "instance/instance.h"
+#include "validate.h"
+
+/* The entries as compressed storage sees them, checked against the shape. */
+typedef struct Source {
+    MXTensor view;
+    MXSparse sparse;         /* indptr is NULL for coordinates too */
+    const void *entry_lines; /* for coordinates, each entry's line */
+    uint32_t flags;
+    OpdockDType copy_dtype;
+    bool in_order; /* compressed, and fit to be a pattern as they are */
+} Source;
+
+typedef struct Entry {
+    int64_t index;
+    int64_t position; /* a graph's edge number, else the place of its value among the line's */
+} Entry;
+
+/* A sorted copy in the making. It is sorted where it is to stay, so that the only other memory is
+ * for one line. */
+typedef struct Copy {
+    const Source *source;
+    Memory *memory;
+    MXSparse *sparse;
+    const char *given_values;
+    char *values;
+    int64_t value_bytes; /* of one entry; 0 where no values are copied */
+    int64_t stored;      /* the entries of the lines that are done */
+    Block line_entries;
+    Block line_values;
+} Copy;
+
+/* ---- Checking ------------------------------------------------------------------------------ */
+
+static OpdockStatus check_arrays(const OpdockEntries *given, OpdockError *error) {
+    if (given->index_dtype != OPDOCK_INT32 && given->index_dtype != OPDOCK_INT64) {
+        return FAIL(error, OPDOCK_INVALID, "indices must be int32 or int64, not %s",
+                    opdock_dtype_name(given->index_dtype) ?: "of an unknown dtype");
+    }
+    if (given->count < 0) {
+        return FAIL(error, OPDOCK_INVALID, "the count of entries is %" PRId64, given->count);
+    }
+    const bool by_rows = given->stype == OPDOCK_ROW_SPARSE;
+    const bool compressed = by_rows || given->indptr;
+    const bool missing = compressed ? !given->indices : !given->rows || !given->columns;
+    const bool extra = compressed ? given->rows || given->columns : given->indices != NULL;
+    if ((missing && given->count) || extra || (by_rows && given->indptr)) {
+        return FAIL(error, OPDOCK_INVALID, "a %s tensor needs %s",
+                    opdock_storage_name(given->stype),
+                    by_rows ? "indices alone" : "either indptr and indices, or rows and columns");
+    }
+    const uintptr_t addresses = (uintptr_t)given->indptr | (uintptr_t)given->indices |
+                                (uintptr_t)given->rows | (uintptr_t)given->columns;
+    if (addresses % OPDOCK_DTYPE_BYTES(given->index_dtype)) {
+        return FAIL(error, OPDOCK_INVALID, "an index array is not aligned to its elements");
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus check_form(const OpdockEntries *given, const MXTensor *view,
+                               const OpdockTensor *values, OpdockError *error) {
+    OPDOCK_TRY(check_known_flags(
+        "entries", given->flags,
+        OPDOCK_ENTRIES_BORROW | OPDOCK_ENTRIES_GRAPH | OPDOCK_ENTRIES_INDEX64, error));
+    OPDOCK_TRY(check_known_flags("reserved", given->reserved, 0, error));
+    OPDOCK_TRY(check_description(view, false, error));
+    const bool graph = given->flags & OPDOCK_ENTRIES_GRAPH;
+    if (view->stype == OPDOCK_DENSE || (graph && view->stype == OPDOCK_ROW_SPARSE)) {
+        return FAIL(error, OPDOCK_INVALID, "a %s cannot be %s", graph ? "graph" : "sparse tensor",
+                    opdock_storage_name(view->stype));
+    }
+    if (graph == (values != NULL)) {
+        return FAIL(error, OPDOCK_INVALID, "%s",
+                    graph ? "a graph takes no values" : "a sparse tensor needs values");
+    }
+    OPDOCK_TRY(check_arrays(given, error));
+    return values ? check_values(view, given->count, values, error) : OPDOCK_OK;
+}
+
+static OpdockStatus read_source(OpdockHost *host, const OpdockEntries *given, Source *source,
+                                OpdockError *error) {
+    const MXTensor *view = &source->view;
+    source->flags = given->flags;
+    source->copy_dtype = given->flags & OPDOCK_ENTRIES_INDEX64 || !fits_index32(view, given->count)
+                             ? OPDOCK_INT64
+                             : OPDOCK_INT32;
+    source->sparse = (MXSparse){.struct_size = sizeof(MXSparse),
+                                .index_dtype = given->index_dtype,
+                                .nnz = given->count,
+                                .indptr = (void *)given->indptr,
+                                .indices = (void *)given->indices ?: memory_nothing(OPDOCK_CPU)};
+    if (view->stype == OPDOCK_ROW_SPARSE || given->indptr) {
+        source->in_order =
+            pattern_is_sound(host, view, &source->sparse, given->flags & OPDOCK_ENTRIES_GRAPH);
+        return source->in_order ? OPDOCK_OK : validate_bounds(view, &source->sparse, error);
+    }
+    const bool by_rows = view->stype == OPDOCK_CSR;
+    source->entry_lines = (by_rows ? given->rows : given->columns) ?: memory_nothing(OPDOCK_CPU);
+    source->sparse.indices =
+        (void *)(by_rows ? given->columns : given->rows) ?: memory_nothing(OPDOCK_CPU);
+    OPDOCK_TRY(validate_range("rows", given->rows, given->index_dtype, given->count, view->shape[0],
+                              "rows", error));
+    return validate_range("columns", given->columns, given->index_dtype, given->count,
+                          view->shape[1], "columns", error);
+}
+
+/* ---- Coordinates --------------------------------------------------------------------------- */
+
+static bool coordinates_ascend(const Source *source) {
+    const OpdockDType dtype = source->sparse.index_dtype;
+    const bool repeats = source->flags & OPDOCK_ENTRIES_GRAPH;
+    for (int64_t i = 1; i < source->sparse.nnz; i++) {
+        const int64_t step =
+            index_at(source->entry_lines, dtype, i) - index_at(source->entry_lines, dtype, i - 1);
+        if (step < 0 || (step == 0 && index_at(source->sparse.indices, dtype, i) + repeats <=
+                                          index_at(source->sparse.indices, dtype, i - 1))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Stores where each line starts in indptr[line + 1]. */
+static void count_lines(const Source *source, const MXSparse *sparse) {
+    const OpdockDType dtype = sparse->index_dtype;
+    const int64_t lines = lines_of(&source->view);
+    memset(sparse->indptr, 0, (lines + 1) * OPDOCK_DTYPE_BYTES(dtype));
+    for (int64_t i = 0; i < sparse->nnz; i++) {
+        const int64_t slot = index_at(source->entry_lines, source->sparse.index_dtype, i) + 1;
+        set_index(sparse->indptr, dtype, slot, index_at(sparse->indptr, dtype, slot) + 1);
+    }
+    for (int64_t slot = 1, start = 0; slot <= lines; slot++) {
+        const int64_t count = index_at(sparse->indptr, dtype, slot);
+        set_index(sparse->indptr, dtype, slot, start);
+        start += count;
+    }
+}
+
+/* A stable counting sort by line. Entries in random order would miss the cache at every step, so
+ * it fetches a line's slot of indptr early, and then the place that the slot points to. */
+static void group_by_line(const Copy *copy) {
+    enum { AHEAD = 16, FAR_AHEAD = 2 * AHEAD };
+    const Source source = *copy->source;
+    const MXSparse sparse = *copy->sparse;
+    const OpdockDType given_dtype = source.sparse.index_dtype;
+    const OpdockDType dtype = sparse.index_dtype;
+    const int64_t width = OPDOCK_DTYPE_BYTES(dtype);
+    const int64_t bytes = copy->value_bytes;
+    char *slots = (char *)sparse.indptr + width;
+    count_lines(&source, &sparse);
+    for (int64_t i = 0; i < sparse.nnz; i++) {
+        if (i + FAR_AHEAD < sparse.nnz) {
+            const int64_t soon =
+                index_at(slots, dtype, index_at(source.entry_lines, given_dtype, i + AHEAD));
+            __builtin_prefetch(slots +
+                               index_at(source.entry_lines, given_dtype, i + FAR_AHEAD) * width);
+            __builtin_prefetch((char *)sparse.indices + soon * width);
+            __builtin_prefetch(bytes ? copy->values + soon * bytes
+                                     : (char *)(sparse.edge_ids ?: sparse.indices) + soon * width);
+        }
+        const int64_t line = index_at(source.entry_lines, given_dtype, i);
+        const int64_t place = index_at(slots, dtype, line);
+        set_index(slots, dtype, line, place + 1);
+        set_index(sparse.indices, dtype, place, index_at(source.sparse.indices, given_dtype, i));
+        if (sparse.edge_ids) {
+            set_index(sparse.edge_ids, dtype, place, i);
+        } else if (bytes) {
+            values_copy(copy->values + place * bytes, copy->given_values + i * bytes, bytes);
+        }
+    }
+}
+
+/* ---- Entries that are in order ------------------------------------------------------------- */
+
+/* With room for all the entries. */
+static Pattern *pattern_for(Memory *memory, const Source *source, bool with_edge_ids) {
+    Pattern *pattern = pattern_new(memory, source->copy_dtype, lines_of(&source->view));
+    if (!pattern || !pattern_resize(pattern, source->sparse.nnz, with_edge_ids)) {
+        pattern_release(pattern);
+        return NULL;
+    }
+    pattern->is_graph = source->flags & OPDOCK_ENTRIES_GRAPH;
+    return pattern;
+}
+
+static Pattern *compress(Memory *memory, const Source *source) {
+    Pattern *pattern = pattern_for(memory, source, false);
+    if (pattern) {
+        group_by_line(&(Copy){.source = source, .sparse = &pattern->view});
+    }
+    return pattern;
+}
+
+static Pattern *adopt(Memory *memory, const Source *source) {
+    const OpdockDType given_dtype = source->sparse.index_dtype;
+    Pattern *borrowed = pattern_new(memory, given_dtype, lines_of(&source->view));
+    if (!borrowed) {
+        return NULL;
+    }
+    borrowed->view = source->sparse;
+    borrowed->is_graph = source->flags & OPDOCK_ENTRIES_GRAPH;
+    if (source->flags & OPDOCK_ENTRIES_BORROW &&
+        (given_dtype == OPDOCK_INT64 || source->copy_dtype == OPDOCK_INT32)) {
+        return borrowed;
+    }
+    Pattern *copy = pattern_copy(borrowed, source->copy_dtype);
+    pattern_release(borrowed);
+    return copy;
+}
+
+/* ---- Entries that are not ------------------------------------------------------------------ */
+
+static int compare_entries(const void *first, const void *second) {
+    const Entry *a = first;
+    const Entry *b = second;
+    return a->index != b->index ? (a->index > b->index) - (a->index < b->index)
+                                : (a->position > b->position) - (a->position < b->position);
+}
+
+/* Stable. Insertion is quick for lines that are short or nearly sorted, which most are. */
+static void sort_line(Entry *entries, int64_t count) {
+    int64_t moves_left = 16 * count;
+    for (int64_t i = 1; i < count; i++) {
+        const Entry entry = entries[i];
+        int64_t place = i;
+        for (; place > 0 && entries[place - 1].index > entry.index; place--) {
+            entries[place] = entries[place - 1];
+        }
+        entries[place] = entry;
+        moves_left -= i - place;
+        if (moves_left < 0) {
+            qsort(entries, count, sizeof *entries, compare_entries);
+            return;
+        }
+    }
+}
+
+/* Writes the sum of the values of the entries from `first` up to `end`. */
+static void sum_repeats(const Copy *copy, const Entry *first, const Entry *end, const char *values,
+                        char *total) {
+    const int64_t bytes = copy->value_bytes;
+    for (int64_t at = 0; at < bytes; at += SUM_BYTES) {
+        Sum sum;
+        sum_start(&sum, copy->source->view.dtype, values + first->position * bytes + at,
+                  bytes - at < SUM_BYTES ? bytes - at : SUM_BYTES);
+        for (const Entry *entry = first + 1; entry < end; entry++) {
+            sum_add(&sum, values + entry->position * bytes + at);
+        }
+        sum_store(&sum, total + at);
+    }
+}
+
+/* Appends a sorted line to the copy, summing repeats unless they are parallel edges. */
+static void store_line(Copy *copy, const Entry *entries, int64_t count, const char *values) {
+    const MXSparse sparse = *copy->sparse;
+    const int64_t bytes = copy->value_bytes;
+    int64_t stored = copy->stored;
+    for (const Entry *entry = entries, *next = NULL; entry < entries + count; entry = next) {
+        next = entry + 1;
+        while (!sparse.edge_ids && next < entries + count && next->index == entry->index) {
+            next++;
+        }
+        if (sparse.edge_ids) {
+            set_index(sparse.edge_ids, sparse.index_dtype, stored, entry->position);
+        } else if (next == entry + 1) {
+            values_copy(copy->values + stored * bytes, values + entry->position * bytes, bytes);
+        } else {
+            sum_repeats(copy, entry, next, values, copy->values + stored * bytes);
+        }
+        set_index(sparse.indices, sparse.index_dtype, stored++, entry->index);
+    }
+    copy->stored = stored;
+}
+
+/* `grouped` is the caller's arrays or, for coordinates, the copy's own. */
+static void copy_line(Copy *copy, const MXSparse *grouped, int64_t start, int64_t count) {
+    Entry *entries = copy->line_entries.data;
+    const int64_t first = copy->sparse->edge_ids ? start : 0;
+    for (int64_t i = 0; i < count; i++) {
+        entries[i].index = index_at(grouped->indices, grouped->index_dtype, start + i);
+        entries[i].position = grouped->edge_ids
+                                  ? index_at(grouped->edge_ids, grouped->index_dtype, start + i)
+                                  : first + i;
+    }
+    sort_line(entries, count);
+    const int64_t bytes = copy->value_bytes;
+    store_line(copy, entries, count,
+               grouped == copy->sparse
+                   ? memcpy(copy->line_values.data, copy->values + start * bytes, count * bytes)
+                   : copy->given_values + start * bytes);
+}
+
+static bool copy_lines(Copy *copy) {
+    const Source *source = copy->source;
+    const MXSparse *grouped = source->entry_lines ? copy->sparse : &source->sparse;
+    const int64_t lines = grouped->indptr ? lines_of(&source->view) : 1;
+    int64_t longest = 0;
+    for (int64_t line = 0; line < lines; line++) {
+        const int64_t count = line_start(grouped, line + 1) - line_start(grouped, line);
+        longest = count > longest ? count : longest;
+    }
+    if (!block_resize(copy->memory, &copy->line_entries, longest, sizeof(Entry), 8) ||
+        !block_resize(copy->memory, &copy->line_values, source->entry_lines ? longest : 0,
+                      copy->value_bytes, 8)) {
+        return false;
+    }
+    for (int64_t line = 0, start = 0; line < lines; line++) {
+        const int64_t end = line_start(grouped, line + 1);
+        copy_line(copy, grouped, start, end - start);
+        start = end;
+        if (grouped->indptr) {
+            set_index(copy->sparse->indptr, source->copy_dtype, line + 1, copy->stored);
+        }
+    }
+    return true;
+}
+
+/* Fills a tensor that has room for every entry, and gives back the room of the repeats. */
+static bool sort_into(OpdockTensor *tensor, const Source *source, const OpdockTensor *values) {
+    Pattern *pattern = tensor->pattern;
+    Copy copy = {.source = source,
+                 .memory = pattern->memory,
+                 .sparse = &pattern->view,
+                 .given_values = values ? values->view.data : memory_nothing(OPDOCK_CPU),
+                 .values = values ? tensor->view.data : memory_nothing(OPDOCK_CPU),
+                 .value_bytes = values ? count_values(&tensor->view, 1) *
+                                             OPDOCK_DTYPE_BYTES(tensor->view.dtype)
+                                       : 0};
+    if (source->entry_lines) {
+        group_by_line(&copy);
+    } else if (pattern->view.indptr) {
+        set_index(pattern->view.indptr, source->copy_dtype, 0, 0);
+    }
+    const bool copied = copy_lines(&copy);
+    block_free(copy.memory, &copy.line_entries);
+    block_free(copy.memory, &copy.line_values);
+    return copied &&
+           (copy.stored == source->sparse.nnz ||
+            (pattern_resize(pattern, copy.stored, false) && tensor_resize_values(tensor)));
+}
+
+/* NULL if there is no memory. */
+static OpdockTensor *sort_and_sum(Memory *memory, const Source *source, OpdockTensor *values) {
+    OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
+    Pattern *pattern = compact || !values ? pattern_for(memory, source, !values) : NULL;
+    OpdockTensor *tensor = pattern && values ? tensor_uninitialised(memory, &source->view, pattern)
+                                             : tensor_from_parts(&source->view, pattern, NULL);
+    if (tensor && !sort_into(tensor, source, compact)) {
+        opdock_tensor_release(tensor);
+        tensor = NULL;
+    }
+    opdock_tensor_release(compact);
+    return tensor;
+}
+
+OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,
+                                  OpdockTensor *values, OpdockTensor **tensor, OpdockError *error) {
+    OpdockEntries given;
+    OPDOCK_TRY(READ_STRUCT(&given, entries, stream, error));
+    Source source = {.view = {.ndim = given.ndim,
+                              .shape = (int64_t *)given.shape,
+                              .dtype = values ? values->view.dtype : OPDOCK_BOOL,
+                              .stype = given.stype,
+                              .device_type = given.device_type ?: OPDOCK_CPU,
+                              .device_id = given.device_id}};
+    OPDOCK_TRY(check_form(&given, &source.view, values, error));
+    if (source.view.device_type != OPDOCK_CPU) {
+        return transfer_entries(host, &given, lines_of(&source.view), values, tensor, error);
+    }
+    OPDOCK_TRY(read_source(host, &given, &source, error));
+    OpdockTensor *made = NULL;
+    if (source.entry_lines && coordinates_ascend(&source)) {
+        made = tensor_from_parts(&source.view, compress(host->memory, &source), values);
+    } else if (source.in_order) {
+        made = tensor_from_parts(&source.view, adopt(host->memory, &source), values);
+    } else {
+        made = sort_and_sum(host->memory, &source, values);
+    }
+    return deliver_tensor(made, &source.view, tensor, error);
+}

@@ -1,0 +1,127 @@
+#include "pattern.h"
+
+#include "device/cuda_kernels.h"
+
+Pattern *pattern_new(Memory *memory, OpdockDType index_dtype, int64_t lines) {
+    Pattern *pattern = memory_new_object(memory, sizeof *pattern);
+    if (pattern) {
+        *pattern = (Pattern){
+            .view = {.struct_size = sizeof(MXSparse),
+                     .index_dtype = index_dtype,
+                     .flags = OPDOCK_PATTERN_PREPARED},
+            .references = 1,
+            .memory = memory,
+            .lines = lines,
+        };
+    }
+    return pattern;
+}
+
+static bool resize_array(Pattern *pattern, Block *block, uint64_t count, void **array) {
+    const int64_t width = OPDOCK_DTYPE_BYTES(pattern->view.index_dtype);
+    const bool resized = block_resize(pattern->memory, block, (int64_t)count, width, width);
+    *array = block->data;
+    return resized;
+}
+
+bool pattern_resize(Pattern *pattern, int64_t nnz, bool with_edge_ids) {
+    MXSparse *view = &pattern->view;
+    view->nnz = nnz;
+    return (pattern->lines == NO_LINES ||
+            resize_array(pattern, &pattern->indptr, (uint64_t)pattern->lines + 1, &view->indptr)) &&
+           resize_array(pattern, &pattern->indices, nnz, &view->indices) &&
+           (!with_edge_ids || resize_array(pattern, &pattern->edge_ids, nnz, &view->edge_ids));
+}
+
+static bool copy_indices(const Pattern *copy, const Block *to, const void *from,
+                         OpdockDType from_dtype) {
+    const OpdockDType to_dtype = copy->view.index_dtype;
+    const int64_t count = (int64_t)to->bytes / OPDOCK_DTYPE_BYTES(to_dtype);
+    void *array = to->data;
+    const Queue *queue = memory_queue(copy->memory);
+    if (queue) { /* a GPU's patterns are never borrowed, so they are copied only to widen them */
+        return queue_launch(queue, "widen_indices", count, &(WidenJob){array, from});
+    }
+    if (to_dtype != from_dtype) {
+        for (int64_t i = 0; i < count; i++) {
+            set_index(array, to_dtype, i, index_at(from, from_dtype, i));
+        }
+    } else if (count) {
+        memcpy(array, from, to->bytes);
+    }
+    return true;
+}
+
+Pattern *pattern_copy(const Pattern *source, OpdockDType index_dtype) {
+    const MXSparse *from = &source->view;
+    Queue *queue = memory_queue(source->memory);
+    Pattern *copy = pattern_new(source->memory, index_dtype, source->lines);
+    if (!copy || !pattern_resize(copy, from->nnz, from->edge_ids != NULL) ||
+        !copy_indices(copy, &copy->indptr, from->indptr, from->index_dtype) ||
+        !copy_indices(copy, &copy->indices, from->indices, from->index_dtype) ||
+        !copy_indices(copy, &copy->edge_ids, from->edge_ids, from->index_dtype) ||
+        (queue && !queue_publish(queue, queue))) {
+        pattern_release(copy);
+        return NULL;
+    }
+    copy->is_graph = source->is_graph;
+    return copy;
+}
+
+Pattern *pattern_keep(Pattern *pattern) {
+    return pattern->view.flags & OPDOCK_PATTERN_PREPARED
+               ? pattern_retain(pattern)
+               : pattern_copy(pattern, pattern->view.index_dtype);
+}
+
+Pattern *pattern_widened(Pattern *pattern, OpdockDType index_dtype) {
+    if (pattern->view.index_dtype == index_dtype) {
+        return pattern_retain(pattern);
+    }
+    Pattern *wide = pattern->wide;
+    if (!wide) {
+        Pattern *made = pattern_copy(pattern, index_dtype);
+        if (!made) {
+            return NULL;
+        }
+        made->view.flags = pattern->view.flags;
+        if (atomic_compare_exchange_strong(&pattern->wide, &wide, made)) {
+            wide = made;
+        } else {
+            pattern_release(made);
+        }
+    }
+    return pattern_retain(wide);
+}
+
+void cache_owner_release(CacheOwner *owner) {
+    if (owner && references_drop(&owner->references)) {
+        free(owner);
+    }
+}
+
+void derived_free_bytes(Memory *memory, Derived *derived) {
+    block_free(derived->key.where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &derived->block);
+}
+
+void derived_free_list(Memory *memory, Derived *list) {
+    while (list) {
+        Derived *next = list->next;
+        derived_free_bytes(memory, list);
+        cache_owner_release(list->key.owner);
+        memory_free_object(memory, list, sizeof *list);
+        list = next;
+    }
+}
+
+void pattern_release(Pattern *pattern) {
+    if (pattern && references_drop(&pattern->references)) {
+        Memory *memory = pattern->memory;
+        pattern_release(pattern->wide);
+        derived_free_list(memory, pattern->cache);
+        block_free(memory, &pattern->indptr);
+        block_free(memory, &pattern->indices);
+        block_free(memory, &pattern->edge_ids);
+        memory_free_object(memory, pattern, sizeof *pattern);
+    }
+}

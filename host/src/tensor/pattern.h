@@ -1,0 +1,101 @@
+/* Patterns: the index arrays of sparse tensors, shared and, once made, never changed. */
+#ifndef OPDOCK_HOST_PATTERN_H
+#define OPDOCK_HOST_PATTERN_H
+
+#include "base/object.h"
+#include "device/memory.h"
+
+/* Pattern.lines for row_sparse, which has no indptr. */
+#define NO_LINES (-1)
+
+/* Stands for one load of a plugin. Patterns outlive plugins and pass between hosts, so each cache
+ * entry keeps this alive, and no later load can have its address. */
+typedef struct CacheOwner {
+    References references;
+    atomic_bool unloaded;
+} CacheOwner;
+
+void cache_owner_release(CacheOwner *owner);
+
+/* Bytes that a plugin derived from a pattern, or with no pattern in the key, a kernel's scratch. */
+typedef struct Derived {
+    struct Derived *next;
+    struct DerivedKey {
+        const struct Pattern *pattern;
+        CacheOwner *owner;
+        uint64_t tag;
+        OpdockStorage stype; /* a matrix and its transpose share a pattern */
+        OpdockDeviceType where;
+    } key;
+    Block block;
+    atomic_bool emptied; /* since its owner was unloaded */
+} Derived;
+
+typedef struct Pattern {
+    MXSparse view;
+    References references;
+    Memory *memory;
+    int64_t lines; /* the rows of csr or the columns of csc: what indptr divides the indices into */
+    bool is_graph;
+    Block indptr, indices, edge_ids; /* empty where the view has the caller's arrays */
+    _Atomic(struct Pattern *) wide;  /* its twin with 64-bit indices, once a kernel needed one */
+    _Atomic(Derived *) cache;
+} Pattern;
+
+/* A prepared pattern with no arrays yet. This and those below give NULL or false for no memory. */
+Pattern *pattern_new(Memory *memory, OpdockDType index_dtype, int64_t lines);
+
+/* Makes room for indptr and `nnz` indices (and edge ids), and keeps the contents. */
+bool pattern_resize(Pattern *pattern, int64_t nnz, bool with_edge_ids);
+
+/* A prepared copy, whose indices must fit `index_dtype`. */
+Pattern *pattern_copy(const Pattern *source, OpdockDType index_dtype);
+
+/* A new reference that a result may keep: to the pattern itself, unless its arrays are borrowed. */
+Pattern *pattern_keep(Pattern *pattern);
+
+/* A new reference to the pattern with indices of that type, which may only be wider. */
+Pattern *pattern_widened(Pattern *pattern, OpdockDType index_dtype);
+
+static inline Pattern *pattern_retain(Pattern *pattern) {
+    references_add(&pattern->references);
+    return pattern;
+}
+
+void pattern_release(Pattern *pattern);
+void derived_free_bytes(Memory *memory, Derived *derived);
+void derived_free_list(Memory *memory, Derived *list);
+
+static inline int64_t index_at(const void *array, OpdockDType dtype, int64_t i) {
+    return dtype == OPDOCK_INT32 ? ((const int32_t *)array)[i] : ((const int64_t *)array)[i];
+}
+
+static inline void set_index(void *array, OpdockDType dtype, int64_t i, int64_t value) {
+    if (dtype == OPDOCK_INT32) {
+        ((int32_t *)array)[i] = (int32_t)value;
+    } else {
+        ((int64_t *)array)[i] = value;
+    }
+}
+
+/* Where a line's positions start. Without indptr, all are in line 0. */
+static inline int64_t line_start(const MXSparse *sparse, int64_t line) {
+    return sparse->indptr ? index_at(sparse->indptr, sparse->index_dtype, line)
+                          : line * sparse->nnz;
+}
+
+/* How many lines a sparse tensor has, and what its indices stay below. */
+static inline int64_t lines_of(const MXTensor *tensor) {
+    return tensor->stype == OPDOCK_ROW_SPARSE ? NO_LINES
+                                              : tensor->shape[tensor->stype == OPDOCK_CSC];
+}
+
+static inline int64_t index_limit_of(const MXTensor *tensor) {
+    return tensor->shape[tensor->stype == OPDOCK_CSR];
+}
+
+static inline bool fits_index32(const MXTensor *tensor, int64_t nnz) {
+    return nnz <= INT32_MAX && lines_of(tensor) <= INT32_MAX && index_limit_of(tensor) <= INT32_MAX;
+}
+
+#endif

@@ -1,0 +1,83 @@
+/* Tensors that own their values and patterns. Hooks get pointers to their views. */
+#ifndef OPDOCK_HOST_TENSOR_H
+#define OPDOCK_HOST_TENSOR_H
+
+#include "base/error.h"
+#include "pattern.h"
+
+/* OpdockTensor.flags */
+enum {
+    TENSOR_NO_VALUES = 1,
+    TENSOR_STRIDED = 2, /* or misaligned: `strides` holds, and kernels get a copy */
+    TENSOR_READ_ONLY = 4,
+    TENSOR_BORROWS_PATTERN = 8,
+    TENSOR_KERNEL_SIZES = 16,   /* the running kernel has to ask for its memory */
+    TENSOR_SHARES_PATTERN = 32, /* and did so with share_pattern() */
+};
+
+struct OpdockTensor {
+    MXTensor view;                  /* first, so that a view leads back to its tensor */
+    int64_t shape[OPDOCK_MAX_RANK]; /* zero past the rank */
+    /* Never 0. Equal kinds have the same rank, dtype, storage type, device and sort of pattern. */
+    uint64_t kind;
+    uint32_t flags;
+    uintptr_t low, high; /* the addresses that its values span; `high` is 0 if there are none */
+    Pattern *pattern;
+
+    References references;
+    Memory *memory;
+    Block values; /* if it owns them; otherwise they last until release(owner) */
+    void (*release)(void *owner);
+    void *owner;
+    int64_t strides[OPDOCK_MAX_RANK];
+};
+
+static inline OpdockTensor *tensor_of(const MXTensor *view) {
+    return (OpdockTensor *)view;
+}
+
+/* With the shape, dtype, storage type and device of `like`, but no values or pattern. This and
+ * those below give NULL or false for no memory. */
+OpdockTensor *tensor_new(Memory *memory, const MXTensor *like);
+
+/* Like `source` and with its values, if `with_values`, but with this pattern, which it takes. */
+OpdockTensor *tensor_alias(OpdockTensor *source, Pattern *pattern, bool with_values);
+
+/* Takes a reference to the pattern, in place of any earlier one, and counts the values anew. */
+void tensor_set_pattern(OpdockTensor *tensor, Pattern *pattern);
+
+/* Makes room for as many values as the shape and pattern now call for, and keeps the contents. */
+bool tensor_resize_values(OpdockTensor *tensor);
+
+/* A new tensor with room for its values. It takes `pattern`, which is NULL if it is dense. */
+OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *like, Pattern *pattern);
+OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *like, Pattern *pattern);
+
+/* Gives it the values of a compact tensor, which it keeps alive. */
+void tensor_share_values(OpdockTensor *tensor, OpdockTensor *owner);
+
+/* Keeps a GPU tensor's memory from being freed before the work so far on the stream of `user`,
+ * which is on the same device. */
+void tensor_note_use(const OpdockTensor *tensor, Memory *user);
+
+uint64_t tensor_kind(const MXTensor *view, const Pattern *pattern);
+
+/* The values that a tensor with `nnz` indices has, or OPDOCK_UNKNOWN if a dimension is unknown or
+ * their bytes overflow. */
+int64_t count_values(const MXTensor *view, int64_t nnz);
+
+OpdockStatus check_device(OpdockDeviceType type, int32_t id, OpdockError *error);
+
+/* Checks a caller's description: rank, dimensions, dtype, storage type and device. */
+OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, OpdockError *error);
+
+/* For a shape that a hook has had, and whose rank has been checked since. */
+static inline void clear_past_rank(const MXTensor *view) {
+    memset(view->shape + view->ndim, 0, (OPDOCK_MAX_RANK - view->ndim) * sizeof *view->shape);
+}
+
+static inline bool tensors_overlap(const OpdockTensor *a, const OpdockTensor *b) {
+    return a->low < b->high && b->low < a->high;
+}
+
+#endif

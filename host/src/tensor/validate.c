@@ -1,0 +1,200 @@
+#include "validate.h"
+
+#include "instance/instance.h"
+
+/* ---- Scanning ------------------------------------------------------------------------------ */
+
+/* A block's indices are still in the first-level cache when its lines are looked at. */
+enum { BLOCK = 2048, TASK = 32 * BLOCK, WORTH_THREADS = 4 * TASK };
+
+/* The scans compare by subtracting, which every machine can do on vectors of either width. An
+ * element is outside [0, last] exactly if it or its distance from `last` has the sign bit. Between
+ * two that are inside, a difference cannot overflow. */
+typedef struct Tally {
+    bool outside;
+    int64_t descents; /* elements that are less than `rise` above the one before */
+} Tally;
+
+#define DEFINE_SCAN(name, Word)                                                                    \
+    static Tally name(const Word *items, int64_t begin, int64_t end, Word last, Word rise) {       \
+        enum { SIGN = 8 * sizeof(Word) - 1 };                                                      \
+        Word signs = 0;                                                                            \
+        Word descents = 0;                                                                         \
+        _Pragma("GCC unroll 4") for (int64_t i = begin; i < end; i++) {                            \
+            signs |= items[i] | (last - items[i]);                                                 \
+            descents += (items[i] - items[i - 1] - rise) >> SIGN;                                  \
+        }                                                                                          \
+        return (Tally){signs >> SIGN, (int64_t)descents};                                          \
+    }
+DEFINE_SCAN(scan32, uint32_t)
+DEFINE_SCAN(scan64, uint64_t)
+
+/* Looks at the elements from `begin`, which is at least 1, up to `end`. The descents mean
+ * nothing if an element is outside, or if there are more elements than 32 bits can count. */
+static Tally scan(const void *array, OpdockDType dtype, int64_t begin, int64_t end, int64_t limit,
+                  int rise) {
+    return dtype == OPDOCK_INT32
+               ? scan32(array, begin, end, limit > INT32_MAX ? INT32_MAX : (uint32_t)(limit - 1),
+                        rise)
+               : scan64(array, begin, end, (uint64_t)limit - 1, rise);
+}
+
+static bool all_within(const void *array, OpdockDType dtype, int64_t count, int64_t limit) {
+    return count == 0 || ((uint64_t)index_at(array, dtype, 0) < (uint64_t)limit &&
+                          !scan(array, dtype, 1, count, limit, 0).outside);
+}
+
+static bool indptr_is_sound(const MXSparse *sparse, int64_t lines) {
+    bool sound = line_start(sparse, 0) == 0 && line_start(sparse, lines) == sparse->nnz;
+    for (int64_t begin = 1; sound && begin <= lines; begin += TASK) {
+        const Tally tally = scan(sparse->indptr, sparse->index_dtype, begin,
+                                 lines - begin < TASK ? lines + 1 : begin + TASK, INT64_MAX, 0);
+        sound = !tally.outside && !tally.descents;
+    }
+    return sound;
+}
+
+typedef struct Survey {
+    const MXSparse *sparse;
+    int64_t lines, limit;
+    int rise;
+    atomic_bool unsound;
+} Survey;
+
+/* The descents that are allowed: those at the start of a line. Moves *line past the lines that
+ * start before `end`. Empty lines come at random, so there is no branch for them. */
+__attribute__((always_inline)) static inline int64_t
+descents_between_lines(const Survey *survey, OpdockDType dtype, int64_t *line, int64_t end) {
+    const void *indptr = survey->sparse->indptr;
+    const void *indices = survey->sparse->indices;
+    int64_t descents = 0;
+    int64_t next = *line;
+    for (int64_t before = 0, start = 0; (start = index_at(indptr, dtype, next)) < end; next++) {
+        descents += (start != before) & (index_at(indices, dtype, start) - survey->rise <
+                                         index_at(indices, dtype, start - 1));
+        before = start;
+    }
+    *line = next;
+    return descents;
+}
+
+static int64_t first_line_from(const Survey *survey, int64_t position) {
+    int64_t low = 0;
+    for (int64_t high = survey->lines; low < high;) {
+        const int64_t middle = low + (high - low) / 2;
+        if (line_start(survey->sparse, middle) < position) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+/* Indices ascend within lines if every descent among them is at the start of one. */
+static void survey_part(void *arg, int64_t part, int32_t worker) {
+    Survey *survey = arg;
+    const MXSparse *sparse = survey->sparse;
+    int64_t begin = 1 + part * TASK;
+    const int64_t stop = sparse->nnz - begin < TASK ? sparse->nnz : begin + TASK;
+    int64_t line = first_line_from(survey, begin);
+    for (; begin < stop && !survey->unsound; begin += BLOCK) {
+        const int64_t end = stop - begin < BLOCK ? stop : begin + BLOCK;
+        Tally tally =
+            scan(sparse->indices, sparse->index_dtype, begin, end, survey->limit, survey->rise);
+        if (sparse->indptr && !tally.outside) {
+            tally.descents -= sparse->index_dtype == OPDOCK_INT32
+                                  ? descents_between_lines(survey, OPDOCK_INT32, &line, end)
+                                  : descents_between_lines(survey, OPDOCK_INT64, &line, end);
+        }
+        if (tally.outside || tally.descents) {
+            survey->unsound = true;
+        }
+    }
+}
+
+bool pattern_is_sound(OpdockHost *host, const MXTensor *tensor, const MXSparse *sparse,
+                      bool repeats) {
+    Survey survey = {sparse, lines_of(tensor), index_limit_of(tensor), !repeats, false};
+    const int64_t first = sparse->nnz > 0; /* the parts start with the second index */
+    if ((sparse->indptr && !indptr_is_sound(sparse, survey.lines)) ||
+        !all_within(sparse->indices, sparse->index_dtype, first, survey.limit)) {
+        return false;
+    }
+    const bool threaded = host && sparse->nnz >= WORTH_THREADS;
+    thread_pool_run(threaded ? &host->pool : NULL, threaded ? host->num_threads : 1,
+                    sparse->nnz / TASK + 1, survey_part, &survey);
+    return !survey.unsound;
+}
+
+/* ---- Naming the fault ---------------------------------------------------------------------- */
+
+OpdockStatus validate_range(const char *name, const void *array, OpdockDType dtype, int64_t count,
+                            int64_t limit, const char *counted, OpdockError *error) {
+    if (all_within(array, dtype, count, limit)) {
+        return OPDOCK_OK;
+    }
+    int64_t i = 0;
+    while (i < count - 1 && (uint64_t)index_at(array, dtype, i) < (uint64_t)limit) {
+        i++;
+    }
+    return FAIL(error, OPDOCK_INVALID,
+                "%s[%" PRId64 "] is %" PRId64 ", but there are %" PRId64 " %s", name, i,
+                index_at(array, dtype, i), limit, counted);
+}
+
+static OpdockStatus validate_indptr(const MXSparse *sparse, int64_t lines, OpdockError *error) {
+    if (indptr_is_sound(sparse, lines)) {
+        return OPDOCK_OK;
+    }
+    if (line_start(sparse, 0) != 0) {
+        return FAIL(error, OPDOCK_INVALID, "indptr[0] is %" PRId64 "; it must be 0",
+                    line_start(sparse, 0));
+    }
+    for (int64_t i = 1; i <= lines; i++) {
+        if (line_start(sparse, i) < line_start(sparse, i - 1)) {
+            return FAIL(error, OPDOCK_INVALID,
+                        "indptr[%" PRId64 "] is %" PRId64 ", less than the %" PRId64 " before it",
+                        i, line_start(sparse, i), line_start(sparse, i - 1));
+        }
+    }
+    return FAIL(error, OPDOCK_INVALID,
+                "indptr ends at %" PRId64 ", but there are %" PRId64 " indices",
+                line_start(sparse, lines), sparse->nnz);
+}
+
+OpdockStatus validate_bounds(const MXTensor *tensor, const MXSparse *sparse, OpdockError *error) {
+    if (tensor->stype != OPDOCK_ROW_SPARSE) {
+        OPDOCK_TRY(validate_indptr(sparse, lines_of(tensor), error));
+    }
+    return validate_range("indices", sparse->indices, sparse->index_dtype, sparse->nnz,
+                          index_limit_of(tensor), tensor->stype == OPDOCK_CSR ? "columns" : "rows",
+                          error);
+}
+
+OpdockStatus validate_pattern(const MXTensor *tensor, OpdockError *error) {
+    const MXSparse *sparse = tensor->sparse;
+    if (pattern_is_sound(NULL, tensor, sparse, false)) {
+        return OPDOCK_OK;
+    }
+    OPDOCK_TRY(validate_bounds(tensor, sparse, error));
+    for (int64_t line = 0, i = 1; i < sparse->nnz; i++) {
+        while (line_start(sparse, line + 1) <= i) {
+            line++;
+        }
+        const int64_t index = index_at(sparse->indices, sparse->index_dtype, i);
+        const int64_t before = index_at(sparse->indices, sparse->index_dtype, i - 1);
+        if (i > line_start(sparse, line) && index <= before) {
+            error_set(error, OPDOCK_INVALID,
+                      "indices[%" PRId64 "] is %" PRId64 " after %" PRId64
+                      "; they must ascend strictly",
+                      i, index, before);
+            if (sparse->indptr) {
+                error_append(error, " within %s %" PRId64,
+                             tensor->stype == OPDOCK_CSR ? "row" : "column", line);
+            }
+            break;
+        }
+    }
+    return OPDOCK_INVALID;
+}
