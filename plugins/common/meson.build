@@ -36,27 +36,30 @@ if cc.get_id() == 'gcc'
   hand_tuned_args += '--param=avoid-fma-max-bits=0'
 endif
 
+# A header of another folder is included by its path from plugins/.
+plugin_includes_dep = declare_dependency(include_directories: '..', dependencies: sdk_dep)
+
 common_kernel_sources = files(
-  'entry_dot_kernel.c',
-  'one_column_kernel.c',
-  'row_scatter_kernel.c',
-  'row_sum_kernel.c',
+  'products/sddmm_kernel.c',
+  'products/spmm_kernel.c',
+  'products/spmm_scatter_kernel.c',
+  'products/spmv_kernel.c',
 )
 common_libraries = [
   static_library(
     'common',
-    'column_sum.c',
-    'entry_dot.c',
+    'products/spmv_scatter.c',
+    'products/sddmm.c',
     'overflow.c',
-    'pattern.c',
-    'reuse.c',
-    'row_scatter.c',
-    'row_sum.c',
-    'split.c',
-    'stencil.c',
-    'transpose.c',
+    'pattern/pattern.c',
+    'pattern/reuse.c',
+    'products/spmm_scatter.c',
+    'products/spmm.c',
+    'pattern/split.c',
+    'pattern/stencil.c',
+    'pattern/transpose.c',
     'values.c',
-    dependencies: sdk_dep,
+    dependencies: plugin_includes_dep,
   ),
 ]
 foreach suffix, variant_args : kernel_variants
@@ -64,27 +67,25 @@ foreach suffix, variant_args : kernel_variants
     'common_' + suffix,
     common_kernel_sources,
     c_args: variant_args + hand_tuned_args,
-    dependencies: sdk_dep,
+    dependencies: plugin_includes_dep,
   )
 endforeach
 
-# For #include "common/pattern.h".
 common_dep = declare_dependency(
-  include_directories: '..',
   link_with: common_libraries,
-  dependencies: [sdk_dep, libm],
+  dependencies: [plugin_includes_dep, libm],
 )
 
-# For a plugin with CUDA kernels: #include "common/gpu/reduce.cuh".
+# For a plugin with CUDA kernels: #include "common/cuda/reduce.cuh".
 common_gpu_dep = declare_dependency()
 if have_cuda
   gpu_sources = files(
-    'gpu/arrays.cu',
-    'gpu/pattern.cu',
-    'gpu/products.cu',
-    'gpu/scan.cu',
-    'gpu/schedule.cu',
-    'gpu/sort.cu',
+    'cuda/arrays.cu',
+    'cuda/pattern.cu',
+    'cuda/products.cu',
+    'cuda/scan.cu',
+    'cuda/schedule.cu',
+    'cuda/sort.cu',
   )
   common_gpu_dep = declare_dependency(
     link_with: static_library('common_gpu', cuda_objects.process(gpu_sources), link_language: 'c'),

@@ -1,27 +1,27 @@
 graph_sources = files(
-  'attention.c',
-  'cpu.c',
-  'edge_softmax.c',
-  'fold.c',
-  'passing.c',
+  'call/passing.c',
+  'cpu/cpu.c',
+  'cpu/fold.c',
+  'cpu/sweep.c',
+  'ops/attention.c',
+  'ops/edge_softmax.c',
+  'ops/reduce.c',
   'plugin.c',
-  'reduce.c',
-  'sweep.c',
 )
 
 if have_cuda
-  graph_sources += cuda_objects.process('cuda.cu', 'shortcuts.cu', 'softmax.cu')
+  graph_sources += cuda_objects.process('cuda/cuda.cu', 'cuda/shortcuts.cu', 'cuda/softmax.cu')
 endif
 
 graph_kernels = []
 foreach suffix, variant_args : kernel_variants
   graph_kernels += static_library(
     'graph_' + suffix,
-    'attention_kernel.c',
-    'extreme_kernel.c',
-    'softmax_kernel.c',
+    'cpu/attention_kernel.c',
+    'cpu/extreme_kernel.c',
+    'cpu/softmax_kernel.c',
     c_args: variant_args + hand_tuned_args,
-    dependencies: common_dep.partial_dependency(includes: true),
+    dependencies: plugin_includes_dep,
   )
 endforeach
 

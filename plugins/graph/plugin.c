@@ -1,5 +1,5 @@
 #define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE
-#include "operators.h"
+#include "graph/ops/operators.h"
 
 OpdockStatus check_rows(OpResource *res, const char *name, const MXTensor *tensor,
                         const MXTensor *graph, int32_t target, const char *hint) {

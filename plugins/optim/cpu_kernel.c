@@ -1,6 +1,6 @@
 #include "cpu.h"
 
-#include "common/split.h"
+#include "common/pattern/split.h"
 #include "common/vector.h"
 #include "update.h"
 

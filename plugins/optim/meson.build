@@ -4,13 +4,13 @@ foreach suffix, variant_args : kernel_variants
     'optim_' + suffix,
     'cpu_kernel.c',
     c_args: variant_args + '-fno-math-errno', # or no loop with sqrt() is vectorised
-    dependencies: common_dep.partial_dependency(includes: true),
+    dependencies: plugin_includes_dep,
   )
 endforeach
 
 optim_sources = files('cpu.c', 'plugin.c')
 if have_cuda
-  optim_sources += cuda_objects.process('gpu.cu')
+  optim_sources += cuda_objects.process('cuda.cu')
 endif
 
 shipped_plugins += {

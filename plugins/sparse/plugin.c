@@ -1,5 +1,5 @@
 #define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE
-#include "operators.h"
+#include "sparse/ops/operators.h"
 
 static const OpdockOpDef *const listed[] = {
     &dot_op,

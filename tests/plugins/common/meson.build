@@ -24,7 +24,7 @@ if 'avx512' in instruction_sets
       'generic_' + suffix,
       common_kernel_sources,
       c_args: variant_args,
-      dependencies: sdk_dep,
+      dependencies: plugin_includes_dep,
     )
   endforeach
   test(

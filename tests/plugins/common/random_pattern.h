@@ -2,7 +2,7 @@
 #ifndef OPDOCK_TESTS_RANDOM_PATTERN_H
 #define OPDOCK_TESTS_RANDOM_PATTERN_H
 
-#include "common/pattern.h"
+#include "common/pattern/pattern.h"
 
 typedef struct PatternShape {
     int64_t rows;

@@ -4,8 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/split.h"
-#include "common/transpose.h"
+#include "common/pattern/split.h"
+#include "common/pattern/transpose.h"
 #include "plain_resource.h"
 #include "random_pattern.h"
 

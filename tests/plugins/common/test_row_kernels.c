@@ -10,12 +10,12 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
-#include "common/column_sum.h"
-#include "common/entry_dot.h"
-#include "common/reuse.h"
-#include "common/row_scatter.h"
-#include "common/split.h"
-#include "common/stencil.h"
+#include "common/pattern/reuse.h"
+#include "common/pattern/split.h"
+#include "common/pattern/stencil.h"
+#include "common/products/sddmm.h"
+#include "common/products/spmm_scatter.h"
+#include "common/products/spmv_scatter.h"
 #include "plain_resource.h"
 #include "random_pattern.h"
 

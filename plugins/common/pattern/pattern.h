@@ -1,0 +1,94 @@
+/* A sparse pattern read row by row, and the patterns that can be derived from one.
+ *
+ * Kernels know only rows: csc is the csr of the transposed matrix. Whatever is derived from a
+ * tensor's pattern goes into the host's pattern cache, so a prepared tensor pays for it once. */
+#ifndef OPDOCK_COMMON_PATTERN_PATTERN_H
+#define OPDOCK_COMMON_PATTERN_PATTERN_H
+
+#include <opdock/plugin.h>
+
+typedef struct Pattern {
+    int64_t rows;
+    int64_t columns;
+    int64_t nnz;
+    OpdockDType index_dtype; /* of all four arrays */
+    const void *indptr;
+    const void *indices;
+    /* Where each entry's value is kept: its position in the tensor, or in a graph its edge number.
+     * NULL if that is the entry's own position. */
+    const void *slots;
+    /* In a compact pattern, which leaves out empty rows, the number that each row had before. */
+    const void *row_ids;
+    /* Whose cache holds what is derived from this pattern, and the derivations that led here. A
+     * pattern made by hand has no owner, and what is derived from it lasts for the call. */
+    const MXTensor *owner;
+    uint64_t lineage;
+} Pattern;
+
+/* Whether a dimension is so much larger than the entries along it that it is cheaper to sort and
+ * search them than to keep something for each row or column. */
+static inline bool is_mostly_unused(int64_t size, int64_t entries) {
+    return size / 16 > entries;
+}
+
+/* The pattern of a csr or csc tensor as it is stored, so that a csc's columns are its rows. */
+Pattern pattern_of(const MXTensor *matrix);
+
+/* Whether what is derived from a pattern outlives the call. */
+static inline bool pattern_is_prepared(const Pattern *pattern) {
+    return pattern->owner && pattern->owner->sparse->flags & OPDOCK_PATTERN_PREPARED;
+}
+
+/* Whether the stored rows of a csr or csc `matrix` are the rows of op(matrix). */
+static inline bool stored_by_rows(const MXTensor *matrix, bool transposed) {
+    return (matrix->stype == OPDOCK_CSC) == transposed;
+}
+
+/* The rows of a csr or csc matrix, or if `transposed`, its columns. */
+OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool transposed,
+                             Pattern *result);
+
+/* Every position of a dense row-major matrix. */
+OpdockStatus pattern_full(OpResource *res, int64_t rows, int64_t columns, Pattern *result);
+
+/* The columns as rows. Repeated entries keep their order. */
+OpdockStatus pattern_transpose(OpResource *res, const Pattern *pattern, Pattern *result);
+
+/* The rows that have entries. */
+OpdockStatus pattern_compact(OpResource *res, const Pattern *pattern, Pattern *result);
+
+/* The columns that have entries, as rows, at a cost that does not grow with the other columns. */
+OpdockStatus pattern_transpose_compact(OpResource *res, const Pattern *pattern, Pattern *result);
+
+/* What may be derived from a pattern: at most 15 kinds. Every cache tag that they lead to is below
+ * 2^63, which leaves the rest to code that calls pattern_cache() itself. */
+typedef enum Derivation {
+    DERIVED_TRANSPOSE = 1,
+    DERIVED_COMPACT,
+    DERIVED_TRANSPOSE_COMPACT,
+    DERIVED_SPLIT,
+    DERIVED_STENCIL,
+} Derivation;
+
+/* pattern_cache() for a Pattern. `fill` gets the pattern as its argument. */
+const void *pattern_derive(OpResource *res, const Pattern *pattern, Derivation kind, int64_t count,
+                           int64_t item_size, OpdockCacheFill fill);
+
+/* The position of a row's first entry. Row `rows` starts at nnz. */
+static inline int64_t pattern_start(const Pattern *pattern, int64_t row) {
+    return opdock_index(pattern->indptr, pattern->index_dtype, row);
+}
+
+static inline int64_t pattern_column(const Pattern *pattern, int64_t position) {
+    return opdock_index(pattern->indices, pattern->index_dtype, position);
+}
+
+static inline int64_t pattern_slot(const Pattern *pattern, int64_t position) {
+    return pattern->slots ? opdock_index(pattern->slots, pattern->index_dtype, position) : position;
+}
+
+static inline int64_t pattern_row_id(const Pattern *pattern, int64_t row) {
+    return pattern->row_ids ? opdock_index(pattern->row_ids, pattern->index_dtype, row) : row;
+}
+
+#endif

@@ -1,0 +1,331 @@
+#include "spmm.h"
+
+#include "common/overflow.h"
+#include "common/pattern/reuse.h"
+#include "spmm_kernel.h"
+
+enum {
+    SHARED_CACHE_BYTES = 16 << 20, /* what a call can hope to keep in the last-level cache */
+    NARROW_PANEL = 2 * CACHE_LINE, /* bytes of each row */
+    WIDE_PANEL = 4 * CACHE_LINE,
+    LEAST_ENTRIES_TO_PACK = 1 << 15,
+    MOST_PACKED_BYTES = 256 << 20, /* at a time, unless one panel has more */
+    WEIGHTS_AHEAD = 64,
+};
+
+typedef struct Job {
+    Pattern pattern;
+    RowSum sum;
+    int64_t size; /* of a value */
+    Split split;
+    SumSpan *kernel;
+    int64_t ahead;
+    bool stream;
+    bool overflowed;
+    bool by_slot;   /* the kernel looks up each weight itself */
+    char *partials; /* a row for each piece of a long row */
+    char *gathered; /* weights in the order of their entries */
+    /* The columns now being summed and, unless they are all, a compact copy of the source's,
+     * whose rows are whole cache lines. */
+    int64_t first_column;
+    int64_t end_column;
+    char *panel;
+} Job;
+
+/* ---- Weights ------------------------------------------------------------------------------- */
+
+static const void *one(OpdockDType dtype) {
+    static const float narrow = 1;
+    static const double wide = 1;
+    return dtype == OPDOCK_FLOAT32 ? (const void *)&narrow : &wide;
+}
+
+SPECIALISED void gather(char *to, const void *from, const void *slots, OpdockDType index_dtype,
+                        int64_t begin, int64_t end, int64_t size) {
+    for (int64_t p = begin; p < end; p++) {
+        if (p + WEIGHTS_AHEAD < end) {
+            prefetch_past(from, opdock_index(slots, index_dtype, p + WEIGHTS_AHEAD) * size);
+        }
+        copy_value(to, p - begin, from, opdock_index(slots, index_dtype, p), size);
+    }
+}
+
+static void gather_weights(const Job *job, char *to, int64_t begin, int64_t end) {
+    const Pattern *pattern = &job->pattern;
+    const int64_t size = job->sum.heads * job->size;
+    if (pattern->index_dtype == OPDOCK_INT32 && size == 4) {
+        gather(to, job->sum.weights, pattern->slots, OPDOCK_INT32, begin, end, 4);
+    } else {
+        gather(to, job->sum.weights, pattern->slots, pattern->index_dtype, begin, end, size);
+    }
+}
+
+static void gather_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    gather_weights(job, job->gathered + begin * job->size, begin, end);
+}
+
+/* A column's weights may lie together like a source row of one cache line. Where such rows would be
+ * near at hand, gathering the weights first costs a narrow sum more than it saves. */
+static bool lookup_pays(const Job *job) {
+    const RowSum *sum = &job->sum;
+    const Pattern *pattern = &job->pattern;
+    return sum->slots_ascend && sum->weights && sum->heads == 1 && sum->width > 1 &&
+           sum->width * job->size <= CACHE_LINE &&
+           max64(pattern->nnz, pattern->columns) <= UINT32_MAX &&
+           reuse_of(pattern, CACHE_LINE) == REUSE_CLOSE;
+}
+
+/* Other weights behind slots are put in the order of their entries. Single ones are all gathered
+ * now, while they have the cache to themselves. Several heads fill much of a cache line, and would
+ * make a large copy, so each worker gathers those of one span at a time. */
+static OpdockStatus order_weights(OpResource *res, Job *job) {
+    if (!job->sum.weights || !job->pattern.slots || job->by_slot) {
+        return OPDOCK_OK;
+    }
+    const int64_t heads = job->sum.heads;
+    const int64_t count = heads == 1 ? job->pattern.nnz : (int64_t)res->num_workers * SPAN_ENTRIES;
+    job->gathered = res->alloc_cpu(res, count, heads * job->size);
+    if (!job->gathered) {
+        return OPDOCK_NO_MEMORY;
+    }
+    if (heads == 1) {
+        OPDOCK_TRY(res->parallel_for(res, count, grain_for(16), gather_chunk, job));
+        job->sum.weights = job->gathered;
+        job->pattern.slots = NULL;
+    }
+    return OPDOCK_OK;
+}
+
+static const void *span_weights(const Job *job, const Span *span, int32_t worker) {
+    const int64_t size = job->sum.heads * job->size;
+    if (!job->sum.weights) {
+        return one(job->sum.dtype);
+    }
+    if (job->by_slot) {
+        return job->sum.weights;
+    }
+    if (!job->pattern.slots) {
+        return (const char *)job->sum.weights + span->begin * size;
+    }
+    char *gathered = job->gathered + size * SPAN_ENTRIES * worker;
+    gather_weights(job, gathered, span->begin, span->end);
+    return gathered;
+}
+
+/* ---- Spans --------------------------------------------------------------------------------- */
+
+SPECIALISED void divide_rows(const Job *job, int64_t first_row, int64_t end_row,
+                             OpdockDType dtype) {
+    const Pattern pattern = job->pattern;
+    const int64_t width = job->sum.width;
+    const MXTensor out = {.data = job->sum.out, .dtype = dtype};
+    for (int64_t row = first_row; row < end_row; row++) {
+        const int64_t count = pattern_start(&pattern, row + 1) - pattern_start(&pattern, row);
+        const double share = 1 / (double)max64(1, count);
+        for (int64_t i = row * width; i < (row + 1) * width; i++) {
+            opdock_set_value(&out, i, share * opdock_value(&out, i));
+        }
+    }
+}
+
+/* Runs for rows whose sums are complete, while they are still in the cache. */
+static void finish_rows(const Job *job, int64_t first_row, int64_t end_row) {
+    if (job->sum.mean) {
+        job->sum.dtype == OPDOCK_FLOAT32 ? divide_rows(job, first_row, end_row, OPDOCK_FLOAT32)
+                                         : divide_rows(job, first_row, end_row, OPDOCK_FLOAT64);
+    }
+}
+
+static void sum_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    const RowSum *sum = &job->sum;
+    const int64_t row_bytes = sum->width * job->size;
+    const int64_t columns = job->end_column - job->first_column;
+    SpanSum part = {.pattern = &job->pattern,
+                    .by_slot = job->by_slot,
+                    .weight_stride = sum->weights ? sum->heads : 0,
+                    .source = job->panel ? job->panel : sum->source,
+                    .source_stride =
+                        job->panel ? round_up(columns, CACHE_LINE / job->size) : columns,
+                    .out_stride = sum->width,
+                    .heads = sum->heads,
+                    .head_width = columns / sum->heads,
+                    .stream = job->stream,
+                    .repeats = sum->repeats};
+    for (const Span *span = job->split.spans + begin; span < job->split.spans + end; span++) {
+        char *out = span->piece < 0 ? (char *)sum->out + span->first_row * row_bytes
+                                    : job->partials + span->piece * row_bytes;
+        part.span = *span;
+        part.weights = span_weights(job, span, worker);
+        part.out = out + job->first_column * job->size;
+        part.ahead = min64(job->ahead, job->pattern.nnz - span->end);
+        job->kernel(&part);
+        if (span->piece < 0 && job->end_column == sum->width) {
+            finish_rows(job, span->first_row, span->end_row);
+        }
+    }
+}
+
+static OpdockStatus sum_all_spans(OpResource *res, Job *job) {
+    const int64_t bytes = max64(32, (job->end_column - job->first_column) * job->size);
+    return parallel_for_watched(res, job->split.num_spans, span_grain(bytes), sum_spans, job,
+                                &job->overflowed);
+}
+
+/* Adds up the pieces of each long row, in double. */
+static void join_pieces(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    const int64_t width = job->sum.width;
+    const MXTensor partials = {.data = job->partials, .dtype = job->sum.dtype};
+    const MXTensor out = {.data = job->sum.out, .dtype = job->sum.dtype};
+    for (int64_t i = begin; i < end; i++) {
+        const LongRow row = job->split.long_rows[i];
+        for (int64_t column = 0; column < width; column++) {
+            double total = 0;
+            for (int64_t piece = row.first_piece; piece < row.end_piece; piece++) {
+                total += opdock_value(&partials, piece * width + column);
+            }
+            opdock_set_value(&out, row.row * width + column, total);
+        }
+        finish_rows(job, row.row, row.row + 1);
+    }
+}
+
+/* Sums again each result that is not finite. */
+static void mend_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    const Pattern *pattern = &job->pattern;
+    const RowSum *sum = &job->sum;
+    const MXTensor weights = {.data = (void *)sum->weights, .dtype = sum->dtype};
+    const MXTensor source = {.data = (void *)sum->source, .dtype = sum->dtype};
+    const MXTensor out = {.data = sum->out, .dtype = sum->dtype};
+    for (int64_t row = begin; row < end; row++) {
+        const int64_t first = pattern_start(pattern, row);
+        const int64_t count = pattern_start(pattern, row + 1) - first;
+        for (int64_t j = 0; j < sum->width; j++) {
+            if (isfinite(opdock_value(&out, row * sum->width + j))) {
+                continue;
+            }
+            const int64_t head = j / (sum->width / sum->heads);
+            double total = 0;
+            for (int64_t p = first; p < first + count; p++) {
+                const int64_t slot = pattern_slot(pattern, p) * sum->heads + head;
+                const double weight = weights.data ? opdock_value(&weights, slot) : 1;
+                const int64_t place = pattern_column(pattern, p) * sum->width + j;
+                total += weight * opdock_value(&source, place) * SHRINK;
+            }
+            mend_result(&out, row * sum->width + j, sum->mean ? total / (double)count : total);
+        }
+    }
+}
+
+/* ---- Packing ------------------------------------------------------------------------------- */
+
+/* Where each source row is used often, it can pay to copy a few columns at a time into a compact,
+ * aligned panel, and gather from that. Returns the bytes of each row to copy, or 0. */
+static int64_t panel_bytes(const Job *job, Reuse reuse) {
+    const int64_t rows = job->pattern.columns;
+    const int64_t row_bytes = job->sum.width * job->size;
+    const int64_t uses = job->pattern.nnz / rows;
+    if (job->sum.heads > 1 || job->pattern.nnz < LEAST_ENTRIES_TO_PACK) {
+        return 0;
+    }
+    if (reuse == REUSE_EVEN) { /* the whole panel must fit the cache, and the source not */
+        const bool fits = rows <= SHARED_CACHE_BYTES / NARROW_PANEL;
+        return uses >= 8 && fits && rows * row_bytes / 5 * 4 > SHARED_CACHE_BYTES ? NARROW_PANEL
+                                                                                  : 0;
+    }
+    /* The rows in demand stay in a nearer cache when they are shorter. */
+    return uses >= 12 && row_bytes / WIDE_PANEL >= 3 ? WIDE_PANEL : 0;
+}
+
+/* Several panels are packed at once, since memory is slow to yield short parts of rows. */
+static OpdockStatus sum_by_panels(OpResource *res, Job *job, int64_t bytes) {
+    const RowSum *sum = &job->sum;
+    const int64_t rows = job->pattern.columns;
+    const int64_t step = bytes / job->size;
+    const int64_t at_once = step * max64(1, MOST_PACKED_BYTES / bytes / rows);
+    const int64_t room = round_up(min64(sum->width, at_once + step / 2) * job->size, CACHE_LINE);
+    Panels panels = {.source = sum->source,
+                     .rows = rows,
+                     .width = sum->width,
+                     .step = step,
+                     .packed = res->alloc_cpu(res, rows, room),
+                     .stream = room > SHARED_CACHE_BYTES / rows};
+    if (!panels.packed) {
+        return OPDOCK_NO_MEMORY;
+    }
+    PackRows *pack = PICK_VARIANT(pack_rows, sum->isa, sum->dtype, INT64_MAX);
+    for (int64_t first = 0; first < sum->width; first = job->end_column) {
+        if (first == panels.end) {
+            panels.first = first;
+            panels.end = panel_end(&panels, first + at_once - step);
+            OPDOCK_TRY(res->parallel_for(res, rows, grain_for(room), pack, &panels));
+        }
+        job->first_column = first;
+        job->end_column = panel_end(&panels, first);
+        job->panel = (char *)panels.packed + (first - panels.first) * rows * job->size;
+        OPDOCK_TRY(sum_all_spans(res, job));
+    }
+    return OPDOCK_OK;
+}
+
+/* ---- The whole ----------------------------------------------------------------------------- */
+
+static int64_t heads_of(const RowSum *sum) {
+    return sum->weights ? max64(1, sum->heads) : 1;
+}
+
+/* An output that the cache cannot hold anyway need not be read before it is written. */
+static bool streaming_pays(const Job *job) {
+    const RowSum *sum = &job->sum;
+    return !sum->mean && job->pattern.rows * sum->width * job->size > SHARED_CACHE_BYTES &&
+           (uintptr_t)sum->out % CACHE_LINE == 0 &&
+           sum->width / sum->heads * job->size % CACHE_LINE == 0;
+}
+
+OpdockIsa row_sum_isa(const RowSum *sum) {
+    int64_t most_lanes = sum->width / heads_of(sum);
+    if (most_lanes == 1) {
+        most_lanes = INT64_MAX; /* vectors run along the entries */
+    } else if (heads_of(sum) == 1) {
+        most_lanes = 2 * most_lanes - 1; /* two halves of a vector will do */
+    }
+    return fitting_isa(sum->isa, sum->dtype, most_lanes);
+}
+
+OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum) {
+    if (pattern->rows == 0 || sum->width == 0) {
+        return OPDOCK_OK;
+    }
+    Job job = {.pattern = *pattern, .sum = *sum, .size = OPDOCK_DTYPE_BYTES(sum->dtype)};
+    const int64_t row_bytes = sum->width * job.size;
+    if (pattern->nnz == 0) { /* and so `source` may be NULL */
+        return zero_bytes(res, sum->out, pattern->rows * row_bytes);
+    }
+    job.sum.heads = heads_of(sum);
+    job.sum.isa = row_sum_isa(sum);
+    job.end_column = sum->width;
+    job.kernel = PICK_VARIANT(sum_span, job.sum.isa, sum->dtype, INT64_MAX);
+    const Reuse reuse = reuse_of(pattern, row_bytes);
+    const int64_t panel = panel_bytes(&job, reuse);
+    job.ahead = prefetch_distance(reuse, panel ? panel : row_bytes);
+    job.stream = streaming_pays(&job);
+    job.by_slot = lookup_pays(&job);
+
+    OPDOCK_TRY(split_of(res, pattern, &job.split));
+    OPDOCK_TRY(order_weights(res, &job));
+    job.partials = res->alloc_cpu(res, job.split.num_pieces, row_bytes);
+    if (!job.partials) {
+        return OPDOCK_NO_MEMORY;
+    }
+    OPDOCK_TRY(panel ? sum_by_panels(res, &job, panel) : sum_all_spans(res, &job));
+    if (job.split.num_long_rows > 0) {
+        OPDOCK_TRY(parallel_for_watched(res, job.split.num_long_rows, grain_for(16 * row_bytes),
+                                        join_pieces, &job, &job.overflowed));
+    }
+    return job.overflowed
+               ? res->parallel_for(res, pattern->rows, grain_for(16 * row_bytes), mend_rows, &job)
+               : OPDOCK_OK;
+}

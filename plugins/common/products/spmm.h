@@ -1,0 +1,31 @@
+/* out[i] = the sum, over the entries p of row i, of weights[slot(p)] * source[column(p)],
+ * where out[i] and source[j] are rows of `width` values: a sparse matrix times a dense one. A
+ * partial sum that overflows does no harm to a result that fits. */
+#ifndef OPDOCK_COMMON_PRODUCTS_SPMM_H
+#define OPDOCK_COMMON_PRODUCTS_SPMM_H
+
+#include "common/pattern/pattern.h"
+
+typedef struct RowSum {
+    OpdockIsa isa;
+    OpdockDType dtype; /* float32 or float64 */
+    int64_t width;
+    /* A row is this many equal parts, and each entry has a weight for each. 0 means 1. */
+    int64_t heads;
+    const void *weights; /* nnz x heads, or NULL for ones */
+    const void *source;  /* columns x width */
+    void *out;           /* rows x width; all of it is written */
+    bool mean;           /* whether to divide each row by the number of its entries */
+    /* Two optional hints, which change no bit. */
+    const uint8_t *repeats; /* from stencil_of() */
+    bool slots_ascend;      /* by one down each column, as in the transpose of a plain pattern */
+} RowSum;
+
+/* Rows need not be sorted or free of repeats. Of what can be derived from `pattern` this reads only
+ * the split, so a caller may swap in other `indices` (with their `columns`) and `slots`. */
+OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum);
+
+/* The instruction set that row_sum() uses, which is less than `isa` for narrow rows. */
+OpdockIsa row_sum_isa(const RowSum *sum);
+
+#endif

@@ -1,0 +1,85 @@
+/* Each share of the entries adds into totals of its own, in double, and those are then added in
+ * order. The number of shares depends on the pattern alone, and so does the result. */
+#include "spmv_scatter.h"
+
+#include "common/pattern/split.h"
+
+enum {
+    MOST_SHARES = 16,
+    LEAST_SHARE = 1 << 12,
+    LEAST_ENTRIES_PER_TOTAL = 8, /* or clearing and joining the totals would cost too much */
+};
+
+typedef struct Job {
+    const Pattern *pattern;
+    OpdockDType dtype;
+    const void *weights;
+    const void *source;
+    void *out;
+    int64_t share; /* entries in each */
+    int64_t shares;
+    double *totals;
+} Job;
+
+SPECIALISED void scatter(const Job *job, const Pattern pattern, int64_t begin, int64_t end,
+                         OpdockDType dtype) {
+    const MXTensor weights = {.data = (void *)job->weights, .dtype = dtype};
+    const MXTensor source = {.data = (void *)job->source, .dtype = dtype};
+    double *totals = job->totals + begin / job->share * pattern.columns;
+    memset(totals, 0, (size_t)pattern.columns * sizeof *totals);
+    for (int64_t p = begin, row = row_holding(job->pattern, begin); p < end; row++) {
+        const double factor = opdock_value(&source, row);
+        const int64_t stop = min64(end, pattern_start(&pattern, row + 1));
+        _Pragma("GCC unroll 2") for (; p < stop; p++) {
+            totals[pattern_column(&pattern, p)] +=
+                factor * opdock_value(&weights, pattern_slot(&pattern, p));
+        }
+    }
+}
+
+static void scatter_share(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    const Pattern pattern = *job->pattern;
+    if (job->dtype == OPDOCK_FLOAT32) {
+        scatter(job, pattern, begin, end, OPDOCK_FLOAT32);
+    } else {
+        scatter(job, pattern, begin, end, OPDOCK_FLOAT64);
+    }
+}
+
+static void join_shares(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job job = *(const Job *)arg;
+    const int64_t columns = job.pattern->columns;
+    const MXTensor out = {.data = job.out, .dtype = job.dtype};
+    for (int64_t share = 1; share < job.shares; share++) {
+        for (int64_t column = begin; column < end; column++) {
+            job.totals[column] += job.totals[share * columns + column];
+        }
+    }
+    for (int64_t column = begin; column < end; column++) {
+        opdock_set_value(&out, column, job.totals[column]);
+    }
+}
+
+OpdockStatus column_sum(OpResource *res, const Pattern *pattern, OpdockDType dtype,
+                        const void *weights, const void *source, void *out) {
+    const int64_t nnz = pattern->nnz;
+    if (nnz == 0) {
+        return zero_bytes(res, out, pattern->columns * OPDOCK_DTYPE_BYTES(dtype));
+    }
+    /* A second share pays much sooner than a third: it is the first to use another thread. */
+    int64_t shares = nnz >= 2 * max64(LEAST_SHARE, pattern->columns) ? 2 : 1;
+    while (shares < MOST_SHARES &&
+           nnz / (2 * shares * LEAST_ENTRIES_PER_TOTAL) >= max64(LEAST_SHARE, pattern->columns)) {
+        shares *= 2;
+    }
+    const int64_t share = ceil_div(nnz, shares);
+    Job job = {pattern, dtype, weights, source, out, share, ceil_div(nnz, share), NULL};
+    job.totals = res->alloc_cpu(res, pattern->columns, job.shares * (int64_t)sizeof(double));
+    if (!job.totals) {
+        return OPDOCK_NO_MEMORY;
+    }
+    OPDOCK_TRY(res->parallel_for(res, nnz, share, scatter_share, &job));
+    return res->parallel_for(res, pattern->columns, grain_for(job.shares * (int64_t)sizeof(double)),
+                             join_shares, &job);
+}

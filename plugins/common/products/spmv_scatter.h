@@ -1,0 +1,13 @@
+/* out[j] = the sum, over the entries p of column j, of weights[slot(p)] * source[row(p)], for
+ * vectors: the transpose of a sparse matrix times a vector. */
+#ifndef OPDOCK_COMMON_PRODUCTS_SPMV_SCATTER_H
+#define OPDOCK_COMMON_PRODUCTS_SPMV_SCATTER_H
+
+#include "common/pattern/pattern.h"
+
+/* With one value to an entry, scattering it costs less than fetching its weight through the slots
+ * of a transposed pattern would, even a cached one. `dtype` is float32 or float64. */
+OpdockStatus column_sum(OpResource *res, const Pattern *pattern, OpdockDType dtype,
+                        const void *weights, const void *source, void *out);
+
+#endif

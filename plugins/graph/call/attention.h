@@ -1,0 +1,56 @@
+/* A call of attention as plain data, for the CPU and CUDA.
+ *
+ * For an edge from u to v and one head, with z = src_score[u] + dst_score[v]:
+ *
+ *     a = e^(leaky_relu(z) - peak[v]) scale[v]       its softmax weight
+ *     k = 0 if dropout takes it, else 1 / (1 - dropout)
+ *     out[v] = the sum of a k value[u]
+ *
+ * Forward saves peak and scale, and backward computes each a and k again. With g the gradient of
+ * out, and l the slope of leaky_relu at z (at 0 the left one, so that zero scores can learn):
+ *
+ *     dvalue[u] = the sum of a k g[v]
+ *     dz = a l (k g[v] . value[u] - g[v] . out[v])
+ *
+ * and a score's gradient is the sum of dz over its node's edges. */
+#ifndef OPDOCK_GRAPH_CALL_ATTENTION_H
+#define OPDOCK_GRAPH_CALL_ATTENTION_H
+
+#include "targets.h"
+
+typedef struct Attention {
+    const MXTensor *graph;
+    OpdockIsa isa;
+    OpdockDType dtype;
+    int64_t heads;
+    int64_t width; /* of one head */
+    double slope;
+    uint64_t key;
+    uint32_t drop_below;
+    double kept_factor;
+    const void *scores[2]; /* by TARGET_SRC and TARGET_DST */
+    const void *value;
+    void *out;
+    void *normalisers; /* for each destination, its peaks and then its scales */
+    /* Backward only. A gradient that is not wanted is NULL. */
+    const void *out_gradient;
+    void *score_gradients[2];
+    void *value_gradient;
+} Attention;
+
+enum { HEADS_PER_DRAW = 4 };
+
+/* Word head % HEADS_PER_DRAW of these bits decides an edge's fate in that head. */
+OPDOCK_INLINE OpdockRandomBits dropout_bits(const Attention *attention, int64_t edge,
+                                            int64_t head) {
+    return opdock_philox(attention->key, (uint64_t)edge, (uint64_t)head / HEADS_PER_DRAW);
+}
+
+OPDOCK_INLINE double dropout_factor(const Attention *attention, uint32_t word) {
+    return (word >= attention->drop_below) * attention->kept_factor;
+}
+
+/* Runs backward if there is an out_gradient, else forward. No argument is empty. */
+typedef OpdockStatus AttentionKernel(OpResource *res, const Attention *attention);
+
+#endif

@@ -1,0 +1,205 @@
+/* The CPU as a Device. */
+#include "common/pattern/split.h"
+#include "common/products/sddmm.h"
+#include "common/products/spmm.h"
+#include "graph/call/passing.h"
+#include "kernels.h"
+
+static void *allocate(OpResource *res, int64_t count, int64_t item_size) {
+    return res->alloc_cpu(res, count, item_size);
+}
+
+static OpdockStatus find_bad_id(OpResource *res, Ids ids, int64_t count, int64_t lowest,
+                                int64_t limit, BadId *found) {
+    *found = (BadId){.position = -1};
+    for (int64_t i = 0; i < count; i++) {
+        if (id_at(ids, i) < lowest || id_at(ids, i) >= limit) {
+            *found = (BadId){i, id_at(ids, i)};
+            break;
+        }
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus find_shared_group(OpResource *res, const Walk *walk, int64_t *group) {
+    *group = -1;
+    for (int64_t i = 0; i < walk->pattern.rows && *group < 0; i++) {
+        *group = group_size(walk, i) > 1 ? i : -1;
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target,
+                            Pattern *pattern) {
+    return pattern_by_rows(res, graph, target == TARGET_DST, pattern);
+}
+
+static OpdockStatus by_used_node(OpResource *res, const MXTensor *graph, int32_t target,
+                                 Pattern *pattern) {
+    const Pattern stored = pattern_of(graph);
+    return (target == stored_by(graph) ? pattern_compact : pattern_transpose_compact)(res, &stored,
+                                                                                      pattern);
+}
+
+/* ---- Mappings ------------------------------------------------------------------------------ */
+
+#define ENDS_TAG (UINT64_C(1) << 63)
+
+/* The source of each edge, and then the destination of each. */
+static OpdockStatus fill_ends(void *arg, OpResource *res, void *ends) {
+    const Walk walk = {.pattern = pattern_of(arg), .by = stored_by(arg)};
+    const Pattern *pattern = &walk.pattern;
+    for (int64_t row = 0, p = 0; row < pattern->rows; row++) {
+        for (; p < pattern_start(pattern, row + 1); p++) {
+            const Edge edge =
+                edge_at(&walk, row, pattern_column(pattern, p), pattern_slot(pattern, p));
+            opdock_set_index(ends, pattern->index_dtype, edge.id, edge.source);
+            opdock_set_index(ends, pattern->index_dtype, pattern->nnz + edge.id, edge.destination);
+        }
+    }
+    return OPDOCK_OK;
+}
+
+/* A counting sort. Counts are kept two places up, so that filling moves each start into place. */
+static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *side,
+                               Walk *walk) {
+    const int64_t edges = graph->count;
+    const OpdockDType dtype = graph->sparse->index_dtype;
+    const char *ends = res->pattern_cache(res, graph, ENDS_TAG, OPDOCK_CPU, edges,
+                                          2 * OPDOCK_DTYPE_BYTES(dtype), fill_ends, (void *)graph);
+    int64_t *starts = res->alloc_cpu(res, saturating_add(side->rows, 2), sizeof *starts);
+    int64_t *ids = res->alloc_cpu(res, edges, sizeof *ids);
+    if (!ends || !starts || !ids) {
+        return OPDOCK_NO_MEMORY;
+    }
+    walk->sources = (Ids){ends, dtype};
+    walk->destinations = (Ids){ends + edges * OPDOCK_DTYPE_BYTES(dtype), dtype};
+    OPDOCK_TRY(zero_bytes(res, starts, (side->rows + 2) * (int64_t)sizeof *starts));
+    for (int64_t id = 0; id < edges; id++) {
+        const int64_t row = row_of(side, edge_at(walk, 0, id, 0));
+        starts[row + 2] += row >= 0;
+    }
+    for (int64_t row = 0; row < side->rows; row++) {
+        starts[row + 2] += starts[row + 1];
+    }
+    for (int64_t id = 0; id < edges; id++) {
+        const int64_t row = row_of(side, edge_at(walk, 0, id, 0));
+        if (row >= 0) {
+            ids[starts[row + 1]++] = id;
+        }
+    }
+    walk->pattern = (Pattern){.rows = side->rows,
+                              .columns = edges,
+                              .nnz = starts[side->rows],
+                              .index_dtype = OPDOCK_INT64,
+                              .indptr = starts,
+                              .indices = ids};
+    return OPDOCK_OK;
+}
+
+/* ---- Shortcuts ----------------------------------------------------------------------------- */
+
+typedef struct Division {
+    const Messages *messages;
+    const Walk *by_destination;
+    const void *from;
+    void *to;
+} Division;
+
+SPECIALISED void divide_as(const Division *division, int64_t begin, int64_t end,
+                           OpdockDType dtype) {
+    const int64_t width = division->messages->columns;
+    const void *from = division->from;
+    void *to = division->to;
+    for (int64_t row = begin; row < end; row++) {
+        const double share = 1 / (double)max64(1, group_size(division->by_destination, row));
+        for (int64_t i = row * width; i < (row + 1) * width; i++) {
+            set_value_at(to, dtype, i, share * value_at(from, dtype, i));
+        }
+    }
+}
+
+static void divide_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Division *division = arg;
+    if (division->messages->dtype == OPDOCK_FLOAT32) {
+        divide_as(division, begin, end, OPDOCK_FLOAT32);
+    } else {
+        divide_as(division, begin, end, OPDOCK_FLOAT64);
+    }
+}
+
+/* Replaces the gradient of a mean with that of the sum. */
+static OpdockStatus undo_mean(OpResource *res, const Fold *fold, Product *product) {
+    const Messages *messages = &fold->messages;
+    const int64_t rows = messages->sides[OUT].rows;
+    const int64_t row_bytes = messages->columns * OPDOCK_DTYPE_BYTES(messages->dtype);
+    Division division = {messages, &fold->by_output, product->factors[TARGET_DST],
+                         res->alloc_cpu(res, rows, row_bytes)};
+    product->factors[TARGET_DST] = division.to;
+    return division.to ? res->parallel_for(res, rows, grain_for(row_bytes), divide_chunk, &division)
+                       : OPDOCK_NO_MEMORY;
+}
+
+static OpdockStatus multiply(OpResource *res, const Fold *fold, Product *product) {
+    const Messages *messages = &fold->messages;
+    const bool mean = messages->reducer == REDUCE_MEAN;
+    const int32_t by = fold->walk.by;
+    if (mean && fold->kind == FOLD_GRADIENT) {
+        OPDOCK_TRY(undo_mean(res, fold, product));
+    }
+    if (product->result == TARGET_EDGE) {
+        return entry_dot(res, &fold->walk.pattern,
+                         &(EntryDot){.isa = messages->isa,
+                                     .dtype = messages->dtype,
+                                     .width = messages->columns,
+                                     .heads = product->heads,
+                                     .by_row = product->factors[by],
+                                     .by_column = product->factors[opposite(by)],
+                                     .out = fold->result});
+    }
+    return row_sum(res, &fold->walk.pattern,
+                   &(RowSum){.isa = messages->isa,
+                             .dtype = messages->dtype,
+                             .width = messages->columns,
+                             .heads = product->heads,
+                             .weights = product->factors[TARGET_EDGE],
+                             .source = product->factors[opposite(by)],
+                             .out = fold->result,
+                             .mean = mean && fold->kind == FOLD_OUTPUT});
+}
+
+static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *output, bool *done) {
+    const Messages *messages = &fold->messages;
+    Product product;
+    if (is_product(fold, &product)) {
+        *done = true;
+        return multiply(res, fold, &product);
+    }
+    if (copies_extremes(messages)) {
+        return PICK_VARIANT(copy_extremes, messages->isa, messages->dtype,
+                            messages->columns)(res, fold, output, done);
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus run_softmax(OpResource *res, const Softmax *job) {
+    return PICK_VARIANT(softmax, job->isa, job->dtype, SPAN_ENTRIES)(res, job);
+}
+
+static OpdockStatus run_attention(OpResource *res, const Attention *job) {
+    return PICK_VARIANT(attend, job->isa, job->dtype, job->width)(res, job);
+}
+
+const Device cpu_device = {
+    .allocate = allocate,
+    .zero = zero_bytes,
+    .find_bad_id = find_bad_id,
+    .find_shared_group = find_shared_group,
+    .by_node = by_node,
+    .by_used_node = by_used_node,
+    .by_mapping = by_mapping,
+    .fold = fold_on_cpu,
+    .shortcut = shortcut,
+    .softmax = run_softmax,
+    .attend = run_attention,
+};

@@ -1,0 +1,379 @@
+/* Edges are taken a few at a time. Their operands are gathered and broadcast into small buffers of
+ * doubles, so that each later step is a plain loop, which the compiler turns into vector code. */
+#include "graph/call/fold.h"
+
+#include "sweep.h"
+
+enum { MOST_EDGES = 128, BUFFER_VALUES = 768 };
+
+typedef struct Job {
+    Fold fold;
+    const int64_t *places[SIDES]; /* place_of() each column, or NULL if nothing is broadcast */
+    int64_t width;                /* of a term, and of a group's state */
+    int64_t state_bytes;
+    int64_t batch_edges;
+    int64_t buffer_length;
+} Job;
+
+/* Some consecutive entries of the walk. Each buffer has a row for each edge. */
+typedef struct Batch {
+    int64_t count;
+    Edge edges[MOST_EDGES];
+    int64_t groups[MOST_EDGES];
+    double *values[SIDES];
+    double *messages;
+} Batch;
+
+enum { BUFFERS = SIDES + 1 };
+
+/* ---- Terms --------------------------------------------------------------------------------- */
+
+SPECIALISED void gather_as(const Job *job, Batch *batch, int32_t which, OpdockDType dtype) {
+    const Side side = job->fold.messages.sides[which];
+    const int64_t columns = job->fold.messages.columns;
+    const int64_t *places = job->places[which];
+    double *restrict to = batch->values[which];
+    for (int64_t i = 0; i < batch->count; i++, to += columns) {
+        const int64_t first = row_of(&side, batch->edges[i]) * side.width;
+        if (first < 0) {
+            memset(to, 0, (size_t)columns * sizeof *to);
+        } else if (side.width == 1) {
+            const double value = value_at(side.data, dtype, first);
+            for (int64_t j = 0; j < columns; j++) {
+                to[j] = value;
+            }
+        } else {
+            for (int64_t j = 0; j < columns; j++) {
+                to[j] = value_at(side.data, dtype, first + (places ? places[j] : j));
+            }
+        }
+    }
+}
+
+static void gather(const Job *job, Batch *batch, int32_t which) {
+    if (job->fold.messages.dtype == OPDOCK_FLOAT32) {
+        gather_as(job, batch, which, OPDOCK_FLOAT32);
+    } else {
+        gather_as(job, batch, which, OPDOCK_FLOAT64);
+    }
+}
+
+static void gather_operands(const Job *job, Batch *batch) {
+    gather(job, batch, LHS);
+    if (job->fold.messages.op != OP_COPY) {
+        gather(job, batch, RHS);
+    }
+}
+
+/* Runs a statement with `op` a constant, so that each op gets a loop of its own. */
+#define WITH_CONSTANT_OP(value)                                                                    \
+    _Pragma("GCC unroll 8") for (int32_t op = OP_ADD; op <= OP_COPY; op++) if (op == (value))
+
+/* From gathered operands. */
+static double *compute_messages(const Job *job, Batch *batch) {
+    const Messages *messages = &job->fold.messages;
+    const double *lhs = batch->values[LHS];
+    const double *rhs = batch->values[RHS];
+    double *restrict out = batch->messages;
+    const int64_t count = batch->count * messages->sides[OUT].width;
+    const int64_t depth = messages->depth;
+    if (messages->op == OP_COPY) {
+        return batch->values[LHS];
+    }
+    if (messages->op == OP_DOT) {
+        for (int64_t i = 0; i < count; i++) {
+            out[i] = 0;
+            for (int64_t k = i * depth; k < (i + 1) * depth; k++) {
+                out[i] += apply_op(OP_DOT, lhs[k], rhs[k]);
+            }
+        }
+        return out;
+    }
+    WITH_CONSTANT_OP(messages->op) {
+        for (int64_t i = 0; i < count; i++) {
+            out[i] = apply_op(op, lhs[i], rhs[i]);
+        }
+    }
+    return out;
+}
+
+/* Turns the gathered gradient of the output into that of each message. */
+static void undo_reducer(const Job *job, Batch *batch) {
+    const Fold *fold = &job->fold;
+    const Messages *messages = &fold->messages;
+    const int64_t width = messages->sides[OUT].width;
+    const int64_t columns = messages->columns;
+    const double *own = messages->reducer == REDUCE_PROD ? compute_messages(job, batch) : NULL;
+    double *restrict gradient = batch->values[OUT];
+    for (int64_t i = 0; i < batch->count; i++, gradient += columns) {
+        const int64_t row = row_of(&messages->sides[OUT], batch->edges[i]);
+        if (row >= 0 && fold->tallies) {
+            for (int64_t j = 0; j < columns; j++) {
+                const int64_t place = job->places[OUT] ? job->places[OUT][j] : j;
+                gradient[j] =
+                    tallied_gradient(messages, gradient[j], &fold->tallies[row * width + place],
+                                     own ? own[i * width + place] : 0, batch->edges[i].id);
+            }
+        } else if (row >= 0) {
+            const double share = 1 / (double)group_size(&fold->by_output, row);
+            for (int64_t j = 0; j < columns; j++) {
+                gradient[j] *= share;
+            }
+        }
+    }
+}
+
+static double *compute_gradients(const Job *job, Batch *batch) {
+    const Messages *messages = &job->fold.messages;
+    const int64_t columns = messages->columns;
+    const int64_t count = batch->count * columns;
+    const int32_t side = job->fold.side;
+    const bool extreme = is_extreme(messages->reducer);
+    if (gradient_reads_operands(messages->op, messages->reducer)) {
+        gather_operands(job, batch);
+    }
+    gather(job, batch, OUT);
+    if (messages->reducer == REDUCE_MEAN || job->fold.tallies) {
+        undo_reducer(job, batch);
+    }
+    const double *lhs = batch->values[LHS];
+    const double *rhs = batch->values[RHS];
+    double *restrict terms = batch->values[OUT];
+    WITH_CONSTANT_OP(messages->op) {
+        for (int64_t i = 0; i < count; i++) {
+            terms[i] = operand_gradient(op, extreme, side, lhs[i], rhs[i], terms[i]);
+        }
+    }
+    for (int64_t i = 0; messages->sides[OUT].mapping.data && i < batch->count; i++) {
+        if (row_of(&messages->sides[OUT], batch->edges[i]) < 0) { /* 0 * infinity is no 0 */
+            memset(terms + i * columns, 0, (size_t)columns * sizeof *terms);
+        }
+    }
+    return terms;
+}
+
+static double *compute_terms(const Job *job, Batch *batch) {
+    if (job->fold.kind == FOLD_GRADIENT) {
+        return compute_gradients(job, batch);
+    }
+    gather_operands(job, batch);
+    return compute_messages(job, batch);
+}
+
+/* ---- The state of a group: a double or a Tally for each value of a term --------------------- */
+
+static int32_t reducer_of(const Job *job) {
+    return job->fold.kind == FOLD_GRADIENT ? REDUCE_SUM : job->fold.messages.reducer;
+}
+
+static void start_group(const Job *job, void *state) {
+    if (job->fold.kind == FOLD_TALLIES) {
+        const Tally empty = empty_tally(&job->fold.messages);
+        for (int64_t j = 0; j < job->width; j++) {
+            ((Tally *)state)[j] = empty;
+        }
+        return;
+    }
+    const double identity = identity_of(reducer_of(job));
+    for (int64_t j = 0; j < job->width; j++) {
+        ((double *)state)[j] = identity;
+    }
+}
+
+SPECIALISED void combine_as(int32_t reducer, double *restrict totals, const double *terms,
+                            int64_t count, int64_t width) {
+    for (int64_t i = 0; i < count; i++, terms += width) {
+        for (int64_t j = 0; j < width; j++) {
+            totals[j] = combine(reducer, totals[j], terms[j]);
+        }
+    }
+}
+
+static void combine_terms(const Job *job, double *totals, const double *terms, int64_t count) {
+    switch (reducer_of(job)) {
+    case REDUCE_MAX:
+        combine_as(REDUCE_MAX, totals, terms, count, job->width);
+        break;
+    case REDUCE_MIN:
+        combine_as(REDUCE_MIN, totals, terms, count, job->width);
+        break;
+    case REDUCE_PROD:
+        combine_as(REDUCE_PROD, totals, terms, count, job->width);
+        break;
+    default:
+        combine_as(REDUCE_SUM, totals, terms, count, job->width);
+    }
+}
+
+static void add_terms(const Job *job, void *state, const double *terms, const Edge *edges,
+                      int64_t count) {
+    if (job->fold.kind != FOLD_TALLIES) {
+        combine_terms(job, state, terms, count);
+        return;
+    }
+    const Messages messages = job->fold.messages;
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t j = 0; j < job->width; j++) {
+            const Tally tally = tally_of(&messages, *terms++, edges[i].id);
+            merge_tally(messages.reducer, (Tally *)state + j, &tally);
+        }
+    }
+}
+
+/* Sums the columns that an operand was broadcast to, in place: none lies before its place. */
+static void undo_broadcast(const Job *job, double *totals) {
+    const int64_t *places = job->places[job->fold.side];
+    const int64_t columns = job->fold.messages.columns;
+    for (int64_t j = 0; j < columns; j++) {
+        const double total = totals[j];
+        totals[j] = 0;
+        totals[places[j]] += total;
+    }
+}
+
+static void finish_group(const Job *job, int64_t group, void *state) {
+    const Fold *fold = &job->fold;
+    const OpdockDType dtype = fold->messages.dtype;
+    const int64_t width = fold->messages.sides[fold->side].width;
+    if (fold->kind == FOLD_TALLIES) {
+        memcpy((Tally *)fold->result + group * width, state, (size_t)job->state_bytes);
+        return;
+    }
+    double *restrict totals = state;
+    if (fold->kind == FOLD_OUTPUT) {
+        const int64_t count = group_size(&fold->walk, group);
+        for (int64_t j = 0; j < width; j++) {
+            totals[j] = conclude(&fold->messages, totals[j], count);
+        }
+        for (int64_t j = 0; may_overflow(&fold->messages) && j < width; j++) {
+            totals[j] = isfinite(totals[j]) ? totals[j] : mended_output(fold, group, j);
+        }
+    } else if (job->places[fold->side]) {
+        undo_broadcast(job, totals);
+    }
+    void *result = fold->result;
+    for (int64_t j = 0; j < width; j++) {
+        set_value_at(result, dtype, group * width + j, totals[j]);
+    }
+}
+
+/* ---- Walking ------------------------------------------------------------------------------- */
+
+/* Takes the next entries from `position` on. `row` is one that starts no later than that. */
+static void list_edges(const Job *job, const Span *span, int64_t position, int64_t row,
+                       Batch *batch) {
+    const Walk walk = job->fold.walk;
+    const int64_t count = min64(job->batch_edges, span->end - position);
+    for (int64_t i = 0; i < count; i++, position++) {
+        while (pattern_start(&walk.pattern, row + 1) <= position) {
+            row++;
+        }
+        batch->groups[i] = row;
+        batch->edges[i] = edge_at(&walk, row, pattern_column(&walk.pattern, position),
+                                  pattern_slot(&walk.pattern, position));
+    }
+    batch->count = count;
+}
+
+/* Finishes the groups from *group up to `end`, of which all but the first are empty. */
+static void finish_groups(const Job *job, int64_t *group, int64_t end, void *state) {
+    for (; *group < end; ++*group) {
+        finish_group(job, *group, state);
+        start_group(job, state);
+    }
+}
+
+static Batch batch_in(const Job *job, double *workspace) {
+    const int64_t length = job->buffer_length;
+    return (Batch){.values = {workspace, workspace + length, workspace + 2 * length},
+                   .messages = workspace + 3 * length};
+}
+
+/* For a walk in which each edge is a group. */
+static void map_span(const void *arg, const Span *span, void *partial, void *workspace) {
+    const Job *job = arg;
+    Batch batch = batch_in(job, workspace);
+    int64_t row = span->first_row;
+    for (int64_t position = span->begin; position < span->end; position += batch.count) {
+        list_edges(job, span, position, row, &batch);
+        row = batch.groups[batch.count - 1];
+        double *terms = compute_terms(job, &batch);
+        for (int64_t i = 0; i < batch.count; i++) {
+            finish_group(job, batch.edges[i].id, terms + i * job->width);
+        }
+    }
+}
+
+static void fold_span(const void *arg, const Span *span, void *partial, void *workspace) {
+    const Job *job = arg;
+    Batch batch = batch_in(job, workspace);
+    void *state = partial ? partial : (double *)workspace + BUFFERS * job->buffer_length;
+    int64_t group = span->first_row;
+    start_group(job, state);
+    for (int64_t position = span->begin; position < span->end; position += batch.count) {
+        list_edges(job, span, position, group, &batch);
+        const double *terms = compute_terms(job, &batch);
+        for (int64_t i = 0, next; i < batch.count; i = next) {
+            for (next = i + 1; next < batch.count && batch.groups[next] == batch.groups[i];) {
+                next++;
+            }
+            finish_groups(job, &group, batch.groups[i], state);
+            add_terms(job, state, terms + i * job->width, batch.edges + i, next - i);
+        }
+    }
+    if (!partial) {
+        finish_groups(job, &group, span->end_row, state);
+    }
+}
+
+static void join_pieces(const void *arg, int64_t group, void *partials, int64_t count) {
+    const Job *job = arg;
+    if (job->fold.kind == FOLD_TALLIES) {
+        Tally *tallies = partials;
+        for (int64_t i = job->width; i < count * job->width; i++) {
+            merge_tally(job->fold.messages.reducer, &tallies[i % job->width], &tallies[i]);
+        }
+    } else {
+        combine_terms(job, partials, (double *)partials + job->width, count - 1);
+    }
+    finish_group(job, group, partials);
+}
+
+static OpdockStatus list_places(OpResource *res, Job *job, int32_t which) {
+    const Messages *messages = &job->fold.messages;
+    const Side *side = &messages->sides[which];
+    if (!is_broadcast(messages, which)) {
+        return OPDOCK_OK;
+    }
+    int64_t *places = res->alloc_cpu(res, messages->columns, sizeof *places);
+    for (int64_t j = 0; places && j < messages->columns; j++) {
+        places[j] = place_of(messages, side->axes, j);
+    }
+    job->places[which] = places;
+    return places ? OPDOCK_OK : OPDOCK_NO_MEMORY;
+}
+
+OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold) {
+    const Messages *messages = &fold->messages;
+    const Side *side = &messages->sides[fold->side];
+    Job job = {.fold = *fold,
+               .width = fold->kind == FOLD_GRADIENT ? messages->columns : side->width};
+    const int64_t widest = max64(1, max64(messages->columns, job.width));
+    job.state_bytes =
+        job.width * (int64_t)(fold->kind == FOLD_TALLIES ? sizeof(Tally) : sizeof(double));
+    job.batch_edges = max64(1, min64(MOST_EDGES, BUFFER_VALUES / widest));
+    job.buffer_length = job.batch_edges * widest;
+    for (int32_t which = 0; which < SIDES; which++) {
+        OPDOCK_TRY(list_places(res, &job, which));
+    }
+    const bool edge_by_edge = fold->walk.edge_by_edge;
+    return sweep_rows(
+        res, &fold->walk.pattern,
+        &(Sweep){.job = &job,
+                 .entry_bytes = (widest + 8) * 16,
+                 .partial_bytes = edge_by_edge ? 0 : job.state_bytes,
+                 .workspace_bytes =
+                     BUFFERS * job.buffer_length * (int64_t)sizeof(double) + job.state_bytes,
+                 .reduce = edge_by_edge ? map_span : fold_span,
+                 .join = edge_by_edge ? NULL : join_pieces});
+}

@@ -1,0 +1,45 @@
+/* Runs a reduction over the rows of a pattern on the host's threads, with the same result on any
+ * number of them. A long row is reduced piece by piece, and its partial results are then joined. */
+#ifndef OPDOCK_GRAPH_CPU_SWEEP_H
+#define OPDOCK_GRAPH_CPU_SWEEP_H
+
+#include "common/pattern/split.h"
+
+typedef struct Sweep {
+    const void *job;         /* the first argument of each step */
+    int64_t entry_bytes;     /* about how many the work on one entry touches */
+    int64_t partial_bytes;   /* of a piece's result */
+    int64_t workspace_bytes; /* for each thread */
+    /* Reduces whole rows, if `partial` is NULL, and otherwise one piece. */
+    void (*reduce)(const void *job, const Span *span, void *partial, void *workspace);
+    /* Optional. Finishes a long row from its `count` partial results, which it may overwrite. */
+    void (*join)(const void *job, int64_t row, void *partials, int64_t count);
+    /* Optional. Runs for each piece afterwards, with what join left in its partial result. */
+    void (*revisit)(const void *job, const Span *span, const void *partial);
+} Sweep;
+
+OpdockStatus sweep_rows(OpResource *res, const Pattern *pattern, const Sweep *sweep);
+
+/* How many entries ahead of its work a kernel asks for the rows that it will gather. */
+enum { LOOK_AHEAD = 20 };
+
+/* A span's part of one of the pattern's arrays (NULL reads as positions), times `scale`. The list
+ * ends with LOOK_AHEAD zeros. */
+typedef int64_t SpanList[SPAN_ENTRIES + LOOK_AHEAD];
+void list_span(const Pattern *pattern, const Span *span, const void *array, int64_t scale,
+               SpanList list);
+
+SPECIALISED void prefetch_row(const void *row, int64_t bytes) {
+    _Pragma("GCC unroll 8") for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE) {
+        __builtin_prefetch((const char *)row + offset);
+    }
+    __builtin_prefetch((const char *)row + bytes - 1);
+}
+
+/* For sizes. One that overflows becomes INT64_MAX, which no allocator grants. */
+static inline int64_t size_product(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
+#endif

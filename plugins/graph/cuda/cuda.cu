@@ -1,0 +1,270 @@
+/* A GPU as a Device. A thread takes one value of a row, with the arithmetic of messages.h. */
+#include "cuda.cuh"
+
+#include "common/cuda/scan.cuh"
+
+namespace {
+
+/* ---- The general path ---------------------------------------------------------------------- */
+
+/* A Fold with nothing of the host in it, and tables in place of the arithmetic of broadcasting. */
+struct Job : Fold {
+    int64_t width;      /* of the result */
+    Ids places[SIDES];  /* place_of() each column */
+    int64_t copies;     /* the columns that each value of the result was broadcast to */
+    Ids copied_columns; /* width x copies */
+
+    __device__ double operand(int32_t which, Edge edge, int64_t column) const {
+        const Side &from = messages.sides[which];
+        return from.data ? value_at(from.data, messages.dtype,
+                                    row_of(&from, edge) * from.width + id_at(places[which], column))
+                         : 0;
+    }
+
+    __device__ double message(Edge edge, int64_t place) const {
+        double sum = 0;
+#pragma unroll 1
+        for (int64_t j = place * messages.depth; j < (place + 1) * messages.depth; j++) {
+            sum += apply_op(messages.op, operand(LHS, edge, j), operand(RHS, edge, j));
+        }
+        return sum;
+    }
+
+    __device__ double message_gradient(Edge edge, int64_t row, int64_t place) const {
+        const int64_t i = row * messages.sides[OUT].width + place;
+        const double gradient = value_at(messages.sides[OUT].data, messages.dtype, i);
+        if (tallies) {
+            const double own = messages.reducer == REDUCE_PROD ? message(edge, place) : 0;
+            return tallied_gradient(&messages, gradient, &tallies[i], own, edge.id);
+        }
+        return messages.reducer == REDUCE_MEAN ? gradient / group_size(&by_output, row) : gradient;
+    }
+
+    __device__ double gradient(Edge edge, int64_t place) const {
+        const int64_t row = row_of(&messages.sides[OUT], edge);
+        double sum = 0;
+#pragma unroll 1
+        for (int64_t i = place * copies; row >= 0 && i < (place + 1) * copies; i++) {
+            const int64_t j = id_at(copied_columns, i);
+            sum += operand_gradient(messages.op, is_extreme(messages.reducer), side,
+                                    operand(LHS, edge, j), operand(RHS, edge, j),
+                                    message_gradient(edge, row, id_at(places[OUT], j)));
+        }
+        return sum;
+    }
+
+    __device__ Edge edge_of(const gpu::Entry &entry) const {
+        return edge_at(&walk, entry.row, entry.index, entry.slot);
+    }
+};
+
+/* An output or a gradient. */
+struct ValueFold : Job {
+    using State = double;
+
+    __device__ int32_t reducer() const {
+        return kind == FOLD_GRADIENT ? int32_t{REDUCE_SUM} : messages.reducer;
+    }
+
+    __device__ State start() const {
+        return identity_of(reducer());
+    }
+
+    __device__ State term_of(Edge edge, int64_t place) const {
+        return kind == FOLD_GRADIENT ? gradient(edge, place) : message(edge, place);
+    }
+
+    __device__ State term(const gpu::Entry &entry, int64_t place) const {
+        return term_of(edge_of(entry), place);
+    }
+
+    __device__ void merge(State &into, State other) const {
+        into = combine(reducer(), into, other);
+    }
+
+    __device__ void finish(int64_t row, int64_t place, State total) const {
+        if (kind == FOLD_OUTPUT) {
+            total = may_overflow(&messages) && !isfinite(total)
+                        ? mended_output(this, row, place)
+                        : conclude(&messages, total, group_size(&walk, row));
+        }
+        set_value_at(result, messages.dtype, row * width + place, total);
+    }
+};
+
+struct TallyFold : Job {
+    using State = Tally;
+
+    __device__ State start() const {
+        return empty_tally(&messages);
+    }
+
+    __device__ State term(const gpu::Entry &entry, int64_t place) const {
+        const Edge edge = edge_of(entry);
+        return tally_of(&messages, message(edge, place), edge.id);
+    }
+
+    __device__ void merge(State &into, const State &other) const {
+        merge_tally(messages.reducer, &into, &other);
+    }
+
+    __device__ void finish(int64_t row, int64_t place, const State &tally) const {
+        static_cast<Tally *>(result)[row * width + place] = tally;
+    }
+};
+
+/* Writes the tables of the sides that are broadcast. */
+OpdockStatus tabulate(OpResource *res, Job *job) {
+    const Messages messages = job->messages;
+    const int64_t copies = job->copies;
+    for (int32_t which = 0; which < SIDES; which++) {
+        const uint32_t axes = messages.sides[which].axes;
+        if (!is_broadcast(&messages, which)) {
+            continue;
+        }
+        int64_t *places;
+        OPDOCK_TRY(gpu::scratch(res, 2 * messages.columns, &places));
+        int64_t *copied = which == job->side ? places + messages.columns : nullptr;
+        job->places[which] = {places, OPDOCK_INT64};
+        if (copied) {
+            job->copied_columns = {copied, OPDOCK_INT64};
+        }
+        OPDOCK_TRY(opdock_for_each(res, messages.columns, [=] __device__(int64_t j) {
+            places[j] = place_of(&messages, axes, j);
+            if (copied) {
+                copied[places[j] * copies + place_of(&messages, ~axes, j)] = j;
+            }
+        }));
+    }
+    return OPDOCK_OK;
+}
+
+Side without_names(Side side) {
+    side.name = side.mapping_name = nullptr;
+    return side;
+}
+
+OpdockStatus fold_on_cuda(OpResource *res, const Fold *fold) {
+    const int64_t width = fold->messages.sides[fold->side].width;
+    Job job = {*fold, width, {}, fold->messages.columns / width, {}};
+    job.messages.graph = nullptr;
+    for (Side &side : job.messages.sides) {
+        side = without_names(side);
+    }
+    OPDOCK_TRY(tabulate(res, &job));
+    if (fold->kind == FOLD_TALLIES) {
+        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(job.walk.pattern), width,
+                                TallyFold{job});
+    }
+    const ValueFold values = {job};
+    if (!job.walk.edge_by_edge) {
+        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(job.walk.pattern), width,
+                                values);
+    }
+    StoredEdges edges;
+    OPDOCK_TRY(stored_edges(res, fold->messages.graph, &edges));
+    return opdock_for_each(res, edges.count * width, [=] __device__(int64_t i) {
+        const Edge edge = edges[i / width];
+        values.finish(edge.id, i % width, values.term_of(edge, i % width));
+    });
+}
+
+/* ---- Walks and checks ---------------------------------------------------------------------- */
+
+Pattern plain_pattern(const gpu::Pattern &from) {
+    Pattern pattern = {};
+    pattern.rows = from.rows;
+    pattern.columns = from.columns;
+    pattern.nnz = from.nnz;
+    pattern.index_dtype = from.indptr.dtype;
+    pattern.indptr = from.indptr.data;
+    pattern.indices = from.indices.data;
+    pattern.slots = from.slots.data;
+    pattern.row_ids = from.row_ids.data;
+    pattern.lineage = from.lineage;
+    return pattern;
+}
+
+OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target, Pattern *pattern) {
+    gpu::Pattern found;
+    OPDOCK_TRY(gpu::pattern_by_rows(res, graph, target == TARGET_DST, &found));
+    *pattern = plain_pattern(found);
+    return OPDOCK_OK;
+}
+
+OpdockStatus by_used_node(OpResource *res, const MXTensor *graph, int32_t target,
+                          Pattern *pattern) {
+    gpu::Pattern found;
+    OPDOCK_TRY(gpu::pattern_compact(res, graph, target == TARGET_DST, &found));
+    *pattern = plain_pattern(found);
+    return OPDOCK_OK;
+}
+
+/* Edges that are skipped go into one more group, which the walk then leaves out. */
+OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *mapped, Walk *walk) {
+    const Side side = without_names(*mapped);
+    StoredEdges edges;
+    int64_t *sources;
+    OPDOCK_TRY(stored_edges(res, graph, &edges));
+    OPDOCK_TRY(gpu::scratch(res, 3 * edges.count, &sources));
+    int64_t *destinations = sources + edges.count;
+    int64_t *keys = destinations + edges.count;
+    OPDOCK_TRY(opdock_for_each(res, edges.count, [=] __device__(int64_t position) {
+        const Edge edge = edges[position];
+        const int64_t row = row_of(&side, edge);
+        sources[edge.id] = edge.source;
+        destinations[edge.id] = edge.destination;
+        keys[edge.id] = row < 0 ? side.rows : row;
+    }));
+    gpu::Pattern groups;
+    OPDOCK_TRY(gpu::pattern_group(res, {keys, OPDOCK_INT64}, edges.count,
+                                  side.rows + (side.rows < INT64_MAX), &groups));
+    /* One Pattern has one index type, and the groups' starts are int64. */
+    OPDOCK_TRY(gpu::copy_indices(res, {keys, OPDOCK_INT64}, groups.indices, edges.count));
+    walk->pattern =
+        plain_pattern({side.rows, edges.count, groups.indptr, {keys, OPDOCK_INT64}, {}, {}});
+    walk->sources = {sources, OPDOCK_INT64};
+    walk->destinations = {destinations, OPDOCK_INT64};
+    return OPDOCK_OK;
+}
+
+OpdockStatus find_bad_id(OpResource *res, Ids ids, int64_t count, int64_t lowest, int64_t limit,
+                         BadId *found) {
+    gpu::Stray stray;
+    OPDOCK_TRY(gpu::find_stray(res, {const_cast<void *>(ids.data), ids.dtype}, count, lowest, limit,
+                               &stray));
+    *found = {stray.position, stray.id};
+    return OPDOCK_OK;
+}
+
+OpdockStatus find_shared_group(OpResource *res, const Walk *groups, int64_t *group) {
+    const Walk walk = *groups;
+    int64_t *sizes;
+    BadId shared;
+    OPDOCK_TRY(gpu::scratch(res, walk.pattern.rows, &sizes));
+    OPDOCK_TRY(opdock_for_each(res, walk.pattern.rows,
+                               [=] __device__(int64_t i) { sizes[i] = group_size(&walk, i); }));
+    OPDOCK_TRY(find_bad_id(res, {sizes, OPDOCK_INT64}, walk.pattern.rows, 0, 2, &shared));
+    *group = shared.position;
+    return OPDOCK_OK;
+}
+
+void *allocate(OpResource *res, int64_t count, int64_t item_size) {
+    return res->alloc_gpu(res, count, item_size);
+}
+
+} // namespace
+
+const Device cuda_device = {
+    .allocate = allocate,
+    .zero = gpu::zero_bytes,
+    .find_bad_id = find_bad_id,
+    .find_shared_group = find_shared_group,
+    .by_node = by_node,
+    .by_used_node = by_used_node,
+    .by_mapping = by_mapping,
+    .fold = fold_on_cuda,
+    .shortcut = shortcut_on_cuda,
+    .softmax = softmax_on_cuda,
+    .attend = attend_on_cuda,
+};

@@ -1,0 +1,153 @@
+/* out[v] = the sum over the edges u -> v of softmax(leaky_relu(src_score[u] + dst_score[v]))
+ * value[u], for each head: a graph attention layer that keeps nothing for each edge. */
+#include <float.h>
+#include <math.h>
+
+#include "common/values.h"
+#include "graph/call/device.h"
+#include "operators.h"
+
+typedef struct AttentionAttrs {
+    double slope;
+    double dropout;
+} AttentionAttrs;
+
+enum { GRAPH, SRC_SCORE, DST_SCORE, VALUE };
+
+static const OpdockArgDef inputs[] = {
+    {GRAPH_INPUT},
+    {.name = "src_score", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "Sources x heads."},
+    {.name = "dst_score", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "Destinations x heads."},
+    {.name = "value", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "Sources x heads x width."},
+};
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const MXTensor *graph = call->inputs[GRAPH];
+    int64_t heads = OPDOCK_UNKNOWN;
+    const char *counted_in = NULL;
+    for (int i = SRC_SCORE; i <= VALUE; i++) {
+        const MXTensor *input = call->inputs[i];
+        const char *name = inputs[i].name;
+        if (input->ndim != (i == VALUE ? 3 : 2)) {
+            return opdock_fail(res, OPDOCK_INVALID, "%s must be nodes x heads%s, but is %s", name,
+                               i == VALUE ? " x width" : "", opdock_shape_text(input).text);
+        }
+        OPDOCK_TRY(
+            check_rows(res, name, input, graph, i == DST_SCORE ? TARGET_DST : TARGET_SRC, ""));
+        if (opdock_sizes_differ(input->shape[1], heads)) {
+            return opdock_fail(res, OPDOCK_INVALID, "%s has %" PRId64 " heads, but %s has %" PRId64,
+                               name, input->shape[1], counted_in, heads);
+        }
+        if (heads == OPDOCK_UNKNOWN) {
+            heads = input->shape[1];
+            counted_in = name;
+        }
+    }
+    const int64_t shapes[2][3] = {{graph->shape[TARGET_DST], heads, call->inputs[VALUE]->shape[2]},
+                                  {graph->shape[TARGET_DST], 2, heads}};
+    for (int i = 0; i < 2; i++) {
+        call->outputs[i]->ndim = 3;
+        memcpy(call->outputs[i]->shape, shapes[i], sizeof shapes[i]);
+    }
+    return OPDOCK_OK;
+}
+
+/* The kernels round the slope to their dtype, and 0 times infinity would be NaN. */
+static OpdockStatus check_slope(const OpdockCall *call, OpResource *res) {
+    const double slope = ((const AttentionAttrs *)call->attrs)->slope;
+    const bool fits = slope == 0 || (fabs(slope) >= FLT_MIN && fabs(slope) <= FLT_MAX);
+    return fits || call->inputs[VALUE]->dtype != OPDOCK_FLOAT32
+               ? OPDOCK_OK
+               : opdock_fail(res, OPDOCK_INVALID,
+                             "slope is %g, which float32 cannot hold; use 0, a magnitude from "
+                             "1.2e-38 to 3.4e38, or float64 tensors",
+                             slope);
+}
+
+static Attention attention_of(const OpdockCall *call, const OpResource *res) {
+    const AttentionAttrs *attrs = call->attrs;
+    const MXTensor *out = call->outputs[0];
+    return (Attention){.graph = call->inputs[GRAPH],
+                       .isa = call->isa,
+                       .dtype = out->dtype,
+                       .heads = out->shape[1],
+                       .width = out->shape[2],
+                       .slope = attrs->slope,
+                       .key = res->random_key,
+                       .drop_below = (uint32_t)ldexp(attrs->dropout, 32),
+                       .kept_factor = 1 / (1 - attrs->dropout),
+                       .scores = {call->inputs[SRC_SCORE]->data, call->inputs[DST_SCORE]->data},
+                       .value = call->inputs[VALUE]->data,
+                       .out = out->data,
+                       .normalisers = call->outputs[1]->data};
+}
+
+static OpdockStatus clear(const OpdockCall *call, OpResource *res, const MXTensor *tensor) {
+    return tensor ? device_of(call)->zero(res, tensor->data, value_bytes(tensor)) : OPDOCK_OK;
+}
+
+static bool is_trivial(const OpdockCall *call) {
+    return call->inputs[GRAPH]->count == 0 || call->outputs[0]->count == 0;
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    if (is_trivial(call)) {
+        OPDOCK_TRY(clear(call, res, call->outputs[0]));
+        return clear(call, res, call->outputs[1]);
+    }
+    const Attention attention = attention_of(call, res);
+    return device_of(call)->attend(res, &attention);
+}
+
+static void *data_of(const MXTensor *gradient) {
+    return gradient ? gradient->data : NULL;
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    if (is_trivial(call)) {
+        for (int i = SRC_SCORE; i <= VALUE; i++) {
+            OPDOCK_TRY(clear(call, res, call->input_grads[i]));
+        }
+        return OPDOCK_OK;
+    }
+    Attention attention = attention_of(call, res);
+    attention.out_gradient = call->output_grads[0]->data;
+    attention.score_gradients[TARGET_SRC] = data_of(call->input_grads[SRC_SCORE]);
+    attention.score_gradients[TARGET_DST] = data_of(call->input_grads[DST_SCORE]);
+    attention.value_gradient = data_of(call->input_grads[VALUE]);
+    return device_of(call)->attend(res, &attention);
+}
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .doc = "Destinations x heads x width."},
+    {.name = "normalisers",
+     .flags = OPDOCK_ARG_SAVED,
+     .doc = "The largest logit of each softmax, and the inverse of its sum."},
+};
+
+static const OpdockAttrDef attrs[] = {
+    {OPDOCK_ATTR(AttentionAttrs, slope, FLOAT), .default_value = "0.2", .range = "(-inf,inf)",
+     .doc = "The slope of leaky_relu below 0."},
+    {OPDOCK_ATTR(AttentionAttrs, dropout, FLOAT), .default_value = "0", .range = "[0,1)",
+     .doc = "The probability that a softmax weight is dropped. The others grow to keep the mean."},
+};
+
+static const OpdockKernelDef kernels[] = {
+    KERNELS("csr|csc,dense,dense,dense->dense,dense"),
+};
+
+const OpdockOpDef attention_op = {
+    .name = "attention",
+    .doc = "A fused graph attention (GAT) layer: softmax(leaky_relu(src_score + dst_score)) value.",
+    .flags = OPDOCK_OP_RANDOM,
+    OPDOCK_LIST(inputs, inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, attrs),
+    OPDOCK_LIST(kernels, kernels),
+    .inferShape = infer_shape,
+    .inferType = check_slope,
+    .samples = "graph=csr|csc:bool[s,d]{e} src_score=float32[s,h] dst_score=float32[d,h] "
+               "value=float32[s,h,w] h=1|2 w=4|9\n"
+               "graph=csr|csc:bool[s,d]{e} src_score=float64[s,h] dst_score=float64[d,h] "
+               "value=float64[s,h,w] dropout=0|0.5 w=0|1|2\n",
+};

@@ -1,0 +1,341 @@
+/* binary_reduce: out[v] = the reduction, over the edges into v, of lhs[.] op rhs[.].
+ * copy_reduce:   the same, of data[.].
+ *
+ * The inputs of both are the graph, the operands, a mapping for each, and the output's mapping. */
+#include "graph/call/passing.h"
+#include "operators.h"
+
+typedef struct ReduceAttrs {
+    int32_t op;
+    int32_t reducer;
+    int32_t lhs_target;
+    int32_t rhs_target;
+    int32_t target; /* copy_reduce's name for lhs_target */
+    int32_t empty;
+    int64_t out_rows;
+} ReduceAttrs;
+
+enum { EMPTY_ZERO, EMPTY_IDENTITY };
+
+/* More than memory holds, and few enough that the size of no buffer of columns overflows. */
+#define MOST_COLUMNS (INT64_C(1) << 48)
+
+/* An operand or the output, as the call has it. */
+typedef struct Argument {
+    const char *name;
+    const char *mapping_name;
+    const char *target_name;
+    const MXTensor *tensor; /* NULL for the RHS of a copy */
+    const MXTensor *mapping;
+    int32_t target;
+} Argument;
+
+static Argument argument_of(const OpdockCall *call, int side) {
+    const ReduceAttrs *attrs = call->attrs;
+    const MXTensor *const *in = call->inputs;
+    const bool copy = attrs->op == OP_COPY;
+    if (side == OUT) {
+        return (Argument){"out",
+                          "out_mapping",
+                          NULL,
+                          call->outputs[0],
+                          in[copy ? 3 : 5],
+                          attrs->reducer == REDUCE_NONE ? TARGET_EDGE : TARGET_DST};
+    }
+    if (copy) {
+        return side == LHS ? (Argument){"data", "in_mapping", "target", in[1], in[2], attrs->target}
+                           : (Argument){0};
+    }
+    return side == LHS
+               ? (Argument){"lhs", "lhs_mapping", "lhs_target", in[1], in[3], attrs->lhs_target}
+               : (Argument){"rhs", "rhs_mapping", "rhs_target", in[2], in[4], attrs->rhs_target};
+}
+
+/* The size of a row's axis, counted from its last. What it lacks is 1. */
+static int64_t size_from_end(const MXTensor *tensor, int32_t back) {
+    return tensor && back < tensor->ndim - 1 ? tensor->shape[tensor->ndim - 1 - back] : 1;
+}
+
+/* ---- Inference ----------------------------------------------------------------------------- */
+
+static OpdockStatus check_mapping(OpResource *res, const MXTensor *graph, const Argument *side) {
+    if (side->mapping->ndim != 1) {
+        return opdock_fail(res, OPDOCK_INVALID, "%s must be a vector, but is %s",
+                           side->mapping_name, opdock_shape_text(side->mapping).text);
+    }
+    return check_rows(res, side->mapping_name, side->mapping, graph, side->target,
+                      "; it needs the row of each");
+}
+
+static OpdockStatus check_operand(OpResource *res, const MXTensor *graph, const Argument *side) {
+    static const char *const targets[] = {"src", "dst", "edge"};
+    if (side->mapping && side->tensor->ndim > 0) {
+        return check_mapping(res, graph, side);
+    }
+    char hint[64];
+    (void)snprintf(hint, sizeof hint, " (%s is %s)", side->target_name, targets[side->target]);
+    return check_rows(res, side->name, side->tensor, graph, side->target, hint);
+}
+
+static OpdockStatus infer_rows(const OpdockCall *call, OpResource *res, int64_t *rows) {
+    const ReduceAttrs *attrs = call->attrs;
+    const Argument out = argument_of(call, OUT);
+    if ((out.mapping != NULL) != (attrs->out_rows != OPDOCK_UNSET_INT)) {
+        return opdock_fail(res, OPDOCK_INVALID,
+                           out.mapping ? "out_mapping needs out_rows, the output's row count"
+                                       : "out_rows applies only with an out_mapping");
+    }
+    *rows = out.mapping ? attrs->out_rows : count_of(call->inputs[0], out.target);
+    return out.mapping ? check_mapping(res, call->inputs[0], &out) : OPDOCK_OK;
+}
+
+static OpdockStatus broadcast(OpResource *res, const MXTensor *lhs, const MXTensor *rhs,
+                              MXTensor *out) {
+    out->ndim = rhs && rhs->ndim > lhs->ndim ? rhs->ndim : lhs->ndim;
+    int64_t columns = 1;
+    for (int32_t back = 0; back < out->ndim - 1; back++) {
+        const int64_t left = size_from_end(lhs, back);
+        const int64_t right = size_from_end(rhs, back);
+        if (left != 1 && right != 1 && opdock_sizes_differ(left, right)) {
+            return opdock_fail(
+                res, OPDOCK_INVALID,
+                "lhs is %s and rhs is %s, whose rows do not broadcast: counted from "
+                "the last axis, sizes must be equal or 1, not %" PRId64 " and %" PRId64,
+                opdock_shape_text(lhs).text, opdock_shape_text(rhs).text, left, right);
+        }
+        const int64_t size = left == 1 || (left == OPDOCK_UNKNOWN && right != 1) ? right : left;
+        if (size > 0 &&
+            (__builtin_mul_overflow(columns, size, &columns) || columns > MOST_COLUMNS)) {
+            return opdock_fail(res, OPDOCK_INVALID, "a message would have more than 2^48 values");
+        }
+        out->shape[out->ndim - 1 - back] = size;
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const ReduceAttrs *attrs = call->attrs;
+    const Argument lhs = argument_of(call, LHS);
+    const Argument rhs = argument_of(call, RHS);
+    MXTensor *out = call->outputs[0];
+    OPDOCK_TRY(check_operand(res, call->inputs[0], &lhs));
+    OPDOCK_TRY(rhs.tensor ? check_operand(res, call->inputs[0], &rhs) : OPDOCK_OK);
+    OPDOCK_TRY(broadcast(res, lhs.tensor, rhs.tensor, out));
+    if (attrs->op == OP_DOT) {
+        if (out->ndim == 1) {
+            return opdock_fail(res, OPDOCK_INVALID,
+                               "op=dot sums over the last axis of a row, but the rows of lhs and "
+                               "rhs are single values; use op=mul");
+        }
+        out->shape[out->ndim - 1] = 1;
+    }
+    return infer_rows(call, res, &out->shape[0]);
+}
+
+/* Tells the host which values backward can do without. */
+static OpdockStatus parse_binary(OpdockSetup *setup, OpResource *res) {
+    const ReduceAttrs *attrs = setup->attrs;
+    if (!gradient_reads_operands(attrs->op, attrs->reducer)) {
+        setup->input_flags[1] |= OPDOCK_ARG_UNREAD;
+        setup->input_flags[2] |= OPDOCK_ARG_UNREAD;
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus parse_copy(OpdockSetup *setup, OpResource *res) {
+    ReduceAttrs *attrs = setup->attrs;
+    attrs->op = OP_COPY;
+    if (!gradient_reads_operands(attrs->op, attrs->reducer)) {
+        setup->input_flags[1] |= OPDOCK_ARG_UNREAD;
+    }
+    if (is_extreme(attrs->reducer) && attrs->target == TARGET_SRC) {
+        setup->output_flags[0] &= ~OPDOCK_ARG_UNREAD;
+    }
+    return OPDOCK_OK;
+}
+
+/* ---- Kernels ------------------------------------------------------------------------------- */
+
+static Side side_of(const Argument *argument, const Messages *messages) {
+    const MXTensor *tensor = argument->tensor;
+    Side side = {.name = argument->name,
+                 .mapping_name = argument->mapping_name,
+                 .data = tensor->data,
+                 .rows = tensor->shape[0],
+                 .width = 1,
+                 .target = argument->target};
+    for (int32_t axis = 0; axis < messages->rank; axis++) {
+        const int64_t size = size_from_end(tensor, messages->rank - 1 - axis);
+        side.width *= size;
+        side.axes |= (uint32_t)(size != 1) << axis;
+    }
+    if (argument->mapping) {
+        side.mapping = (Ids){argument->mapping->data, argument->mapping->dtype};
+    }
+    return side;
+}
+
+static Messages messages_of(const OpdockCall *call) {
+    const ReduceAttrs *attrs = call->attrs;
+    const Argument sides[] = {argument_of(call, LHS), argument_of(call, RHS),
+                              argument_of(call, OUT)};
+    const bool zero_if_empty = attrs->empty == EMPTY_ZERO && is_extreme(attrs->reducer);
+    Messages messages = {.graph = call->inputs[0],
+                         .isa = call->isa,
+                         .dtype = call->outputs[0]->dtype,
+                         .op = attrs->op,
+                         .reducer = attrs->reducer,
+                         .empty = zero_if_empty ? 0 : identity_of(attrs->reducer),
+                         .rank = call->outputs[0]->ndim - 1,
+                         .columns = 1};
+    for (int32_t axis = 0; axis < messages.rank; axis++) {
+        const int32_t back = messages.rank - 1 - axis;
+        const int64_t left = size_from_end(sides[LHS].tensor, back);
+        messages.shape[axis] = left == 1 ? size_from_end(sides[RHS].tensor, back) : left;
+        messages.columns *= messages.shape[axis];
+    }
+    messages.depth = attrs->op == OP_DOT ? messages.shape[messages.rank - 1] : 1;
+    for (int i = 0; i < SIDES; i++) {
+        if (sides[i].tensor) {
+            messages.sides[i] = side_of(&sides[i], &messages);
+        }
+    }
+    return messages;
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    const Messages messages = messages_of(call);
+    return pass_forward(res, device_of(call), &messages);
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    const Messages messages = messages_of(call);
+    void *gradients[2] = {NULL, NULL};
+    for (int side = LHS; side <= RHS; side++) {
+        const MXTensor *gradient = call->input_grads[1 + side]; /* none for in_mapping */
+        gradients[side] = gradient && gradient->count > 0 ? gradient->data : NULL;
+    }
+    return pass_backward(res, device_of(call), &messages, call->output_grads[0]->data, gradients);
+}
+
+/* ---- Declarations -------------------------------------------------------------------------- */
+
+#define OPERAND(operand, target)                                                                   \
+    .name = (operand), .flags = OPDOCK_ARG_DIFFERENTIABLE,                                         \
+    .doc = "A row for each source, destination or edge, as " target " says."
+#define MAPPING(mapping, operand)                                                                  \
+    .name = (mapping), .flags = OPDOCK_ARG_OPTIONAL,                                               \
+    .doc = "For each id of its target, the row of " operand " to use."
+#define OUT_MAPPING                                                                                \
+    .name = "out_mapping", .flags = OPDOCK_ARG_OPTIONAL,                                           \
+    .doc = "For each destination (under reducer=none, each edge), its output row, or -1 for none."
+
+static const OpdockArgDef binary_inputs[] = {
+    {GRAPH_INPUT},
+    {OPERAND("lhs", "lhs_target")},
+    {OPERAND("rhs", "rhs_target")},
+    {MAPPING("lhs_mapping", "lhs")},
+    {MAPPING("rhs_mapping", "rhs")},
+    {OUT_MAPPING},
+};
+
+static const OpdockArgDef copy_inputs[] = {
+    {GRAPH_INPUT},
+    {OPERAND("data", "target")},
+    {MAPPING("in_mapping", "data")},
+    {OUT_MAPPING},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "A row for each destination, or under reducer=none for each edge."},
+};
+
+#define TARGET(field, operand, initial)                                                            \
+    OPDOCK_ATTR(ReduceAttrs, field, CHOICE), .choices = "src|dst|edge",                            \
+                                             .default_value = (initial),                           \
+                                             .doc = "What picks an edge's row of " operand "."
+#define REDUCER                                                                                    \
+    OPDOCK_ATTR(ReduceAttrs, reducer, CHOICE),                                                     \
+        .choices = "sum|mean|max|min|prod|none", .default_value = "sum",                           \
+        .doc = "How the messages to one destination combine. none keeps each."
+#define EMPTY                                                                                      \
+    OPDOCK_ATTR(ReduceAttrs, empty, CHOICE),                                                       \
+        .choices = "zero|identity", .default_value = "zero",                                       \
+        .doc = "What max and min give a row with no messages: 0, or -inf and +inf."
+#define OUT_ROWS                                                                                   \
+    OPDOCK_ATTR(ReduceAttrs, out_rows, INT),                                                       \
+        .flags = OPDOCK_ATTR_OPTIONAL, .range = "[0,inf)",                                         \
+        .doc = "The output's row count, if there is an out_mapping."
+
+static const OpdockAttrDef binary_attrs[] = {
+    {OPDOCK_ATTR(ReduceAttrs, op, CHOICE), .choices = "add|sub|mul|div|dot",
+     .doc = "How lhs and rhs make a message. dot sums over the last axis, which keeps length 1."},
+    {REDUCER},
+    {TARGET(lhs_target, "lhs", "src")},
+    {TARGET(rhs_target, "rhs", "edge")},
+    {EMPTY},
+    {OUT_ROWS},
+};
+
+static const OpdockAttrDef copy_attrs[] = {
+    {REDUCER},
+    {TARGET(target, "data", "src")},
+    {EMPTY},
+    {OUT_ROWS},
+};
+
+static const OpdockKernelDef binary_kernels[] = {
+    KERNELS("csr|csc,dense,dense,dense:int32|int64...->dense"),
+};
+
+static const OpdockKernelDef copy_kernels[] = {
+    KERNELS("csr|csc,dense,dense:int32|int64...->dense"),
+};
+
+const OpdockOpDef binary_reduce_op = {
+    .name = "binary_reduce",
+    .doc = "Sends lhs op rhs along each edge, and reduces the messages at each destination.",
+    OPDOCK_LIST(inputs, binary_inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, binary_attrs),
+    OPDOCK_LIST(kernels, binary_kernels),
+    .parseAttrs = parse_binary,
+    .inferShape = infer_shape,
+    .samples =
+        "graph=csr|csc:bool[s,d]{e} lhs=float32[s,w] rhs=float32[e] op=mul reducer=sum|mean "
+        "w=1|16|21\n"
+        "graph=csr|csc:bool[s,d]{e} lhs=float32[s,2,5] rhs=float32[e,2,1] op=mul reducer=sum|mean\n"
+        "graph=csr|csc:bool[s,d]{e} lhs=float32[s,2,k] rhs=float32[d,2,k] op=dot reducer=none "
+        "rhs_target=dst\n"
+        "graph=csr|csc:bool[s,d]{e} lhs=float64[s,3,1] rhs=float64[e,2,3,2](0.5,2) "
+        "op=add|sub|mul|div|dot reducer=sum|mean|max|min|none\n"
+        "graph=csr|csc:bool[s,d]{e} lhs=float64[e](0.8,1.2) rhs=float64[d,2](0.8,1.2) op=mul|div "
+        "reducer=prod lhs_target=edge rhs_target=dst\n"
+        "graph=csr|csc:bool[s,d]{e} lhs=float64[d,k] rhs=float64[s,k] op=sub|dot "
+        "reducer=sum|max|none lhs_target=dst rhs_target=src\n"
+        "graph=csr|csc:bool[s,d]{e} lhs=float64[r+1,2] rhs=float64[t+1,2] "
+        "lhs_mapping=int64[s](0,r+1) "
+        "rhs_mapping=int32[e](0,t+1) out_mapping=int64[d](-1,n) out_rows=n op=add|mul "
+        "reducer=sum|mean|min\n",
+};
+
+const OpdockOpDef copy_reduce_op = {
+    .name = "copy_reduce",
+    .doc = "Sends a row of data along each edge, and reduces the messages at each destination.",
+    OPDOCK_LIST(inputs, copy_inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, copy_attrs),
+    OPDOCK_LIST(kernels, copy_kernels),
+    .parseAttrs = parse_copy,
+    .inferShape = infer_shape,
+    .samples = "graph=csr|csc:bool[s,d]{e} data=float32[s,w] reducer=sum|mean|max|min w=1|6|21\n"
+               "graph=csr|csc:bool[s,d]{e} data=float64[s](0.8,1.2) reducer=prod\n"
+               "graph=csr|csc:bool[s,d]{e} data=float64[d,k] target=dst reducer=mean|none\n"
+               "graph=csr|csc:bool[s,d]{e} data=float32[e,2,k] target=edge reducer=sum|max|none\n"
+               "graph=csr|csc:bool[s,d]{e} data=float64[r+1,k] in_mapping=int64[s](0,r+1) "
+               "out_mapping=int32[d](-1,n) out_rows=n reducer=sum|mean|max\n"
+               "graph=csr|csc:bool[s,d]{e} data=float32[s,k] out_mapping=int64[e](0,e+n)! "
+               "out_rows=e+n reducer=none\n",
+};

@@ -1,0 +1,154 @@
+#include "combine.h"
+
+#include "sparse/view/gpu.h"
+#include "sparse/view/map.h"
+
+typedef struct Sum {
+    double alpha;
+    double beta;
+    Lines a;
+    Lines b;
+    Lines out;
+    int64_t *counts;
+} Sum;
+
+/* ---- Values -------------------------------------------------------------------------------- */
+
+/* Of `count` adjacent values from each of three positions. A negative `in_b` leaves out b. */
+SPECIALISED void combine_run_as(const Sum *sum, OpdockDType dtype, int64_t in_a, int64_t in_b,
+                                int64_t in_out, int64_t count) {
+    const double alpha = sum->alpha;
+    const double beta = sum->beta;
+    const MXTensor a = {.data = sum->a.values, .dtype = dtype};
+    const MXTensor b = {.data = sum->b.values, .dtype = dtype};
+    const MXTensor out = {.data = sum->out.values, .dtype = dtype};
+    for (int64_t i = 0; i < count; i++) {
+        const double first = alpha * opdock_value(&a, in_a + i);
+        opdock_set_value(&out, in_out + i,
+                         in_b < 0 ? first : first + beta * opdock_value(&b, in_b + i));
+    }
+}
+
+static void combine_run(const Sum *sum, int64_t in_a, int64_t in_b, int64_t in_out, int64_t count) {
+    if (sum->out.dtype == OPDOCK_FLOAT32) {
+        combine_run_as(sum, OPDOCK_FLOAT32, in_a, in_b, in_out, count);
+    } else {
+        combine_run_as(sum, OPDOCK_FLOAT64, in_a, in_b, in_out, count);
+    }
+}
+
+static void combine_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Sum *sum = arg;
+    combine_run(sum, begin, sum->b.values ? begin : -1, begin, end - begin);
+}
+
+OpdockStatus combine_values(OpResource *res, double alpha, const void *a, double beta,
+                            const void *b, const MXTensor *out) {
+    RETURN_IF_ON_GPU(out, combine_values_cuda(res, alpha, a, beta, b, out));
+    Sum sum = {alpha, beta, .a.values = (void *)a, .b.values = (void *)b,
+               .out = with_values((Lines){0}, out)};
+    return res->parallel_for(res, out->count, grain_for(8), combine_chunk, &sum);
+}
+
+OpdockStatus addend_gradient(OpResource *res, double weight, const MXTensor *out_grad,
+                             const MXTensor *gradient) {
+    if (!gradient) {
+        return OPDOCK_OK;
+    }
+    if (share_layout(out_grad, gradient)) {
+        return combine_values(res, weight, out_grad->data, 0, NULL, gradient);
+    }
+    OPDOCK_TRY(gather_values(res, NULL, out_grad, gradient));
+    return scale_values(res, weight, gradient);
+}
+
+/* Whether `part` stores all that `line` does, in adjacent values. */
+static bool fills(const Line *part, const Line *line) {
+    return part->count == line->count && !part->slots && part->step == 1;
+}
+
+/* The weighted value of entry *next if that has `index`, and then moves on. Else zero. */
+SPECIALISED double take_term(double weight, const Lines *lines, const Line *line, int64_t index,
+                             int64_t *next) {
+    if (*next == line->count || line_index(line, *next) != index) {
+        return 0;
+    }
+    return weight * value_at(lines, line_position(line, (*next)++));
+}
+
+static void combine_line(const void *arg, const Line *line, int64_t worker) {
+    const Sum *sum = arg;
+    const Line a = find_line(&sum->a, line->id);
+    const Line b = find_line(&sum->b, line->id);
+    if (fills(&a, line) && (b.count == 0 || fills(&b, line))) {
+        combine_run(sum, a.first, b.count ? b.first : -1, line->first, line->count);
+        return;
+    }
+    for (int64_t i = 0, in_a = 0, in_b = 0; i < line->count; i++) {
+        const int64_t index = line_index(line, i);
+        set_value_at(&sum->out, line->first + i,
+                     take_term(sum->alpha, &sum->a, &a, index, &in_a) +
+                         take_term(sum->beta, &sum->b, &b, index, &in_b));
+    }
+}
+
+OpdockStatus combine_lines(OpResource *res, double alpha, const Lines *a, double beta,
+                           const Lines *b, const MXTensor *out) {
+    const Sum sum = {alpha, beta, *a, *b, .out = stored_lines(out)};
+    return each_line(res, &sum.out, combine_line, &sum);
+}
+
+/* ---- Patterns ------------------------------------------------------------------------------ */
+
+/* Counts the indices that either line has, and writes them unless `out` is NULL. */
+static int64_t merge(const Line a, const Line b, const Line *out) {
+    int64_t count = 0;
+    for (int64_t in_a = 0, in_b = 0; in_a < a.count || in_b < b.count; count++) {
+        const int64_t from_a = in_a < a.count ? line_index(&a, in_a) : INT64_MAX;
+        const int64_t from_b = in_b < b.count ? line_index(&b, in_b) : INT64_MAX;
+        if (out) {
+            set_line_index(out, count, min64(from_a, from_b));
+        }
+        in_a += from_a <= from_b;
+        in_b += from_b <= from_a;
+    }
+    return count;
+}
+
+static void count_union(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Sum *sum = arg;
+    for (int64_t id = begin; id < end; id++) {
+        sum->counts[id] = merge(find_line(&sum->a, id), find_line(&sum->b, id), NULL);
+    }
+}
+
+static void write_union(const void *arg, const Line *line, int64_t worker) {
+    const Sum *sum = arg;
+    merge(find_line(&sum->a, line->id), find_line(&sum->b, line->id), line);
+}
+
+static OpdockStatus store_union_of_rows(OpResource *res, const Lines *a, const Lines *b,
+                                        MXTensor *out) {
+    Line rows[2];
+    OPDOCK_TRY(occupied_lines(res, a, &rows[0]));
+    OPDOCK_TRY(occupied_lines(res, b, &rows[1]));
+    OPDOCK_TRY(res->alloc_sparse(res, out, merge(rows[0], rows[1], NULL)));
+    merge(rows[0], rows[1],
+          &(Line){.index_dtype = out->sparse->index_dtype, .indices = out->sparse->indices});
+    return OPDOCK_OK;
+}
+
+OpdockStatus store_union(OpResource *res, const Lines *a, const Lines *b, MXTensor *out) {
+    if (!is_compressed(out)) {
+        return out->stype == OPDOCK_DENSE ? OPDOCK_OK : store_union_of_rows(res, a, b, out);
+    }
+    Sum sum = {.a = *a, .b = *b, .counts = res->alloc_cpu(res, a->size, sizeof(int64_t))};
+    if (!sum.counts) {
+        return OPDOCK_NO_MEMORY;
+    }
+    const int64_t grain = grain_for(8 + 8 * (a->count + b->count) / max64(1, a->size));
+    OPDOCK_TRY(res->parallel_for(res, a->size, grain, count_union, &sum));
+    OPDOCK_TRY(store_counts(res, out, sum.counts));
+    sum.out = stored_lines(out);
+    return each_line(res, &sum.out, write_union, &sum);
+}

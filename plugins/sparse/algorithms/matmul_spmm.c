@@ -1,0 +1,194 @@
+/* Every product is brought to the form Y = S D, with S read by rows and D dense and row-major:
+ *
+ *   S = op(lhs), D = op(rhs), Y = out        if rhs is dense,
+ *   S = op(rhs)', D = op(lhs)', Y = out'     otherwise.
+ *
+ * Then dS is dY D' at the entries of S, and dD = S' dY. If both are dense, S has a full pattern. */
+#include "matmul_spmm.h"
+
+#include "common/pattern/stencil.h"
+#include "common/pattern/transpose.h"
+#include "common/products/sddmm.h"
+#include "common/products/spmm_scatter.h"
+#include "common/products/spmv_scatter.h"
+#include "common/values.h"
+
+typedef struct Form {
+    OpdockIsa isa;
+    OpdockDType dtype;
+    const MXTensor *s;
+    const MXTensor *d;
+    Pattern stored;    /* S, or S' if `s_transposed` */
+    bool s_transposed; /* each of these: memory holds the transpose */
+    bool d_transposed;
+    bool y_transposed;
+    int64_t rows; /* S is rows x inner, and D is inner x width */
+    int64_t inner;
+    int64_t width;
+} Form;
+
+static OpdockStatus find_form(OpResource *res, const Product *product, Form *form) {
+    const bool swap = product->rhs->stype != OPDOCK_DENSE;
+    const MXTensor *s = swap ? product->rhs : product->lhs;
+    const MXTensor *d = swap ? product->lhs : product->rhs;
+    const bool transpose_s = swap ? !product->transpose_b : product->transpose_a;
+    const bool transpose_d = swap ? !product->transpose_a : product->transpose_b;
+    *form = (Form){.isa = product->isa,
+                   .dtype = d->dtype,
+                   .s = s,
+                   .d = d,
+                   .s_transposed = s->ndim == 2 && !stored_by_rows(s, transpose_s),
+                   .d_transposed = transpose_d,
+                   .y_transposed = swap,
+                   .width = d->ndim == 2 ? d->shape[!transpose_d] : 1};
+    if (s->stype == OPDOCK_DENSE) {
+        OPDOCK_TRY(pattern_full(res, s->ndim == 2 ? s->shape[0] : 1, s->shape[s->ndim - 1],
+                                &form->stored));
+    } else {
+        form->stored = pattern_of(s);
+    }
+    form->rows = form->s_transposed ? form->stored.columns : form->stored.rows;
+    form->inner = form->s_transposed ? form->stored.rows : form->stored.columns;
+    return OPDOCK_OK;
+}
+
+/* The values of a matrix of `rows` x form->width, row by row. */
+static OpdockStatus row_major(OpResource *res, const Form *form, const MXTensor *matrix,
+                              bool transposed, int64_t rows, const void **values) {
+    *values = matrix->data;
+    if (!transposed || rows <= 1 || form->width <= 1) {
+        return OPDOCK_OK;
+    }
+    const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
+    void *copy = res->alloc_cpu(res, matrix->count, size);
+    *values = copy;
+    return copy ? transpose_dense(res, copy, matrix->data, form->width, rows, size)
+                : OPDOCK_NO_MEMORY;
+}
+
+/* Whether a result stores only the rows that S gives it. Any other row_sparse one stores all. */
+static bool is_compact(const Form *form, const MXTensor *result, bool transposed) {
+    return result->stype == OPDOCK_ROW_SPARSE && !transposed && form->s->stype != OPDOCK_DENSE;
+}
+
+/* Replaces op(pattern) with its rows that have entries. */
+static OpdockStatus make_compact(OpResource *res, Pattern *pattern, bool *transpose) {
+    const Pattern whole = *pattern;
+    OPDOCK_TRY((*transpose ? pattern_transpose_compact : pattern_compact)(res, &whole, pattern));
+    *transpose = false;
+    return OPDOCK_OK;
+}
+
+/* Sizes a row_sparse result for the rows of a compact pattern, or with NULL for all of its own. */
+static OpdockStatus store_rows(OpResource *res, MXTensor *result, const Pattern *compact) {
+    const int64_t count = compact ? compact->rows : result->shape[0];
+    OPDOCK_TRY(res->alloc_sparse(res, result, count));
+    for (int64_t i = 0; i < count; i++) {
+        opdock_set_index(result->sparse->indices, result->sparse->index_dtype, i,
+                         compact ? pattern_row_id(compact, i) : i);
+    }
+    return OPDOCK_OK;
+}
+
+/* A transpose that serves one call can hold the values themselves, in place of slots. */
+static OpdockStatus sum_transposed_copy(OpResource *res, const Pattern *pattern, RowSum sum) {
+    const int64_t index_size = OPDOCK_DTYPE_BYTES(pattern->index_dtype);
+    const int64_t size = OPDOCK_DTYPE_BYTES(sum.dtype);
+    void *indptr = res->alloc_cpu(res, saturating_add(pattern->columns, 1), index_size);
+    void *indices = res->alloc_cpu(res, pattern->nnz, index_size);
+    void *values = res->alloc_cpu(res, pattern->nnz, size);
+    if (!indptr || !indices || !values) {
+        return OPDOCK_NO_MEMORY;
+    }
+    OPDOCK_TRY(transpose_entries(res, pattern, sum.weights, size, indptr, indices, values));
+    const Pattern transposed = {pattern->columns,     pattern->rows, pattern->nnz,
+                                pattern->index_dtype, indptr,        .indices = indices};
+    sum.weights = values;
+    return row_sum(res, &transposed, &sum);
+}
+
+/* For a given width, every way gives the same bits. */
+static OpdockStatus sum_rows(OpResource *res, const Pattern *pattern, bool transpose, RowSum sum) {
+    if (!transpose || sum.width == 0) {
+        OPDOCK_TRY(sum.width == 1 ? stencil_of(res, pattern, &sum.repeats) : OPDOCK_OK);
+        return row_sum(res, pattern, &sum);
+    }
+    if (sum.width == 1) {
+        return column_sum(res, pattern, sum.dtype, sum.weights, sum.source, sum.out);
+    }
+    if (!pattern_is_prepared(pattern) && !pattern->slots) {
+        return scattering_pays(res, pattern, &sum) ? row_scatter(res, pattern, &sum)
+                                                   : sum_transposed_copy(res, pattern, sum);
+    }
+    Pattern transposed;
+    OPDOCK_TRY(pattern_transpose(res, pattern, &transposed));
+    sum.slots_ascend = !pattern->slots;
+    return row_sum(res, &transposed, &sum);
+}
+
+/* result = op(pattern) source, with the values of S, or its transpose if `result_transposed`. */
+static OpdockStatus multiply(OpResource *res, const Form *form, Pattern pattern, bool transpose,
+                             const void *source, MXTensor *result, bool result_transposed) {
+    const bool compact = is_compact(form, result, result_transposed);
+    if (compact) {
+        OPDOCK_TRY(make_compact(res, &pattern, &transpose));
+    }
+    if (result->stype == OPDOCK_ROW_SPARSE) {
+        OPDOCK_TRY(store_rows(res, result, compact ? &pattern : NULL));
+    }
+    RowSum sum = {.isa = form->isa,
+                  .dtype = form->dtype,
+                  .width = form->width,
+                  .weights = form->s->data,
+                  .source = source,
+                  .out = result->data};
+    const int64_t rows = transpose ? pattern.columns : pattern.rows;
+    if (!result_transposed || rows <= 1 || form->width <= 1) {
+        return sum_rows(res, &pattern, transpose, sum);
+    }
+    const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
+    sum.out = res->alloc_cpu(res, result->count, size);
+    if (!sum.out) {
+        return OPDOCK_NO_MEMORY;
+    }
+    OPDOCK_TRY(sum_rows(res, &pattern, transpose, sum));
+    return transpose_dense(res, result->data, sum.out, rows, form->width, size);
+}
+
+OpdockStatus product_forward(OpResource *res, const Product *product, MXTensor *out) {
+    Form form;
+    const void *d;
+    OPDOCK_TRY(find_form(res, product, &form));
+    OPDOCK_TRY(row_major(res, &form, form.d, form.d_transposed, form.inner, &d));
+    return multiply(res, &form, form.stored, form.s_transposed, d, out, form.y_transposed);
+}
+
+OpdockStatus product_backward(OpResource *res, const Product *product, const MXTensor *out_grad,
+                              MXTensor *lhs_grad, MXTensor *rhs_grad) {
+    Form form;
+    const void *dy;
+    OPDOCK_TRY(find_form(res, product, &form));
+    OPDOCK_TRY(row_major(res, &form, out_grad, form.y_transposed, form.rows, &dy));
+    MXTensor *s_grad = form.y_transposed ? rhs_grad : lhs_grad;
+    MXTensor *d_grad = form.y_transposed ? lhs_grad : rhs_grad;
+
+    /* A compact dY is numbered like the compact S, which then stands in for S. */
+    Pattern pattern = form.stored;
+    bool transposed = form.s_transposed;
+    if (is_compact(&form, out_grad, form.y_transposed)) {
+        OPDOCK_TRY(make_compact(res, &pattern, &transposed));
+    }
+    if (s_grad) {
+        const void *d;
+        OPDOCK_TRY(row_major(res, &form, form.d, form.d_transposed, form.inner, &d));
+        OPDOCK_TRY(entry_dot(res, &pattern,
+                             &(EntryDot){.isa = form.isa,
+                                         .dtype = form.dtype,
+                                         .width = form.width,
+                                         .by_row = transposed ? d : dy,
+                                         .by_column = transposed ? dy : d,
+                                         .out = s_grad->data}));
+    }
+    return d_grad ? multiply(res, &form, pattern, !transposed, dy, d_grad, form.d_transposed)
+                  : OPDOCK_OK;
+}

@@ -1,0 +1,224 @@
+/* cast_storage and transpose on a GPU. A "block" is a tensor of whole rows, dense or row_sparse. */
+#include "common/cuda/pattern.cuh"
+#include "common/cuda/scan.cuh"
+
+extern "C" {
+#include "common/values.h"
+}
+
+namespace {
+
+bool is_block(const MXTensor *tensor) {
+    return tensor->stype == OPDOCK_DENSE || tensor->stype == OPDOCK_ROW_SPARSE;
+}
+
+struct Block {
+    gpu::Values values;
+    gpu::Indices row_ids;
+    int64_t rows; /* stored */
+    int64_t length;
+    uint64_t magnitude;
+
+    /* Where the values of `row`, which it must store, begin. */
+    __device__ int64_t start_of(int64_t row) const {
+        return (row_ids.data ? row_ids.count_below(row, rows) : row) * length;
+    }
+
+    __device__ bool is_nonzero(int64_t i) const {
+        uint64_t halves[2] = {0, 0};
+        gpu::Values{halves, values.size}.copy(0, values, i);
+        return (halves[0] | halves[1]) & magnitude;
+    }
+};
+
+Block block_of(const MXTensor *tensor) {
+    const int64_t rows = tensor->sparse ? tensor->sparse->nnz : tensor->shape[0];
+    return {gpu::values_of(tensor), gpu::indices_of(tensor), rows, tensor->count / max64(1, rows),
+            magnitude_bits(tensor->dtype)};
+}
+
+/* ---- Between csr and csc ------------------------------------------------------------------- */
+
+/* The stored columns of a csr or csc matrix, as rows. */
+OpdockStatus turned(OpResource *res, const MXTensor *matrix, gpu::Pattern *pattern) {
+    return gpu::pattern_by_rows(res, matrix, matrix->stype == OPDOCK_CSR, pattern);
+}
+
+OpdockStatus recompress(OpResource *res, const MXTensor *x, MXTensor *out) {
+    gpu::Pattern pattern;
+    OPDOCK_TRY(res->alloc_sparse(res, out, x->sparse->nnz));
+    OPDOCK_TRY(turned(res, x, &pattern));
+    OPDOCK_TRY(gpu::copy_indices(res, gpu::indptr_of(out), pattern.indptr, pattern.rows + 1));
+    OPDOCK_TRY(gpu::copy_indices(res, gpu::indices_of(out), pattern.indices, pattern.nnz));
+    return gpu::move_values(res, gpu::values_of(out), {}, gpu::values_of(x), pattern.slots,
+                            pattern.nnz);
+}
+
+OpdockStatus recompress_backward(OpResource *res, const OpdockCall *call) {
+    gpu::Pattern pattern;
+    OPDOCK_TRY(turned(res, call->inputs[0], &pattern));
+    return gpu::move_values(res, gpu::values_of(call->input_grads[0]), pattern.slots,
+                            gpu::values_of(call->output_grads[0]), {}, pattern.nnz);
+}
+
+/* ---- Patterns ------------------------------------------------------------------------------ */
+
+/* Sizes a row_sparse result for the rows of x that hold something but zeros, or for its columns. */
+OpdockStatus keep_nonzero_lines(OpResource *res, const MXTensor *x, bool columns, MXTensor *out) {
+    const Block block = block_of(x);
+    const int64_t lines = x->count == 0 ? 0 : columns ? block.length : block.rows;
+    bool *wanted;
+    OPDOCK_TRY(gpu::scratch(res, lines, &wanted));
+    OPDOCK_TRY(gpu::zero_bytes(res, wanted, lines));
+    OPDOCK_TRY(opdock_for_each(res, x->count, [=] __device__(int64_t i) {
+        if (block.is_nonzero(i)) {
+            wanted[columns ? i % block.length : i / block.length] = true;
+        }
+    }));
+    gpu::Selection kept;
+    int64_t count;
+    OPDOCK_TRY(gpu::select(
+        res, lines, [=] __device__(int64_t line) { return wanted[line]; }, &kept));
+    OPDOCK_TRY(opdock_read_back(res, kept.size, &count));
+    OPDOCK_TRY(res->alloc_sparse(res, out, count));
+    const gpu::Indices row_ids = gpu::indices_of(out);
+    return opdock_for_each(res, lines, [=] __device__(int64_t line) {
+        if (kept.has(line)) {
+            row_ids.set(kept.rank(line), line);
+        }
+    });
+}
+
+/* Sizes a csr or csc result for a dense matrix's values but zeros, or for all that a row_sparse one
+ * stores. They are numbered here in the result's order. */
+OpdockStatus keep_entries(OpResource *res, const MXTensor *x, MXTensor *out) {
+    const Block block = block_of(x);
+    const bool csr = out->stype == OPDOCK_CSR;
+    const bool keep_all = x->sparse != nullptr;
+    gpu::Selection kept;
+    OPDOCK_TRY(gpu::select(
+        res, x->count,
+        [=] __device__(int64_t i) {
+            return keep_all ||
+                   block.is_nonzero(csr ? i : i % block.rows * block.length + i / block.rows);
+        },
+        &kept));
+    int64_t count = x->count;
+    OPDOCK_TRY(keep_all ? OPDOCK_OK : opdock_read_back(res, kept.size, &count));
+    OPDOCK_TRY(res->alloc_sparse(res, out, count));
+    const gpu::Indices indptr = gpu::indptr_of(out);
+    const gpu::Indices indices = gpu::indices_of(out);
+    const int64_t rows = block.length > 0 ? block.rows : 0;
+    OPDOCK_TRY(opdock_for_each(res, x->shape[!csr] + 1, [=] __device__(int64_t line) {
+        indptr.set(line, kept.rank(csr ? block.start_of(line) : line * rows));
+    }));
+    return opdock_for_each(res, x->count, [=] __device__(int64_t i) {
+        if (kept.has(i)) {
+            indices.set(kept.rank(i), csr ? i % block.length : block.row_ids[i % block.rows]);
+        }
+    });
+}
+
+OpdockStatus keep_stored_rows(OpResource *res, const MXTensor *x, MXTensor *out) {
+    gpu::Pattern rows;
+    OPDOCK_TRY(gpu::pattern_compact(res, x, false, &rows));
+    OPDOCK_TRY(res->alloc_sparse(res, out, rows.rows));
+    return gpu::copy_indices(res, gpu::indices_of(out), rows.row_ids, rows.rows);
+}
+
+/* ---- Values -------------------------------------------------------------------------------- */
+
+/* Writes all of `to`, from a tensor of another storage type. One of the two is a block, which
+ * stores all that the other stores. */
+OpdockStatus copy_shared(OpResource *res, const MXTensor *from, const MXTensor *to) {
+    const bool narrowing = from->stype == OPDOCK_DENSE || !is_block(to);
+    const MXTensor *part = narrowing ? to : from;
+    const Block whole = block_of(narrowing ? from : to);
+    const gpu::Values values = gpu::values_of(part);
+    const gpu::Indices indices = gpu::indices_of(part);
+    const gpu::Pattern pattern = is_block(part) ? gpu::Pattern{} : gpu::pattern_of(part);
+    const OpdockStorage stype = part->stype;
+    OPDOCK_TRY(narrowing ? OPDOCK_OK : gpu::zero_values(res, to));
+    return opdock_for_each(res, part->count, [=] __device__(int64_t i) {
+        int64_t place;
+        if (stype == OPDOCK_ROW_SPARSE) {
+            place = whole.start_of(indices[i / whole.length]) + i % whole.length;
+        } else {
+            const int64_t line = pattern.row_holding(i);
+            place = stype == OPDOCK_CSR ? whole.start_of(line) + indices[i]
+                                        : whole.start_of(indices[i]) + line;
+        }
+        if (narrowing) {
+            values.copy(i, whole.values, place);
+        } else {
+            whole.values.copy(place, values, i);
+        }
+    });
+}
+
+/* Between blocks that are matrices: to[j, i] = from[i, j] where both rows are stored, else 0. */
+OpdockStatus cross(OpResource *res, const MXTensor *from, const MXTensor *to) {
+    const Block source = block_of(from);
+    const Block target = block_of(to);
+    if (!from->sparse) {
+        return gpu::transpose_dense(res, target.values, source.values, source.rows, source.length);
+    }
+    OPDOCK_TRY(gpu::zero_values(res, to));
+    return opdock_for_each(res, target.rows * source.rows, [=] __device__(int64_t pair) {
+        const int64_t t = pair / source.rows;
+        const int64_t s = pair % source.rows;
+        target.values.copy(t * target.length + source.row_ids[s], source.values,
+                           s * source.length + target.row_ids[t]);
+    });
+}
+
+} // namespace
+
+extern "C" OpdockStatus cast_storage_cuda(const OpdockCall *call, OpResource *res) {
+    const MXTensor *x = call->inputs[0];
+    MXTensor *out = call->outputs[0];
+    if (out->stype == x->stype) {
+        OPDOCK_TRY(x->sparse ? res->share_pattern(res, out, x) : OPDOCK_OK);
+        return gpu::copy_bytes(res, out->data, x->data, value_bytes(x));
+    }
+    if (!is_block(out)) {
+        if (!is_block(x)) {
+            return recompress(res, x, out);
+        }
+        OPDOCK_TRY(keep_entries(res, x, out));
+    } else if (out->stype == OPDOCK_ROW_SPARSE) {
+        OPDOCK_TRY(is_block(x) ? keep_nonzero_lines(res, x, false, out)
+                               : keep_stored_rows(res, x, out));
+    }
+    return copy_shared(res, x, out);
+}
+
+extern "C" OpdockStatus cast_storage_backward_cuda(const OpdockCall *call, OpResource *res) {
+    const MXTensor *from = call->output_grads[0];
+    const MXTensor *to = call->input_grads[0];
+    if (!to) {
+        return OPDOCK_OK;
+    }
+    if (from->stype == to->stype) {
+        return gpu::copy_bytes(res, to->data, from->data, value_bytes(to));
+    }
+    return is_block(from) || is_block(to) ? copy_shared(res, from, to)
+                                          : recompress_backward(res, call);
+}
+
+extern "C" OpdockStatus transpose_cuda(const OpdockCall *call, OpResource *res) {
+    const MXTensor *x = call->inputs[0];
+    if (!is_block(x)) {
+        return recompress(res, x, call->outputs[0]);
+    }
+    OPDOCK_TRY(x->sparse ? keep_nonzero_lines(res, x, true, call->outputs[0]) : OPDOCK_OK);
+    return cross(res, x, call->outputs[0]);
+}
+
+extern "C" OpdockStatus transpose_backward_cuda(const OpdockCall *call, OpResource *res) {
+    if (!call->input_grads[0]) {
+        return OPDOCK_OK;
+    }
+    return is_block(call->inputs[0]) ? cross(res, call->output_grads[0], call->input_grads[0])
+                                     : recompress_backward(res, call);
+}

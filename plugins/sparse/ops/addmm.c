@@ -1,0 +1,148 @@
+/* out = alpha op(lhs) op(rhs) + beta c. */
+#include "common/variants.h"
+#include "operators.h"
+#include "sparse/algorithms/combine.h"
+#include "sparse/algorithms/matmul_spgemm.h"
+#include "sparse/view/checks.h"
+#include "sparse/view/map.h"
+
+typedef struct AddmmAttrs {
+    double alpha;
+    double beta;
+    bool transpose_a;
+    bool transpose_b;
+} AddmmAttrs;
+
+static Product product_of(const OpdockCall *call) {
+    const AddmmAttrs *attrs = call->attrs;
+    return (Product){call->isa, call->inputs[1], call->inputs[2], attrs->transpose_a,
+                     attrs->transpose_b};
+}
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const Product product = product_of(call);
+    OPDOCK_TRY(infer_product(res, &product, call->outputs[0]));
+    return check_same_shape(res, "c", call->inputs[0], "the product", call->outputs[0]);
+}
+
+/* A row_sparse tensor in scratch. */
+typedef struct Block {
+    MXTensor tensor;
+    MXSparse sparse;
+} Block;
+
+/* Copies some rows of a row_sparse tensor. */
+static OpdockStatus copy_rows(OpResource *res, const MXTensor *from, const Line *rows,
+                              Block *copy) {
+    int64_t *ids = res->alloc_cpu(res, rows->count, sizeof *ids);
+    copy->sparse = (MXSparse){.index_dtype = OPDOCK_INT64, .nnz = rows->count, .indices = ids};
+    copy->tensor = *from;
+    copy->tensor.sparse = &copy->sparse;
+    copy->tensor.count = saturating_multiply(rows->count, from->shape[1]);
+    copy->tensor.data = res->alloc_cpu(res, copy->tensor.count, OPDOCK_DTYPE_BYTES(from->dtype));
+    if (!ids || !copy->tensor.data) {
+        return OPDOCK_NO_MEMORY;
+    }
+    for (int64_t i = 0; i < rows->count; i++) {
+        ids[i] = line_index(rows, i);
+    }
+    return gather_values(res, NULL, from, &copy->tensor);
+}
+
+/* Turns a row_sparse product into the result, which also stores the rows of c. */
+static OpdockStatus add_rows(OpResource *res, const AddmmAttrs *attrs, const MXTensor *c,
+                             MXTensor *out) {
+    const Lines made = stored_lines(out);
+    Line rows;
+    Block copy;
+    OPDOCK_TRY(occupied_lines(res, &made, &rows));
+    OPDOCK_TRY(copy_rows(res, out, &rows, &copy));
+    const Lines product = stored_lines(&copy.tensor);
+    Lines addend = stored_lines(c);
+    OPDOCK_TRY(store_union(res, &product, &addend, out));
+    addend.stored = attrs->beta == 0 ? 0 : addend.stored;
+    return combine_lines(res, attrs->alpha, &product, attrs->beta, &addend, out);
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    const AddmmAttrs *attrs = call->attrs;
+    const Product product = product_of(call);
+    const MXTensor *c = call->inputs[0];
+    MXTensor *out = call->outputs[0];
+    OPDOCK_TRY(pairing_forward(res, &product, out));
+    if (c->sparse) {
+        return add_rows(res, attrs, c, out);
+    }
+    return attrs->beta == 0
+               ? scale_values(res, attrs->alpha, out)
+               : combine_values(res, attrs->alpha, out->data, attrs->beta, c->data, out);
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    const AddmmAttrs *attrs = call->attrs;
+    const Product product = product_of(call);
+    const MXTensor *out_grad = call->output_grads[0];
+    MXTensor *const *grads = call->input_grads;
+    OPDOCK_TRY(addend_gradient(res, attrs->beta, out_grad, grads[0]));
+    Block copy;
+    if (out_grad->sparse && is_compressed(product.lhs)) { /* drop the rows that only c has */
+        Lines lhs;
+        Line rows;
+        OPDOCK_TRY(product_rows(res, &product, &lhs));
+        OPDOCK_TRY(occupied_lines(res, &lhs, &rows));
+        OPDOCK_TRY(copy_rows(res, out_grad, &rows, &copy));
+        out_grad = &copy.tensor;
+    }
+    OPDOCK_TRY(pairing_backward(res, &product, out_grad, grads[1], grads[2]));
+    OPDOCK_TRY(scale_values(res, attrs->alpha, grads[1]));
+    return scale_values(res, attrs->alpha, grads[2]);
+}
+
+static const OpdockArgDef inputs[] = {
+    {.name = "c",
+     .flags = LINEAR_INPUT,
+     .doc = "Dense or row_sparse, in the shape of the product."},
+    {.name = "lhs", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A matrix, or a dense vector."},
+    {.name = "rhs",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_ROW_SPARSE_GRAD,
+     .doc = "A matrix, or a dense vector."},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "In the storage type of c. If that is row_sparse, it stores the rows of c and those "
+            "that dot would."},
+};
+
+static const OpdockAttrDef attrs[] = {
+    {FACTOR_ATTR(AddmmAttrs, alpha), .doc = "Multiplies the product."},
+    {FACTOR_ATTR(AddmmAttrs, beta),
+     .doc = "Multiplies c. With 0 the values of c are not read, so a NaN there does no harm."},
+    {TRANSPOSE_ATTR(AddmmAttrs, transpose_a, "lhs")},
+    {TRANSPOSE_ATTR(AddmmAttrs, transpose_b, "rhs")},
+};
+
+#define ON_CPU .dtypes = FLOATS, .isa = BEST_ISA, RUNS(forward, backward)
+#define ON_GPU .dtypes = FLOATS, CUDA_HOOKS(forward, backward)
+
+static const OpdockKernelDef kernels[] = {
+    {.name = "dense", .signature = "dense,*,*->dense", ON_CPU},
+    {.name = "row_sparse", .signature = "row_sparse,*,*->row_sparse", ON_CPU},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "sparse_dense_cuda", .signature = "dense,csr|csc,dense->dense", ON_GPU},
+    {.name = "dense_sparse_cuda", .signature = "dense,dense,csr|csc->dense", ON_GPU},
+#endif
+};
+
+const OpdockOpDef addmm_op = {
+    .name = "addmm",
+    .doc = "alpha op(lhs) op(rhs) + beta c, for the operands that dot takes.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    LISTS_OF_THIS_FILE,
+    .inferShape = infer_shape,
+    .samples = "c=float32[m,n] lhs=csr:float32[m,k] rhs=float32[k,n] alpha=-1.5 beta=0|0.5\n"
+               "c=row_sparse:float64[m,n] lhs=csr:float64[k,m] rhs=float64[k,n] transpose_a=true\n"
+               "c=float64[m,n] lhs=float64[m,k] rhs=csr:float64[n,k] transpose_b=true\n"
+               "c=float32[m] lhs=csr:float32[m,k] rhs=float32[k]\n",
+};

@@ -1,0 +1,154 @@
+/* clip:            out = x, held between min and max
+ * soft_threshold:  out = x - (x held between -threshold and threshold)
+ *
+ * on the stored values. */
+#include <math.h>
+
+#include "operators.h"
+#include "sparse/view/lines.h"
+
+typedef struct ClipAttrs {
+    double min; /* NaN if unset */
+    double max;
+} ClipAttrs;
+
+typedef struct ThresholdAttrs {
+    double threshold;
+} ThresholdAttrs;
+
+typedef struct Job {
+    double low;
+    double high;
+    bool keeps_excess;
+    const MXTensor *x;
+    const MXTensor *out_grad; /* NULL in forward */
+    const MXTensor *result;
+} Job;
+
+/* Every comparison with NaN is false: an unset bound holds nothing, and a NaN value stays. */
+SPECIALISED void clip_as(const Job job, OpdockDType dtype, int64_t begin, int64_t end) {
+    const MXTensor x = {.data = job.x->data, .dtype = dtype};
+    const MXTensor result = {.data = job.result->data, .dtype = dtype};
+    const MXTensor out_grad = {.data = job.out_grad ? job.out_grad->data : NULL, .dtype = dtype};
+    for (int64_t p = begin; p < end; p++) {
+        const double value = opdock_value(&x, p);
+        if (job.out_grad) {
+            const double gradient = opdock_value(&out_grad, p);
+            const bool passes = job.keeps_excess
+                                    ? fabs(value) > job.high
+                                    : !((value <= job.low) | (value >= job.high) | isnan(value));
+            opdock_set_value(&result, p, passes ? gradient : 0);
+        } else {
+            const double raised = value < job.low ? job.low : value;
+            const double held = raised > job.high ? job.high : raised;
+            opdock_set_value(&result, p, job.keeps_excess ? value - held : held);
+        }
+    }
+}
+
+static void clip_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    if (job->x->dtype == OPDOCK_FLOAT32) {
+        clip_as(*job, OPDOCK_FLOAT32, begin, end);
+    } else {
+        clip_as(*job, OPDOCK_FLOAT64, begin, end);
+    }
+}
+
+/* A bound as the dtype has it, so that a float32 value can lie right at 0.1. A finite bound
+ * stays finite. Without `volatile`, gcc 12 vectorises two such round trips and then drops them. */
+static double rounded(double bound, OpdockDType dtype) {
+    const volatile float narrow = (float)bound;
+    return dtype == OPDOCK_FLOAT32 && !isinf(narrow) ? narrow : bound;
+}
+
+/* Forward or backward, whichever the call is. */
+static OpdockStatus run(const OpdockCall *call, OpResource *res, Job job) {
+    job.x = call->inputs[0];
+    job.low = rounded(job.low, job.x->dtype);
+    job.high = rounded(job.high, job.x->dtype);
+    if (call->input_grads) {
+        job.out_grad = call->output_grads[0];
+        job.result = call->input_grads[0];
+    } else {
+        OPDOCK_TRY(store_like(res, call->outputs[0], job.x));
+        job.result = call->outputs[0];
+    }
+    return job.result ? res->parallel_for(res, job.x->count, grain_for(8), clip_chunk, &job)
+                      : OPDOCK_OK;
+}
+
+static const OpdockArgDef inputs[] = {
+    {.name = "x", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "Any tensor."},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "With the pattern of x."},
+};
+
+/* ---- clip ---------------------------------------------------------------------------------- */
+
+static OpdockStatus clip_parse(OpdockSetup *setup, OpResource *res) {
+    const ClipAttrs *attrs = setup->attrs;
+    return attrs->min > attrs->max
+               ? opdock_fail(res, OPDOCK_INVALID, "min is %g but max is %g; max must not be less",
+                             attrs->min, attrs->max)
+               : OPDOCK_OK;
+}
+
+static OpdockStatus clip(const OpdockCall *call, OpResource *res) {
+    const ClipAttrs *attrs = call->attrs;
+    return run(call, res, (Job){.low = attrs->min, .high = attrs->max});
+}
+
+static const OpdockAttrDef clip_attrs[] = {
+    {OPDOCK_ATTR(ClipAttrs, min, FLOAT), .flags = OPDOCK_ATTR_OPTIONAL,
+     .doc = "The lower bound; none if unset."},
+    {OPDOCK_ATTR(ClipAttrs, max, FLOAT), .flags = OPDOCK_ATTR_OPTIONAL,
+     .doc = "The upper bound; none if unset."},
+};
+
+static const OpdockKernelDef clip_kernels[] = {
+    {.name = "any", .signature = "*->*", .dtypes = FLOATS, RUNS(clip, clip)},
+};
+
+const OpdockOpDef clip_op = {
+    .name = "clip",
+    .doc = "Holds the stored values of x between min and max. An absent entry stays absent, even "
+           "if 0 is out of bounds, and NaN stays NaN. The gradient at a bound is 0.",
+    OPDOCK_LIST(inputs, inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, clip_attrs),
+    OPDOCK_LIST(kernels, clip_kernels),
+    .parseAttrs = clip_parse,
+    .samples = "x=csr:float32[m,n] min=-0.5 max=0.25\n"
+               "x=row_sparse:float64[m,n,2] min=0.25\n",
+};
+
+/* ---- soft_threshold ------------------------------------------------------------------------ */
+
+static OpdockStatus soft_threshold(const OpdockCall *call, OpResource *res) {
+    const double threshold = ((const ThresholdAttrs *)call->attrs)->threshold;
+    return run(call, res, (Job){.low = -threshold, .high = threshold, .keeps_excess = true});
+}
+
+static const OpdockAttrDef threshold_attrs[] = {
+    {OPDOCK_ATTR(ThresholdAttrs, threshold, FLOAT), .range = "[0,inf)",
+     .doc = "How far each value moves towards zero."},
+};
+
+static const OpdockKernelDef threshold_kernels[] = {
+    {.name = "any", .signature = "*->*", .dtypes = FLOATS, RUNS(soft_threshold, soft_threshold)},
+};
+
+const OpdockOpDef soft_threshold_op = {
+    .name = "soft_threshold",
+    .doc = "sign(x) max(|x| - threshold, 0). Values that become zero stay stored, and NaN stays "
+           "NaN. The gradient at the threshold is 0.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, threshold_attrs),
+    OPDOCK_LIST(kernels, threshold_kernels),
+    .samples = "x=csr:float32[m,n] threshold=0.25\n",
+};

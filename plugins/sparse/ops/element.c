@@ -1,0 +1,129 @@
+/* element:   out[k] = x[rows[k], cols[k]]
+ * diagonal:  out[k] = x[k, k] */
+#include "operators.h"
+#include "sparse/view/checks.h"
+#include "sparse/view/lines.h"
+#include "sparse/view/positions.h"
+#include "sparse/view/sort.h"
+
+/* Where x keeps the source of each item of the result. */
+static OpdockStatus find_sources(const OpdockCall *call, OpResource *res,
+                                 const int64_t **positions) {
+    const MXTensor *x = call->inputs[0];
+    const MXTensor *rows = call->num_inputs > 1 ? call->inputs[1] : NULL;
+    const MXTensor *cols = call->num_inputs > 1 ? call->inputs[2] : NULL;
+    OPDOCK_TRY(rows ? check_within(res, x, rows, cols) : OPDOCK_OK);
+    return find_positions(res, x, rows, cols, call->outputs[0]->count, positions);
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *out = call->outputs[0];
+    const int64_t *positions;
+    OPDOCK_TRY(find_sources(call, res, &positions));
+    for (int64_t k = 0; k < out->count; k++) {
+        take_value(out->data, k, call->inputs[0]->data, positions[k],
+                   OPDOCK_DTYPE_BYTES(out->dtype));
+    }
+    return OPDOCK_OK;
+}
+
+/* Sorting brings together the reads of one element, so that their sum can be in double. */
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *out_grad = call->output_grads[0];
+    const MXTensor *x_grad = call->input_grads[0];
+    if (!x_grad) {
+        return OPDOCK_OK;
+    }
+    const int64_t *positions;
+    OPDOCK_TRY(find_sources(call, res, &positions));
+    Pair *reads = res->alloc_cpu(res, out_grad->count, 2 * sizeof *reads);
+    if (!reads) {
+        return OPDOCK_NO_MEMORY;
+    }
+    int64_t count = 0;
+    for (int64_t k = 0; k < out_grad->count; k++) {
+        reads[count] = (Pair){positions[k], k};
+        count += positions[k] >= 0;
+    }
+    reads = sort_pairs(reads, count);
+    OPDOCK_TRY(zero_bytes(res, x_grad->data, value_bytes(x_grad)));
+    double total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        total = i > 0 && reads[i].key == reads[i - 1].key ? total : 0;
+        total += opdock_value(out_grad, reads[i].item);
+        opdock_set_value(x_grad, reads[i].key, total);
+    }
+    return OPDOCK_OK;
+}
+
+/* ---- element ------------------------------------------------------------------------------- */
+
+static OpdockStatus element_infer(const OpdockCall *call, OpResource *res) {
+    OPDOCK_TRY(check_coordinates(res, call->inputs[0], call->inputs[1], call->inputs[2]));
+    call->outputs[0]->ndim = 1;
+    call->outputs[0]->shape[0] = call->inputs[1]->shape[0];
+    return OPDOCK_OK;
+}
+
+static const OpdockArgDef element_inputs[] = {
+    {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix."},
+    {COORDINATE_INPUT("rows", "row")},
+    {COORDINATE_INPUT("cols", "column")},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "A dense vector, with 0 where x has no entry."},
+};
+
+#define AT_COORDINATES .signature = "*," IDS "," IDS "->dense"
+
+static const OpdockKernelDef element_kernels[] = {
+    {.name = "floats", AT_COORDINATES, .dtypes = FLOATS, RUNS(forward, backward)},
+    {.name = "any_dtype", AT_COORDINATES, RUNS(forward, NULL)},
+};
+
+const OpdockOpDef element_op = {
+    .name = "element",
+    .doc = "The values x[rows[k], cols[k]]. It takes any dtype; float32 and float64 have a "
+           "gradient.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, element_inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(kernels, element_kernels),
+    .inferShape = element_infer,
+    .samples = "x=csr:float32[m+1,n+1] rows=int64[k](0,m+1) cols=int64[k](0,n+1)\n"
+               "x=csc:int16[m+1,n+1] rows=int32[k](0,m+1) cols=int32[k](0,n+1)\n",
+};
+
+/* ---- diagonal ------------------------------------------------------------------------------ */
+
+static OpdockStatus diagonal_infer(const OpdockCall *call, OpResource *res) {
+    const MXTensor *x = call->inputs[0];
+    OPDOCK_TRY(check_matrix(res, "x", x));
+    call->outputs[0]->ndim = 1;
+    call->outputs[0]->shape[0] = min64(x->shape[0], x->shape[1]); /* unknown if either is */
+    return OPDOCK_OK;
+}
+
+static const OpdockArgDef diagonal_inputs[] = {
+    {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix, which need not be square."},
+};
+
+static const OpdockKernelDef diagonal_kernels[] = {
+    {.name = "floats", .signature = "*->dense", .dtypes = FLOATS, RUNS(forward, backward)},
+    {.name = "any_dtype", .signature = "*->dense", RUNS(forward, NULL)},
+};
+
+const OpdockOpDef diagonal_op = {
+    .name = "diagonal",
+    .doc = "The values x[k, k]. It takes any dtype; float32 and float64 have a gradient.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, diagonal_inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(kernels, diagonal_kernels),
+    .inferShape = diagonal_infer,
+    .samples = "x=csr:float32[m,n]\n"
+               "x=csc:int16[m,n]\n",
+};

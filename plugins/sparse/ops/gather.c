@@ -1,0 +1,228 @@
+/* index_select and gather:  out[k] = alpha x[index[k]]
+ * scatter:                  out[i] = alpha times the sum of the x[k] with index[k] = i
+ *
+ * where x[k] is a row or a column. Each is the other's backward. */
+#include "operators.h"
+#include "sparse/algorithms/combine.h"
+#include "sparse/algorithms/selection.h"
+#include "sparse/algorithms/spgemm.h"
+#include "sparse/view/checks.h"
+
+typedef struct GatherAttrs {
+    int64_t dim;
+    int64_t size;
+    double alpha;
+} GatherAttrs;
+
+/* The map from the rows or columns that `index` lists to those of `whole`. */
+static OpdockStatus index_map(const OpdockCall *call, OpResource *res, Negatives negatives,
+                              const MXTensor *whole, Map *map) {
+    const int dim = (int)((const GatherAttrs *)call->attrs)->dim;
+    *map = (Map){.dim = dim, .size = whole->shape[dim], .index = call->inputs[1]};
+    const char *advice =
+        whole == call->outputs[0] ? " in the result; size must exceed every id" : "";
+    return check_ids(res, "index", map->index, negatives, whole, dim, advice);
+}
+
+static double alpha_of(const OpdockCall *call) {
+    return ((const GatherAttrs *)call->attrs)->alpha;
+}
+
+/* ---- index_select and gather --------------------------------------------------------------- */
+
+static OpdockStatus infer_gathered(const OpdockCall *call, OpResource *res) {
+    const GatherAttrs *attrs = call->attrs;
+    OPDOCK_TRY(check_dim(res, call->inputs[0], attrs->dim));
+    OPDOCK_TRY(check_vector(res, "index", call->inputs[1]));
+    call->outputs[0]->shape[attrs->dim] = call->inputs[1]->shape[0];
+    return OPDOCK_OK;
+}
+
+static OpdockStatus select_by_index(const OpdockCall *call, OpResource *res, Negatives negatives) {
+    Map map;
+    OPDOCK_TRY(index_map(call, res, negatives, call->inputs[0], &map));
+    return select_mapped(res, &map, call->inputs[0], call->outputs[0]);
+}
+
+static OpdockStatus select_gradient(const OpdockCall *call, OpResource *res, Negatives negatives) {
+    Map map;
+    OPDOCK_TRY(index_map(call, res, negatives, call->inputs[0], &map));
+    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
+}
+
+static OpdockStatus index_select_forward(const OpdockCall *call, OpResource *res) {
+    return select_by_index(call, res, REFUSE_NEGATIVES);
+}
+
+static OpdockStatus index_select_backward(const OpdockCall *call, OpResource *res) {
+    return select_gradient(call, res, REFUSE_NEGATIVES);
+}
+
+static OpdockStatus gather_forward(const OpdockCall *call, OpResource *res) {
+    OPDOCK_TRY(select_by_index(call, res, ALLOW_NEGATIVES));
+    return scale_values(res, alpha_of(call), call->outputs[0]);
+}
+
+static OpdockStatus gather_backward(const OpdockCall *call, OpResource *res) {
+    OPDOCK_TRY(select_gradient(call, res, ALLOW_NEGATIVES));
+    return scale_values(res, alpha_of(call), call->input_grads[0]);
+}
+
+#define COMPRESSED_BY_IDS .signature = "csr|csc," IDS "->csr|csc"
+
+static const OpdockArgDef gathered_outputs[] = {
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "One row or column for each id, in the storage type of x."},
+};
+
+static const OpdockArgDef index_select_inputs[] = {
+    {X_WITH_DIM, .flags = LINEAR_INPUT},
+    {.name = "index",
+     .doc = "A vector of ids, in any order and with repeats. One that is negative or too large is "
+            "an error."},
+};
+
+static const OpdockAttrDef index_select_attrs[] = {{DIM_ATTR(GatherAttrs)}};
+
+static const OpdockKernelDef index_select_kernels[] = {
+    {.name = "floats",
+     .signature = "*," IDS "->*",
+     .dtypes = FLOATS,
+     RUNS(index_select_forward, index_select_backward)},
+    {.name = "any_dtype", .signature = "*," IDS "->*", RUNS(index_select_forward, NULL)},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "floats_cuda",
+     COMPRESSED_BY_IDS,
+     .dtypes = FLOATS,
+     CUDA_HOOKS(index_select_forward, index_select_backward)},
+    {.name = "any_dtype_cuda", COMPRESSED_BY_IDS, CUDA_HOOKS(index_select_forward, NULL)},
+#endif
+};
+
+const OpdockOpDef index_select_op = {
+    .name = "index_select",
+    .doc = "The rows or columns of x that index names, in that order. It takes any dtype; float32 "
+           "and float64 have a gradient, in which repeated ids add up.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, index_select_inputs),
+    OPDOCK_LIST(outputs, gathered_outputs),
+    OPDOCK_LIST(attrs, index_select_attrs),
+    OPDOCK_LIST(kernels, index_select_kernels),
+    .inferShape = infer_gathered,
+    .samples = "x=csr:float32[m+1,n] index=int64[k](0,m+1) dim=0\n"
+               "x=csr:float64[m,n+1] index=int32[k](0,n+1) dim=1\n"
+               "x=csc:int16[m+1,m+1] index=int64[k](0,m+1) dim=0|1\n"
+               "x=row_sparse:float32[m+1,n,2] index=int64[k](0,m+1) dim=0\n",
+};
+
+static const OpdockArgDef gather_inputs[] = {
+    {X_WITH_DIM, .flags = LINEAR_INPUT},
+    {.name = "index",
+     .doc = "A vector of ids, in any order and with repeats. A negative one gives an empty row or "
+            "column; one that is too large is an error."},
+};
+
+static const OpdockAttrDef gather_attrs[] = {
+    {DIM_ATTR(GatherAttrs)},
+    {FACTOR_ATTR(GatherAttrs, alpha), .doc = "Multiplies the result."},
+};
+
+static const OpdockKernelDef gather_kernels[] = {
+    {.name = "any",
+     .signature = "*," IDS "->*",
+     .dtypes = FLOATS,
+     RUNS(gather_forward, gather_backward)},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "cuda",
+     COMPRESSED_BY_IDS,
+     .dtypes = FLOATS,
+     CUDA_HOOKS(gather_forward, gather_backward)},
+#endif
+};
+
+const OpdockOpDef gather_op = {
+    .name = "gather",
+    .doc = "out[k] = alpha x[index[k]], for rows or columns: index_select with a factor, and with "
+           "negative ids as padding.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, gather_inputs),
+    OPDOCK_LIST(outputs, gathered_outputs),
+    OPDOCK_LIST(attrs, gather_attrs),
+    OPDOCK_LIST(kernels, gather_kernels),
+    .inferShape = infer_gathered,
+    .samples = "x=csr:float32[m,n] index=int64[k](-2,m) dim=0\n"
+               "x=csr:float64[m,n] index=int32[k](-2,n) dim=1 alpha=-1.5\n",
+};
+
+/* ---- scatter ------------------------------------------------------------------------------- */
+
+static OpdockStatus infer_scattered(const OpdockCall *call, OpResource *res) {
+    const GatherAttrs *attrs = call->attrs;
+    OPDOCK_TRY(check_one_each(res, "index", call->inputs[1], call->inputs[0], attrs->dim));
+    call->outputs[0]->shape[attrs->dim] = attrs->size;
+    return OPDOCK_OK;
+}
+
+static OpdockStatus scatter_forward(const OpdockCall *call, OpResource *res) {
+    Map map;
+    Lines left;
+    Lines right;
+    OPDOCK_TRY(index_map(call, res, ALLOW_NEGATIVES, call->outputs[0], &map));
+    OPDOCK_TRY(scatter_factors(res, &map, call->inputs[0], &left, &right));
+    OPDOCK_TRY(multiply_lines(res, &left, &right, call->outputs[0]));
+    return scale_values(res, alpha_of(call), call->outputs[0]);
+}
+
+static OpdockStatus scatter_backward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *x_grad = call->input_grads[0];
+    if (!x_grad) {
+        return OPDOCK_OK;
+    }
+    Map map;
+    OPDOCK_TRY(index_map(call, res, ALLOW_NEGATIVES, call->outputs[0], &map));
+    OPDOCK_TRY(gather_values(res, &map, call->output_grads[0], x_grad));
+    return scale_values(res, alpha_of(call), x_grad);
+}
+
+static const OpdockArgDef scatter_inputs[] = {
+    {X_WITH_DIM, .flags = LINEAR_INPUT},
+    {.name = "index",
+     .doc = "Where each row or column of x goes. Those with equal ids add up, and one with a "
+            "negative id is skipped. An id of size or more is an error."},
+};
+
+static const OpdockArgDef scatter_outputs[] = {
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "In the storage type of x. A row or column that no id names is empty."},
+};
+
+static const OpdockAttrDef scatter_attrs[] = {
+    {DIM_ATTR(GatherAttrs)},
+    {OPDOCK_ATTR(GatherAttrs, size, INT), .range = "[0,inf)",
+     .doc = "How many rows or columns the result has."},
+    {FACTOR_ATTR(GatherAttrs, alpha), .doc = "Multiplies the result."},
+};
+
+static const OpdockKernelDef scatter_kernels[] = {
+    {.name = "any",
+     .signature = "*," IDS "->*",
+     .dtypes = FLOATS,
+     RUNS(scatter_forward, scatter_backward)},
+};
+
+const OpdockOpDef scatter_op = {
+    .name = "scatter",
+    .doc = "out[index[k]] += alpha x[k], for rows or columns, starting from an empty result: the "
+           "adjoint of gather.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, scatter_inputs),
+    OPDOCK_LIST(outputs, scatter_outputs),
+    OPDOCK_LIST(attrs, scatter_attrs),
+    OPDOCK_LIST(kernels, scatter_kernels),
+    .inferShape = infer_scattered,
+    .samples = "x=csr:float32[m,n] index=int64[m](-1,s) dim=0 size=s\n"
+               "x=csr:float64[m,n] index=int32[n](-1,s) dim=1 size=s alpha=-1.5\n"
+               "x=row_sparse:float32[m,n,2] index=int64[m](-1,s) dim=0 size=s\n",
+};

@@ -1,0 +1,81 @@
+/* out[j] = x[j] if keep[j / group], else nothing, where x[j] is a row or a column. */
+#include "operators.h"
+#include "sparse/algorithms/selection.h"
+#include "sparse/view/checks.h"
+
+typedef struct MaskAttrs {
+    int64_t dim;
+    int64_t group;
+} MaskAttrs;
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const MaskAttrs *attrs = call->attrs;
+    OPDOCK_TRY(check_dim(res, call->inputs[0], attrs->dim));
+    OPDOCK_TRY(check_vector(res, "keep", call->inputs[1]));
+    const int64_t size = call->inputs[0]->shape[attrs->dim];
+    const int64_t flags = call->inputs[1]->shape[0];
+    if (flags != OPDOCK_UNKNOWN &&
+        opdock_sizes_differ(size, saturating_multiply(flags, attrs->group))) {
+        return opdock_fail(res, OPDOCK_INVALID,
+                           "keep has %" PRId64 " items and group is %" PRId64
+                           ", but their product must be the %" PRId64 " %s of x",
+                           flags, attrs->group, size, dim_noun(attrs->dim));
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus mask_map(const OpdockCall *call, OpResource *res, Map *map) {
+    const MaskAttrs *attrs = call->attrs;
+    const MXTensor *keep = call->inputs[1];
+    bool *flags = res->alloc_cpu(res, keep->count, sizeof *flags);
+    if (!flags) {
+        return OPDOCK_NO_MEMORY;
+    }
+    for (int64_t i = 0; i < keep->count; i++) {
+        flags[i] = any_nonzero(keep->data, keep->dtype, i, 1);
+    }
+    *map = (Map){.dim = (int)attrs->dim, .keep = flags, .group = attrs->group};
+    return OPDOCK_OK;
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    Map map;
+    OPDOCK_TRY(mask_map(call, res, &map));
+    return select_mapped(res, &map, call->inputs[0], call->outputs[0]);
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    Map map;
+    OPDOCK_TRY(mask_map(call, res, &map));
+    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
+}
+
+static const OpdockArgDef inputs[] = {
+    {X_WITH_DIM, .flags = LINEAR_INPUT},
+    {.name = "keep", .doc = "A vector with one item for each group. Zero or false drops it."},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "In the shape and storage type of x."},
+};
+
+static const OpdockAttrDef attrs[] = {
+    {DIM_ATTR(MaskAttrs)},
+    {OPDOCK_ATTR(MaskAttrs, group, INT), .default_value = "1", .range = "[1,inf)",
+     .doc = "How many adjacent rows or columns each item of keep stands for."},
+};
+
+static const OpdockKernelDef kernels[] = {
+    {.name = "any", .signature = "*,dense:*->*", RUNS(forward, backward)},
+};
+
+const OpdockOpDef mask_op = {
+    .name = "mask",
+    .doc = "Drops the entries of each row or column j for which keep[j / group] is zero. Where the "
+           "storage cannot drop them (dense, and the columns of row_sparse), they become zero.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    LISTS_OF_THIS_FILE,
+    .inferShape = infer_shape,
+    .samples = "x=csr:float32[k*g,n] keep=bool[k] dim=0 group=g g=1|3\n"
+               "x=csr:float64[m,k*g] keep=int64[k](0,2) dim=1 group=g g=1|2\n",
+};

@@ -1,0 +1,60 @@
+/* out = mean + sigma z at each position that x stores, with z standard normal. */
+#include <math.h>
+
+#include "operators.h"
+#include "sparse/view/lines.h"
+
+typedef struct NormalAttrs {
+    double mean;
+    double sigma;
+} NormalAttrs;
+
+typedef struct Job {
+    NormalAttrs attrs;
+    uint64_t key;
+    const MXTensor *out;
+} Job;
+
+/* Box and Muller's transform makes two normal numbers from two uniform ones. */
+static void draw_pairs(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = arg;
+    for (int64_t p = 2 * begin; p < 2 * end; p += 2) {
+        const double radius = job->attrs.sigma * sqrt(-2 * log(1 - opdock_uniform(job->key, p)));
+        const double angle = 2 * M_PI * opdock_uniform(job->key, p + 1);
+        opdock_set_value(job->out, p, job->attrs.mean + radius * cos(angle));
+        if (p + 1 < job->out->count) {
+            opdock_set_value(job->out, p + 1, job->attrs.mean + radius * sin(angle));
+        }
+    }
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    MXTensor *out = call->outputs[0];
+    OPDOCK_TRY(store_like(res, out, call->inputs[0]));
+    Job job = {*(const NormalAttrs *)call->attrs, res->random_key, out};
+    return res->parallel_for(res, ceil_div(out->count, 2), grain_for(256), draw_pairs, &job);
+}
+
+static const OpdockArgDef inputs[] = {{.name = "x", .doc = "Any tensor. Its values are not read."}};
+
+static const OpdockArgDef outputs[] = {{.name = "out", .doc = "With the pattern and dtype of x."}};
+
+static const OpdockAttrDef attrs[] = {
+    {OPDOCK_ATTR(NormalAttrs, mean, FLOAT), .default_value = "0", .range = "(-inf,inf)",
+     .doc = "The mean."},
+    {OPDOCK_ATTR(NormalAttrs, sigma, FLOAT), .default_value = "1", .range = "[0,inf)",
+     .doc = "The standard deviation."},
+};
+
+static const OpdockKernelDef kernels[] = {
+    {.name = "any", .signature = "*->*", .dtypes = FLOATS, RUNS(forward, NULL)},
+};
+
+const OpdockOpDef random_normal_like_op = {
+    .name = "random_normal_like",
+    .doc = "Independent Gaussian values at the positions that x stores. They depend only on the "
+           "random key and on their place in storage order.",
+    .flags = OPDOCK_OP_RANDOM,
+    LISTS_OF_THIS_FILE,
+    .samples = "x=csr:float32[m,n]\n",
+};

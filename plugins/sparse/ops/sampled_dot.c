@@ -1,0 +1,194 @@
+/* out[i, j] = row i of op(lhs) . column j of op(rhs), at each position that `pattern` stores.
+ *
+ * The kernels want each operand as a "side": one row of inner values for each i, or for each j. */
+#include "common/pattern/transpose.h"
+#include "common/products/sddmm.h"
+#include "common/products/spmm.h"
+#include "common/variants.h"
+#include "operators.h"
+#include "sparse/algorithms/matmul_spgemm.h"
+#include "sparse/view/checks.h"
+#include "sparse/view/gpu.h"
+
+typedef struct SampledAttrs {
+    bool transpose_a;
+    bool transpose_b;
+} SampledAttrs;
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const SampledAttrs *attrs = call->attrs;
+    const Product product = {call->isa, call->inputs[1], call->inputs[2], attrs->transpose_a,
+                             attrs->transpose_b};
+    OPDOCK_TRY(check_matrix(res, "lhs", product.lhs));
+    OPDOCK_TRY(check_matrix(res, "rhs", product.rhs));
+    OPDOCK_TRY(infer_product(res, &product, call->outputs[0]));
+    return check_same_shape(res, "pattern", call->inputs[0], "the product", call->outputs[0]);
+}
+
+static OpdockStatus infer_type(const OpdockCall *call, OpResource *res) {
+    call->outputs[0]->dtype = call->inputs[1]->dtype;
+    return OPDOCK_OK;
+}
+
+/* The stored lines of a tensor; for row_sparse, as a csr with the same order of values. */
+static OpdockStatus pattern_of_any(OpResource *res, const MXTensor *tensor, Pattern *pattern) {
+    if (is_compressed(tensor)) {
+        *pattern = pattern_of(tensor);
+        return OPDOCK_OK;
+    }
+    const Lines rows = stored_lines(tensor);
+    OPDOCK_TRY(pattern_full(res, rows.stored, rows.length, pattern));
+    void *indptr =
+        res->alloc_cpu(res, saturating_add(rows.size, 1), OPDOCK_DTYPE_BYTES(pattern->index_dtype));
+    if (!indptr) {
+        return OPDOCK_NO_MEMORY;
+    }
+    for (int64_t row = 0, place = 0; row <= rows.size; row++) {
+        opdock_set_index(indptr, pattern->index_dtype, row, place * rows.length);
+        place += place < rows.stored && stored_line(&rows, place).id == row;
+    }
+    pattern->rows = rows.size;
+    pattern->indptr = indptr;
+    return OPDOCK_OK;
+}
+
+/* Whether the memory of lhs (dim 0) or rhs (dim 1) holds the transpose of its side. */
+static bool is_transposed(const OpdockCall *call, int dim) {
+    const SampledAttrs *attrs = call->attrs;
+    return dim ? !attrs->transpose_b : attrs->transpose_a;
+}
+
+static int64_t inner_size(const OpdockCall *call) {
+    return call->inputs[1]->shape[!is_transposed(call, 0)];
+}
+
+/* Scratch for as many values as `tensor` has, on its device. */
+static void *alloc_like(OpResource *res, const MXTensor *tensor) {
+    return (tensor->device_type == OPDOCK_CPU ? res->alloc_cpu : res->alloc_gpu)(
+        res, tensor->count, OPDOCK_DTYPE_BYTES(tensor->dtype));
+}
+
+/* Transposes the values of a matrix with `rows` rows, between `tensor` and scratch like it. */
+static OpdockStatus transpose_side(OpResource *res, const MXTensor *tensor, void *to,
+                                   const void *from, int64_t rows) {
+    const int64_t columns = tensor->count / max64(1, rows);
+    const int64_t size = OPDOCK_DTYPE_BYTES(tensor->dtype);
+    RETURN_IF_ON_GPU(tensor, transpose_side_cuda(res, to, from, rows, columns, size));
+    return transpose_dense(res, to, from, rows, columns, size);
+}
+
+static OpdockStatus read_side(const OpdockCall *call, OpResource *res, int dim, const void **side) {
+    const MXTensor *operand = call->inputs[1 + dim];
+    *side = operand->data;
+    if (!is_transposed(call, dim)) {
+        return OPDOCK_OK;
+    }
+    void *copy = alloc_like(res, operand);
+    *side = copy;
+    return copy ? transpose_side(res, operand, copy, operand->data, operand->shape[0])
+                : OPDOCK_NO_MEMORY;
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *positions = call->inputs[0];
+    MXTensor *out = call->outputs[0];
+    const void *sides[2];
+    OPDOCK_TRY(res->share_pattern(res, out, positions));
+    OPDOCK_TRY(read_side(call, res, 0, &sides[0]));
+    OPDOCK_TRY(read_side(call, res, 1, &sides[1]));
+    RETURN_IF_ON_GPU(out, sample_sides_cuda(res, positions, sides, inner_size(call), out));
+    Pattern pattern;
+    OPDOCK_TRY(pattern_of_any(res, positions, &pattern));
+    return entry_dot(res, &pattern,
+                     &(EntryDot){.isa = call->isa,
+                                 .dtype = out->dtype,
+                                 .width = inner_size(call),
+                                 .by_row = sides[major_dim(positions)],
+                                 .by_column = sides[!major_dim(positions)],
+                                 .out = out->data});
+}
+
+/* The gradient of a side is that of the result, by its lines along `dim`, times the other side. */
+static OpdockStatus sum_side(const OpdockCall *call, OpResource *res, int dim, void *side_grad) {
+    const MXTensor *positions = call->inputs[0];
+    const MXTensor *out_grad = call->output_grads[0];
+    const int64_t width = inner_size(call);
+    const void *other;
+    OPDOCK_TRY(read_side(call, res, !dim, &other));
+    RETURN_IF_ON_GPU(out_grad,
+                     sum_side_cuda(res, positions, dim, out_grad, other, width, side_grad));
+    Pattern stored;
+    OPDOCK_TRY(pattern_of_any(res, positions, &stored));
+    Pattern lines = stored;
+    OPDOCK_TRY(dim == major_dim(positions) ? OPDOCK_OK : pattern_transpose(res, &stored, &lines));
+    return row_sum(res, &lines,
+                   &(RowSum){.isa = call->isa,
+                             .dtype = out_grad->dtype,
+                             .width = width,
+                             .weights = out_grad->data,
+                             .source = other,
+                             .out = side_grad});
+}
+
+static OpdockStatus operand_gradient(const OpdockCall *call, OpResource *res, int dim) {
+    const MXTensor *gradient = call->input_grads[1 + dim];
+    if (!gradient) {
+        return OPDOCK_OK;
+    }
+    if (!is_transposed(call, dim)) {
+        return sum_side(call, res, dim, gradient->data);
+    }
+    void *side_grad = alloc_like(res, gradient);
+    OPDOCK_TRY(side_grad ? sum_side(call, res, dim, side_grad) : OPDOCK_NO_MEMORY);
+    return transpose_side(res, gradient, gradient->data, side_grad, gradient->shape[1]);
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    OPDOCK_TRY(operand_gradient(call, res, 0));
+    return operand_gradient(call, res, 1);
+}
+
+static const OpdockArgDef inputs[] = {
+    {.name = "pattern",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "A sparse matrix in the shape of the product. Its values, of any dtype, are not read."},
+    {.name = "lhs", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A dense matrix."},
+    {.name = "rhs",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE,
+     .doc = "A dense matrix. With transpose_b it is read in place; without, it is copied first."},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "The pattern, with values of the product."},
+};
+
+static const OpdockAttrDef attrs[] = {
+    {TRANSPOSE_ATTR(SampledAttrs, transpose_a, "lhs")},
+    {TRANSPOSE_ATTR(SampledAttrs, transpose_b, "rhs")},
+};
+
+static const OpdockKernelDef kernels[] = {
+    {.name = "any",
+     .signature = SPARSE ":*,dense,dense->" SPARSE,
+     .dtypes = FLOATS,
+     .isa = BEST_ISA,
+     RUNS(forward, backward)},
+#ifdef OPDOCK_WITH_CUDA
+    {.name = "cuda",
+     .signature = "csr|csc:*,dense,dense->csr|csc",
+     .dtypes = FLOATS,
+     CUDA_HOOKS(forward, backward)},
+#endif
+};
+
+const OpdockOpDef sampled_dot_op = {
+    .name = "sampled_dot",
+    .doc = "The dense product op(lhs) op(rhs), computed only at the positions that pattern stores "
+           "(SDDMM).",
+    LISTS_OF_THIS_FILE,
+    .inferShape = infer_shape,
+    .inferType = infer_type,
+    .samples = "pattern=csr:float32[m,n] lhs=float32[m,k] rhs=float32[n,k] transpose_b=true\n"
+               "pattern=csr:bool[m,n] lhs=float64[m,k] rhs=float64[k,n]\n"
+               "pattern=csc:float32[m,n] lhs=float32[33,m] rhs=float32[33,n] transpose_a=true\n",
+};

@@ -1,0 +1,139 @@
+/* out = x, and then out[rows[k], cols[k]] = values[k] for each k in turn. */
+#include "operators.h"
+#include "sparse/algorithms/combine.h"
+#include "sparse/view/checks.h"
+#include "sparse/view/map.h"
+#include "sparse/view/positions.h"
+#include "sparse/view/sort.h"
+
+enum { X, ROWS, COLS, VALUES };
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const MXTensor *const *inputs = call->inputs;
+    OPDOCK_TRY(check_coordinates(res, inputs[X], inputs[ROWS], inputs[COLS]));
+    return check_same_shape(res, "rows", inputs[ROWS], "values", inputs[VALUES]);
+}
+
+/* Pairs of a line's id and an index, in the order of both. `pairs` has room to sort them. */
+static const Pair *sort_coordinates(const MXTensor *ids, const MXTensor *indices, Pair *pairs) {
+    for (int64_t k = 0; k < ids->count; k++) {
+        pairs[k] = (Pair){opdock_index(indices->data, indices->dtype, k),
+                          opdock_index(ids->data, ids->dtype, k)};
+    }
+    const Pair *by_index = sort_pairs(pairs, ids->count);
+    for (int64_t k = 0; k < ids->count; k++) {
+        pairs[k] = (Pair){by_index[k].item, by_index[k].key};
+    }
+    return sort_pairs(pairs, ids->count);
+}
+
+/* The positions that are written, each once, as lines like those of x. */
+static OpdockStatus written_lines(const OpdockCall *call, OpResource *res, Lines *lines) {
+    const MXTensor *x = call->inputs[X];
+    const int64_t count = call->inputs[ROWS]->count;
+    Pair *pairs = res->alloc_cpu(res, count, 2 * sizeof *pairs);
+    int64_t *ids = res->alloc_cpu(res, count + 1, 3 * sizeof *ids);
+    if (!pairs || !ids) {
+        return OPDOCK_NO_MEMORY;
+    }
+    int64_t *indices = ids + count;
+    int64_t *indptr = indices + count;
+    *lines = (Lines){.size = x->shape[major_dim(x)],
+                     .index_dtype = OPDOCK_INT64,
+                     .ids = ids,
+                     .indptr = indptr,
+                     .indices = indices};
+    const Pair *sorted = sort_coordinates(call->inputs[ROWS + major_dim(x)],
+                                          call->inputs[COLS - major_dim(x)], pairs);
+    for (int64_t k = 0; k < count; k++) {
+        const bool starts_line = k == 0 || sorted[k].key != sorted[k - 1].key;
+        if (starts_line) {
+            ids[lines->stored] = sorted[k].key;
+            indptr[lines->stored++] = lines->count;
+        }
+        if (starts_line || sorted[k].item != sorted[k - 1].item) {
+            indices[lines->count++] = sorted[k].item;
+        }
+    }
+    indptr[lines->stored] = lines->count;
+    return OPDOCK_OK;
+}
+
+static OpdockStatus written_positions(const OpdockCall *call, OpResource *res,
+                                      const int64_t **positions) {
+    return find_positions(res, call->outputs[0], call->inputs[ROWS], call->inputs[COLS],
+                          call->inputs[ROWS]->count, positions);
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *const *inputs = call->inputs;
+    MXTensor *out = call->outputs[0];
+    const Lines stored = stored_lines(inputs[X]);
+    Lines written;
+    OPDOCK_TRY(check_within(res, inputs[X], inputs[ROWS], inputs[COLS]));
+    OPDOCK_TRY(written_lines(call, res, &written));
+    OPDOCK_TRY(store_union(res, &stored, &written, out));
+    OPDOCK_TRY(gather_values(res, NULL, inputs[X], out));
+    const int64_t *positions;
+    OPDOCK_TRY(written_positions(call, res, &positions));
+    for (int64_t k = 0; k < inputs[VALUES]->count; k++) {
+        copy_value(out->data, positions[k], inputs[VALUES]->data, k,
+                   OPDOCK_DTYPE_BYTES(out->dtype));
+    }
+    return OPDOCK_OK;
+}
+
+/* Undoes the writes from last to first. Each takes the gradient at its position, and leaves 0. */
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *const *inputs = call->inputs;
+    MXTensor *const *grads = call->input_grads;
+    OPDOCK_TRY(check_within(res, inputs[X], inputs[ROWS], inputs[COLS]));
+    MXTensor rest = *call->output_grads[0];
+    const int64_t size = OPDOCK_DTYPE_BYTES(rest.dtype);
+    const int64_t *positions;
+    OPDOCK_TRY(written_positions(call, res, &positions));
+    rest.data = res->alloc_cpu(res, rest.count, size);
+    if (!rest.data) {
+        return OPDOCK_NO_MEMORY;
+    }
+    OPDOCK_TRY(copy_bytes(res, rest.data, call->output_grads[0]->data, value_bytes(&rest)));
+    for (int64_t k = inputs[ROWS]->count - 1; k >= 0; k--) {
+        if (grads[VALUES]) {
+            take_value(grads[VALUES]->data, k, rest.data, positions[k], size);
+        }
+        if (positions[k] >= 0) {
+            memset((char *)rest.data + positions[k] * size, 0, (size_t)size);
+        }
+    }
+    return grads[X] ? gather_values(res, NULL, &rest, grads[X]) : OPDOCK_OK;
+}
+
+static const OpdockArgDef inputs[] = {
+    {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix. It is not changed."},
+    {COORDINATE_INPUT("rows", "row")},
+    {COORDINATE_INPUT("cols", "column")},
+    {.name = "values", .flags = LINEAR_INPUT, .doc = "A dense vector of the values to write."},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "In the storage type of x. It stores all that x does, and what is written, zeros too."},
+};
+
+static const OpdockKernelDef kernels[] = {
+    {.name = "any", .signature = "*," IDS "," IDS ",dense->*", RUNS(forward, backward)},
+};
+
+const OpdockOpDef set_element_op = {
+    .name = "set_element",
+    .doc = "A copy of x with values[k] at each (rows[k], cols[k]). Of writes to one position, the "
+           "last wins and takes the gradient.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(kernels, kernels),
+    .inferShape = infer_shape,
+    .samples =
+        "x=csr:float32[m+1,n+1] rows=int64[k](0,m+1) cols=int64[k](0,n+1) values=float32[k]\n",
+};

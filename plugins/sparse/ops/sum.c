@@ -1,0 +1,126 @@
+/* sum:            out = the sum of x
+ * inner_product:  out = the sum of a * b
+ *
+ * over one axis of a matrix, or over everything. */
+#include "operators.h"
+#include "sparse/algorithms/terms.h"
+#include "sparse/view/checks.h"
+
+typedef struct SumAttrs {
+    int32_t axis; /* 0, 1 or ALL */
+} SumAttrs;
+
+enum { ALL = 2 };
+
+static Terms times(const OpdockCall *call, const MXTensor *factor) {
+    const SumAttrs *attrs = call->attrs;
+    return (Terms){attrs->axis == ALL ? NO_DIM : !attrs->axis, 1, factor};
+}
+
+static OpdockStatus infer_summed(const OpdockCall *call, OpResource *res, const char *name) {
+    const int dim = times(call, NULL).dim;
+    MXTensor *out = call->outputs[0];
+    out->ndim = dim != NO_DIM;
+    if (dim != NO_DIM) {
+        OPDOCK_TRY(check_matrix(res, name, call->inputs[0]));
+        out->shape[0] = call->inputs[0]->shape[dim];
+    }
+    return OPDOCK_OK;
+}
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "A dense vector, or for all a scalar."},
+};
+
+static const OpdockAttrDef attrs[] = {
+    {OPDOCK_ATTR(SumAttrs, axis, CHOICE), .choices = "0|1|all", .default_value = "all",
+     .doc = "What to sum over, as in NumPy: 0 gives a sum for each column of a matrix, and 1 for "
+            "each row."},
+};
+
+/* ---- sum ----------------------------------------------------------------------------------- */
+
+static OpdockStatus sum_infer(const OpdockCall *call, OpResource *res) {
+    return infer_summed(call, res, "x");
+}
+
+static OpdockStatus sum_forward(const OpdockCall *call, OpResource *res) {
+    return sum_terms(res, times(call, NULL), call->inputs[0], call->outputs[0]);
+}
+
+static OpdockStatus sum_backward(const OpdockCall *call, OpResource *res) {
+    return call->input_grads[0]
+               ? spread_terms(res, times(call, NULL), call->output_grads[0], call->input_grads[0])
+               : OPDOCK_OK;
+}
+
+static const OpdockArgDef sum_inputs[] = {
+    {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix, or for all any tensor."},
+};
+
+static const OpdockKernelDef sum_kernels[] = {
+    {.name = "any", .signature = "*->dense", .dtypes = FLOATS, RUNS(sum_forward, sum_backward)},
+};
+
+const OpdockOpDef sum_op = {
+    .name = "sum",
+    .doc = "The sum of the values of x, added up in double.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, sum_inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, attrs),
+    OPDOCK_LIST(kernels, sum_kernels),
+    .inferShape = sum_infer,
+    .samples = "x=csr:float32[m,n] axis=0|1|all\n"
+               "x=row_sparse:float64[m,n,2] axis=all\n",
+};
+
+/* ---- inner_product ------------------------------------------------------------------------- */
+
+static OpdockStatus inner_infer(const OpdockCall *call, OpResource *res) {
+    OPDOCK_TRY(check_same_shape(res, "a", call->inputs[0], "b", call->inputs[1]));
+    return infer_summed(call, res, "a");
+}
+
+static OpdockStatus inner_forward(const OpdockCall *call, OpResource *res) {
+    const bool smaller = call->inputs[1]->count < call->inputs[0]->count;
+    return sum_terms(res, times(call, call->inputs[!smaller]), call->inputs[smaller],
+                     call->outputs[0]);
+}
+
+static OpdockStatus inner_backward(const OpdockCall *call, OpResource *res) {
+    for (int i = 0; i < 2; i++) {
+        if (call->input_grads[i]) {
+            OPDOCK_TRY(spread_terms(res, times(call, call->inputs[!i]), call->output_grads[0],
+                                    call->input_grads[i]));
+        }
+    }
+    return OPDOCK_OK;
+}
+
+static const OpdockArgDef inner_inputs[] = {
+    {.name = "a", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A matrix, or for all any tensor."},
+    {.name = "b",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE,
+     .doc = "A tensor of that shape, in any storage type."},
+};
+
+static const OpdockKernelDef inner_kernels[] = {
+    {.name = "any",
+     .signature = "*,*->dense",
+     .dtypes = FLOATS,
+     RUNS(inner_forward, inner_backward)},
+};
+
+const OpdockOpDef inner_product_op = {
+    .name = "inner_product",
+    .doc = "The sum of a times b, element by element, over the positions that both store. It is "
+           "added up in double.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, inner_inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(attrs, attrs),
+    OPDOCK_LIST(kernels, inner_kernels),
+    .inferShape = inner_infer,
+    .samples = "a=csr:float32[m,n] b=dense|row_sparse|csr|csc:float32[m,n] axis=0|1|all\n",
+};

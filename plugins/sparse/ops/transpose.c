@@ -1,0 +1,132 @@
+/* out[j, i] = x[i, j], in the storage type of x. */
+#include "common/pattern/transpose.h"
+#include "common/cuda/hooks.h"
+#include "common/values.h"
+#include "operators.h"
+#include "sparse/algorithms/recompress.h"
+
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const MXTensor *x = call->inputs[0];
+    if (x->ndim != 2) {
+        return opdock_fail(res, OPDOCK_INVALID, "x must be a matrix, but its shape is %s",
+                           opdock_shape_text(x).text);
+    }
+    opdock_set_matrix_shape(call->outputs[0], x->shape[1], x->shape[0]);
+    return OPDOCK_OK;
+}
+
+static OpdockStatus dense(OpResource *res, const MXTensor *from, MXTensor *to) {
+    return transpose_dense(res, to->data, from->data, from->shape[0], from->shape[1],
+                           OPDOCK_DTYPE_BYTES(from->dtype));
+}
+
+static OpdockStatus dense_forward(const OpdockCall *call, OpResource *res) {
+    return dense(res, call->inputs[0], call->outputs[0]);
+}
+
+static OpdockStatus dense_backward(const OpdockCall *call, OpResource *res) {
+    return call->input_grads[0] ? dense(res, call->output_grads[0], call->input_grads[0])
+                                : OPDOCK_OK;
+}
+
+static OpdockStatus compressed_forward(const OpdockCall *call, OpResource *res) {
+    return recompress(res, call->inputs[0], call->outputs[0]);
+}
+
+static OpdockStatus compressed_backward(const OpdockCall *call, OpResource *res) {
+    return call->input_grads[0] ? recompress_backward(res, call->inputs[0], call->output_grads[0],
+                                                      call->input_grads[0])
+                                : OPDOCK_OK;
+}
+
+/* Between row_sparse matrices: to[j, i] = from[i, j] where both rows are stored, else 0. */
+static OpdockStatus cross_rows(OpResource *res, const MXTensor *from, MXTensor *to) {
+    const MXSparse *sources = from->sparse;
+    const MXSparse *targets = to->sparse;
+    OPDOCK_TRY(zero_bytes(res, to->data, value_bytes(to)));
+    for (int64_t t = 0; t < targets->nnz; t++) {
+        const int64_t j = opdock_index(targets->indices, targets->index_dtype, t);
+        for (int64_t s = 0; s < sources->nnz; s++) {
+            const int64_t i = opdock_index(sources->indices, sources->index_dtype, s);
+            copy_value(to->data, t * to->shape[1] + i, from->data, s * from->shape[1] + j,
+                       OPDOCK_DTYPE_BYTES(to->dtype));
+        }
+    }
+    return OPDOCK_OK;
+}
+
+/* Stores only the columns that hold something but zeros: all of them would be a dense matrix. */
+static OpdockStatus row_sparse_forward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *x = call->inputs[0];
+    MXTensor *out = call->outputs[0];
+    const int64_t columns = x->count ? x->shape[1] : 0;
+    int64_t *kept = res->alloc_cpu(res, columns, sizeof *kept);
+    if (!kept) {
+        return OPDOCK_NO_MEMORY;
+    }
+    int64_t count = 0;
+    for (int64_t column = 0; column < columns; column++) {
+        int64_t i = column;
+        while (i < x->count && !any_nonzero(x->data, x->dtype, i, 1)) {
+            i += columns;
+        }
+        kept[count] = column;
+        count += i < x->count;
+    }
+    OPDOCK_TRY(res->alloc_sparse(res, out, count));
+    for (int64_t i = 0; i < count; i++) {
+        opdock_set_index(out->sparse->indices, out->sparse->index_dtype, i, kept[i]);
+    }
+    return cross_rows(res, x, out);
+}
+
+static OpdockStatus row_sparse_backward(const OpdockCall *call, OpResource *res) {
+    return call->input_grads[0] ? cross_rows(res, call->output_grads[0], call->input_grads[0])
+                                : OPDOCK_OK;
+}
+
+static const OpdockArgDef inputs[] = {
+    {.name = "x", .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD, .doc = "A matrix."},
+};
+
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "Its transpose."},
+};
+
+#define HOOKS(kind)                                                                                \
+    .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = kind##_forward,        \
+    .backward = kind##_backward
+
+OpdockHookFunction transpose_cuda, transpose_backward_cuda; /* in storage.cu */
+
+static const OpdockKernelDef kernels[] = {
+    {.name = "csr", .signature = "csr->csr", HOOKS(compressed)},
+    {.name = "csc", .signature = "csc->csc", HOOKS(compressed)},
+    {.name = "row_sparse", .signature = "row_sparse->row_sparse", HOOKS(row_sparse)},
+    {.name = "dense", .signature = "dense->dense", HOOKS(dense)},
+#ifdef OPDOCK_WITH_CUDA
+#define ON_GPU(stype)                                                                              \
+    .name = stype "_cuda", .signature = stype "->" stype,                                          \
+    CUDA_HOOKS(transpose_cuda, transpose_backward_cuda)
+    {ON_GPU("csr")},
+    {ON_GPU("csc")},
+    {ON_GPU("row_sparse")},
+    {ON_GPU("dense")},
+#endif
+};
+
+const OpdockOpDef transpose_op = {
+    .name = "transpose",
+    .doc = "The transpose of a matrix, in the same storage type. A row_sparse result leaves out "
+           "the rows that would be all zero, and those get no gradient.",
+    .flags = OPDOCK_OP_ZERO_IS_ABSENT,
+    OPDOCK_LIST(inputs, inputs),
+    OPDOCK_LIST(outputs, outputs),
+    OPDOCK_LIST(kernels, kernels),
+    .inferShape = infer_shape,
+    .samples = "x=csr:float32[m,n]\n"
+               "x=csc:float64[m,n]\n"
+               "x=row_sparse:float64[m,n]\n"
+               "x=float32[m,n]\n"
+               "x=dense|row_sparse|csr|csc:int16[m,n]\n",
+};

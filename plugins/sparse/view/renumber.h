@@ -1,0 +1,16 @@
+/* Lets an algorithm that keeps something for each index cost by the entries of very long lines. */
+#ifndef OPDOCK_SPARSE_VIEW_RENUMBER_H
+#define OPDOCK_SPARSE_VIEW_RENUMBER_H
+
+#include "lines.h"
+
+/* Replaces each index of `lines` with its rank among all that they use, and shortens them to fit.
+ * `other`, which may be NULL, gets the same numbers. Those of its indices that `lines` does not use
+ * all become one spare index, which breaks their order.
+ *
+ * Gives the index that each rank stands for, or NULL if it changed nothing because the lines have
+ * enough entries to pay for their length. */
+OpdockStatus renumber_if_long(OpResource *res, Lines *lines, Lines *other,
+                              const int64_t **originals);
+
+#endif
