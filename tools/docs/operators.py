@@ -19,15 +19,20 @@ INTRODUCTION = """\
 
 # Operators
 
-Every operator that comes with opdock. `opdock inspect PLUGIN` tells the same about any plugin.
+This page describes every operator that comes with opdock. `opdock inspect PLUGIN` prints the same
+information for any plugin.
 
-A kernel's signature lists the storage types of the inputs, `->`, and those of the outputs. `*` is
-any of dense, row_sparse, csr and csc. An argument that names no dtypes after a `:` has one of the
-kernel's, the same for all. The first kernel that matches a call runs.
+Each operator's section starts with its call. The inputs come before the semicolon and the
+attributes after it, and a `?` marks an optional input.
+
+A kernel's signature lists the storage types of the inputs, then `->`, then those of the outputs.
+`*` stands for any of dense, row_sparse, csr and csc. An argument may list its own dtypes after a
+`:`. All other arguments must have the same dtype, which is one of those in the Dtypes column. The
+first kernel that matches a call is the one that runs.
 
 ## Devices
 
-"some" means only the signatures that the operator's section lists for that device. The CUDA kernels
+"some" means that the device supports only the signatures that are listed for it. The CUDA kernels
 have not run on a real GPU.
 """
 
