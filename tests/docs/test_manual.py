@@ -8,7 +8,8 @@ import subprocess
 import pytest
 from pages import ROOT, blocks, promised_output
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+INDEX = ROOT / "docs" / "README.md"
 TUTORIAL = "docs/write/writing-plugins.md"
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
@@ -44,16 +45,29 @@ def test_python_prints_what_the_page_says(page, tutorial, monkeypatch, capsys):
     assert capsys.readouterr().out == promised_output(source)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), flags=re.M)
+    headings = re.findall(r"^#+ (.*)", prose(page), flags=re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
-        target = page.parent / (name or page.name)
-        assert target.exists(), name
-        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
-    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
+def links(page):
+    """The file and the anchor of each relative link."""
+    text = re.sub(r"`[^`\n]*`", "", prose(page))
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text)
+    return [((page.parent / (name or page.name)).resolve(), anchor) for name, anchor in found]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_and_anchor_resolves(page):
+    for target, anchor in links(page):
+        assert target.exists(), target
+        assert not anchor or anchor in anchors(target), f"{target}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    listed = {target for target, _ in links(INDEX)}
+    assert set(PAGES) - listed - {INDEX} == set()
