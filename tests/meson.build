@@ -1,4 +1,12 @@
 cmocka = dependency('cmocka', required: get_option('tests'))
+
+# The tests of a real GPU need this program in a build that has no cmocka.
+executable(
+  'draw_calls',
+  'support/draw_calls.c',
+  dependencies: samples_dep,
+  build_by_default: cmocka.found(),
+)
 if not cmocka.found()
   subdir_done()
 endif

@@ -1,3 +1,16 @@
+# The sampler and its two files of io/ need none of the command's libraries, so any build has them.
+io_core_dep = declare_dependency(
+  link_with: static_library(
+    'io_core',
+    ['io/element.c', 'io/error.c'],
+    dependencies: [host_dep, sdk_dep],
+    build_by_default: false,
+  ),
+  include_directories: '.',
+  dependencies: [host_dep, sdk_dep, libm],
+)
+subdir('samples')
+
 libarchive_dep = dependency('libarchive', required: false)
 zlib_dep = dependency('zlib', required: false)
 jansson_dep = dependency('jansson', required: false)
@@ -24,7 +37,6 @@ elif missing_packages.length() > 0
 endif
 
 subdir('io')
-subdir('samples')
 subdir('check')
 subdir('cli')
 

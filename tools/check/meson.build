@@ -1,4 +1,4 @@
-check_deps = [samples_dep, cuda_driver_dep, libelf_dep, dependency('threads')]
+check_deps = [samples_dep, io_dep, cuda_driver_dep, libelf_dep, dependency('threads')]
 
 check_library = static_library(
   'check',

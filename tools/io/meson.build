@@ -1,12 +1,10 @@
-io_deps = [host_dep, sdk_dep, libarchive_dep, zlib_dep]
+io_deps = [io_core_dep, libarchive_dep, zlib_dep]
 
 io_library = static_library(
   'io',
   'contents.c',
   'convert.c',
   'destination.c',
-  'element.c',
-  'error.c',
   'lines.c',
   'mtx_read.c',
   'mtx_write.c',
@@ -28,4 +26,4 @@ io_library = static_library(
 )
 
 # Its headers are included as "io/io.h".
-io_dep = declare_dependency(link_with: io_library, include_directories: '..', dependencies: io_deps)
+io_dep = declare_dependency(link_with: io_library, dependencies: io_deps)

@@ -9,7 +9,7 @@ import pytest
 opdock = pytest.importorskip("opdock")
 torch = pytest.importorskip("torch")
 
-from samples import draw_call  # noqa: E402
+from samples import draw_calls  # noqa: E402
 
 DIFFERENTIABLE, MUTATED = 1, 4  # from <opdock/abi.h>
 TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-10}  # of the largest value
@@ -57,19 +57,18 @@ def compare(operator, inputs, attributes, dtype):
         np.testing.assert_array_equal(second, first)
 
 
-def compare_samples(plugin, dtype, draws, bounds):
-    rng = np.random.default_rng(0)
+def compare_samples(plugin, dtype, sizes):
     on_gpu = [op for op in plugin if any(each.device == "cuda" for each in op._descriptor.kernels)]
     assert on_gpu
     for operator in on_gpu:
         taken = 0
-        for line in operator._descriptor.samples.strip().splitlines() * draws:
+        for call in draw_calls(plugin, operator, 3, sizes):
             try:
-                compare(operator, *draw_call(operator._descriptor, line, rng, bounds), dtype)
+                compare(operator, call.inputs, call.attributes, dtype)
                 taken += 1
             except Exception as error:
                 if "no kernel takes" not in str(error):
-                    pytest.fail(f"{operator.__qualname__} on {line}: {error}")
+                    pytest.fail(f"{operator.__qualname__} on {call.description}: {error}")
         assert taken, f"no sample of {operator.__qualname__} ran on the GPU"
 
 
@@ -79,12 +78,12 @@ def plugin(request, examples):
 
 
 def test_small_samples(plugin):
-    compare_samples(plugin, torch.float64, 3, (2, 5))
+    compare_samples(plugin, torch.float64, "small")
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
 def test_samples_that_take_many_blocks(plugin, dtype):
-    compare_samples(plugin, dtype, 3, (16, 41))
+    compare_samples(plugin, dtype, "large")
 
 
 def skewed_edges(rng, nodes, edges):

@@ -6,29 +6,30 @@ from pathlib import Path
 import numpy as np
 import opdock
 import pytest
-from samples import draw_call
+from samples import draw_calls
 
 torch = pytest.importorskip("torch")
 
 DIFFERENTIABLE = 1  # from <opdock/abi.h>
 BUILD = Path(os.environ["OPDOCK_BUILD"])
 FILES = [*BUILD.glob("host/opdock/plugins/*.so"), *BUILD.glob("example_ops/*.so")]
+# A link is there before its plugin is built.
+PLUGINS = [opdock.load(file) for file in sorted(FILES) if file.exists()]
 OPERATORS = [
-    operator
-    for file in sorted(FILES)
-    if file.exists()  # a link is there before its plugin is built
-    for operator in opdock.load(file)
+    pytest.param(plugin, operator, id=operator.__qualname__)
+    for plugin in PLUGINS
+    for operator in plugin
     if any(item.flags & DIFFERENTIABLE for item in operator._descriptor.inputs)
 ]
 
 
 def test_the_list_is_not_empty():
-    assert {"sparse.dot", "relu.relu"} <= {operator.__qualname__ for operator in OPERATORS}
+    assert {"sparse.dot", "relu.relu"} <= {each.id for each in OPERATORS}
 
 
-def gradcheck(operator, line, rng):
+def gradcheck(operator, call):
     """Gives whether the call had anything to differentiate."""
-    inputs, attributes = draw_call(operator._descriptor, line, rng)
+    inputs, attributes = call.inputs, call.attributes
     leaves = {
         item.name: torch.tensor(inputs[item.name].values, requires_grad=True)
         for item in operator._descriptor.inputs
@@ -50,7 +51,6 @@ def gradcheck(operator, line, rng):
     return bool(leaves) and torch.autograd.gradcheck(function, tuple(leaves.values()))
 
 
-@pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.__qualname__)
-def test_gradcheck(operator, rng):
-    lines = [line for line in operator._descriptor.samples.splitlines() if line.strip()]
-    assert sum(gradcheck(operator, line, rng) for line in lines for _ in range(2))
+@pytest.mark.parametrize(("plugin", "operator"), OPERATORS)
+def test_gradcheck(plugin, operator):
+    assert sum(gradcheck(operator, call) for call in draw_calls(plugin, operator, 2))
