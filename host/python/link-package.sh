@@ -6,7 +6,11 @@ package=$1
 root=$2
 shift 2
 mkdir -p "$package/bin" "$package/include/opdock"
-ln -sfr "$@" "$package"
+for file in "$@"; do
+    link=$package/${file##*host/python/opdock/}
+    mkdir -p "${link%/*}"
+    ln -sfr "$file" "$link"
+done
 ln -sfr tools/opdock "$package/bin"
 ln -sfr "$root"/abi/opdock/*.h "$root"/sdk/opdock/* "$root"/host/opdock/*.h \
     "$package/include/opdock"

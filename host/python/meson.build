@@ -8,9 +8,9 @@ native_sources = files(
   'native/module.c',
   'native/numpy.c',
   'native/plugins.c',
-  'native/shortcut.c',
+  'native/dispatch.c',
   'native/signals.c',
-  'native/tensors.c',
+  'native/handle.c',
   'native/torch.c',
 )
 

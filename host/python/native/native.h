@@ -44,7 +44,7 @@ int32_t signal_handler_raised(void *context);
 
 extern PyMethodDef plugin_functions[];
 
-/* ---- tensors.c ----------------------------------------------------------------------------- */
+/* ---- handle.c ----------------------------------------------------------------------------- */
 
 extern PyMethodDef tensor_functions[];
 
@@ -96,7 +96,7 @@ PyObject *export_torch(OpdockTensor *tensor);
 /* Fills in `executor` and returns it, or returns NULL if torch's threads cannot be used. */
 const OpdockExecutor *torch_executor(OpdockExecutor *executor);
 
-/* ---- calls.c and shortcut.c ---------------------------------------------------------------- */
+/* ---- calls.c and dispatch.c ---------------------------------------------------------------- */
 
 extern PyMethodDef call_functions[];
 extern PyMethodDef shortcut_functions[];

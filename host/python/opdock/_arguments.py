@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from opdock import _arrays
-from opdock._arrays import Array
-from opdock._binding import Binding
+from opdock._core import framework as _arrays
+from opdock._core.binding import Binding
+from opdock._core.entries import entries_of, is_scipy, rearranges_in_place
+from opdock._core.framework import Array
+from opdock._core.pattern import Operand
 from opdock._descriptors import GRAPH, MUTATED
-from opdock._entries import entries_of, is_scipy, rearranges_in_place
 from opdock._errors import Error, within
 from opdock._graph import Graph
-from opdock._pattern import Operand
 from opdock._tensor import Tensor
 
 # ---- From the user's objects ---------------------------------------------------------------------

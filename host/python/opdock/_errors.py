@@ -42,6 +42,6 @@ def issue_warnings(category: type[Warning]) -> None:
             return
         level = 1
         frame: FrameType | None = sys._getframe()
-        while frame and frame.f_globals.get("__package__") in ("opdock", "torch._dynamo"):
+        while frame and frame.f_globals["__name__"].startswith(("opdock.", "torch._dynamo")):
             frame, level = frame.f_back, level + 1
         warnings.warn(message, category, stacklevel=level)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _arrays
-from opdock._arrays import Array
-from opdock._entries import Entries, entries_of, index_array
+from opdock._core import framework as _arrays
+from opdock._core.entries import Entries, entries_of, index_array
+from opdock._core.framework import Array
+from opdock._core.pattern import GivenOrder, Operand, Pattern
 from opdock._errors import Error
-from opdock._pattern import GivenOrder, Operand, Pattern
 from opdock._tensor import Tensor, check_order
 
 if TYPE_CHECKING:

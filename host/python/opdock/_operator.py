@@ -10,13 +10,15 @@ from collections.abc import Callable, Hashable, Sequence
 from sys import modules
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opdock import _arguments, _arrays, _call, _native
-from opdock._binding import Binding, plain_attributes
+from opdock import _arguments, _native
+from opdock._core import call as _call
+from opdock._core import framework as _arrays
+from opdock._core.binding import Binding, plain_attributes
+from opdock._core.pattern import Operand, Pattern, parts_of, values_of
+from opdock._core.saved import Saved
 from opdock._descriptors import DIFFERENTIABLE, Descriptor, python_name
 from opdock._errors import UNSUPPORTED, Error
 from opdock._graph import Graph
-from opdock._pattern import Operand, Pattern, parts_of, values_of
-from opdock._saved import Saved
 from opdock._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -75,7 +77,7 @@ class Operator:
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
         if "torch._dynamo" in modules:
-            from opdock._compile import call
+            from opdock._frameworks.torch.tracing import call
 
             return call(self, inputs, keywords)
         return self._call(inputs, keywords)
@@ -218,4 +220,4 @@ def _rebuild(library: Library, name: str, bound: dict[str, Any] | None) -> Opera
 @functools.cache
 def _autograd() -> Any:
     """The module that imports torch."""
-    return importlib.import_module("opdock._autograd")
+    return importlib.import_module("opdock._frameworks.torch.autograd")

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _arrays, _native
-from opdock._arrays import Array
-from opdock._entries import Entries, entries_of
+from opdock import _native
+from opdock._core import framework as _arrays
+from opdock._core.entries import Entries, entries_of
+from opdock._core.framework import Array
+from opdock._core.pattern import GivenOrder, Operand, Pattern, joined
 from opdock._errors import Error
-from opdock._pattern import GivenOrder, Operand, Pattern, joined
 
 if TYPE_CHECKING:
     from opdock._native import Handle

@@ -2,26 +2,29 @@ python_sources = files(
   '__init__.py',
   '__main__.py',
   '_arguments.py',
-  '_arrays.py',
-  '_autograd.py',
-  '_binding.py',
-  '_call.py',
   '_command.py',
-  '_compile.py',
-  '_cupy.py',
-  '_custom_op.py',
+  '_core/__init__.py',
+  '_core/binding.py',
+  '_core/call.py',
+  '_core/entries.py',
+  '_core/framework.py',
+  '_core/pattern.py',
+  '_core/saved.py',
   '_descriptors.py',
-  '_entries.py',
   '_errors.py',
+  '_frameworks/__init__.py',
+  '_frameworks/cupy.py',
+  '_frameworks/torch/__init__.py',
+  '_frameworks/torch/autograd.py',
+  '_frameworks/torch/custom_op.py',
+  '_frameworks/torch/symbolic.py',
+  '_frameworks/torch/tracing.py',
   '_graph.py',
   '_native.pyi',
   '_operator.py',
-  '_pattern.py',
   '_plugin.py',
-  '_saved.py',
   '_settings.py',
   '_sparse.py',
-  '_symbolic.py',
   '_tensor.py',
   'py.typed',
 )
@@ -39,7 +42,7 @@ python_extension = shared_module(
 )
 
 if get_option('wheel')
-  python.install_sources(python_sources, subdir: 'opdock')
+  python.install_sources(python_sources, subdir: 'opdock', preserve_path: true)
 endif
 
 # Links make this folder of the build tree look like the installed package, so that

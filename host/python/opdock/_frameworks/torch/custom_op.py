@@ -20,15 +20,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opdock import _arrays, _autograd, _call, _native
+from opdock import _native
 from opdock._arguments import packed
-from opdock._arrays import Array
-from opdock._binding import Binding
+from opdock._core import call as _call
+from opdock._core import framework as _arrays
+from opdock._core.binding import Binding
+from opdock._core.framework import Array
+from opdock._core.pattern import Operand, Pattern, joined, parts_of
 from opdock._descriptors import DIFFERENTIABLE, MUTATED, UNREAD
 from opdock._errors import UNSUPPORTED, Error
+from opdock._frameworks.torch import autograd as _autograd
+from opdock._frameworks.torch.symbolic import UNKNOWN, Shapes, infer_symbolically
 from opdock._operator import Operator, operators_by_id
-from opdock._pattern import Operand, Pattern, joined, parts_of
-from opdock._symbolic import UNKNOWN, Shapes, infer_symbolically
 
 
 class Kind(NamedTuple):

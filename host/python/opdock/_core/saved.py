@@ -13,12 +13,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _arrays, _native
-from opdock._arrays import Array
-from opdock._call import Tape
+from opdock import _native
+from opdock._core import framework as _arrays
+from opdock._core.call import Tape
+from opdock._core.framework import Array
+from opdock._core.pattern import Pattern
 from opdock._descriptors import ROW_SPARSE_GRAD
 from opdock._errors import Error
-from opdock._pattern import Pattern
 
 # A table is one with this many rows for each value in the call's other inputs.
 _ROWS_PER_VALUE = 4

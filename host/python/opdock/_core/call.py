@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from opdock import _arrays, _native
-from opdock._arrays import Array
-from opdock._binding import Binding
+from opdock import _native
+from opdock._core import framework as _arrays
+from opdock._core.binding import Binding
+from opdock._core.framework import Array
+from opdock._core.pattern import Operand, Parts, joined, parts_of
 from opdock._descriptors import Argument
 from opdock._errors import Error, FallbackWarning, issue_warnings, within
-from opdock._pattern import Operand, Parts, joined, parts_of
 
 if TYPE_CHECKING:
     from opdock._native import Handle, Request

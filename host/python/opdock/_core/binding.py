@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opdock import _arrays, _native
-from opdock._arrays import Array
+from opdock import _native
+from opdock._core import framework as _arrays
+from opdock._core.framework import Array
 from opdock._descriptors import (
     MUTATED,
     RANDOM,

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from opdock import _arrays, _call, _native
-from opdock._arrays import Array
-from opdock._binding import Binding
-from opdock._call import Tape
+from opdock import _native
+from opdock._core import call as _call
+from opdock._core import framework as _arrays
+from opdock._core.binding import Binding
+from opdock._core.call import Tape
+from opdock._core.framework import Array
+from opdock._core.pattern import Operand, values_of
+from opdock._core.saved import Saved
 from opdock._descriptors import DIFFERENTIABLE
 from opdock._errors import UNSUPPORTED, Error
-from opdock._pattern import Operand, values_of
-from opdock._saved import Saved
 from opdock._tensor import Tensor
 
 if TYPE_CHECKING:

@@ -14,13 +14,13 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from opdock import _native
 from opdock._arguments import packed
-from opdock._autograd import Recorded, draw_key, record
-from opdock._custom_op import define, snapshot
+from opdock._core.pattern import Pattern
 from opdock._descriptors import GRAPH, MUTATED
+from opdock._frameworks.torch.autograd import Recorded, draw_key, record
+from opdock._frameworks.torch.custom_op import define, snapshot
+from opdock._frameworks.torch.symbolic import UNKNOWN
 from opdock._graph import Graph
 from opdock._operator import Operator, sparse_result
-from opdock._pattern import Pattern
-from opdock._symbolic import UNKNOWN
 from opdock._tensor import Tensor
 
 # Dynamo itself breaks the graph at one of torch's sparse layouts.

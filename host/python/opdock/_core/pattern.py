@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _arrays, _native
-from opdock._arrays import Array, Device
+from opdock import _native
+from opdock._core import framework as _arrays
+from opdock._core.framework import Array, Device
 from opdock._errors import Error
 
 if TYPE_CHECKING:

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _cupy, _native
+from opdock import _native
 from opdock._errors import UNSUPPORTED, Error
+from opdock._frameworks import cupy as _cupy
 
 if TYPE_CHECKING:
     from opdock._native import Handle

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _arrays, _cupy, _native
-from opdock._arrays import Array
+from opdock import _native
+from opdock._core import framework as _arrays
+from opdock._core.framework import Array
+from opdock._core.pattern import GivenOrder, Operand, Pattern
 from opdock._errors import UNSUPPORTED, Error
-from opdock._pattern import GivenOrder, Operand, Pattern
+from opdock._frameworks import cupy as _cupy
 
 if TYPE_CHECKING:
     from opdock._native import Handle

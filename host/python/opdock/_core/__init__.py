@@ -1,0 +1,1 @@
+"""What every framework shares. Nothing here names one."""
