@@ -1,8 +1,8 @@
 /* Backward: the kernel that ran forward, with gradients shaped as it expects them. */
-#include "base/given.h"
+#include "base/compat.h"
 #include "base/names.h"
 #include "services/sizing.h"
-#include "services/state.h"
+#include "steps/state.h"
 #include "tensor/convert.h"
 
 #define REFUSE(frame, ...) FAIL(&(frame)->resource.error, OPDOCK_INVALID, __VA_ARGS__)

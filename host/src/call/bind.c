@@ -1,9 +1,9 @@
 #include <stdio.h>
 
-#include "plan/fallback.h"
-#include "plan/frame.h"
+#include "frame/frame.h"
 #include "plugin/attrs.h"
-#include "services/state.h"
+#include "steps/fallback.h"
+#include "steps/state.h"
 
 /* Lists the arguments that parseAttrs asked for. Extra ones are named by position: x, x1, x2. */
 static OpdockStatus list_args(const char *side, const OpdockArgDef **args, uint32_t *count,

@@ -1,7 +1,7 @@
 /* A call's way through the host: plan, check, allocate, run, validate. */
-#include "plan/fallback.h"
 #include "services/sizing.h"
-#include "services/state.h"
+#include "steps/fallback.h"
+#include "steps/state.h"
 #include "tensor/convert.h"
 
 /* ---- What the kernel may write ------------------------------------------------------------- */

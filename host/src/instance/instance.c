@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/given.h"
+#include "base/compat.h"
 #include "quota.h"
 
 static OpdockIsa machine_isa(void) {

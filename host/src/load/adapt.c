@@ -7,9 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "frame/resource.h"
 #include "library.h"
 #include "loaded.h"
-#include "plan/resource.h"
 
 static int is_module(const struct dirent *entry) {
     return fnmatch("*.so", entry->d_name, FNM_PERIOD) == 0;

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "attrs.h"
-#include "base/given.h"
+#include "base/compat.h"
 
 enum { MAX_LIST = 4096 }; /* operators in a plugin, and kernels in an operator */
 

@@ -1,7 +1,7 @@
 /* OpResource.parallel_for, on the host's threads or the embedder's. */
 #include <fenv.h>
 
-#include "plan/frame.h"
+#include "frame/frame.h"
 
 typedef struct Loop {
     Resource *resource;

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_HOST_SCRATCH_H
 #define OPDOCK_HOST_SCRATCH_H
 
-#include "plan/frame.h"
+#include "frame/frame.h"
 
 /* A block that a kernel has asked `service` for, with no key yet. NULL fails the call. */
 Derived *scratch_new(Resource *resource, Memory *memory, const char *service,

@@ -1,6 +1,6 @@
 #include "sizing.h"
 
-#include "tensor/validate.h"
+#include "tensor/validate_indices.h"
 
 #define REFUSE(frame, ...) RESOURCE_FAIL(&(frame)->resource, OPDOCK_BAD_PLUGIN, __VA_ARGS__)
 

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_HOST_SIZING_H
 #define OPDOCK_HOST_SIZING_H
 
-#include "plan/frame.h"
+#include "frame/frame.h"
 
 /* A message, for a role and a name. */
 #define KERNEL_CHANGED                                                                             \

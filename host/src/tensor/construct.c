@@ -1,7 +1,7 @@
 /* The public constructors of tensors, but for opdock_tensor_sparse(). */
 #include "construct.h"
 
-#include "base/given.h"
+#include "base/compat.h"
 #include "convert.h"
 #include "instance/instance.h"
 

@@ -3,7 +3,7 @@
 #include "construct.h"
 #include "convert.h"
 #include "instance/instance.h"
-#include "validate.h"
+#include "validate_indices.h"
 
 /* A copy between the CPU and a GPU, in either direction. */
 typedef struct Transfer {

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_HOST_STATE_H
 #define OPDOCK_HOST_STATE_H
 
-#include "plan/frame.h"
+#include "frame/frame.h"
 
 /* Runs a kernel's hook with the state, which it creates first if need be. */
 OpdockStatus state_run(Frame *frame, OpdockHook hook, const char *name);

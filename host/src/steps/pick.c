@@ -1,4 +1,4 @@
-#include "dispatch.h"
+#include "pick.h"
 
 #include "base/names.h"
 

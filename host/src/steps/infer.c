@@ -1,6 +1,6 @@
-#include "plan.h"
+#include "frame/plan.h"
 
-#include "dispatch.h"
+#include "pick.h"
 
 bool shape_agrees(const MXTensor *view, const MXTensor *planned) {
     bool agrees = view->ndim == planned->ndim;

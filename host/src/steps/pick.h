@@ -2,7 +2,7 @@
 #ifndef OPDOCK_HOST_DISPATCH_H
 #define OPDOCK_HOST_DISPATCH_H
 
-#include "plan.h"
+#include "frame/plan.h"
 
 /* Refuses inputs that no kernel could take, so that inference never sees them. */
 OpdockStatus dispatch_check_inputs(const Plan *plan, const OpdockBinding *binding,

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_HOST_FALLBACK_H
 #define OPDOCK_HOST_FALLBACK_H
 
-#include "plan.h"
+#include "frame/plan.h"
 
 /* Logs it, unless this binding has already for the plan's storage types and device. */
 void fallback_log_once(OpdockBinding *binding, const Plan *plan);

@@ -1,11 +1,11 @@
 /* From a caller's entries, in any order and with any repeats, to a sparse tensor. */
-#include "base/given.h"
+#include "base/compat.h"
 #include "base/values.h"
 #include "construct.h"
 #include "convert.h"
 #include "cuda_transfer.h"
 #include "instance/instance.h"
-#include "validate.h"
+#include "validate_indices.h"
 
 /* The entries as compressed storage sees them, checked against the shape. */
 typedef struct Source {

@@ -1,6 +1,6 @@
 #include "frame.h"
 
-#include "base/given.h"
+#include "base/compat.h"
 #include "tensor/convert.h"
 
 static Frame *frame_new(OpdockBinding *binding) {

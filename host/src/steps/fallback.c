@@ -1,6 +1,6 @@
 #include "fallback.h"
 
-#include "dispatch.h"
+#include "pick.h"
 
 typedef struct Fallback {
     struct Fallback *next;

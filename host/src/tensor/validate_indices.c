@@ -1,4 +1,4 @@
-#include "validate.h"
+#include "validate_indices.h"
 
 #include "instance/instance.h"
 
