@@ -13,6 +13,7 @@ host_sources = files(
   'src/tensor/construct.c',
   'src/tensor/convert.c',
   'src/tensor/cuda_transfer.c',
+  'src/tensor/entries.c',
   'src/tensor/pattern.c',
   'src/tensor/tensor.c',
   'src/tensor/validate_indices.c',
@@ -26,10 +27,14 @@ host_sources = files(
   'src/services/parallel.c',
   'src/services/scratch.c',
   'src/services/sizing.c',
+  'src/services/table.c',
+  'src/steps/allocate.c',
+  'src/steps/check.c',
   'src/steps/fallback.c',
   'src/steps/infer.c',
   'src/steps/pick.c',
-  'src/steps/state.c',
+  'src/steps/run.c',
+  'src/steps/validate.c',
   'src/call/backward.c',
   'src/call/bind.c',
   'src/call/forward.c',
@@ -81,7 +86,10 @@ host_dep = declare_dependency(include_directories: '.', link_with: libopdock, de
 # For the checker and the tests, which call CUDA's driver too: "src/device/cuda_driver.h".
 cuda_driver_dep = declare_dependency(
   include_directories: '.',
-  link_with: static_library('cuda_driver', objects: libopdock.extract_objects('src/device/cuda_driver.c')),
+  link_with: static_library(
+    'cuda_driver',
+    objects: libopdock.extract_objects('src/device/cuda_driver.c', 'src/base/error.c'),
+  ),
   dependencies: [abi_dep, dependency('dl')],
 )
 

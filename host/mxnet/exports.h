@@ -2,8 +2,7 @@
 //
 // An operator's hooks have C++ signatures, so a host never calls one. It hands the hook to a C
 // function of the library, which returns 1 for success and 0 for failure, and catches nothing.
-#ifndef OPDOCK_MXNET_EXPORTS_H
-#define OPDOCK_MXNET_EXPORTS_H
+#pragma once
 
 #include <array>
 
@@ -91,5 +90,3 @@ struct Exports {
     // From version 11 on.
     void (*opCallDestroyOpState)(void *state);
 };
-
-#endif

@@ -1,6 +1,5 @@
 // An extension library, and the way into its code.
-#ifndef OPDOCK_MXNET_LIBRARY_H
-#define OPDOCK_MXNET_LIBRARY_H
+#pragma once
 
 #include <mutex>
 
@@ -56,5 +55,3 @@ class Library {
                                      int first_message) const;
     [[noreturn]] static void report_exception(OpResource *res, const char *hook, OpdockStatus code);
 };
-
-#endif

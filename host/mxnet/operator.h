@@ -1,6 +1,5 @@
 // An operator of a library, and the hooks that present it to the host.
-#ifndef OPDOCK_MXNET_OPERATOR_H
-#define OPDOCK_MXNET_OPERATOR_H
+#pragma once
 
 #include <optional>
 #include <span>
@@ -95,5 +94,3 @@ void check_projection(OpResource *res, const MXTensor &input, OpdockStorage styp
 // Copies into `gradient`, which is zero, the values that `written` has at the positions it stores.
 // Their storage types may differ. The pattern of `written` is the library's, and is checked.
 void project_gradient(OpResource *res, const MXTensor &written, const MXTensor &gradient);
-
-#endif

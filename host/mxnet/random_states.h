@@ -3,8 +3,7 @@
 // MXNet seeds its 1,024 generators once. Here a call's randomness must follow from its key, but to
 // seed them all takes a millisecond, and a library does not say which operators draw. So a call
 // seeds only as many as its operator has been seen to use, and afterwards looks which have moved.
-#ifndef OPDOCK_MXNET_RANDOM_STATES_H
-#define OPDOCK_MXNET_RANDOM_STATES_H
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -23,5 +22,3 @@ class RandomStates {
     void *generators = nullptr; // made on first use, and like their library never freed
     std::array<uint64_t, COUNT> marks = {};
 };
-
-#endif

@@ -3,8 +3,7 @@
 // MXNet makes a state for one set of shapes, and a library may save in it what the backward of its
 // last forward needs. A binding's state lives longer, so the adapter refuses the calls for which
 // the library would give a wrong answer.
-#ifndef OPDOCK_MXNET_STATE_H
-#define OPDOCK_MXNET_STATE_H
+#pragma once
 
 #include "operator.h"
 
@@ -27,5 +26,3 @@ class State {
     int64_t forwards = 0;
     size_t last_forward = 0; // its fingerprint, from the second forward on
 };
-
-#endif

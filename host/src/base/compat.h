@@ -1,7 +1,6 @@
 /* Reading structs and flags that a plugin or an embedder filled in, perhaps from another release's
  * header. */
-#ifndef OPDOCK_HOST_GIVEN_H
-#define OPDOCK_HOST_GIVEN_H
+#pragma once
 
 #include <string.h>
 
@@ -39,16 +38,14 @@ static inline OpdockStatus check_struct(const char *name, const void *given, siz
     return OPDOCK_OK;
 }
 
+#define SIZE_THROUGH(Type, field) (offsetof(Type, field) + sizeof(__typeof__(((Type *)0)->field)))
+
 /* Checks a caller's struct that starts with its size, and in its first release ended with `last`.
  */
 #define CHECK_STRUCT(given, last, error)                                                           \
-    check_struct(#given, given,                                                                    \
-                 offsetof(__typeof__(*(given)), last) + sizeof(__typeof__((given)->last)),         \
-                 sizeof *(given), error)
+    check_struct(#given, given, SIZE_THROUGH(__typeof__(*(given)), last), sizeof *(given), error)
 
 /* Also copies it. */
 #define READ_STRUCT(to, given, last, error)                                                        \
     (CHECK_STRUCT(given, last, error)                                                              \
          ?: (copy_extended(to, sizeof *(to), given, (given)->struct_size), OPDOCK_OK))
-
-#endif

@@ -28,9 +28,10 @@ void error_set(OpdockError *error, OpdockStatus code, const char *format, ...) {
     }
 }
 
-void error_prepend(OpdockError *error, const char *format, ...) {
-    if (error) {
+OpdockStatus error_wrap(OpdockError *error, OpdockStatus status, const char *format, ...) {
+    if (error && status != OPDOCK_OK) {
         const OpdockError rest = *error;
+        error->code = status;
         error->message[0] = '\0';
         va_list args;
         va_start(args, format);
@@ -38,6 +39,7 @@ void error_prepend(OpdockError *error, const char *format, ...) {
         va_end(args);
         error_append(error, "%s", rest.message);
     }
+    return status;
 }
 
 enum { LONGEST_COMPARED = 64 };

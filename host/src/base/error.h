@@ -1,23 +1,29 @@
 /* Writing failures down. Every function takes a NULL error, and cuts a message that is too long. */
-#ifndef OPDOCK_HOST_ERROR_H
-#define OPDOCK_HOST_ERROR_H
+#pragma once
 
 #include <inttypes.h>
 #include <stdarg.h>
 
 #include <opdock/host.h>
 
-#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+#include "macros.h"
 
 /* Describes a failure, and is its code. A macro, so that analysers see which code comes back. */
 #define FAIL(error, code, ...) (error_set(error, code, __VA_ARGS__), (code))
-#define FAIL_NO_MEMORY(error) FAIL(error, OPDOCK_NO_MEMORY, "out of memory")
 
 __attribute__((cold))
 PRINTF_LIKE(3) void error_set(OpdockError *error, OpdockStatus code, const char *format, ...);
 PRINTF_LIKE(2) void error_append(OpdockError *error, const char *format, ...);
 void error_append_list(OpdockError *error, const char *format, va_list args);
-PRINTF_LIKE(2) void error_prepend(OpdockError *error, const char *format, ...);
+
+/* Returns `status`. Unless that is OPDOCK_OK, it first becomes the error's code, and the formatted
+ * text goes before the error's message. */
+PRINTF_LIKE(3)
+OpdockStatus error_wrap(OpdockError *error, OpdockStatus status, const char *format, ...);
+
+static inline OpdockStatus out_of_memory(OpdockError *error) {
+    return FAIL(error, OPDOCK_NO_MEMORY, "out of memory");
+}
 
 /* Ends a message about an unknown name with the nearest of `count` names, or else with all of them.
  * Each is the first field of an element `stride` bytes long. */
@@ -30,5 +36,3 @@ typedef struct ShapeText {
 
 /* "3x4", "?x4" or "a scalar". */
 ShapeText shape_text(const MXTensor *tensor);
-
-#endif

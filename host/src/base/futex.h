@@ -1,7 +1,6 @@
 /* Sleeping on a word. Unlike a mutex or a condition variable, a word has no hidden state that a
  * fork could leave half changed. */
-#ifndef OPDOCK_HOST_FUTEX_H
-#define OPDOCK_HOST_FUTEX_H
+#pragma once
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -18,14 +17,10 @@ typedef struct Futex {
 
 /* Returns when the value is no longer `old`, when `limit` (which may be NULL) has passed, or for no
  * reason. */
-static inline void futex_sleep_for(Futex *futex, uint32_t old, const struct timespec *limit) {
+static inline void futex_sleep(Futex *futex, uint32_t old, const struct timespec *limit) {
     futex->sleepers++;
     (void)syscall(SYS_futex, &futex->value, FUTEX_WAIT_PRIVATE, old, limit, NULL, 0);
     futex->sleepers--;
-}
-
-static inline void futex_sleep(Futex *futex, uint32_t old) {
-    futex_sleep_for(futex, old, NULL);
 }
 
 /* Call this after changing the value. */
@@ -34,5 +29,3 @@ static inline void futex_wake(Futex *futex) {
         (void)syscall(SYS_futex, &futex->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
     }
 }
-
-#endif

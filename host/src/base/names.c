@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define COUNT(array) ((int32_t)(sizeof(array) / sizeof((array)[0])))
+#include "macros.h"
 
 static const struct {
     const char *name;
@@ -33,7 +33,7 @@ const char *opdock_version(void) {
 }
 
 uint32_t dtype_bit(OpdockDType dtype) {
-    for (int32_t i = 0; i < COUNT(dtypes); i++) {
+    for (int32_t i = 0; i < COUNT_OF(dtypes); i++) {
         if (dtypes[i].dtype == dtype) {
             return 1U << i;
         }
@@ -51,19 +51,19 @@ const char *opdock_dtype_name(OpdockDType dtype) {
 }
 
 const char *opdock_storage_name(OpdockStorage stype) {
-    return stype >= 0 && stype < COUNT(storages) ? storages[stype] : NULL;
+    return stype >= 0 && stype < COUNT_OF(storages) ? storages[stype] : NULL;
 }
 
 const char *opdock_device_name(OpdockDeviceType device_type) {
-    return device_type >= 0 && device_type < COUNT(devices) ? devices[device_type] : NULL;
+    return device_type >= 0 && device_type < COUNT_OF(devices) ? devices[device_type] : NULL;
 }
 
 const char *opdock_isa_name(OpdockIsa isa) {
-    return isa >= 0 && isa < COUNT(isas) ? isas[isa] : NULL;
+    return isa >= 0 && isa < COUNT_OF(isas) ? isas[isa] : NULL;
 }
 
 OpdockDType opdock_dtype_named(const char *name) {
-    for (int32_t i = 0; i < COUNT(dtypes); i++) {
+    for (int32_t i = 0; i < COUNT_OF(dtypes); i++) {
         if (strcmp(dtypes[i].name, name) == 0) {
             return dtypes[i].dtype;
         }
@@ -72,7 +72,7 @@ OpdockDType opdock_dtype_named(const char *name) {
 }
 
 OpdockStorage opdock_storage_named(const char *name) {
-    for (int32_t i = 0; i < COUNT(storages); i++) {
+    for (int32_t i = 0; i < COUNT_OF(storages); i++) {
         if (strcmp(storages[i], name) == 0) {
             return i;
         }

@@ -1,6 +1,5 @@
 /* The dtypes and storage types that this host knows, and sets of them as bit masks. */
-#ifndef OPDOCK_HOST_NAMES_H
-#define OPDOCK_HOST_NAMES_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -24,5 +23,3 @@ static inline bool dtype_is_floating(OpdockDType dtype) {
     return dtype == OPDOCK_FLOAT16 || dtype == OPDOCK_FLOAT32 || dtype == OPDOCK_FLOAT64 ||
            dtype == OPDOCK_BFLOAT16 || dtype_is_complex(dtype);
 }
-
-#endif

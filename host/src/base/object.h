@@ -1,6 +1,5 @@
 /* What the host's objects have in common: reference counts and arenas. */
-#ifndef OPDOCK_HOST_OBJECT_H
-#define OPDOCK_HOST_OBJECT_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -48,5 +47,3 @@ static inline void arena_free(Arena *arena) {
         arena = next;
     }
 }
-
-#endif

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "futex.h"
+#include "macros.h"
 
 /* About 100 microseconds: long enough to bridge the loops of one kernel, or calls in a row. */
 enum { SPINS = 4096, SPINS_PER_YIELD = 256 };
@@ -50,7 +51,7 @@ static void wait_for_change(Futex *futex, uint32_t old) {
         }
     }
     while (futex->value == old) {
-        futex_sleep(futex, old);
+        futex_sleep(futex, old, NULL);
     }
 }
 
@@ -75,7 +76,7 @@ static bool pass_gate(Team *team) {
     return false;
 }
 
-static void *serve(void *arg) {
+static void *run_worker(void *arg) {
     Worker *self = arg;
     Team *team = self->team;
     for (;;) {
@@ -99,7 +100,7 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), 
     sigset_t blocked;
     sigset_t before;
     (void)sigfillset(&blocked);
-    for (size_t i = 0; i < sizeof faults / sizeof faults[0]; i++) {
+    for (int i = 0; i < COUNT_OF(faults); i++) {
         (void)sigdelset(&blocked, faults[i]);
     }
     (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
@@ -124,7 +125,7 @@ static Team *team_start(pid_t pid, int32_t num_workers) {
     for (team->size = 1; team->size < num_workers; team->size++) {
         Worker *worker = &team->workers[team->size];
         worker->team = team;
-        if (!thread_start(&worker->thread, "opdock", serve, worker)) {
+        if (!thread_start(&worker->thread, "opdock", run_worker, worker)) {
             break;
         }
     }
@@ -171,7 +172,7 @@ static bool run_on_team(ThreadPool *pool, int32_t num_workers, int64_t count, Op
                         void *arg) {
     /* Any user but this process is an ancestor, whose thread did not survive the fork. */
     const pid_t pid = getpid();
-    if (atomic_exchange(&pool->user, pid) == pid) {
+    if (atomic_exchange(&pool->owner, pid) == pid) {
         return false;
     }
     if (!pool->team || pool->team->pid != pid || pool->team->requested != num_workers) {
@@ -182,7 +183,7 @@ static bool run_on_team(ThreadPool *pool, int32_t num_workers, int64_t count, Op
     if (team) {
         team_run(team, count, task, arg);
     }
-    pool->user = 0;
+    pool->owner = 0;
     return team != NULL;
 }
 

@@ -1,6 +1,5 @@
 /* The host's thread pool. */
-#ifndef OPDOCK_HOST_THREADS_H
-#define OPDOCK_HOST_THREADS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -16,7 +15,7 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), 
 
 /* A zeroed pool is ready, and starts its threads when it first has work for them. */
 typedef struct ThreadPool {
-    _Atomic pid_t user; /* the process, one of whose threads is running a job; or 0 */
+    _Atomic pid_t owner; /* the process, one of whose threads is running a job; or 0 */
     struct Team *team;
 } ThreadPool;
 
@@ -27,5 +26,3 @@ void thread_pool_run(ThreadPool *pool, int32_t num_workers, int64_t count, Opdoc
                      void *arg);
 
 void thread_pool_stop(ThreadPool *pool);
-
-#endif

@@ -2,13 +2,13 @@
 
 #include "threads.h"
 
-static void *keep_ticking(void *arg) {
+static void *run_ticker(void *arg) {
     Ticker *ticker = arg;
     const struct timespec interval = {ticker->interval_ms / 1000,
                                       ticker->interval_ms % 1000 * 1000000};
     while (!ticker->stopping.value) {
         ticker->tick(ticker->arg);
-        futex_sleep_for(&ticker->stopping, 0, &interval);
+        futex_sleep(&ticker->stopping, 0, &interval);
     }
     return NULL;
 }
@@ -16,7 +16,7 @@ static void *keep_ticking(void *arg) {
 void ticker_start(Ticker *ticker) {
     const pid_t pid = getpid();
     if (ticker->owner != pid && atomic_exchange(&ticker->owner, pid) != pid &&
-        !thread_start(&ticker->thread, "opdock-idle", keep_ticking, ticker)) {
+        !thread_start(&ticker->thread, "opdock-idle", run_ticker, ticker)) {
         ticker->owner = 0;
     }
 }

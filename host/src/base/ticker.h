@@ -1,6 +1,5 @@
 /* A thread that calls a function at intervals. */
-#ifndef OPDOCK_HOST_TICKER_H
-#define OPDOCK_HOST_TICKER_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -23,5 +22,3 @@ void ticker_start(Ticker *ticker);
 
 /* Waits for the thread to end. No other thread may be using the ticker. */
 void ticker_stop(Ticker *ticker);
-
-#endif

@@ -1,6 +1,5 @@
 /* The little that the host does to values, for any dtype. */
-#ifndef OPDOCK_HOST_VALUES_H
-#define OPDOCK_HOST_VALUES_H
+#pragma once
 
 #include <string.h>
 
@@ -32,5 +31,3 @@ void sum_store(const Sum *sum, void *values);
 
 /* -0.0 is zero, and NaN is not. */
 bool values_are_zero(OpdockDType dtype, const void *values, int64_t count);
-
-#endif

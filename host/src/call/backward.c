@@ -1,11 +1,12 @@
 /* Backward: the kernel that ran forward, with gradients shaped as it expects them. */
-#include "base/compat.h"
 #include "base/names.h"
-#include "services/sizing.h"
-#include "steps/state.h"
+#include "steps/allocate.h"
+#include "steps/check.h"
+#include "steps/infer.h"
+#include "steps/pick.h"
+#include "steps/run.h"
+#include "steps/validate.h"
 #include "tensor/convert.h"
-
-#define REFUSE(frame, ...) FAIL(&(frame)->resource.error, OPDOCK_INVALID, __VA_ARGS__)
 
 typedef struct Request {
     const OpdockInvocation *invocation;
@@ -20,30 +21,32 @@ static uint8_t wanted(const Request *request, uint32_t i) {
 
 static OpdockStatus check_wanted(Frame *frame, const OpdockArgDef *arg, const MXTensor *input,
                                  uint8_t form) {
+    OpdockError *error = &frame->resource.error;
     if (form > OPDOCK_GRAD_ROW_SPARSE) {
-        return FAIL(&frame->resource.error, OPDOCK_UNSUPPORTED,
+        return FAIL(error, OPDOCK_UNSUPPORTED,
                     "there is no form %d of gradient, which was asked for '%s'", form, arg->name);
     }
     if (!input || !(arg->flags & OPDOCK_ARG_DIFFERENTIABLE) || !dtype_is_floating(input->dtype)) {
-        return REFUSE(frame, "input '%s' has no gradient: it is %s", arg->name,
-                      !input                                   ? "absent"
-                      : arg->flags & OPDOCK_ARG_DIFFERENTIABLE ? opdock_dtype_name(input->dtype)
-                                                               : "not differentiable");
+        return FAIL(error, OPDOCK_INVALID, "input '%s' has no gradient: it is %s", arg->name,
+                    !input                                   ? "absent"
+                    : arg->flags & OPDOCK_ARG_DIFFERENTIABLE ? opdock_dtype_name(input->dtype)
+                                                             : "not differentiable");
     }
     if (form == OPDOCK_GRAD_ROW_SPARSE && input->stype != OPDOCK_ROW_SPARSE) {
         if (!(arg->flags & OPDOCK_ARG_ROW_SPARSE_GRAD)) {
-            return REFUSE(frame, "input '%s' offers no row_sparse gradient", arg->name);
+            return FAIL(error, OPDOCK_INVALID, "input '%s' offers no row_sparse gradient",
+                        arg->name);
         }
         if (input->stype != OPDOCK_DENSE || input->ndim < 2) {
-            return REFUSE(frame,
-                          "a row_sparse gradient is for a dense input with 2 or more dimensions, "
-                          "but '%s' is %s %s",
-                          arg->name, shape_text(input).text, opdock_storage_name(input->stype));
+            return FAIL(error, OPDOCK_INVALID,
+                        "a row_sparse gradient is for a dense input with 2 or more dimensions, "
+                        "but '%s' is %s %s",
+                        arg->name, shape_text(input).text, opdock_storage_name(input->stype));
         }
     }
     return frame->plan.kernel->backward
                ? OPDOCK_OK
-               : FAIL(&frame->resource.error, OPDOCK_UNSUPPORTED, "kernel '%s' has no backward",
+               : FAIL(error, OPDOCK_UNSUPPORTED, "kernel '%s' has no backward",
                       frame->plan.kernel->name);
 }
 
@@ -53,27 +56,31 @@ static bool same_dtype_and_device(const MXTensor *a, const MXTensor *b) {
 
 static OpdockStatus check_output(Frame *frame, uint32_t i, const OpdockTensor *output,
                                  const OpdockTensor *gradient) {
+    OpdockError *error = &frame->resource.error;
     const char *name = frame->binding->op.outputs[i].name;
     const MXTensor *planned = &frame->plan.outputs[i].view;
     if (!output || !shape_agrees(&output->view, planned) || output->view.stype != planned->stype ||
         !same_dtype_and_device(&output->view, planned) ||
         (output->view.stype != OPDOCK_DENSE && (!output->pattern || output->pattern->is_graph))) {
-        return REFUSE(frame, "backward needs output '%s' as forward gave it: %s %s %s", name,
-                      shape_text(planned).text, opdock_storage_name(planned->stype),
-                      opdock_dtype_name(planned->dtype));
+        return FAIL(error, OPDOCK_INVALID,
+                    "backward needs output '%s' as forward gave it: %s %s %s", name,
+                    shape_text(planned).text, opdock_storage_name(planned->stype),
+                    opdock_dtype_name(planned->dtype));
     }
     if (!gradient) {
         return OPDOCK_OK;
     }
     const MXTensor *view = &gradient->view;
     if (!shape_agrees(view, &output->view) || !same_dtype_and_device(view, planned)) {
-        return REFUSE(frame, "output '%s' is %s %s on %s, but its gradient is %s %s on %s", name,
-                      shape_text(&output->view).text, opdock_dtype_name(planned->dtype),
-                      opdock_device_name(planned->device_type), shape_text(view).text,
-                      opdock_dtype_name(view->dtype), opdock_device_name(view->device_type));
+        return FAIL(error, OPDOCK_INVALID,
+                    "output '%s' is %s %s on %s, but its gradient is %s %s on %s", name,
+                    shape_text(&output->view).text, opdock_dtype_name(planned->dtype),
+                    opdock_device_name(planned->device_type), shape_text(view).text,
+                    opdock_dtype_name(view->dtype), opdock_device_name(view->device_type));
     }
     if (!view->data || (gradient->pattern && gradient->pattern->is_graph)) {
-        return REFUSE(frame, "the gradient of output '%s' is a graph or has no values", name);
+        return FAIL(error, OPDOCK_INVALID,
+                    "the gradient of output '%s' is a graph or has no values", name);
     }
     return OPDOCK_OK;
 }
@@ -84,14 +91,17 @@ static OpdockTensor *given_gradient(const Request *request, uint32_t i) {
 
 /* Also settles the index width, which must hold every pattern of the call. */
 static OpdockStatus check_request(Frame *frame, const Request *request, bool *any_wanted) {
+    OpdockError *error = &frame->resource.error;
     const OpdockInvocation *invocation = request->invocation;
     const OpdockOpDef *op = &frame->binding->op;
     if (invocation->num_inputs && (!request->gradients.wanted || !request->gradients.input_grads)) {
-        return REFUSE(frame, "the gradients need wanted and input_grads, one each for every input");
+        return FAIL(error, OPDOCK_INVALID,
+                    "the gradients need wanted and input_grads, one each for every input");
     }
     if (invocation->kernel && invocation->kernel != frame->plan.kernel) {
-        return REFUSE(frame, "these inputs call for kernel '%s', which did not run forward",
-                      frame->plan.kernel->name);
+        return FAIL(error, OPDOCK_INVALID,
+                    "these inputs call for kernel '%s', which did not run forward",
+                    frame->plan.kernel->name);
     }
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         if (wanted(request, i)) {
@@ -118,11 +128,11 @@ static OpdockStatus check_request(Frame *frame, const Request *request, bool *an
 static OpdockStatus prepare_output(Frame *frame, const Request *request, uint32_t i) {
     const OpdockArgDef *arg = &frame->binding->op.outputs[i];
     const OpdockTensor *output = request->invocation->outputs[i];
-    const MXTensor *shown = &output->view;
-    OPDOCK_TRY(frame_present(frame, arg, !(arg->flags & OPDOCK_ARG_UNREAD), &shown));
-    frame->outputs[i] = (MXTensor *)shown;
+    const MXTensor *passed = &output->view;
+    OPDOCK_TRY(prepare_argument(frame, arg, !(arg->flags & OPDOCK_ARG_UNREAD), &passed));
+    frame->outputs[i] = (MXTensor *)passed;
     frame->output_grads[i] = NULL;
-    if (arg->flags & OPDOCK_ARG_SAVED || !dtype_is_floating(shown->dtype)) {
+    if (arg->flags & OPDOCK_ARG_SAVED || !dtype_is_floating(passed->dtype)) {
         return OPDOCK_OK;
     }
     OpdockTensor *given = given_gradient(request, i);
@@ -134,7 +144,7 @@ static OpdockStatus prepare_output(Frame *frame, const Request *request, uint32_
                                         output->pattern ? pattern_retain(output->pattern) : NULL),
                    "the gradient of", arg->name, &gradient));
     frame->output_grads[i] = gradient;
-    return frame_present(frame, arg, true, &frame->output_grads[i]);
+    return prepare_argument(frame, arg, true, &frame->output_grads[i]);
 }
 
 static OpdockStatus prepare_input(Frame *frame, uint32_t i, uint8_t form) {
@@ -144,7 +154,7 @@ static OpdockStatus prepare_input(Frame *frame, uint32_t i, uint8_t form) {
         return OPDOCK_OK;
     }
     const bool by_rows = form == OPDOCK_GRAD_ROW_SPARSE && frame->inputs[i]->stype == OPDOCK_DENSE;
-    OPDOCK_TRY(frame_present(frame, arg, !(arg->flags & OPDOCK_ARG_UNREAD), &frame->inputs[i]));
+    OPDOCK_TRY(prepare_argument(frame, arg, !(arg->flags & OPDOCK_ARG_UNREAD), &frame->inputs[i]));
     if (form == OPDOCK_GRAD_NONE) {
         return OPDOCK_OK;
     }
@@ -172,7 +182,8 @@ static OpdockStatus prepare_input(Frame *frame, uint32_t i, uint8_t form) {
 static OpdockStatus finish_gradient(Frame *frame, const OpdockTensor *input, uint32_t i) {
     const char *name = frame->binding->op.inputs[i].name;
     OpdockTensor *gradient = tensor_of(frame->input_grads[i]);
-    OPDOCK_TRY(sizing_finish(gradient, &input->view, "gradient of", name, &frame->resource.error));
+    OPDOCK_TRY(
+        validate_result(gradient, &input->view, "gradient of", name, &frame->resource.error));
     if (input->pattern && !gradient->pattern) {
         return frame_hold(frame, convert_to_pattern(frame->memory, gradient, input),
                           "the gradient of", name, &frame->input_grads[i]);
@@ -194,10 +205,10 @@ static OpdockStatus run_backward(Frame *frame, const Request *request) {
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         OPDOCK_TRY(prepare_input(frame, i, wanted(request, i)));
     }
-    frame_equip(frame, request->invocation);
     frame->call.output_grads = frame->output_grads;
     frame->call.input_grads = frame->input_grads;
-    const OpdockStatus status = run_kernel(frame, frame->plan.kernel->backward, "backward");
+    const OpdockStatus status =
+        run_kernel(frame, request->invocation, frame->plan.kernel->backward, "backward");
     frame->call.output_grads = NULL;
     frame->call.input_grads = NULL;
     OPDOCK_TRY(status);
@@ -210,14 +221,19 @@ static OpdockStatus run_backward(Frame *frame, const Request *request) {
 }
 
 static OpdockStatus backward(Frame *frame, const Request *request, bool wide) {
+    const OpdockInvocation *invocation = request->invocation;
     bool any_wanted = false;
-    OPDOCK_TRY(frame_plan(frame, request->invocation));
+    OPDOCK_TRY(check_call(frame, invocation));
+    if (!frame->plan.kernel) {
+        OPDOCK_TRY(infer_outputs(frame));
+        OPDOCK_TRY(pick_kernel(frame, invocation));
+    }
     frame->index_dtype = wide ? OPDOCK_INT64 : frame->plan.index_dtype;
     OPDOCK_TRY(check_request(frame, request, &any_wanted));
     if (any_wanted) {
         OPDOCK_TRY(run_backward(frame, request));
     }
-    for (uint32_t i = 0; i < request->invocation->num_inputs; i++) {
+    for (uint32_t i = 0; i < invocation->num_inputs; i++) {
         request->gradients.input_grads[i] =
             wanted(request, i) ? opdock_tensor_retain(tensor_of(frame->input_grads[i])) : NULL;
     }
@@ -231,7 +247,7 @@ OpdockStatus opdock_backward(OpdockBinding *binding, const OpdockInvocation *inv
     OPDOCK_TRY(check_known_flags("reserved", gradients->reserved, 0, error));
     Frame *frame = frame_open(binding);
     if (!frame) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     OpdockStatus status = backward(frame, &request, false);
     if (status != OPDOCK_OK && frame_retry_wide(frame)) {

@@ -2,8 +2,9 @@
 
 #include "frame/frame.h"
 #include "plugin/attrs.h"
+#include "services/table.h"
 #include "steps/fallback.h"
-#include "steps/state.h"
+#include "steps/run.h"
 
 /* Lists the arguments that parseAttrs asked for. Extra ones are named by position: x, x1, x2. */
 static OpdockStatus list_args(const char *side, const OpdockArgDef **args, uint32_t *count,
@@ -15,7 +16,7 @@ static OpdockStatus list_args(const char *side, const OpdockArgDef **args, uint3
     }
     OpdockArgDef *list = arena_zeros(arena, wanted * sizeof *list);
     if (!list) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     const OpdockArgDef last = *count ? (*args)[*count - 1] : (OpdockArgDef){.name = side};
     for (uint32_t i = 0; i < wanted; i++) {
@@ -24,7 +25,7 @@ static OpdockStatus list_args(const char *side, const OpdockArgDef **args, uint3
         if (i >= *count) {
             char *name = arena_zeros(arena, strlen(last.name) + 3);
             if (!name) {
-                return FAIL_NO_MEMORY(error);
+                return out_of_memory(error);
             }
             (void)sprintf(name, "%s%u", last.name, i);
             list[i].name = name;
@@ -55,7 +56,7 @@ static OpdockStatus run_parse_attrs(OpdockBinding *binding, OpdockError *error) 
                          .attrs = binding->attrs,
                          .user = op->user};
     Resource resource;
-    resource_init(&resource);
+    resource_init(&resource, &service_table);
     const OpdockStatus status =
         resource_result(&resource, op->parseAttrs(&setup, &resource.table), "parseAttrs");
     if (status != OPDOCK_OK) {
@@ -68,8 +69,8 @@ static OpdockStatus run_parse_attrs(OpdockBinding *binding, OpdockError *error) 
     return descriptor_check_arg_flags(op, error);
 }
 
-static OpdockStatus set_up(OpdockBinding *binding, const char *const *attrs, size_t num_attrs,
-                           OpdockError *error) {
+static OpdockStatus apply_attrs(OpdockBinding *binding, const char *const *attrs, size_t num_attrs,
+                                OpdockError *error) {
     OPDOCK_TRY(attrs_split(attrs, num_attrs, &binding->arena, &binding->given_attrs, error));
     OPDOCK_TRY(
         attrs_parse(&binding->op, binding->given_attrs, &binding->arena, &binding->attrs, error));
@@ -89,18 +90,18 @@ OpdockStatus opdock_bind(OpdockPlugin *plugin, const char *op_name, const char *
     OPDOCK_TRY(opdock_plugin_op(plugin, op_name, &op, error));
     OpdockBinding *made = calloc(1, sizeof *made);
     if (!made) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     made->op = *op;
     made->signatures = descriptor->signatures[op - descriptor->def.ops];
+    made->services = &service_table;
     made->host = plugin->host;
     made->plugin = plugin;
     references_add(&plugin->references);
-    const OpdockStatus status = set_up(made, attrs, num_attrs, error);
+    const OpdockStatus status = apply_attrs(made, attrs, num_attrs, error);
     if (status != OPDOCK_OK) {
-        error_prepend(error, "%s.%s: ", descriptor->def.name, op->name);
         opdock_binding_release(made);
-        return status;
+        return error_wrap(error, status, "%s.%s: ", descriptor->def.name, op->name);
     }
     *binding = made;
     return OPDOCK_OK;
@@ -109,7 +110,7 @@ OpdockStatus opdock_bind(OpdockPlugin *plugin, const char *op_name, const char *
 void opdock_binding_release(OpdockBinding *binding) {
     if (binding) {
         states_destroy(binding);
-        fallbacks_forget(binding);
+        fallbacks_free(binding);
         for (int i = 0; i < KEPT_FRAMES; i++) {
             free(binding->frames[i]);
         }

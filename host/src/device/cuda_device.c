@@ -21,13 +21,13 @@ struct Gpu {
 };
 
 /* The last use of a queue's memory on another stream. */
-typedef struct Visit {
-    struct Visit *next;
+typedef struct StreamUse {
+    struct StreamUse *next;
     CudaStream stream;
     CudaEvent event;
-} Visit;
+} StreamUse;
 
-static bool accept(Gpu *gpu, const char *function, CudaResult result) {
+static bool note_result(Gpu *gpu, const char *function, CudaResult result) {
     if (result != CUDA_OK && result != CUDA_OUT_OF_MEMORY) {
         gpu->refused = function;
         gpu->refusal = result;
@@ -36,7 +36,7 @@ static bool accept(Gpu *gpu, const char *function, CudaResult result) {
 }
 
 static bool enter(Gpu *gpu) {
-    return accept(gpu, "cuCtxPushCurrent", gpu->driver.cuCtxPushCurrent(gpu->context));
+    return note_result(gpu, "cuCtxPushCurrent", gpu->driver.cuCtxPushCurrent(gpu->context));
 }
 
 static bool leave(const Gpu *gpu, bool succeeded) {
@@ -47,7 +47,7 @@ static bool leave(const Gpu *gpu, bool succeeded) {
 
 /* Whether a function of the driver succeeds in the GPU's context. */
 #define CALL(gpu, function, ...)                                                                   \
-    (enter(gpu) && leave(gpu, accept(gpu, #function, (gpu)->driver.function(__VA_ARGS__))))
+    (enter(gpu) && leave(gpu, note_result(gpu, #function, (gpu)->driver.function(__VA_ARGS__))))
 
 /* ---- Devices ------------------------------------------------------------------------------- */
 
@@ -121,7 +121,7 @@ static OpdockStatus gpu_find(Gpus *gpus, int32_t id, Gpu **found, OpdockError *e
     if (!gpu) {
         gpu = calloc(1, sizeof *gpu);
         if (!gpu) {
-            return FAIL_NO_MEMORY(error);
+            return out_of_memory(error);
         }
         gpu->gpus = gpus;
         gpu->id = id;
@@ -149,11 +149,11 @@ OpdockStatus queue_open(Gpus *gpus, int32_t device_id, void *stream, Queue *queu
 }
 
 void queue_close(Queue *queue) {
-    for (Visit *next = queue->visits; next;) {
-        Visit *visit = next;
-        next = visit->next;
-        (void)CALL(queue->gpu, cuEventDestroy, visit->event);
-        free(visit);
+    for (StreamUse *next = queue->uses; next;) {
+        StreamUse *use = next;
+        next = use->next;
+        (void)CALL(queue->gpu, cuEventDestroy, use->event);
+        free(use);
     }
     if (queue->published) {
         (void)CALL(queue->gpu, cuEventDestroy, queue->published);
@@ -188,8 +188,8 @@ void *queue_allocate(const Queue *queue, size_t bytes) {
 void queue_free(const Queue *queue, void *block, size_t bytes) {
     Gpu *gpu = queue->gpu;
     const Gpus *gpus = gpu->gpus;
-    for (const Visit *visit = queue->visits; visit; visit = visit->next) {
-        if (!CALL(gpu, cuStreamWaitEvent, queue->stream, visit->event, 0)) {
+    for (const StreamUse *use = queue->uses; use; use = use->next) {
+        if (!CALL(gpu, cuStreamWaitEvent, queue->stream, use->event, 0)) {
             (void)CALL(gpu, cuCtxSynchronize, );
         }
     }
@@ -256,35 +256,35 @@ OpdockStatus queue_explain(const Queue *queue, OpdockStatus status, OpdockError 
 
 /* ---- Between streams ----------------------------------------------------------------------- */
 
-static Visit *find_visit(Queue *owner, CudaStream stream) {
-    Visit *visit = owner->visits;
-    while (visit && visit->stream != stream) {
-        visit = visit->next;
+static StreamUse *find_use(Queue *owner, CudaStream stream) {
+    StreamUse *use = owner->uses;
+    while (use && use->stream != stream) {
+        use = use->next;
     }
-    if (visit) {
-        return visit;
+    if (use) {
+        return use;
     }
-    visit = calloc(1, sizeof *visit);
-    if (!visit || !CALL(owner->gpu, cuEventCreate, &visit->event, CUDA_EVENT_DISABLE_TIMING)) {
-        free(visit);
+    use = calloc(1, sizeof *use);
+    if (!use || !CALL(owner->gpu, cuEventCreate, &use->event, CUDA_EVENT_DISABLE_TIMING)) {
+        free(use);
         return NULL;
     }
-    visit->stream = stream;
-    while (!atomic_compare_exchange_weak(&owner->visits, &visit->next, visit)) {
+    use->stream = stream;
+    while (!atomic_compare_exchange_weak(&owner->uses, &use->next, use)) {
     }
-    return visit;
+    return use;
 }
 
-void queue_note_visit(Queue *owner, const Queue *visitor) {
-    if (owner->stream == visitor->stream) {
+void queue_record_use(Queue *owner, const Queue *user) {
+    if (owner->stream == user->stream) {
         return;
     }
     /* The wait is nothing to the stream that recorded the event. It matters if that stream was
      * destroyed with work under way, and this one has its address. */
-    const Visit *visit = find_visit(owner, visitor->stream);
-    if (!visit || !CALL(owner->gpu, cuStreamWaitEvent, visitor->stream, visit->event, 0) ||
-        !CALL(owner->gpu, cuEventRecord, visit->event, visitor->stream)) {
-        (void)queue_finish(visitor);
+    const StreamUse *use = find_use(owner, user->stream);
+    if (!use || !CALL(owner->gpu, cuStreamWaitEvent, user->stream, use->event, 0) ||
+        !CALL(owner->gpu, cuEventRecord, use->event, user->stream)) {
+        (void)queue_finish(user);
     }
 }
 
@@ -318,7 +318,7 @@ bool queue_publish(Queue *owner, const Queue *writer) {
     return queue_follow(owner, writer) && CALL(gpu, cuEventRecord, owner->published, owner->stream);
 }
 
-bool queue_await(const Queue *reader, const Queue *owner) {
-    return reader->stream == owner->stream || !owner->published ||
-           CALL(reader->gpu, cuStreamWaitEvent, reader->stream, owner->published, 0);
+bool queue_await(const Queue *user, const Queue *owner) {
+    return user->stream == owner->stream || !owner->published ||
+           CALL(user->gpu, cuStreamWaitEvent, user->stream, owner->published, 0);
 }

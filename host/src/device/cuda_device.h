@@ -1,7 +1,6 @@
 /* GPUs, and queueing work on their streams. Everything happens in a device's primary context, which
  * torch, CuPy and CUDA's runtime use too. Each function makes that context current for itself. */
-#ifndef OPDOCK_HOST_CUDA_DEVICE_H
-#define OPDOCK_HOST_CUDA_DEVICE_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -30,7 +29,7 @@ void gpus_close(Gpus *gpus);
 typedef struct Queue {
     Gpu *gpu;
     CudaStream stream;
-    _Atomic(struct Visit *) visits;
+    _Atomic(struct StreamUse *) uses;
     _Atomic(CudaEvent) published;
 } Queue;
 
@@ -58,16 +57,14 @@ OpdockStatus queue_explain(const Queue *queue, OpdockStatus status, OpdockError 
 
 /* ---- Between streams ----------------------------------------------------------------------- */
 
-/* Says that the work so far on `visitor` uses the memory of `owner`, which must not be freed before
+/* Says that the work so far on `user` uses the memory of `owner`, which must not be freed before
  * that work is done. */
-void queue_note_visit(Queue *owner, const Queue *visitor);
+void queue_record_use(Queue *owner, const Queue *user);
 
 /* Makes later work on `queue` wait for the work so far on `earlier`. */
 bool queue_follow(const Queue *queue, const Queue *earlier);
 
 /* For what the caller cannot see, and so cannot order: a cache entry, say. After `writer` has
- * published it through its owner, a `reader` on any stream awaits the owner before it reads. */
+ * published it through its owner, a `user` on any stream awaits the owner before it reads. */
 bool queue_publish(Queue *owner, const Queue *writer);
-bool queue_await(const Queue *reader, const Queue *owner);
-
-#endif
+bool queue_await(const Queue *user, const Queue *owner);

@@ -1,7 +1,6 @@
 /* The part of CUDA's driver API that opdock uses. It is declared here so that nothing needs the
  * toolkit to build; tests/cuda/declarations.c holds each line to the toolkit's cuda.h. */
-#ifndef OPDOCK_CUDA_DRIVER_H
-#define OPDOCK_CUDA_DRIVER_H
+#pragma once
 
 #include <stddef.h>
 
@@ -96,5 +95,3 @@ OpdockStatus cuda_driver_check_device(const CudaDriver *driver, int32_t id, Opdo
 /* Describes `result`, unless it is success. `what` names the step that gave it. */
 OpdockStatus cuda_driver_check(const CudaDriver *driver, const char *what, CudaResult result,
                                OpdockError *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* The arguments of the host's own kernels, each of which takes a count of items and one of these.
  */
-#ifndef OPDOCK_HOST_CUDA_KERNELS_H
-#define OPDOCK_HOST_CUDA_KERNELS_H
+#pragma once
 
 #include <opdock/abi.h>
 
@@ -31,5 +30,3 @@ typedef struct ProjectJob {
     int64_t shape[OPDOCK_MAX_RANK];
     int64_t strides[OPDOCK_MAX_RANK];
 } ProjectJob;
-
-#endif

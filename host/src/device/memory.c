@@ -128,7 +128,7 @@ static void *take_fresh(size_t bytes) {
 }
 
 /* Lets AddressSanitizer see the end of a block that is smaller than its class. */
-static void *fence(void *data, size_t bytes) {
+static void *poison_tail(void *data, size_t bytes) {
     if (data) {
         ASAN_POISON_MEMORY_REGION(data, class_bytes(class_of(bytes)));
         ASAN_UNPOISON_MEMORY_REGION(data, bytes);
@@ -146,7 +146,7 @@ static void *pool_take(Memory *memory, size_t bytes) {
         shrink(memory, 0);
         data = take_fresh(class_bytes(size_class));
     }
-    return fence(data, bytes);
+    return poison_tail(data, bytes);
 }
 
 static void pool_give(Memory *memory, void *data, size_t bytes) {
@@ -236,7 +236,7 @@ OpdockStatus memory_open(Memory *memory, OpdockDeviceType device_type, int32_t d
     OPDOCK_TRY(queue_open(&cpu->gpus, device_id, stream, &queue, error));
     Memory *made = memory_new_object(cpu, sizeof *made);
     if (!made) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     *made = (Memory){.references = 1, .cpu = cpu, .queue = queue};
     *opened = made;
@@ -268,13 +268,13 @@ void memory_free_object(Memory *memory, void *object, size_t bytes) {
     memory_release(memory);
 }
 
-void *memory_nothing(OpdockDeviceType where) {
+void *empty_address(OpdockDeviceType where) {
     static const _Alignas(256) char nothing[1];
     return where == OPDOCK_CPU ? (void *)nothing : (void *)256;
 }
 
 static bool resize_on_gpu(Memory *memory, Block *block, size_t bytes) {
-    Block resized = {bytes ? queue_allocate(&memory->queue, bytes) : memory_nothing(OPDOCK_CUDA),
+    Block resized = {bytes ? queue_allocate(&memory->queue, bytes) : empty_address(OPDOCK_CUDA),
                      bytes};
     if (!resized.data) {
         return false;
@@ -299,10 +299,10 @@ bool block_resize(Memory *memory, Block *block, int64_t count, int64_t item_size
         return resize_on_gpu(memory, block, bytes);
     }
     if (!memory->allocate && bytes && block->bytes && class_of(bytes) == class_of(block->bytes)) {
-        *block = (Block){fence(block->data, bytes), bytes};
+        *block = (Block){poison_tail(block->data, bytes), bytes};
         return true;
     }
-    void *data = !bytes             ? memory_nothing(OPDOCK_CPU)
+    void *data = !bytes             ? empty_address(OPDOCK_CPU)
                  : memory->allocate ? memory->allocate(memory->context, bytes, alignment)
                                     : pool_take(memory, bytes);
     if (!data) {

@@ -3,8 +3,7 @@
  * Reuse matters more than the cost of malloc: the first touch of fresh pages can take longer than
  * the kernel that fills them. So a thread of the pool's own frees only the blocks that lie idle.
  * The pool takes no locks, so it works in a forked child. */
-#ifndef OPDOCK_HOST_MEMORY_H
-#define OPDOCK_HOST_MEMORY_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -57,6 +56,4 @@ void block_free(Memory *memory, Block *block);
 bool block_zero(Memory *memory, const Block *block);
 
 /* An aligned address for no bytes, since NULL means that values are withheld. */
-void *memory_nothing(OpdockDeviceType where);
-
-#endif
+void *empty_address(OpdockDeviceType where);

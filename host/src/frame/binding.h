@@ -1,6 +1,5 @@
 /* An operator with its attributes. */
-#ifndef OPDOCK_HOST_BINDING_H
-#define OPDOCK_HOST_BINDING_H
+#pragma once
 
 #include "plugin/plugin.h"
 #include "tensor/pattern.h"
@@ -14,7 +13,8 @@ struct OpdockBinding {
     const Signature *signatures;
     uint32_t input_flags; /* the union of all inputs' */
     OpdockTextAttrs *given_attrs;
-    void *attrs; /* what hooks get */
+    void *attrs;                /* what hooks get */
+    const OpResource *services; /* the table that each frame copies */
     OpdockHost *host;
     OpdockPlugin *plugin;
     Arena *arena;
@@ -38,5 +38,3 @@ static inline bool binding_is_interruptible(const OpdockBinding *binding) {
 static inline bool binding_may_try_index32(const OpdockBinding *binding, const MXTensor *result) {
     return fits_index32(result, 0) && binding_is_pure(binding);
 }
-
-#endif

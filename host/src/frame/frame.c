@@ -1,8 +1,5 @@
 #include "frame.h"
 
-#include "base/compat.h"
-#include "tensor/convert.h"
-
 static Frame *frame_new(OpdockBinding *binding) {
     const OpdockOpDef *op = &binding->op;
     /* Not zeroed: it is large, and a binding may be made for a single call. */
@@ -10,7 +7,7 @@ static Frame *frame_new(OpdockBinding *binding) {
     if (!frame) {
         return NULL;
     }
-    resource_init(&frame->resource);
+    resource_init(&frame->resource, binding->services);
     frame->call = (OpdockCall){.struct_size = sizeof(OpdockCall),
                                .num_inputs = op->inputs_count,
                                .num_outputs = op->outputs_count,
@@ -22,7 +19,7 @@ static Frame *frame_new(OpdockBinding *binding) {
     frame->memory = binding->host->memory;
     frame->too_narrow = false;
     frame->num_held = 0;
-    frame->derived = NULL;
+    frame->buffers = NULL;
 
     Plan *plan = &frame->plan;
     plan->kernel = NULL;
@@ -34,7 +31,7 @@ static Frame *frame_new(OpdockBinding *binding) {
     return frame;
 }
 
-Frame *frame_find(OpdockBinding *binding) {
+Frame *frame_take_spare(OpdockBinding *binding) {
     for (int i = 1; i < KEPT_FRAMES; i++) {
         Frame *frame = binding->frames[i] ? atomic_exchange(&binding->frames[i], NULL) : NULL;
         if (frame) {
@@ -44,7 +41,7 @@ Frame *frame_find(OpdockBinding *binding) {
     return frame_new(binding);
 }
 
-void frame_put_away(Frame *frame) {
+void frame_store_spare(Frame *frame) {
     for (int i = 0; i < KEPT_FRAMES; i++) {
         Frame *none = NULL;
         if (atomic_compare_exchange_strong(&frame->binding->frames[i], &none, frame)) {
@@ -71,7 +68,7 @@ OpdockStatus frame_enter_gpu(Frame *frame, const OpdockInvocation *invocation,
     OPDOCK_TRY(memory_open(frame->memory, frame->plan.device_type, frame->plan.device_id,
                            invocation->stream, &memory, error));
     if (!queue_enter(memory_queue(memory))) {
-        const OpdockStatus status = memory_explain(memory, FAIL_NO_MEMORY(error), error);
+        const OpdockStatus status = memory_explain(memory, out_of_memory(error), error);
         memory_release(memory);
         return status;
     }
@@ -82,14 +79,14 @@ OpdockStatus frame_enter_gpu(Frame *frame, const OpdockInvocation *invocation,
     return OPDOCK_OK;
 }
 
-void frame_let_go(Frame *frame) {
+void frame_release_held(Frame *frame) {
     Memory *memory = frame->memory;
     const bool on_gpu = memory != frame->binding->host->memory;
     for (uint32_t i = 0; on_gpu && i < frame->num_held; i++) {
-        tensor_note_use(frame->held[i], memory);
+        tensor_record_use(frame->held[i], memory);
     }
-    derived_free_list(frame->memory, frame->derived);
-    frame->derived = NULL;
+    buffers_free(frame->memory, frame->buffers);
+    frame->buffers = NULL;
     while (frame->num_held) {
         opdock_tensor_release(frame->held[--frame->num_held]);
     }
@@ -101,17 +98,17 @@ void frame_let_go(Frame *frame) {
 }
 
 static void clear_failure(Frame *frame) {
-    frame_let_go(frame);
+    frame_release_held(frame);
     frame->resource.status = OPDOCK_OK;
     frame->too_narrow = false;
 }
 
-OpdockStatus frame_report(Frame *frame, OpdockStatus status, OpdockError *error) {
+OpdockStatus frame_close_failed(Frame *frame, OpdockStatus status, OpdockError *error) {
     status = memory_explain(frame->memory, status, &frame->resource.error);
     error_set(error, status, "%s.%s: %s", frame->binding->plugin->descriptor.def.name,
               frame->binding->op.name, frame->resource.error.message);
     clear_failure(frame);
-    frame_put_away(frame);
+    frame_store_spare(frame);
     return status;
 }
 
@@ -123,45 +120,6 @@ bool frame_retry_wide(Frame *frame) {
     return true;
 }
 
-static OpdockStatus check_executor(const OpdockExecutor *executor, OpdockError *error) {
-    OPDOCK_TRY(CHECK_STRUCT(executor, context, error));
-    if (!executor->run || executor->num_workers < 1 || executor->num_workers > MAX_THREADS) {
-        return FAIL(error, OPDOCK_INVALID, "an executor needs a run function and 1 to %d workers",
-                    MAX_THREADS);
-    }
-    return OPDOCK_OK;
-}
-
-OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invocation) {
-    OpdockError *error = &frame->resource.error;
-    const OpdockCall *call = &frame->call;
-    OPDOCK_TRY(CHECK_STRUCT(invocation, fell_back, error));
-    if (invocation->num_inputs > call->num_inputs) {
-        return FAIL(error, OPDOCK_INVALID, "it takes %u input%s, but got %u", call->num_inputs,
-                    call->num_inputs == 1 ? "" : "s", invocation->num_inputs);
-    }
-    if (invocation->num_outputs != call->num_outputs) {
-        return FAIL(error, OPDOCK_INVALID,
-                    "it has %u output%s, counting saved ones, but the invocation has room for %u",
-                    call->num_outputs, call->num_outputs == 1 ? "" : "s", invocation->num_outputs);
-    }
-    if (invocation->executor) {
-        OPDOCK_TRY(check_executor(invocation->executor, error));
-    }
-    return check_known_flags("invocation", invocation->flags,
-                             OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY, error);
-}
-
-OpdockStatus frame_plan_anew(Frame *frame, const OpdockInvocation *invocation) {
-    frame->input_flags = 0;
-    for (uint32_t i = 0; i < frame->call.num_inputs; i++) {
-        const OpdockTensor *input = invocation_input(invocation, i);
-        frame->inputs[i] = (const MXTensor *)input;
-        frame->input_flags |= input ? input->flags : 0;
-    }
-    return plan_make(&frame->plan, frame->binding, frame->inputs, invocation, &frame->resource);
-}
-
 OpdockStatus frame_hold(Frame *frame, OpdockTensor *tensor, const char *role, const char *name,
                         MXTensor **view) {
     if (!tensor) {
@@ -170,44 +128,6 @@ OpdockStatus frame_hold(Frame *frame, OpdockTensor *tensor, const char *role, co
     }
     frame->held[frame->num_held++] = tensor;
     *view = &tensor->view;
-    return OPDOCK_OK;
-}
-
-OpdockStatus frame_present(Frame *frame, const OpdockArgDef *arg, bool reads,
-                           const MXTensor **view) {
-    MXTensor *shown = (MXTensor *)*view;
-    const bool graph = arg->flags & OPDOCK_ARG_GRAPH;
-    reads &= !graph;
-    if ((reads && !shown->data) || (shown->stype != OPDOCK_DENSE && !shown->sparse) ||
-        shown->count < 0) {
-        return FAIL(&frame->resource.error, OPDOCK_INVALID,
-                    "'%s' has no %s, and the kernel needs %s", arg->name,
-                    reads ? "values" : "pattern or size", reads ? "them" : "that");
-    }
-    OpdockTensor *tensor = tensor_of(shown);
-    if ((frame->plan.falls_back && shown->sparse && !graph) ||
-        (reads && tensor->flags & TENSOR_STRIDED)) {
-        MXTensor dense = *shown;
-        dense.stype = OPDOCK_DENSE;
-        OPDOCK_TRY(frame_hold(frame,
-                              reads ? convert_to_dense(frame->memory, tensor)
-                                    : tensor_new(frame->memory, &dense),
-                              "a dense copy of", arg->name, &shown));
-        tensor = tensor_of(shown);
-    }
-    Pattern *pattern = tensor->pattern;
-    if ((pattern && pattern->view.index_dtype != frame->index_dtype) || (!reads && shown->data) ||
-        (graph && shown->dtype != OPDOCK_BOOL)) {
-        pattern = pattern ? pattern_widened(pattern, frame->index_dtype) : NULL;
-        OPDOCK_TRY(frame_hold(frame, tensor_alias(tensor, pattern, reads), "the pattern of",
-                              arg->name, &shown));
-        shown->dtype = graph ? OPDOCK_BOOL : shown->dtype;
-        const Queue *queue = memory_queue(frame->memory);
-        if (queue && pattern && !queue_await(queue, memory_queue(pattern->memory))) {
-            return FAIL_NO_MEMORY(&frame->resource.error);
-        }
-    }
-    *view = shown;
     return OPDOCK_OK;
 }
 

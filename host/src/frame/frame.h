@@ -1,11 +1,14 @@
 /* All that one call needs. A binding keeps its frames for the next call, with their plans, and the
  * steps of a warm call are inline here: it costs a few hundred instructions in all. */
-#ifndef OPDOCK_HOST_FRAME_H
-#define OPDOCK_HOST_FRAME_H
+#pragma once
 
 #include "plan.h"
+#include "resource.h"
 
-#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+/* This format takes a role, "output" or "gradient of", and the argument's name. */
+#define KERNEL_CHANGED                                                                             \
+    "the kernel changed the shape, type, count or pointers of the %s '%s'; only inference and "    \
+    "OpResource may set those"
 
 /* Backward holds up to 5 tensors for an input and its gradient, and 7 for an output and its. */
 enum { MAX_HELD = 12 * OPDOCK_MAX_ARGS };
@@ -21,7 +24,7 @@ typedef struct Frame {
     uint32_t input_flags; /* the union of the TENSOR_ flags of the caller's inputs */
     bool too_narrow;      /* alloc_sparse found 32-bit indices so */
     uint32_t num_held;
-    Derived *derived; /* scratch, and what it cached for borrowed patterns */
+    KernelBuffer *buffers; /* scratch, and what it cached for borrowed patterns */
     const MXTensor *inputs[OPDOCK_MAX_ARGS];
     MXTensor *outputs[OPDOCK_MAX_ARGS];
     const MXTensor *output_grads[OPDOCK_MAX_ARGS];
@@ -32,64 +35,29 @@ typedef struct Frame {
 } Frame;
 
 /* The slow halves of the functions below. */
-Frame *frame_find(OpdockBinding *binding);
-void frame_put_away(Frame *frame);
-void frame_let_go(Frame *frame);
-OpdockStatus frame_report(Frame *frame, OpdockStatus status, OpdockError *error);
-OpdockStatus frame_check_invocation(Frame *frame, const OpdockInvocation *invocation);
-OpdockStatus frame_plan_anew(Frame *frame, const OpdockInvocation *invocation);
+Frame *frame_take_spare(OpdockBinding *binding);
+void frame_store_spare(Frame *frame);
+void frame_release_held(Frame *frame);
+OpdockStatus frame_close_failed(Frame *frame, OpdockStatus status, OpdockError *error);
 
-/* NULL if it is left out. */
-static inline const OpdockTensor *invocation_input(const OpdockInvocation *invocation, uint32_t i) {
-    return i < invocation->num_inputs ? invocation->inputs[i] : NULL;
-}
-
-/* NULL if there is no memory. */
+/* Takes a frame for one call. Returns NULL if there is no memory. */
 static inline Frame *frame_open(OpdockBinding *binding) {
     return atomic_exchange_explicit(&binding->frames[0], NULL, memory_order_acquire)
-               ?: frame_find(binding);
+               ?: frame_take_spare(binding);
 }
 
 /* Ends the call with `status`, whose message is in frame->resource.error. */
 static inline OpdockStatus frame_close(Frame *frame, OpdockStatus status, OpdockError *error) {
     if (UNLIKELY(status != OPDOCK_OK)) {
-        return frame_report(frame, status, error);
+        return frame_close_failed(frame, status, error);
     }
-    if (frame->num_held || frame->derived) {
-        frame_let_go(frame);
+    if (frame->num_held || frame->buffers) {
+        frame_release_held(frame);
     }
     Frame *none = NULL;
     if (UNLIKELY(!atomic_compare_exchange_strong(&frame->binding->frames[0], &none, frame))) {
-        frame_put_away(frame);
+        frame_store_spare(frame);
     }
-    return OPDOCK_OK;
-}
-
-/* Takes the caller's inputs, and makes sure that the plan is for them. */
-static inline OpdockStatus frame_plan(Frame *frame, const OpdockInvocation *invocation) {
-    const uint32_t count = frame->call.num_inputs;
-    if (UNLIKELY(invocation->struct_size != sizeof *invocation || invocation->num_inputs != count ||
-                 invocation->num_outputs != frame->call.num_outputs || invocation->executor ||
-                 invocation->flags & ~(OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY))) {
-        OPDOCK_TRY(frame_check_invocation(frame, invocation));
-    }
-    const Plan *plan = &frame->plan;
-    if (UNLIKELY(!plan->kernel || plan->named_type != invocation->device_type ||
-                 plan->named_id != invocation->device_id ||
-                 (plan->falls_back && !(invocation->flags & OPDOCK_ALLOW_FALLBACK)))) {
-        return frame_plan_anew(frame, invocation);
-    }
-    uint32_t flags = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        const OpdockTensor *input = invocation_input(invocation, i);
-        if (UNLIKELY(input ? !outline_matches(&frame->outlines[i], input)
-                           : frame->outlines[i].kind)) {
-            return frame_plan_anew(frame, invocation);
-        }
-        frame->inputs[i] = (const MXTensor *)input;
-        flags |= input ? input->flags : 0;
-    }
-    frame->input_flags = flags;
     return OPDOCK_OK;
 }
 
@@ -97,28 +65,6 @@ static inline OpdockStatus frame_plan(Frame *frame, const OpdockInvocation *invo
  * caller's tensors, to note then that this stream has used them. `output_grads` may be NULL. */
 OpdockStatus frame_enter_gpu(Frame *frame, const OpdockInvocation *invocation,
                              OpdockTensor *const *output_grads);
-
-/* Gives the kernel what the invocation chose for it. */
-static inline void frame_equip(Frame *frame, const OpdockInvocation *invocation) {
-    OpResource *table = &frame->resource.table;
-    frame->executor = invocation->executor;
-    table->num_workers =
-        invocation->executor
-            ? invocation->executor->num_workers
-            : atomic_load_explicit(&frame->binding->host->num_threads, memory_order_relaxed);
-    table->stream = invocation->stream;
-    table->random_key = invocation->random_key;
-    frame->call.isa = frame->plan.isa;
-}
-
-static inline OpdockStatus frame_run_hook(Frame *frame, OpdockHook hook, const char *name) {
-    Resource *resource = &frame->resource;
-    resource->thread = pthread_self();
-    resource->in_kernel = true;
-    const OpdockStatus returned = hook(&frame->call, &resource->table);
-    resource->in_kernel = false;
-    return resource_result(resource, returned, name);
-}
 
 /* After a failure: whether the call is to be made again with 64-bit indices. If so, the frame is as
  * it was opened. */
@@ -129,12 +75,5 @@ bool frame_retry_wide(Frame *frame);
 OpdockStatus frame_hold(Frame *frame, OpdockTensor *tensor, const char *role, const char *name,
                         MXTensor **view);
 
-/* Replaces a view with one that the kernel may see: compact, with the call's index width, dense
- * under the fallback, and with no values unless it `reads` them. */
-OpdockStatus frame_present(Frame *frame, const OpdockArgDef *arg, bool reads,
-                           const MXTensor **view);
-
 /* The pattern of one of the call's inputs or, in backward, outputs; else NULL. */
 Pattern *frame_pattern_of(const Frame *frame, const MXTensor *view);
-
-#endif

@@ -1,15 +1,14 @@
 /* What inference and dispatch decided for inputs of some kinds and shapes. Each frame remembers
  * its last plan, so a repeated call only compares. */
-#ifndef OPDOCK_HOST_PLAN_H
-#define OPDOCK_HOST_PLAN_H
+#pragma once
 
 #include "binding.h"
-#include "resource.h"
 #include "tensor/tensor.h"
 
 /* A tensor as inference sees it. */
 typedef struct Outline {
-    uint64_t kind; /* 0 for an absent input; for an output, 0 unless it is dense and fully known */
+    uint64_t
+        type_key; /* 0 for an absent input; for an output, 0 unless it is dense and fully known */
     MXTensor view;
     int64_t shape[OPDOCK_MAX_RANK];
 } Outline;
@@ -18,12 +17,13 @@ typedef struct Plan {
     const OpdockKernelDef *kernel; /* NULL while there is no plan */
     OpdockIsa isa;
     OpdockDType index_dtype;
+    OpdockStorage preferred_stype; /* for outputs whose kernel allows several */
     bool falls_back;
-    bool plain; /* inputs with no flags can go to forward as they are */
+    bool inputs_ready; /* inputs with no flags can go to forward as they are */
     OpdockDeviceType device_type;
     int32_t device_id;
-    OpdockDeviceType named_type; /* the invocation's, which may be 0 */
-    int32_t named_id;
+    OpdockDeviceType requested_type; /* the invocation's, which may be 0 */
+    int32_t requested_id;
     Outline *inputs;
     Outline *outputs;
     OpdockCall call; /* on the outlines, for inference and createOpState */
@@ -38,7 +38,7 @@ static inline bool same_dimensions(const int64_t *a, const int64_t *b, int32_t n
 }
 
 static inline bool outline_matches(const Outline *outline, const OpdockTensor *tensor) {
-    return outline->kind == tensor->kind && outline->view.count == tensor->view.count &&
+    return outline->type_key == tensor->type_key && outline->view.count == tensor->view.count &&
            same_dimensions(outline->shape, tensor->shape, tensor->view.ndim);
 }
 
@@ -53,11 +53,21 @@ static inline bool outline_describes(const Outline *outline, const OpdockTensor 
 }
 
 /* Whether a shape is fully known, and is the planned one wherever that is known. */
-bool shape_agrees(const MXTensor *view, const MXTensor *planned);
+static inline bool shape_agrees(const MXTensor *view, const MXTensor *planned) {
+    bool agrees = view->ndim == planned->ndim;
+    for (int32_t d = 0; agrees && d < view->ndim; d++) {
+        agrees = view->shape[d] >= 0 &&
+                 (view->shape[d] == planned->shape[d] || planned->shape[d] == OPDOCK_UNKNOWN);
+    }
+    return agrees;
+}
 
-/* Plans for an invocation. `inputs` has a view or NULL for each that the operator has. Failures are
- * in resource->error. */
-OpdockStatus plan_make(Plan *plan, const OpdockBinding *binding, const MXTensor *const *inputs,
-                       const OpdockInvocation *invocation, Resource *resource);
-
-#endif
+static inline void outline_copy(Outline *outline, const MXTensor *view) {
+    *outline = (Outline){.view = *view};
+    outline->view.shape = outline->shape;
+    outline->view.data = NULL;
+    outline->view.sparse = NULL;
+    for (int32_t d = 0; d < view->ndim; d++) {
+        outline->shape[d] = view->shape[d];
+    }
+}

@@ -1,6 +1,6 @@
 #include "resource.h"
 
-void resource_fail(Resource *resource, OpdockStatus code, const char *format, ...) {
+OpdockStatus resource_fail(Resource *resource, OpdockStatus code, const char *format, ...) {
     OpdockStatus none = OPDOCK_OK;
     if (atomic_compare_exchange_strong(&resource->status, &none, code)) {
         resource->error.code = code;
@@ -10,13 +10,14 @@ void resource_fail(Resource *resource, OpdockStatus code, const char *format, ..
         error_append_list(&resource->error, format, args);
         va_end(args);
     }
+    return code;
 }
 
 static OpdockStatus known_failure(OpdockStatus code) {
     return code > OPDOCK_OK && code <= OPDOCK_DEVICE_ERROR ? code : OPDOCK_FAILED;
 }
 
-static OpdockStatus service_fail(OpResource *res, OpdockStatus code, const char *message) {
+OpdockStatus service_fail(OpResource *res, OpdockStatus code, const char *message) {
     resource_fail((Resource *)res, known_failure(code), "%s", message ?: "it gave no message");
     return code;
 }
@@ -33,23 +34,12 @@ OpdockStatus resource_check_use(Resource *resource, const char *service) {
                         : !pthread_equal(resource->thread, pthread_self())
                             ? "from a thread other than the kernel's"
                             : NULL;
-    return fault ? RESOURCE_FAIL(resource, OPDOCK_BAD_PLUGIN, "%s was called %s", service, fault)
+    return fault ? resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s was called %s", service, fault)
                  : OPDOCK_OK;
 }
 
-void resource_init(Resource *resource) {
-    resource->table = (OpResource){
-        .struct_size = sizeof(OpResource),
-        .num_workers = 1,
-        .fail = service_fail,
-        .alloc_cpu = service_alloc_cpu,
-        .alloc_gpu = service_alloc_gpu,
-        .alloc_dense = service_alloc_dense,
-        .alloc_sparse = service_alloc_sparse,
-        .share_pattern = service_share_pattern,
-        .pattern_cache = service_pattern_cache,
-        .parallel_for = service_parallel_for,
-    };
+void resource_init(Resource *resource, const OpResource *services) {
+    resource->table = *services;
     atomic_init(&resource->status, OPDOCK_OK);
     atomic_init(&resource->loop, NULL);
     resource->in_kernel = false;

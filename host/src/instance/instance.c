@@ -88,7 +88,7 @@ static OpdockStatus list_plugin_folders(OpdockHost *host, OpdockError *error) {
     const char *installed = install_folder(host, "opdock/plugins");
     host->adapter_folder = install_folder(host, "opdock/adapters");
     if (!rest || !next || !installed || !host->adapter_folder) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     host->plugin_folders = next;
     while (rest) {
@@ -101,7 +101,8 @@ static OpdockStatus list_plugin_folders(OpdockHost *host, OpdockError *error) {
     return OPDOCK_OK;
 }
 
-static OpdockStatus set_up(OpdockHost *host, const OpdockHostOptions *options, OpdockError *error) {
+static OpdockStatus configure_host(OpdockHost *host, const OpdockHostOptions *options,
+                                   OpdockError *error) {
     OPDOCK_TRY(check_known_flags("reserved", options->reserved, 0, error));
     if (!options->allocate != !options->deallocate) {
         return FAIL(error, OPDOCK_INVALID, "give both allocate and deallocate, or neither");
@@ -117,7 +118,7 @@ static OpdockStatus set_up(OpdockHost *host, const OpdockHostOptions *options, O
     OPDOCK_TRY(list_plugin_folders(host, error));
     host->memory = memory_create(options);
     if (!host->memory) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     memory_note_threads(host->memory, host->num_threads);
     return OPDOCK_OK;
@@ -131,10 +132,10 @@ OpdockStatus opdock_host_create(const OpdockHostOptions *options, OpdockHost **h
     }
     OpdockHost *made = calloc(1, sizeof *made);
     if (!made) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     made->references = 1;
-    const OpdockStatus status = set_up(made, &known, error);
+    const OpdockStatus status = configure_host(made, &known, error);
     if (status != OPDOCK_OK) {
         opdock_host_release(made);
         return status;

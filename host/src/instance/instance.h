@@ -1,6 +1,5 @@
 /* The host object, from which everything else hangs. */
-#ifndef OPDOCK_HOST_INSTANCE_H
-#define OPDOCK_HOST_INSTANCE_H
+#pragma once
 
 #include "base/error.h"
 #include "base/object.h"
@@ -29,5 +28,3 @@ static inline void host_log(const OpdockHost *host, const char *message) {
 }
 
 uint64_t host_draw_key(OpdockHost *host);
-
-#endif

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
+
 /* Linux has two kinds of hierarchy, and a machine may mount both. */
 typedef struct Hierarchy {
     const char *file_system;
@@ -118,7 +120,7 @@ static int32_t limit_by_mount(const Hierarchy *hierarchy, char *line, const char
         return cpus;
     }
     char *fields[5];
-    for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++) {
+    for (int i = 0; i < COUNT_OF(fields); i++) {
         fields[i] = strsep(&line, " ");
         if (!fields[i]) {
             return cpus;
@@ -141,7 +143,7 @@ static int32_t limit_by_mount(const Hierarchy *hierarchy, char *line, const char
 }
 
 int32_t quota_limit(int32_t cpus) {
-    for (size_t i = 0; i < sizeof hierarchies / sizeof hierarchies[0]; i++) {
+    for (int i = 0; i < COUNT_OF(hierarchies); i++) {
         char group_line[PATH_MAX];
         const char *group = find_group(&hierarchies[i], group_line);
         FILE *mounts = group ? fopen("/proc/self/mountinfo", "re") : NULL;

@@ -1,11 +1,8 @@
 /* The CPU quota of the process's control group, as a container's runtime or systemd sets it. */
-#ifndef OPDOCK_HOST_QUOTA_H
-#define OPDOCK_HOST_QUOTA_H
+#pragma once
 
 #include <stdint.h>
 
 /* The least of `cpus` and the quotas of the group and of those around it, each rounded up to whole
  * CPUs. A quota that cannot be read does not count. */
 int32_t quota_limit(int32_t cpus);
-
-#endif

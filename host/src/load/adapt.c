@@ -10,14 +10,15 @@
 #include "frame/resource.h"
 #include "library.h"
 #include "loaded.h"
+#include "services/table.h"
 
 static int is_module(const struct dirent *entry) {
     return fnmatch("*.so", entry->d_name, FNM_PERIOD) == 0;
 }
 
 /* An adapter that does not load hinders no other. That is only added to `error`. */
-static OpdockStatus offer(const char *path, void *library, const OpdockPluginDef **def,
-                          OpdockError *error) {
+static OpdockStatus ask_adapter(const char *path, void *library, const OpdockPluginDef **def,
+                                OpdockError *error) {
     void *adapter = NULL;
     OpdockError cause;
     if (loaded_open(path, &adapter, &cause) != OPDOCK_OK) {
@@ -26,7 +27,7 @@ static OpdockStatus offer(const char *path, void *library, const OpdockPluginDef
     }
     const OpdockAdapterEntry entry = (OpdockAdapterEntry)library_symbol(adapter, "opdock_adapter");
     Resource resource;
-    resource_init(&resource);
+    resource_init(&resource, &service_table);
     const OpdockStatus status =
         entry ? resource_result(&resource, entry(library, &resource.table, def), "opdock_adapter")
               : OPDOCK_OK;
@@ -41,7 +42,7 @@ OpdockStatus adapt_library(const char *folder, void *library, const OpdockPlugin
     struct dirent **entries = NULL;
     const int count = scandir(folder, &entries, is_module, alphasort);
     if (count < 0 && errno == ENOMEM) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     OpdockError failure;
     error_set(&failure, OPDOCK_BAD_PLUGIN,
@@ -54,7 +55,7 @@ OpdockStatus adapt_library(const char *folder, void *library, const OpdockPlugin
         char path[PATH_MAX];
         if (status == OPDOCK_OK && !*def &&
             snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name) < PATH_MAX) {
-            status = offer(path, library, def, &failure);
+            status = ask_adapter(path, library, def, &failure);
         }
         free(entries[i]);
     }

@@ -1,11 +1,8 @@
 /* Libraries written for other hosts, which adapters describe (see OpdockAdapterEntry). */
-#ifndef OPDOCK_HOST_ADAPT_H
-#define OPDOCK_HOST_ADAPT_H
+#pragma once
 
 #include <opdock/host.h>
 
 /* The descriptor that the first adapter in `folder`, by name, gives for an open library. */
 OpdockStatus adapt_library(const char *folder, void *library, const OpdockPluginDef **def,
                            OpdockError *error);
-
-#endif

@@ -42,7 +42,7 @@ static OpdockStatus copy_file(int file, int *copy, OpdockError *error) {
         sent = sendfile(*copy, file, &offset, 1 << 30);
     }
     return sent == 0         ? library_check_file(*copy, error)
-           : errno == ENOMEM ? FAIL_NO_MEMORY(error)
+           : errno == ENOMEM ? out_of_memory(error)
                              : FAIL(error, OPDOCK_FAILED, "it cannot be copied into memory: %m");
 }
 

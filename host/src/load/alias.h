@@ -1,8 +1,7 @@
 /* Opening a library whose own path will not do for dlopen(). That expands $LIB, $ORIGIN and
  * $PLATFORM in a path, with no way to quote them, and it takes a file that was overwritten in place
  * for the one that it has loaded already. */
-#ifndef OPDOCK_HOST_ALIAS_H
-#define OPDOCK_HOST_ALIAS_H
+#pragma once
 
 #include "library.h"
 
@@ -24,5 +23,3 @@ OpdockStatus alias_open_copy(Alias *alias, int file, const char *folder, const c
                              void **library, OpdockError *error);
 
 void alias_close(const Alias *alias);
-
-#endif

@@ -17,7 +17,7 @@ typedef struct Search {
 } Search;
 
 /* The loader lists libraries in the order in which it loaded them. */
-static int consider(struct dl_phdr_info *info, size_t size, void *arg) {
+static int match_library(struct dl_phdr_info *info, size_t size, void *arg) {
     Search *search = arg;
     if (search->first ? strcmp(info->dlpi_name, search->first) != 0
                       : strncmp(info->dlpi_name, search->folder, strlen(search->folder)) != 0) {
@@ -38,7 +38,7 @@ static int consider(struct dl_phdr_info *info, size_t size, void *arg) {
 bool image_find(void *library, const char *folder, int number, Image *image) {
     struct link_map *map = NULL;
     return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 &&
-           dl_iterate_phdr(consider, &(Search){map->l_name, folder, number, image});
+           dl_iterate_phdr(match_library, &(Search){map->l_name, folder, number, image});
 }
 
 const void *image_address(const Image *image) {

@@ -1,6 +1,5 @@
 /* A loaded library's memory, and cutting it loose from its file. */
-#ifndef OPDOCK_HOST_IMAGE_H
-#define OPDOCK_HOST_IMAGE_H
+#pragma once
 
 #include <elf.h>
 #include <stdbool.h>
@@ -28,5 +27,3 @@ const void *image_address(const Image *image);
  * changed. Pages that the system does not let it replace stay as they are. Nothing else may write
  * to the library's variables meanwhile. */
 void image_detach(const Image *image);
-
-#endif

@@ -107,7 +107,7 @@ static OpdockStatus explain_dlerror(const char *spelling, OpdockError *error) {
     static const char undefined[] = "undefined symbol: ";
     const char *message = dlerror() ?: "dlopen failed";
     if (errno == ENOMEM) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     const char *symbol = strstr(message, undefined);
     if (symbol) {

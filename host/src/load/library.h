@@ -1,6 +1,5 @@
 /* Opening shared libraries, with the care that dlopen() does not take. */
-#ifndef OPDOCK_HOST_LIBRARY_H
-#define OPDOCK_HOST_LIBRARY_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -22,5 +21,3 @@ OpdockStatus library_open(const char *path, const struct stat *file, void **libr
 
 /* What the library itself exports, or NULL. dlsym() would search its dependencies too. */
 void *library_symbol(void *library, const char *name);
-
-#endif

@@ -73,9 +73,5 @@ OpdockStatus opdock_plugin_load(OpdockHost *host, const char *name_or_path, Opdo
         OPDOCK_TRY(find_by_name(host, name_or_path, found, error));
         file = found;
     }
-    const OpdockStatus status = load_file(host, file, plugin, error);
-    if (status != OPDOCK_OK) {
-        error_prepend(error, "cannot load %s: ", file);
-    }
-    return status;
+    return error_wrap(error, load_file(host, file, plugin, error), "cannot load %s: ", file);
 }

@@ -35,17 +35,17 @@ typedef struct Record {
 /* Hosts share this list, as they share the loader's. Each change is one store, so a forked child
  * can take over the lock from a thread that it does not have. */
 static Record *records;
-static Futex user; /* the process, one of whose threads has the lock; or 0 */
+static Futex owner; /* the process, one of whose threads has the lock; or 0 */
 static _Atomic pthread_t holder;
 
 /* False if this thread has it already: a library's constructor may load another. */
 static bool lock(void) {
     const uint32_t pid = (uint32_t)getpid();
-    while (atomic_exchange(&user.value, pid) == pid) {
+    while (atomic_exchange(&owner.value, pid) == pid) {
         if (pthread_equal(holder, pthread_self())) {
             return false;
         }
-        futex_sleep(&user, pid);
+        futex_sleep(&owner, pid, NULL);
     }
     holder = pthread_self();
     return true;
@@ -54,8 +54,8 @@ static bool lock(void) {
 static void unlock(bool locked) {
     if (locked) {
         holder = 0;
-        user.value = 0;
-        futex_wake(&user);
+        owner.value = 0;
+        futex_wake(&owner);
     }
 }
 
@@ -144,7 +144,7 @@ static void detach_dependency(const Image *image) {
 }
 
 /* Takes over *record, for a library that this thread has just loaded. */
-static void adopt(Record **record, void *library, const char *folder) {
+static void detach_and_record(Record **record, void *library, const char *folder) {
     Image image;
     if (!image_find(library, folder, 0, &image)) {
         return;
@@ -174,7 +174,7 @@ static OpdockStatus open_in_place(Record **record, const char *folder, const cha
         (void)dlclose(*library);
         *library = NULL;
     } else if (is_new) { /* else the program has loaded it by itself, and may be using it */
-        adopt(record, *library, folder);
+        detach_and_record(record, *library, folder);
     }
     return OPDOCK_OK;
 }
@@ -202,7 +202,7 @@ static OpdockStatus open_locked(Record **record, int file, const char *path, voi
     }
     if (!*library) {
         OPDOCK_TRY(alias_open_copy(&(*record)->alias, file, folder, name, library, error));
-        adopt(record, *library, folder);
+        detach_and_record(record, *library, folder);
     }
     return OPDOCK_OK;
 }
@@ -211,7 +211,7 @@ static OpdockStatus open_file(int file, const char *path, void **library, Opdock
     OPDOCK_TRY(library_check_file(file, error));
     Record *record = record_new(file);
     if (!record) {
-        return errno == ENOMEM ? FAIL_NO_MEMORY(error)
+        return errno == ENOMEM ? out_of_memory(error)
                                : FAIL(error, OPDOCK_FAILED, "it cannot be read: %m");
     }
     const bool locked = lock();

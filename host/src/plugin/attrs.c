@@ -113,7 +113,7 @@ static OpdockStatus parse_list(const OpdockAttrDef *attr, const char *text, Aren
     OpdockIntList *list = arena_zeros(arena, sizeof *list);
     int64_t *items = arena_zeros(arena, (strlen(text) / 2 + 1) * sizeof *items);
     if (!list || !items) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     *list = (OpdockIntList){.struct_size = sizeof *list, .items = items};
     value->pointer = list;
@@ -156,7 +156,7 @@ static OpdockStatus parse_value(const OpdockAttrDef *attr, const char *text, Are
                           attr->name, attr->choices, text);
     case OPDOCK_ATTR_STRING:
         value->pointer = arena_text(arena, text, strlen(text));
-        return value->pointer ? OPDOCK_OK : FAIL_NO_MEMORY(error);
+        return value->pointer ? OPDOCK_OK : out_of_memory(error);
     default:
         return parse_list(attr, text, arena, value, error);
     }
@@ -190,11 +190,9 @@ static OpdockStatus check_default(const OpdockAttrDef *attr, OpdockError *error)
                                     ? parse_value(attr, attr->default_value, &arena, &value, error)
                                     : OPDOCK_OK;
     arena_free(arena);
-    if (status == OPDOCK_INVALID && error) {
-        const OpdockError cause = *error;
-        error_set(error, OPDOCK_BAD_PLUGIN, "its default is not valid: %s", cause.message);
-    }
-    return status == OPDOCK_INVALID ? OPDOCK_BAD_PLUGIN : status;
+    return status == OPDOCK_INVALID
+               ? error_wrap(error, OPDOCK_BAD_PLUGIN, "its default is not valid: ")
+               : status;
 }
 
 OpdockStatus attr_check_schema(const OpdockAttrDef *attr, OpdockError *error) {
@@ -242,7 +240,7 @@ OpdockStatus attrs_split(const char *const *texts, size_t count, Arena **arena,
     }
     OpdockTextAttrs *made = arena_zeros(arena, sizeof *made + 2 * count * sizeof(char *));
     if (!made) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     const char **names = (const char **)(made + 1);
     const char **values = names + count;
@@ -250,7 +248,7 @@ OpdockStatus attrs_split(const char *const *texts, size_t count, Arena **arena,
     for (size_t i = 0; i < count; i++) {
         char *rest = arena_text(arena, texts[i], strlen(texts[i]));
         if (!rest) {
-            return FAIL_NO_MEMORY(error);
+            return out_of_memory(error);
         }
         names[i] = strsep(&rest, "=");
         values[i] = rest;
@@ -300,7 +298,7 @@ OpdockStatus attrs_parse(const OpdockOpDef *op, OpdockTextAttrs *given, Arena **
     }
     char *fields = arena_zeros(arena, bytes);
     if (!fields) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     for (uint32_t i = 0; i < op->attrs_count; i++) {
         const OpdockAttrDef *attr = &op->attrs[i];

@@ -1,6 +1,5 @@
 /* Attributes: from text to the author's struct. */
-#ifndef OPDOCK_HOST_ATTRS_H
-#define OPDOCK_HOST_ATTRS_H
+#pragma once
 
 #include "base/error.h"
 #include "base/object.h"
@@ -15,5 +14,3 @@ OpdockStatus attrs_split(const char *const *texts, size_t count, Arena **arena,
 /* Makes what OpdockCall.attrs points to, in the arena. */
 OpdockStatus attrs_parse(const OpdockOpDef *op, OpdockTextAttrs *given, Arena **arena,
                          void **record, OpdockError *error);
-
-#endif

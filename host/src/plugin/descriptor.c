@@ -17,34 +17,22 @@ enum { MAX_LIST = 4096 }; /* operators in a plugin, and kernels in an operator *
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 #define DIGITS "0123456789"
 
-#define REFUSE(error, ...) FAIL(error, OPDOCK_BAD_PLUGIN, __VA_ARGS__)
-
-/* Passes a failure up, saying in which part of the descriptor it is. */
-#define TRY_IN(expression, error, part, name)                                                      \
-    do {                                                                                           \
-        const OpdockStatus status_within = (expression);                                           \
-        if (status_within != OPDOCK_OK) {                                                          \
-            error_prepend(error, "%s '%s': ", part, name);                                         \
-            return status_within;                                                                  \
-        }                                                                                          \
-    } while (0)
-
 /* ---- Lists --------------------------------------------------------------------------------- */
 
 static OpdockStatus copy_list(const char *field, const void *given, uint32_t count,
                               uint32_t *stride, uint32_t known_stride, uint32_t limit,
                               Arena **arena, void *list, OpdockError *error) {
     if (count > limit) {
-        return REFUSE(error, "it has %u %s; the limit is %u", count, field, limit);
+        return FAIL(error, OPDOCK_BAD_PLUGIN, "it has %u %s; the limit is %u", count, field, limit);
     }
     if (count && (!given || *stride == 0 || *stride % sizeof(void *) != 0)) {
-        return REFUSE(error, "%s_count is %u, but %s%s; set all three fields with OPDOCK_LIST",
-                      field, count, field,
-                      given ? "_stride is not the size of an element" : " is NULL");
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "%s_count is %u, but %s%s; set all three fields with OPDOCK_LIST", field, count,
+                    field, given ? "_stride is not the size of an element" : " is NULL");
     }
     char *copy = arena_zeros(arena, (size_t)count * known_stride);
     if (!copy) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     for (size_t i = 0; i < count; i++) {
         copy_extended(copy + i * known_stride, known_stride, (const char *)given + i * *stride,
@@ -67,14 +55,15 @@ static OpdockStatus check_names(const char *part, const void *list, uint32_t cou
     for (size_t i = 0; i < count; i++) {
         const char *name = names[i * step];
         if (!name) {
-            return REFUSE(error, "%s %zu has no name", part, i);
+            return FAIL(error, OPDOCK_BAD_PLUGIN, "%s %zu has no name", part, i);
         }
         if (strspn(name, LETTERS) == 0 || name[strspn(name, LETTERS DIGITS)]) {
-            return REFUSE(error, "the %s name '%s' is not a C identifier", part, name);
+            return FAIL(error, OPDOCK_BAD_PLUGIN, "the %s name '%s' is not a C identifier", part,
+                        name);
         }
         for (size_t earlier = 0; earlier < i; earlier++) {
             if (strcmp(names[earlier * step], name) == 0) {
-                return REFUSE(error, "two %ss have the name '%s'", part, name);
+                return FAIL(error, OPDOCK_BAD_PLUGIN, "two %ss have the name '%s'", part, name);
             }
         }
     }
@@ -87,10 +76,11 @@ static OpdockStatus check_names(const char *part, const void *list, uint32_t cou
 static OpdockStatus check_flags(uint32_t flags, uint32_t known, uint32_t reserved,
                                 OpdockError *error) {
     if (flags & ~known) {
-        return REFUSE(error, "it has the flag 0x%X, which is unknown or out of place in ABI %d.%d",
-                      flags & ~known, OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR);
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "it has the flag 0x%X, which is unknown or out of place in ABI %d.%d",
+                    flags & ~known, OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR);
     }
-    return reserved ? REFUSE(error, "its reserved field is not zero") : OPDOCK_OK;
+    return reserved ? FAIL(error, OPDOCK_BAD_PLUGIN, "its reserved field is not zero") : OPDOCK_OK;
 }
 
 /* ---- Operators ----------------------------------------------------------------------------- */
@@ -98,25 +88,29 @@ static OpdockStatus check_flags(uint32_t flags, uint32_t known, uint32_t reserve
 static OpdockStatus check_input(const OpdockArgDef *input, OpdockError *error) {
     if (input->flags & OPDOCK_ARG_GRAPH &&
         input->flags & (OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_MUTATED)) {
-        return REFUSE(error, "a graph has no values, so it cannot be differentiable or mutated");
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "a graph has no values, so it cannot be differentiable or mutated");
     }
     if (input->flags & OPDOCK_ARG_ROW_SPARSE_GRAD && !(input->flags & OPDOCK_ARG_DIFFERENTIABLE)) {
-        return REFUSE(error, "it offers a row_sparse gradient, but is not differentiable");
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "it offers a row_sparse gradient, but is not differentiable");
     }
     return check_flags(input->flags, INPUT_FLAGS, input->reserved, error);
 }
 
 OpdockStatus descriptor_check_arg_flags(const OpdockOpDef *op, OpdockError *error) {
     for (uint32_t i = 0; i < op->inputs_count; i++) {
-        TRY_IN(check_input(&op->inputs[i], error), error, "input", op->inputs[i].name);
+        OPDOCK_TRY(error_wrap(error, check_input(&op->inputs[i], error),
+                              "input '%s': ", op->inputs[i].name));
     }
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         const OpdockArgDef *output = &op->outputs[i];
-        TRY_IN(check_flags(output->flags, OUTPUT_FLAGS, output->reserved, error), error, "output",
-               output->name);
+        OPDOCK_TRY(error_wrap(error,
+                              check_flags(output->flags, OUTPUT_FLAGS, output->reserved, error),
+                              "output '%s': ", output->name));
         if (i > 0 && output[-1].flags & OPDOCK_ARG_SAVED && !(output->flags & OPDOCK_ARG_SAVED)) {
-            return REFUSE(error, "output '%s' follows a saved output; put those last",
-                          output->name);
+            return FAIL(error, OPDOCK_BAD_PLUGIN,
+                        "output '%s' follows a saved output; put those last", output->name);
         }
     }
     return OPDOCK_OK;
@@ -129,12 +123,12 @@ static OpdockStatus check_attr(const OpdockOpDef *op, const OpdockAttrDef *attr,
     for (const OpdockAttrDef *other = op->attrs; other < attr; other++) {
         if (attr->field_offset < other->field_offset + other->field_size &&
             other->field_offset < attr->field_offset + attr->field_size) {
-            return REFUSE(error, "its field overlaps that of '%s'", other->name);
+            return FAIL(error, OPDOCK_BAD_PLUGIN, "its field overlaps that of '%s'", other->name);
         }
     }
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         if (strcmp(op->inputs[i].name, attr->name) == 0) {
-            return REFUSE(error, "an input has the same name");
+            return FAIL(error, OPDOCK_BAD_PLUGIN, "an input has the same name");
         }
     }
     return OPDOCK_OK;
@@ -151,14 +145,15 @@ static OpdockStatus check_kernel(const OpdockOpDef *op, const OpdockKernelDef *k
     OPDOCK_TRY(signature_parse(kernel, signature, error));
     if (!op->parseAttrs && (!arg_list_fits(&signature->inputs, op->inputs_count) ||
                             !arg_list_fits(&signature->outputs, op->outputs_count))) {
-        return REFUSE(
-            error, "its signature has %u inputs and %u outputs, but the operator has %u and %u",
-            signature->inputs.count, signature->outputs.count, op->inputs_count, op->outputs_count);
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "its signature has %u inputs and %u outputs, but the operator has %u and %u",
+                    signature->inputs.count, signature->outputs.count, op->inputs_count,
+                    op->outputs_count);
     }
     if (kernel->isa < 0) {
-        return REFUSE(error, "its isa is %d", kernel->isa);
+        return FAIL(error, OPDOCK_BAD_PLUGIN, "its isa is %d", kernel->isa);
     }
-    return kernel->forward ? OPDOCK_OK : REFUSE(error, "it has no forward");
+    return kernel->forward ? OPDOCK_OK : FAIL(error, OPDOCK_BAD_PLUGIN, "it has no forward");
 }
 
 static OpdockStatus keep_known_kernels(const OpdockHost *host, const char *plugin_name,
@@ -174,8 +169,8 @@ static OpdockStatus keep_known_kernels(const OpdockHost *host, const char *plugi
         if (status == OPDOCK_OK) {
             kernels[kept++] = kernel;
         } else if (status == OPDOCK_UNSUPPORTED) {
-            error_prepend(&cause, "%s.%s: skipped kernel '%s': ", plugin_name, op->name,
-                          kernel.name);
+            error_wrap(&cause, status, "%s.%s: skipped kernel '%s': ", plugin_name, op->name,
+                       kernel.name);
             host_log(host, cause.message);
         } else {
             return FAIL(error, status, "kernel '%s': %s", kernel.name, cause.message);
@@ -199,21 +194,23 @@ static OpdockStatus copy_op(const OpdockHost *host, Descriptor *descriptor, uint
     OPDOCK_TRY(CHECK_NAMES("attribute", op, attrs, error));
     OPDOCK_TRY(descriptor_check_arg_flags(op, error));
     for (uint32_t i = 0; i < op->attrs_count; i++) {
-        TRY_IN(check_attr(op, &op->attrs[i], error), error, "attribute", op->attrs[i].name);
+        OPDOCK_TRY(error_wrap(error, check_attr(op, &op->attrs[i], error),
+                              "attribute '%s': ", op->attrs[i].name));
     }
     if (op->attrs_count && op->flags & OPDOCK_OP_TEXT_ATTRS) {
-        return REFUSE(error, "it has both a schema of attributes and OPDOCK_OP_TEXT_ATTRS");
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "it has both a schema of attributes and OPDOCK_OP_TEXT_ATTRS");
     }
     if (op->destroyOpState && !op->createOpState) {
-        return REFUSE(error, "it has destroyOpState but no createOpState");
+        return FAIL(error, OPDOCK_BAD_PLUGIN, "it has destroyOpState but no createOpState");
     }
     if (op->kernels_count == 0) {
-        return REFUSE(error, "it has no kernels");
+        return FAIL(error, OPDOCK_BAD_PLUGIN, "it has no kernels");
     }
     Signature *signatures = arena_zeros(arena, op->kernels_count * sizeof *signatures);
     descriptor->signatures[place] = signatures;
     return signatures ? keep_known_kernels(host, descriptor->def.name, op, signatures, error)
-                      : FAIL_NO_MEMORY(error);
+                      : out_of_memory(error);
 }
 
 /* ---- Plugins ------------------------------------------------------------------------------- */
@@ -234,12 +231,13 @@ static OpdockStatus check_plugin(const OpdockPluginDef *def, OpdockError *error)
     }
     OPDOCK_TRY(check_flags(def->flags, 0, 0, error));
     if (!def->name || !*def->name || def->name[strspn(def->name, LETTERS DIGITS "-.")]) {
-        return REFUSE(error, "its name is '%s'; use letters, digits, '_', '-' and '.'",
-                      def->name ?: "");
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "its name is '%s'; use letters, digits, '_', '-' and '.'", def->name ?: "");
     }
     if (!def->version || !is_semantic_version(def->version)) {
-        return REFUSE(error, "its version is '%s'; it must be a semantic version, such as 1.4.0",
-                      def->version ?: "");
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "its version is '%s'; it must be a semantic version, such as 1.4.0",
+                    def->version ?: "");
     }
     return OPDOCK_OK;
 }
@@ -247,9 +245,9 @@ static OpdockStatus check_plugin(const OpdockPluginDef *def, OpdockError *error)
 OpdockStatus descriptor_copy(const OpdockHost *host, const OpdockPluginDef *given,
                              Descriptor *descriptor, OpdockError *error) {
     if (given->struct_size < offsetof(OpdockPluginDef, doc)) {
-        return REFUSE(error,
-                      "its descriptor's struct_size is %u; set it to sizeof(OpdockPluginDef)",
-                      given->struct_size);
+        return FAIL(error, OPDOCK_BAD_PLUGIN,
+                    "its descriptor's struct_size is %u; set it to sizeof(OpdockPluginDef)",
+                    given->struct_size);
     }
     OpdockPluginDef *def = &descriptor->def;
     copy_extended(def, sizeof *def, given, given->struct_size);
@@ -259,10 +257,11 @@ OpdockStatus descriptor_copy(const OpdockHost *host, const OpdockPluginDef *give
     OPDOCK_TRY(CHECK_NAMES("operator", def, ops, error));
     descriptor->signatures = arena_zeros(&descriptor->arena, def->ops_count * sizeof(Signature *));
     if (!descriptor->signatures) {
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     for (uint32_t i = 0; i < def->ops_count; i++) {
-        TRY_IN(copy_op(host, descriptor, i, error), error, "operator", def->ops[i].name);
+        OPDOCK_TRY(error_wrap(error, copy_op(host, descriptor, i, error),
+                              "operator '%s': ", def->ops[i].name));
     }
     return OPDOCK_OK;
 }

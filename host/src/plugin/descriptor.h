@@ -1,6 +1,5 @@
 /* The host's own copy of a plugin's descriptor. */
-#ifndef OPDOCK_HOST_DESCRIPTOR_H
-#define OPDOCK_HOST_DESCRIPTOR_H
+#pragma once
 
 #include "instance/instance.h"
 #include "signature.h"
@@ -19,5 +18,3 @@ OpdockStatus descriptor_copy(const OpdockHost *host, const OpdockPluginDef *give
 
 /* Checks the flags of an operator's inputs and outputs, which parseAttrs may have changed. */
 OpdockStatus descriptor_check_arg_flags(const OpdockOpDef *op, OpdockError *error);
-
-#endif

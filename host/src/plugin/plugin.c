@@ -8,7 +8,7 @@ OpdockStatus opdock_plugin_register(OpdockHost *host, const OpdockPluginDef *def
     if (!made || !owner) {
         free(made);
         free(owner);
-        return FAIL_NO_MEMORY(error);
+        return out_of_memory(error);
     }
     *owner = (CacheOwner){.references = 1};
     *made = (OpdockPlugin){.references = 1, .host = host, .cache_owner = owner};

@@ -1,6 +1,5 @@
 /* A plugin that the host has accepted, from a file or from memory. */
-#ifndef OPDOCK_HOST_PLUGIN_H
-#define OPDOCK_HOST_PLUGIN_H
+#pragma once
 
 #include "descriptor.h"
 #include "tensor/pattern.h"
@@ -14,5 +13,3 @@ struct OpdockPlugin {
     void (*release)(void *context);
     void *context;
 };
-
-#endif

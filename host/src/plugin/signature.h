@@ -1,6 +1,5 @@
 /* Kernel signatures, whose grammar is in <opdock/abi.h>. */
-#ifndef OPDOCK_HOST_SIGNATURE_H
-#define OPDOCK_HOST_SIGNATURE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -37,5 +36,3 @@ static inline ArgTypes arg_list_at(const ArgList *list, uint32_t position) {
            : list->repeats        ? list->types[list->count - 1]
                                   : (ArgTypes){0};
 }
-
-#endif

@@ -1,7 +1,7 @@
 /* OpResource.pattern_cache. */
 #include "scratch.h"
 
-static Derived *find(Derived *list, const struct DerivedKey *key) {
+static KernelBuffer *find(KernelBuffer *list, const struct CacheKey *key) {
     while (list && memcmp(&list->key, key, sizeof *key) != 0) {
         list = list->next;
     }
@@ -10,31 +10,31 @@ static Derived *find(Derived *list, const struct DerivedKey *key) {
 
 /* Entries are only ever added, at the head, so readers need no lock. Of two equal ones, the first
  * stays: every call then reads the same bytes. */
-static const Derived *publish(Pattern *pattern, Derived *derived) {
-    Derived *head = pattern->cache;
+static const KernelBuffer *publish(Pattern *pattern, KernelBuffer *buffer) {
+    KernelBuffer *head = pattern->cache;
     do {
-        const Derived *earlier = find(head, &derived->key);
+        const KernelBuffer *earlier = find(head, &buffer->key);
         if (earlier) {
-            derived->next = NULL;
-            derived_free_list(pattern->memory, derived);
+            buffer->next = NULL;
+            buffers_free(pattern->memory, buffer);
             return earlier;
         }
-        derived->next = head;
-    } while (!atomic_compare_exchange_weak(&pattern->cache, &head, derived));
-    return derived;
+        buffer->next = head;
+    } while (!atomic_compare_exchange_weak(&pattern->cache, &head, buffer));
+    return buffer;
 }
 
 /* Nobody can ask for an unloaded plugin's bytes again. Its entries stay in the list, where others
  * may be reading their keys. */
 static void free_orphans(const Pattern *pattern) {
-    for (Derived *entry = pattern->cache; entry; entry = entry->next) {
+    for (KernelBuffer *entry = pattern->cache; entry; entry = entry->next) {
         if (entry->key.owner->unloaded && !atomic_exchange(&entry->emptied, true)) {
-            derived_free_bytes(pattern->memory, entry);
+            buffer_free_bytes(pattern->memory, entry);
         }
     }
 }
 
-static const void *check_size(Resource *resource, const Derived *found, int64_t count,
+static const void *check_size(Resource *resource, const KernelBuffer *found, int64_t count,
                               int64_t item_size) {
     size_t bytes = 0;
     if (__builtin_mul_overflow(count, item_size, &bytes) || bytes != found->block.bytes) {
@@ -50,23 +50,23 @@ static const void *check_size(Resource *resource, const Derived *found, int64_t 
 
 static OpdockStatus check_ordered(Resource *resource, bool ordered) {
     return ordered ? OPDOCK_OK
-                   : RESOURCE_FAIL(resource, OPDOCK_NO_MEMORY, "out of memory in pattern_cache");
+                   : resource_fail(resource, OPDOCK_NO_MEMORY, "out of memory in pattern_cache");
 }
 
 /* An entry on a GPU is memory of the pattern's stream, and the call's stream fills it. */
-static OpdockStatus fill_entry(Frame *frame, const Pattern *pattern, const Derived *derived,
+static OpdockStatus fill_entry(Frame *frame, const Pattern *pattern, const KernelBuffer *buffer,
                                OpdockCacheFill fill, void *arg) {
     Resource *resource = &frame->resource;
-    Queue *owner = derived->key.where == OPDOCK_CPU ? NULL : memory_queue(pattern->memory);
+    Queue *owner = buffer->key.where == OPDOCK_CPU ? NULL : memory_queue(pattern->memory);
     const Queue *writer = memory_queue(frame->memory);
     OPDOCK_TRY(check_ordered(resource, !owner || queue_follow(writer, owner)));
-    OpdockStatus status = resource_result(
-        resource, fill(arg, &resource->table, derived->block.data), "a cache's fill");
+    OpdockStatus status = resource_result(resource, fill(arg, &resource->table, buffer->block.data),
+                                          "a cache's fill");
     if (owner && status == OPDOCK_OK) {
         status = check_ordered(resource, queue_publish(owner, writer));
     }
     if (owner && status != OPDOCK_OK) {
-        queue_note_visit(owner, writer); /* since the entry is about to be freed */
+        queue_record_use(owner, writer); /* since the entry is about to be freed */
     }
     return status;
 }
@@ -95,27 +95,27 @@ const void *service_pattern_cache(OpResource *res, const MXTensor *tensor, uint6
         return NULL;
     }
     const bool lasts = pattern->view.flags & OPDOCK_PATTERN_PREPARED;
-    const struct DerivedKey key = {pattern, frame->binding->plugin->cache_owner, tag, tensor->stype,
-                                   where};
-    const Derived *found = find(lasts ? pattern->cache : frame->derived, &key);
+    const struct CacheKey key = {pattern, frame->binding->plugin->cache_owner, tag, tensor->stype,
+                                 where};
+    const KernelBuffer *found = find(lasts ? pattern->cache : frame->buffers, &key);
     if (found) {
         return await_entry(frame, pattern, where, check_size(resource, found, count, item_size));
     }
     free_orphans(pattern);
     Memory *memory = lasts ? pattern->memory : frame->memory;
-    Derived *derived = scratch_new(resource, memory, "pattern_cache", where, count, item_size);
-    if (!derived) {
+    KernelBuffer *buffer = scratch_new(resource, memory, "pattern_cache", where, count, item_size);
+    if (!buffer) {
         return NULL;
     }
-    if (fill_entry(frame, pattern, derived, fill, arg) != OPDOCK_OK) {
-        derived_free_list(memory, derived);
+    if (fill_entry(frame, pattern, buffer, fill, arg) != OPDOCK_OK) {
+        buffers_free(memory, buffer);
         return NULL;
     }
-    derived->key = key;
+    buffer->key = key;
     references_add(&key.owner->references);
     if (!lasts) {
-        return scratch_keep(frame, derived);
+        return scratch_keep(frame, buffer);
     }
-    found = publish(pattern, derived);
+    found = publish(pattern, buffer);
     return await_entry(frame, pattern, where, check_size(resource, found, count, item_size));
 }

@@ -1,7 +1,7 @@
 /* OpResource.parallel_for, on the host's threads or the embedder's. */
 #include <fenv.h>
 
-#include "frame/frame.h"
+#include "services.h"
 
 typedef struct Loop {
     Resource *resource;
@@ -100,7 +100,7 @@ OpdockStatus service_parallel_for(OpResource *res, int64_t length, int64_t grain
         OPDOCK_TRY(resource_check_use(resource, "parallel_for"));
     }
     if (length < 0 || grain < 1) {
-        return RESOURCE_FAIL(resource, OPDOCK_BAD_PLUGIN,
+        return resource_fail(resource, OPDOCK_BAD_PLUGIN,
                              "parallel_for got length %" PRId64 " and grain %" PRId64
                              "; they must be at least 0 and 1",
                              length, grain);

@@ -2,8 +2,8 @@
 
 enum { CPU_ALIGNMENT = 64 };
 
-Derived *scratch_new(Resource *resource, Memory *memory, const char *service,
-                     OpdockDeviceType where, int64_t count, int64_t item_size) {
+KernelBuffer *scratch_new(Resource *resource, Memory *memory, const char *service,
+                          OpdockDeviceType where, int64_t count, int64_t item_size) {
     if (count < 0 || item_size < 0) {
         resource_fail(resource, OPDOCK_BAD_PLUGIN,
                       "%s was asked for %" PRId64 " items of %" PRId64 " bytes", service, count,
@@ -15,14 +15,14 @@ Derived *scratch_new(Resource *resource, Memory *memory, const char *service,
                       where == OPDOCK_CUDA ? "in a CPU kernel" : "of an unknown type");
         return NULL;
     }
-    Derived *derived = memory_new_object(memory, sizeof *derived);
-    if (derived) {
-        *derived = (Derived){.key.where = where};
-        if (block_resize(where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &derived->block,
+    KernelBuffer *buffer = memory_new_object(memory, sizeof *buffer);
+    if (buffer) {
+        *buffer = (KernelBuffer){.key.where = where};
+        if (block_resize(where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &buffer->block,
                          count, item_size, CPU_ALIGNMENT)) {
-            return derived;
+            return buffer;
         }
-        derived_free_list(memory, derived);
+        buffers_free(memory, buffer);
     }
     resource_fail(resource, OPDOCK_NO_MEMORY,
                   "out of memory: %s was asked for %" PRId64 " items of %" PRId64 " bytes", service,
@@ -30,10 +30,10 @@ Derived *scratch_new(Resource *resource, Memory *memory, const char *service,
     return NULL;
 }
 
-void *scratch_keep(Frame *frame, Derived *derived) {
-    derived->next = frame->derived;
-    frame->derived = derived;
-    return derived->block.data;
+void *scratch_keep(Frame *frame, KernelBuffer *buffer) {
+    buffer->next = frame->buffers;
+    frame->buffers = buffer;
+    return buffer->block.data;
 }
 
 static void *allocate(OpResource *res, const char *service, OpdockDeviceType where, int64_t count,
@@ -42,9 +42,9 @@ static void *allocate(OpResource *res, const char *service, OpdockDeviceType whe
         return NULL;
     }
     Frame *frame = (Frame *)res;
-    Derived *derived =
+    KernelBuffer *buffer =
         scratch_new(&frame->resource, frame->memory, service, where, count, item_size);
-    return derived ? scratch_keep(frame, derived) : NULL;
+    return buffer ? scratch_keep(frame, buffer) : NULL;
 }
 
 void *service_alloc_cpu(OpResource *res, int64_t count, int64_t item_size) {

@@ -1,25 +1,17 @@
-#include "sizing.h"
-
-#include "tensor/validate_indices.h"
-
-#define REFUSE(frame, ...) RESOURCE_FAIL(&(frame)->resource, OPDOCK_BAD_PLUGIN, __VA_ARGS__)
+/* OpResource.alloc_dense, alloc_sparse and share_pattern give memory to a kernel's results. */
+#include "services.h"
 
 typedef struct Target {
     OpdockTensor *tensor;
     const char *name;
 } Target;
 
-/* Whether its rank, types and device are still the host's, and its shape is safe to read. */
-static bool keeps_its_kind(const OpdockTensor *tensor) {
-    return tensor_kind(&tensor->view, tensor->pattern) == tensor->kind &&
-           tensor->view.shape == tensor->shape;
-}
-
 /* Finds which result a kernel wants to size, and checks the shape that it has written there. */
 static OpdockStatus find_target(OpResource *res, const char *service, const MXTensor *view,
                                 bool sparse, Target *target) {
     OPDOCK_TRY(resource_check_use((Resource *)res, service));
     Frame *frame = (Frame *)res;
+    Resource *resource = &frame->resource;
     const OpdockOpDef *op = &frame->binding->op;
     const bool backward = frame->call.input_grads;
     MXTensor *const *results = backward ? frame->input_grads : frame->outputs;
@@ -29,28 +21,31 @@ static OpdockStatus find_target(OpResource *res, const char *service, const MXTe
         i++;
     }
     if (!view || i == count) {
-        return REFUSE(frame, "%s needs one of call->%s", service,
-                      backward ? "input_grads" : "outputs");
+        return resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s needs one of call->%s", service,
+                             backward ? "input_grads" : "outputs");
     }
     *target = (Target){tensor_of(view), (backward ? op->inputs : op->outputs)[i].name};
-    if (!keeps_its_kind(target->tensor)) {
-        return REFUSE(frame, KERNEL_CHANGED, backward ? "gradient of" : "output", target->name);
+    if (!tensor_type_is_unchanged(target->tensor)) {
+        return resource_fail(resource, OPDOCK_BAD_PLUGIN, KERNEL_CHANGED,
+                             backward ? "gradient of" : "output", target->name);
     }
     if (sparse == (view->stype == OPDOCK_DENSE)) {
-        return REFUSE(frame, "%s was called for '%s', which is %s", service, target->name,
-                      opdock_storage_name(view->stype));
+        return resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s was called for '%s', which is %s",
+                             service, target->name, opdock_storage_name(view->stype));
     }
     if (sparse && !(target->tensor->flags & TENSOR_KERNEL_SIZES)) {
-        return REFUSE(frame,
-                      "%s was called for the gradient of '%s', which has that input's pattern",
-                      service, target->name);
+        return resource_fail(
+            resource, OPDOCK_BAD_PLUGIN,
+            "%s was called for the gradient of '%s', which has that input's pattern", service,
+            target->name);
     }
     const MXTensor *planned = &(backward ? frame->plan.inputs : frame->plan.outputs)[i].view;
     if (!shape_agrees(view, planned)) {
-        return REFUSE(frame,
-                      "%s was called for '%s' with the shape %s, where inference said %s; only "
-                      "unknown dimensions may be written, and all of them must",
-                      service, target->name, shape_text(view).text, shape_text(planned).text);
+        return resource_fail(
+            resource, OPDOCK_BAD_PLUGIN,
+            "%s was called for '%s' with the shape %s, where inference said %s; only "
+            "unknown dimensions may be written, and all of them must",
+            service, target->name, shape_text(view).text, shape_text(planned).text);
     }
     return OPDOCK_OK;
 }
@@ -59,15 +54,15 @@ static OpdockStatus no_memory(OpResource *res, const Target *target, int64_t nnz
     const MXTensor *view = &target->tensor->view;
     Resource *resource = (Resource *)res;
     return view->stype == OPDOCK_DENSE
-               ? RESOURCE_FAIL(resource, OPDOCK_NO_MEMORY, "out of memory for '%s', which is %s",
+               ? resource_fail(resource, OPDOCK_NO_MEMORY, "out of memory for '%s', which is %s",
                                target->name, shape_text(view).text)
-               : RESOURCE_FAIL(resource, OPDOCK_NO_MEMORY,
+               : resource_fail(resource, OPDOCK_NO_MEMORY,
                                "out of memory for '%s', which is %s with %" PRId64 " indices",
                                target->name, shape_text(view).text, nnz);
 }
 
 OpdockStatus service_alloc_dense(OpResource *res, MXTensor *output) {
-    Target target;
+    Target target = {0};
     OPDOCK_TRY(find_target(res, "alloc_dense", output, false, &target));
     return !(target.tensor->flags & TENSOR_KERNEL_SIZES) || tensor_resize_values(target.tensor)
                ? OPDOCK_OK
@@ -75,17 +70,19 @@ OpdockStatus service_alloc_dense(OpResource *res, MXTensor *output) {
 }
 
 OpdockStatus service_alloc_sparse(OpResource *res, MXTensor *output, int64_t nnz) {
-    Target target;
+    Target target = {0};
     OPDOCK_TRY(find_target(res, "alloc_sparse", output, true, &target));
     Frame *frame = (Frame *)res;
+    Resource *resource = &frame->resource;
     OpdockTensor *tensor = target.tensor;
     if (nnz < 0 || tensor->flags & TENSOR_SHARES_PATTERN) {
-        return REFUSE(frame, "alloc_sparse was asked for %" PRId64 " indices for '%s'%s", nnz,
-                      target.name, nnz < 0 ? "" : ", which shares a pattern");
+        return resource_fail(resource, OPDOCK_BAD_PLUGIN,
+                             "alloc_sparse was asked for %" PRId64 " indices for '%s'%s", nnz,
+                             target.name, nnz < 0 ? "" : ", which shares a pattern");
     }
     if (frame->index_dtype == OPDOCK_INT32 && !fits_index32(output, nnz)) {
         frame->too_narrow = true;
-        return RESOURCE_FAIL(&frame->resource, OPDOCK_UNSUPPORTED, "'%s' needs 64-bit indices",
+        return resource_fail(resource, OPDOCK_UNSUPPORTED, "'%s' needs 64-bit indices",
                              target.name);
     }
     if (!tensor->pattern) {
@@ -102,18 +99,22 @@ OpdockStatus service_alloc_sparse(OpResource *res, MXTensor *output, int64_t nnz
 }
 
 OpdockStatus service_share_pattern(OpResource *res, MXTensor *output, const MXTensor *input) {
-    Target target;
+    Target target = {0};
     OPDOCK_TRY(find_target(res, "share_pattern", output, true, &target));
     Frame *frame = (Frame *)res;
+    Resource *resource = &frame->resource;
     Pattern *pattern = frame_pattern_of(frame, input);
     if (!pattern || pattern->is_graph) {
-        return REFUSE(frame, "share_pattern needs one of the call's sparse inputs%s",
-                      pattern ? " that was not built as a graph" : "");
+        return resource_fail(resource, OPDOCK_BAD_PLUGIN,
+                             "share_pattern needs one of the call's sparse inputs%s",
+                             pattern ? " that was not built as a graph" : "");
     }
     if (lines_of(output) != lines_of(input) || index_limit_of(output) != index_limit_of(input)) {
-        return REFUSE(frame, "'%s' is %s %s, and cannot share the pattern of a %s %s input",
-                      target.name, shape_text(output).text, opdock_storage_name(output->stype),
-                      shape_text(input).text, opdock_storage_name(input->stype));
+        return resource_fail(resource, OPDOCK_BAD_PLUGIN,
+                             "'%s' is %s %s, and cannot share the pattern of a %s %s input",
+                             target.name, shape_text(output).text,
+                             opdock_storage_name(output->stype), shape_text(input).text,
+                             opdock_storage_name(input->stype));
     }
     Pattern *kept = pattern_keep(pattern);
     if (kept) {
@@ -122,45 +123,4 @@ OpdockStatus service_share_pattern(OpResource *res, MXTensor *output, const MXTe
     }
     return kept && tensor_resize_values(target.tensor) ? OPDOCK_OK
                                                        : no_memory(res, &target, pattern->view.nnz);
-}
-
-static bool pattern_is_intact(const Pattern *pattern, const MXTensor *view) {
-    const MXSparse *sparse = &pattern->view;
-    return view->sparse == sparse && pattern->lines == lines_of(view) && !sparse->edge_ids &&
-           sparse->indptr == pattern->indptr.data && sparse->indices == pattern->indices.data &&
-           sparse->nnz == (int64_t)pattern->indices.bytes / OPDOCK_DTYPE_BYTES(sparse->index_dtype);
-}
-
-static bool is_intact(const OpdockTensor *tensor, const MXTensor *planned) {
-    const MXTensor *view = &tensor->view;
-    const Pattern *pattern = tensor->pattern;
-    return keeps_its_kind(tensor) && shape_agrees(view, planned) &&
-           view->data == tensor->values.data &&
-           (pattern ? pattern_is_intact(pattern, view) : !view->sparse) &&
-           view->count == count_values(view, pattern ? pattern->view.nnz : 0) &&
-           view->count * OPDOCK_DTYPE_BYTES(view->dtype) == (int64_t)tensor->values.bytes;
-}
-
-OpdockStatus sizing_finish(OpdockTensor *result, const MXTensor *planned, const char *role,
-                           const char *name, OpdockError *error) {
-    const uint32_t flags = result->flags;
-    result->flags &= ~(TENSOR_KERNEL_SIZES | TENSOR_SHARES_PATTERN);
-    if (flags & TENSOR_NO_VALUES) {
-        return FAIL(error, OPDOCK_BAD_PLUGIN, "the kernel never sized the %s '%s'; it must call %s",
-                    role, name,
-                    result->view.stype == OPDOCK_DENSE ? "alloc_dense"
-                                                       : "alloc_sparse or share_pattern");
-    }
-    if (!is_intact(result, planned)) {
-        return FAIL(error, OPDOCK_BAD_PLUGIN, KERNEL_CHANGED, role, name);
-    }
-    clear_past_rank(&result->view);
-    /* Validating on a GPU would have to wait for it; opdock_tensor_to_device() does that. */
-    if (result->pattern && flags & TENSOR_KERNEL_SIZES && !(flags & TENSOR_SHARES_PATTERN) &&
-        result->view.device_type == OPDOCK_CPU &&
-        validate_pattern(&result->view, error) != OPDOCK_OK) {
-        error_prepend(error, "the kernel gave the %s '%s' a broken pattern: ", role, name);
-        return error->code = OPDOCK_BAD_PLUGIN;
-    }
-    return OPDOCK_OK;
 }

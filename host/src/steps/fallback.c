@@ -38,7 +38,7 @@ void fallback_log_once(OpdockBinding *binding, const Plan *plan) {
     OpdockError text;
     error_set(&text, OPDOCK_OK, "%s.%s: falling back to dense copies, since no kernel takes ",
               binding->plugin->descriptor.def.name, binding->op.name);
-    dispatch_describe(plan, &binding->op, true, &text);
+    describe_plan(plan, &binding->op, true, &text);
     for (uint32_t i = 0; i < binding->given_attrs->count; i++) {
         error_append(&text, "%s %s=%s", i ? "" : " with", binding->given_attrs->names[i],
                      binding->given_attrs->values[i]);
@@ -46,7 +46,7 @@ void fallback_log_once(OpdockBinding *binding, const Plan *plan) {
     host_log(binding->host, text.message);
 }
 
-void fallbacks_forget(OpdockBinding *binding) {
+void fallbacks_free(OpdockBinding *binding) {
     for (Fallback *next = binding->fallbacks; next;) {
         Fallback *fallback = next;
         next = fallback->next;

@@ -1,6 +1,7 @@
 #include "pick.h"
 
 #include "base/names.h"
+#include "infer.h"
 
 /* How much of a plan a kernel is held against. */
 enum { WITH_OUTPUTS = 1, DENSIFIED = 2, ANY_DTYPE = 4 };
@@ -85,8 +86,7 @@ static void describe_list(const MXTensor *const *views, uint32_t count, OpdockEr
     }
 }
 
-void dispatch_describe(const Plan *plan, const OpdockOpDef *op, bool with_outputs,
-                       OpdockError *text) {
+void describe_plan(const Plan *plan, const OpdockOpDef *op, bool with_outputs, OpdockError *text) {
     describe_list(plan->input_views, op->inputs_count, text);
     if (with_outputs) {
         error_append(text, "->");
@@ -128,7 +128,7 @@ static OpdockStatus no_kernel(const Plan *plan, const OpdockBinding *binding, in
                               OpdockError *error) {
     const OpdockOpDef *op = &binding->op;
     error_set(error, OPDOCK_UNSUPPORTED, "no kernel takes ");
-    dispatch_describe(plan, op, how & WITH_OUTPUTS, error);
+    describe_plan(plan, op, how & WITH_OUTPUTS, error);
     const int but_for_dtypes = how ? -1 : first_match(plan, binding, ANY_DTYPE);
     if (but_for_dtypes >= 0) {
         suggest_casts(plan, op, &binding->signatures[but_for_dtypes], error);
@@ -150,21 +150,52 @@ static OpdockStatus no_kernel(const Plan *plan, const OpdockBinding *binding, in
 
 /* ---- Choosing ------------------------------------------------------------------------------ */
 
-OpdockStatus dispatch_check_inputs(const Plan *plan, const OpdockBinding *binding,
-                                   bool fallback_allowed, OpdockError *error) {
+OpdockStatus pick_check_inputs(const Plan *plan, const OpdockBinding *binding,
+                               bool fallback_allowed, OpdockError *error) {
     return first_match(plan, binding, 0) >= 0 ||
                    (fallback_allowed && could_fall_back(plan, binding, 0))
                ? OPDOCK_OK
                : no_kernel(plan, binding, 0, error);
 }
 
-OpdockStatus dispatch(Plan *plan, const OpdockBinding *binding, bool fallback_allowed,
-                      OpdockStorage preferred, const OpdockKernelDef **kernel, OpdockError *error) {
+/* Works out the index width, the instruction set and the rest that follows from the kernel. */
+static void complete_plan(Plan *plan, const OpdockBinding *binding, const MXTensor *const *inputs,
+                          const OpdockKernelDef *kernel) {
     const OpdockOpDef *op = &binding->op;
+    bool wide = !(kernel->flags & OPDOCK_KERNEL_INDEX32);
+    bool has_narrow_input = false;
+    for (uint32_t i = 0; i < op->inputs_count; i++) {
+        const MXSparse *sparse = inputs[i] ? inputs[i]->sparse : NULL;
+        wide |= sparse && sparse->index_dtype == OPDOCK_INT64;
+        /* A plan made for an outline, which has no pattern, also serves a tensor with int32. */
+        has_narrow_input |= sparse ? sparse->index_dtype == OPDOCK_INT32
+                                   : inputs[i] && inputs[i]->stype != OPDOCK_DENSE;
+    }
+    for (uint32_t i = 0; i < op->outputs_count; i++) {
+        MXTensor *view = &plan->outputs[i].view;
+        clear_past_rank(view);
+        view->count = count_values(view, OPDOCK_UNKNOWN);
+        plan->outputs[i].type_key = view->count >= 0 ? tensor_type_key(view, NULL) : 0;
+        wide |= view->stype != OPDOCK_DENSE && !binding_may_try_index32(binding, view);
+    }
+    plan->index_dtype = wide ? OPDOCK_INT64 : OPDOCK_INT32;
+    plan->inputs_ready = plan->device_type == OPDOCK_CPU && !plan->falls_back &&
+                         !(wide && has_narrow_input) &&
+                         !(binding->input_flags & (OPDOCK_ARG_MUTATED | OPDOCK_ARG_GRAPH));
+    plan->isa = kernel->isa < binding->host->isa ? kernel->isa : binding->host->isa;
+    plan->kernel = kernel;
+}
+
+OpdockStatus pick_kernel(Frame *frame, const OpdockInvocation *invocation) {
+    const OpdockBinding *binding = frame->binding;
+    const OpdockOpDef *op = &binding->op;
+    OpdockError *error = &frame->resource.error;
+    Plan *plan = &frame->plan;
     int place = first_match(plan, binding, WITH_OUTPUTS);
     plan->falls_back = place < 0;
     if (plan->falls_back) {
-        if (!fallback_allowed || !could_fall_back(plan, binding, WITH_OUTPUTS)) {
+        if (!(invocation->flags & OPDOCK_ALLOW_FALLBACK) ||
+            !could_fall_back(plan, binding, WITH_OUTPUTS)) {
             return no_kernel(plan, binding, WITH_OUTPUTS, error);
         }
         place = first_match(plan, binding, WITH_OUTPUTS | DENSIFIED);
@@ -172,8 +203,9 @@ OpdockStatus dispatch(Plan *plan, const OpdockBinding *binding, bool fallback_al
     for (uint32_t i = 0; !op->inferSType && !plan->falls_back && i < op->outputs_count; i++) {
         const uint32_t storages = arg_list_at(&binding->signatures[place].outputs, i).storages;
         plan->outputs[i].view.stype =
-            storages >> preferred & 1 ? preferred : __builtin_ctz(storages);
+            storages >> plan->preferred_stype & 1 ? plan->preferred_stype : __builtin_ctz(storages);
     }
-    *kernel = &op->kernels[place];
+    OPDOCK_TRY(infer_check_outputs(plan, op, OPDOCK_INVALID, error));
+    complete_plan(plan, binding, frame->inputs, &op->kernels[place]);
     return OPDOCK_OK;
 }

@@ -1,22 +1,15 @@
-/* Choosing the kernel, and explaining why there is none. */
-#ifndef OPDOCK_HOST_DISPATCH_H
-#define OPDOCK_HOST_DISPATCH_H
+/* Step 3 of a call picks the kernel, or explains why there is none. */
+#pragma once
 
-#include "frame/plan.h"
+#include "frame/frame.h"
 
-/* Refuses inputs that no kernel could take, so that inference never sees them. */
-OpdockStatus dispatch_check_inputs(const Plan *plan, const OpdockBinding *binding,
-                                   bool fallback_allowed, OpdockError *error);
+/* Completes the frame's plan with the first kernel that matches it. For an operator without
+ * inferSType, that kernel also decides the outputs' storage types. */
+OpdockStatus pick_kernel(Frame *frame, const OpdockInvocation *invocation);
 
-/* Finds the first kernel for the inferred plan, and says in the plan whether it falls back. Without
- * inferSType it also picks the outputs' storage types: `preferred`, where the kernel allows that.
- */
-OpdockStatus dispatch(Plan *plan, const OpdockBinding *binding, bool fallback_allowed,
-                      OpdockStorage preferred, const OpdockKernelDef **kernel, OpdockError *error);
+/* Refuses inputs that no kernel could take. Step 1 calls this, so inference never sees them. */
+OpdockStatus pick_check_inputs(const Plan *plan, const OpdockBinding *binding,
+                               bool fallback_allowed, OpdockError *error);
 
-/* Appends the plan's types as a signature spells them: "csr:float32,dense:float32->dense:float32".
- */
-void dispatch_describe(const Plan *plan, const OpdockOpDef *op, bool with_outputs,
-                       OpdockError *text);
-
-#endif
+/* Appends the plan's types and device to `text`, as in "csr:float32->dense:float32 on cpu". */
+void describe_plan(const Plan *plan, const OpdockOpDef *op, bool with_outputs, OpdockError *text);

@@ -1,21 +1,20 @@
-/* From a caller's entries, in any order and with any repeats, to a sparse tensor. */
-#include "base/compat.h"
+#include "compress.h"
+
 #include "base/values.h"
 #include "construct.h"
 #include "convert.h"
-#include "cuda_transfer.h"
 #include "instance/instance.h"
 #include "validate_indices.h"
 
 /* The entries as compressed storage sees them, checked against the shape. */
-typedef struct Source {
+typedef struct GivenEntries {
     MXTensor view;
     MXSparse sparse;         /* indptr is NULL for coordinates too */
     const void *entry_lines; /* for coordinates, each entry's line */
     uint32_t flags;
     OpdockDType copy_dtype;
     bool in_order; /* compressed, and fit to be a pattern as they are */
-} Source;
+} GivenEntries;
 
 typedef struct Entry {
     int64_t index;
@@ -24,8 +23,8 @@ typedef struct Entry {
 
 /* A sorted copy in the making. It is sorted where it is to stay, so that the only other memory is
  * for one line. */
-typedef struct Copy {
-    const Source *source;
+typedef struct SortedCopy {
+    const GivenEntries *source;
     Memory *memory;
     MXSparse *sparse;
     const char *given_values;
@@ -34,56 +33,11 @@ typedef struct Copy {
     int64_t stored;      /* the entries of the lines that are done */
     Block line_entries;
     Block line_values;
-} Copy;
+} SortedCopy;
 
 /* ---- Checking ------------------------------------------------------------------------------ */
 
-static OpdockStatus check_arrays(const OpdockEntries *given, OpdockError *error) {
-    if (given->index_dtype != OPDOCK_INT32 && given->index_dtype != OPDOCK_INT64) {
-        return FAIL(error, OPDOCK_INVALID, "indices must be int32 or int64, not %s",
-                    opdock_dtype_name(given->index_dtype) ?: "of an unknown dtype");
-    }
-    if (given->count < 0) {
-        return FAIL(error, OPDOCK_INVALID, "the count of entries is %" PRId64, given->count);
-    }
-    const bool by_rows = given->stype == OPDOCK_ROW_SPARSE;
-    const bool compressed = by_rows || given->indptr;
-    const bool missing = compressed ? !given->indices : !given->rows || !given->columns;
-    const bool extra = compressed ? given->rows || given->columns : given->indices != NULL;
-    if ((missing && given->count) || extra || (by_rows && given->indptr)) {
-        return FAIL(error, OPDOCK_INVALID, "a %s tensor needs %s",
-                    opdock_storage_name(given->stype),
-                    by_rows ? "indices alone" : "either indptr and indices, or rows and columns");
-    }
-    const uintptr_t addresses = (uintptr_t)given->indptr | (uintptr_t)given->indices |
-                                (uintptr_t)given->rows | (uintptr_t)given->columns;
-    if (addresses % OPDOCK_DTYPE_BYTES(given->index_dtype)) {
-        return FAIL(error, OPDOCK_INVALID, "an index array is not aligned to its elements");
-    }
-    return OPDOCK_OK;
-}
-
-static OpdockStatus check_form(const OpdockEntries *given, const MXTensor *view,
-                               const OpdockTensor *values, OpdockError *error) {
-    OPDOCK_TRY(check_known_flags(
-        "entries", given->flags,
-        OPDOCK_ENTRIES_BORROW | OPDOCK_ENTRIES_GRAPH | OPDOCK_ENTRIES_INDEX64, error));
-    OPDOCK_TRY(check_known_flags("reserved", given->reserved, 0, error));
-    OPDOCK_TRY(check_description(view, false, error));
-    const bool graph = given->flags & OPDOCK_ENTRIES_GRAPH;
-    if (view->stype == OPDOCK_DENSE || (graph && view->stype == OPDOCK_ROW_SPARSE)) {
-        return FAIL(error, OPDOCK_INVALID, "a %s cannot be %s", graph ? "graph" : "sparse tensor",
-                    opdock_storage_name(view->stype));
-    }
-    if (graph == (values != NULL)) {
-        return FAIL(error, OPDOCK_INVALID, "%s",
-                    graph ? "a graph takes no values" : "a sparse tensor needs values");
-    }
-    OPDOCK_TRY(check_arrays(given, error));
-    return values ? check_values(view, given->count, values, error) : OPDOCK_OK;
-}
-
-static OpdockStatus read_source(OpdockHost *host, const OpdockEntries *given, Source *source,
+static OpdockStatus read_source(OpdockHost *host, const OpdockEntries *given, GivenEntries *source,
                                 OpdockError *error) {
     const MXTensor *view = &source->view;
     source->flags = given->flags;
@@ -94,16 +48,16 @@ static OpdockStatus read_source(OpdockHost *host, const OpdockEntries *given, So
                                 .index_dtype = given->index_dtype,
                                 .nnz = given->count,
                                 .indptr = (void *)given->indptr,
-                                .indices = (void *)given->indices ?: memory_nothing(OPDOCK_CPU)};
+                                .indices = (void *)given->indices ?: empty_address(OPDOCK_CPU)};
     if (view->stype == OPDOCK_ROW_SPARSE || given->indptr) {
         source->in_order =
-            pattern_is_sound(host, view, &source->sparse, given->flags & OPDOCK_ENTRIES_GRAPH);
+            pattern_is_valid(host, view, &source->sparse, given->flags & OPDOCK_ENTRIES_GRAPH);
         return source->in_order ? OPDOCK_OK : validate_bounds(view, &source->sparse, error);
     }
     const bool by_rows = view->stype == OPDOCK_CSR;
-    source->entry_lines = (by_rows ? given->rows : given->columns) ?: memory_nothing(OPDOCK_CPU);
+    source->entry_lines = (by_rows ? given->rows : given->columns) ?: empty_address(OPDOCK_CPU);
     source->sparse.indices =
-        (void *)(by_rows ? given->columns : given->rows) ?: memory_nothing(OPDOCK_CPU);
+        (void *)(by_rows ? given->columns : given->rows) ?: empty_address(OPDOCK_CPU);
     OPDOCK_TRY(validate_range("rows", given->rows, given->index_dtype, given->count, view->shape[0],
                               "rows", error));
     return validate_range("columns", given->columns, given->index_dtype, given->count,
@@ -112,7 +66,7 @@ static OpdockStatus read_source(OpdockHost *host, const OpdockEntries *given, So
 
 /* ---- Coordinates --------------------------------------------------------------------------- */
 
-static bool coordinates_ascend(const Source *source) {
+static bool coordinates_ascend(const GivenEntries *source) {
     const OpdockDType dtype = source->sparse.index_dtype;
     const bool repeats = source->flags & OPDOCK_ENTRIES_GRAPH;
     for (int64_t i = 1; i < source->sparse.nnz; i++) {
@@ -127,7 +81,7 @@ static bool coordinates_ascend(const Source *source) {
 }
 
 /* Stores where each line starts in indptr[line + 1]. */
-static void count_lines(const Source *source, const MXSparse *sparse) {
+static void count_lines(const GivenEntries *source, const MXSparse *sparse) {
     const OpdockDType dtype = sparse->index_dtype;
     const int64_t lines = lines_of(&source->view);
     memset(sparse->indptr, 0, (lines + 1) * OPDOCK_DTYPE_BYTES(dtype));
@@ -144,9 +98,9 @@ static void count_lines(const Source *source, const MXSparse *sparse) {
 
 /* A stable counting sort by line. Entries in random order would miss the cache at every step, so
  * it fetches a line's slot of indptr early, and then the place that the slot points to. */
-static void group_by_line(const Copy *copy) {
+static void group_by_line(const SortedCopy *copy) {
     enum { AHEAD = 16, FAR_AHEAD = 2 * AHEAD };
-    const Source source = *copy->source;
+    const GivenEntries source = *copy->source;
     const MXSparse sparse = *copy->sparse;
     const OpdockDType given_dtype = source.sparse.index_dtype;
     const OpdockDType dtype = sparse.index_dtype;
@@ -179,25 +133,24 @@ static void group_by_line(const Copy *copy) {
 /* ---- Entries that are in order ------------------------------------------------------------- */
 
 /* With room for all the entries. */
-static Pattern *pattern_for(Memory *memory, const Source *source, bool with_edge_ids) {
-    Pattern *pattern = pattern_new(memory, source->copy_dtype, lines_of(&source->view));
-    if (!pattern || !pattern_resize(pattern, source->sparse.nnz, with_edge_ids)) {
-        pattern_release(pattern);
-        return NULL;
+static Pattern *pattern_for(Memory *memory, const GivenEntries *source, bool with_edge_ids) {
+    Pattern *pattern = pattern_allocate(memory, source->copy_dtype, lines_of(&source->view),
+                                        source->sparse.nnz, with_edge_ids);
+    if (pattern) {
+        pattern->is_graph = source->flags & OPDOCK_ENTRIES_GRAPH;
     }
-    pattern->is_graph = source->flags & OPDOCK_ENTRIES_GRAPH;
     return pattern;
 }
 
-static Pattern *compress(Memory *memory, const Source *source) {
+static Pattern *compress(Memory *memory, const GivenEntries *source) {
     Pattern *pattern = pattern_for(memory, source, false);
     if (pattern) {
-        group_by_line(&(Copy){.source = source, .sparse = &pattern->view});
+        group_by_line(&(SortedCopy){.source = source, .sparse = &pattern->view});
     }
     return pattern;
 }
 
-static Pattern *adopt(Memory *memory, const Source *source) {
+static Pattern *borrow_or_copy(Memory *memory, const GivenEntries *source) {
     const OpdockDType given_dtype = source->sparse.index_dtype;
     Pattern *borrowed = pattern_new(memory, given_dtype, lines_of(&source->view));
     if (!borrowed) {
@@ -242,8 +195,8 @@ static void sort_line(Entry *entries, int64_t count) {
 }
 
 /* Writes the sum of the values of the entries from `first` up to `end`. */
-static void sum_repeats(const Copy *copy, const Entry *first, const Entry *end, const char *values,
-                        char *total) {
+static void sum_repeats(const SortedCopy *copy, const Entry *first, const Entry *end,
+                        const char *values, char *total) {
     const int64_t bytes = copy->value_bytes;
     for (int64_t at = 0; at < bytes; at += SUM_BYTES) {
         Sum sum;
@@ -257,7 +210,7 @@ static void sum_repeats(const Copy *copy, const Entry *first, const Entry *end, 
 }
 
 /* Appends a sorted line to the copy, summing repeats unless they are parallel edges. */
-static void store_line(Copy *copy, const Entry *entries, int64_t count, const char *values) {
+static void store_line(SortedCopy *copy, const Entry *entries, int64_t count, const char *values) {
     const MXSparse sparse = *copy->sparse;
     const int64_t bytes = copy->value_bytes;
     int64_t stored = copy->stored;
@@ -279,7 +232,7 @@ static void store_line(Copy *copy, const Entry *entries, int64_t count, const ch
 }
 
 /* `grouped` is the caller's arrays or, for coordinates, the copy's own. */
-static void copy_line(Copy *copy, const MXSparse *grouped, int64_t start, int64_t count) {
+static void copy_line(SortedCopy *copy, const MXSparse *grouped, int64_t start, int64_t count) {
     Entry *entries = copy->line_entries.data;
     const int64_t first = copy->sparse->edge_ids ? start : 0;
     for (int64_t i = 0; i < count; i++) {
@@ -296,8 +249,8 @@ static void copy_line(Copy *copy, const MXSparse *grouped, int64_t start, int64_
                    : copy->given_values + start * bytes);
 }
 
-static bool copy_lines(Copy *copy) {
-    const Source *source = copy->source;
+static bool copy_lines(SortedCopy *copy) {
+    const GivenEntries *source = copy->source;
     const MXSparse *grouped = source->entry_lines ? copy->sparse : &source->sparse;
     const int64_t lines = grouped->indptr ? lines_of(&source->view) : 1;
     int64_t longest = 0;
@@ -322,16 +275,17 @@ static bool copy_lines(Copy *copy) {
 }
 
 /* Fills a tensor that has room for every entry, and gives back the room of the repeats. */
-static bool sort_into(OpdockTensor *tensor, const Source *source, const OpdockTensor *values) {
+static bool sort_into(OpdockTensor *tensor, const GivenEntries *source,
+                      const OpdockTensor *values) {
     Pattern *pattern = tensor->pattern;
-    Copy copy = {.source = source,
-                 .memory = pattern->memory,
-                 .sparse = &pattern->view,
-                 .given_values = values ? values->view.data : memory_nothing(OPDOCK_CPU),
-                 .values = values ? tensor->view.data : memory_nothing(OPDOCK_CPU),
-                 .value_bytes = values ? count_values(&tensor->view, 1) *
-                                             OPDOCK_DTYPE_BYTES(tensor->view.dtype)
-                                       : 0};
+    SortedCopy copy = {.source = source,
+                       .memory = pattern->memory,
+                       .sparse = &pattern->view,
+                       .given_values = values ? values->view.data : empty_address(OPDOCK_CPU),
+                       .values = values ? tensor->view.data : empty_address(OPDOCK_CPU),
+                       .value_bytes = values ? count_values(&tensor->view, 1) *
+                                                   OPDOCK_DTYPE_BYTES(tensor->view.dtype)
+                                             : 0};
     if (source->entry_lines) {
         group_by_line(&copy);
     } else if (pattern->view.indptr) {
@@ -346,7 +300,8 @@ static bool sort_into(OpdockTensor *tensor, const Source *source, const OpdockTe
 }
 
 /* NULL if there is no memory. */
-static OpdockTensor *sort_and_sum(Memory *memory, const Source *source, OpdockTensor *values) {
+static OpdockTensor *sort_and_sum(Memory *memory, const GivenEntries *source,
+                                  OpdockTensor *values) {
     OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
     Pattern *pattern = compact || !values ? pattern_for(memory, source, !values) : NULL;
     OpdockTensor *tensor = pattern && values ? tensor_uninitialised(memory, &source->view, pattern)
@@ -359,26 +314,15 @@ static OpdockTensor *sort_and_sum(Memory *memory, const Source *source, OpdockTe
     return tensor;
 }
 
-OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,
-                                  OpdockTensor *values, OpdockTensor **tensor, OpdockError *error) {
-    OpdockEntries given;
-    OPDOCK_TRY(READ_STRUCT(&given, entries, stream, error));
-    Source source = {.view = {.ndim = given.ndim,
-                              .shape = (int64_t *)given.shape,
-                              .dtype = values ? values->view.dtype : OPDOCK_BOOL,
-                              .stype = given.stype,
-                              .device_type = given.device_type ?: OPDOCK_CPU,
-                              .device_id = given.device_id}};
-    OPDOCK_TRY(check_form(&given, &source.view, values, error));
-    if (source.view.device_type != OPDOCK_CPU) {
-        return transfer_entries(host, &given, lines_of(&source.view), values, tensor, error);
-    }
-    OPDOCK_TRY(read_source(host, &given, &source, error));
+OpdockStatus compress_entries(OpdockHost *host, const OpdockEntries *entries, OpdockTensor *values,
+                              OpdockTensor **tensor, OpdockError *error) {
+    GivenEntries source = {.view = entries_outline(entries, values)};
+    OPDOCK_TRY(read_source(host, entries, &source, error));
     OpdockTensor *made = NULL;
     if (source.entry_lines && coordinates_ascend(&source)) {
         made = tensor_from_parts(&source.view, compress(host->memory, &source), values);
     } else if (source.in_order) {
-        made = tensor_from_parts(&source.view, adopt(host->memory, &source), values);
+        made = tensor_from_parts(&source.view, borrow_or_copy(host->memory, &source), values);
     } else {
         made = sort_and_sum(host->memory, &source, values);
     }

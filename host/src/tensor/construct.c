@@ -25,7 +25,7 @@ OpdockStatus opdock_tensor_zeros(OpdockHost *host, OpdockDType dtype, int32_t nd
 }
 
 /* Records where the values of an array that is not empty lie. */
-static void lay_out(OpdockTensor *tensor, const int64_t *strides) {
+static void record_layout(OpdockTensor *tensor, const int64_t *strides) {
     const int64_t width = OPDOCK_DTYPE_BYTES(tensor->view.dtype);
     const uintptr_t start = (uintptr_t)tensor->view.data;
     bool compact = (start & (width - 1)) == 0;
@@ -67,10 +67,10 @@ OpdockStatus opdock_tensor_wrap(OpdockHost *host, const OpdockArray *array, Opdo
         made->flags = known.flags & OPDOCK_ARRAY_READ_ONLY ? TENSOR_READ_ONLY : 0;
         made->release = known.release;
         made->owner = known.owner;
-        made->view.data = made->view.count ? known.data : memory_nothing(view.device_type);
+        made->view.data = made->view.count ? known.data : empty_address(view.device_type);
         made->low = (uintptr_t)made->view.data;
         if (made->view.count) {
-            lay_out(made, known.strides);
+            record_layout(made, known.strides);
         }
     }
     return deliver_tensor(made, &view, tensor, error);
@@ -108,15 +108,11 @@ OpdockTensor *tensor_from_parts(const MXTensor *view, Pattern *pattern, OpdockTe
     }
     Memory *memory = values ? values->memory : pattern->memory;
     OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
-    OpdockTensor *tensor = compact || !values ? tensor_new(memory, view) : NULL;
-    if (!tensor) {
+    if (values && !compact) {
         pattern_release(pattern);
-    } else {
-        tensor_set_pattern(tensor, pattern);
-        if (compact) {
-            tensor_share_values(tensor, compact);
-        }
+        return NULL;
     }
+    OpdockTensor *tensor = tensor_alias(memory, view, pattern, compact);
     opdock_tensor_release(compact);
     return tensor;
 }
@@ -167,13 +163,8 @@ OpdockStatus opdock_tensor_transposed(OpdockTensor *matrix, OpdockTensor **tenso
     }
     view.shape = (int64_t[]){matrix->shape[1], matrix->shape[0]};
     view.stype = view.stype == OPDOCK_CSR ? OPDOCK_CSC : OPDOCK_CSR;
-    OpdockTensor *made = tensor_new(matrix->memory, &view);
-    if (made) {
-        tensor_set_pattern(made, pattern_retain(matrix->pattern));
-    }
-    if (made && view.data) {
-        tensor_share_values(made, matrix);
-    }
+    OpdockTensor *made =
+        tensor_alias(matrix->memory, &view, pattern_retain(matrix->pattern), matrix);
     return deliver_tensor(made, &view, tensor, error);
 }
 

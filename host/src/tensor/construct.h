@@ -1,6 +1,5 @@
 /* What the public constructors of tensors share. */
-#ifndef OPDOCK_HOST_CONSTRUCT_H
-#define OPDOCK_HOST_CONSTRUCT_H
+#pragma once
 
 #include "tensor.h"
 
@@ -15,5 +14,3 @@ OpdockStatus check_values(const MXTensor *view, int64_t nnz, const OpdockTensor 
 /* A tensor like `view` that takes `pattern` and shares `values`, or a compact copy of them; with
  * NULL for those, it has none. NULL if there is no memory, or `pattern` is NULL. */
 OpdockTensor *tensor_from_parts(const MXTensor *view, Pattern *pattern, OpdockTensor *values);
-
-#endif

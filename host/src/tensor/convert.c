@@ -24,19 +24,19 @@ static DeviceView device_view(const MXTensor *view) {
                         .index_dtype = sparse->index_dtype};
 }
 
-/* A tensor like `like`, with `pattern`, which it takes, and the source's values. */
+/* A tensor like `outline`, with `pattern`, which it takes, and the source's values. */
 static OpdockTensor *project_on_gpu(Memory *memory, const OpdockTensor *source,
-                                    const MXTensor *like, Pattern *pattern) {
-    OpdockTensor *result = tensor_uninitialised(memory, like, pattern);
+                                    const MXTensor *outline, Pattern *pattern) {
+    OpdockTensor *result = tensor_uninitialised(memory, outline, pattern);
     if (!result) {
         return NULL;
     }
     ProjectJob job = {.to = device_view(&result->view),
                       .from = device_view(&source->view),
-                      .width = OPDOCK_DTYPE_BYTES(like->dtype),
-                      .row_length = like->ndim ? row_length(like) : 1};
+                      .width = OPDOCK_DTYPE_BYTES(outline->dtype),
+                      .row_length = outline->ndim ? row_length(outline) : 1};
     if (source->flags & TENSOR_STRIDED) {
-        job.ndim = like->ndim;
+        job.ndim = outline->ndim;
         memcpy(job.shape, source->shape, sizeof job.shape);
         memcpy(job.strides, source->strides, sizeof job.strides);
     }
@@ -44,7 +44,7 @@ static OpdockTensor *project_on_gpu(Memory *memory, const OpdockTensor *source,
         opdock_tensor_release(result);
         return NULL;
     }
-    tensor_note_use(source, memory);
+    tensor_record_use(source, memory);
     return result;
 }
 
@@ -185,22 +185,22 @@ static void gather(const OpdockTensor *source, const MXTensor *sparse) {
     }
 }
 
-OpdockTensor *convert_to_pattern(Memory *memory, OpdockTensor *source, const OpdockTensor *like) {
-    if (!like->pattern) {
+OpdockTensor *convert_to_pattern(Memory *memory, OpdockTensor *source, const OpdockTensor *target) {
+    if (!target->pattern) {
         return convert_to_dense(memory, source);
     }
-    if (source->pattern == like->pattern && source->view.stype == like->view.stype) {
+    if (source->pattern == target->pattern && source->view.stype == target->view.stype) {
         return opdock_tensor_retain(source);
     }
     if (memory_queue(memory)) {
-        return project_on_gpu(memory, source, &like->view, pattern_retain(like->pattern));
+        return project_on_gpu(memory, source, &target->view, pattern_retain(target->pattern));
     }
     /* A matrix is read through its strides: a broadcast one may be far too large to copy. */
     OpdockTensor *readable = source->flags & TENSOR_STRIDED && source->view.ndim != 2
                                  ? convert_to_dense(memory, source)
                                  : opdock_tensor_retain(source);
     OpdockTensor *result =
-        readable ? tensor_zeros(memory, &like->view, pattern_keep(like->pattern)) : NULL;
+        readable ? tensor_zeros(memory, &target->view, pattern_keep(target->pattern)) : NULL;
     if (result) {
         gather(readable, &result->view);
     }
@@ -241,10 +241,9 @@ OpdockTensor *convert_to_sparse(OpdockTensor *dense, OpdockStorage stype) {
     MXTensor view = dense->view;
     view.stype = stype;
     const int64_t nnz = find_items(&dense->view, &view, &(MXSparse){0});
-    Pattern *pattern = pattern_new(
-        dense->memory, fits_index32(&view, nnz) ? OPDOCK_INT32 : OPDOCK_INT64, lines_of(&view));
-    if (!pattern || !pattern_resize(pattern, nnz, false)) {
-        pattern_release(pattern);
+    const OpdockDType index_dtype = fits_index32(&view, nnz) ? OPDOCK_INT32 : OPDOCK_INT64;
+    Pattern *pattern = pattern_allocate(dense->memory, index_dtype, lines_of(&view), nnz, false);
+    if (!pattern) {
         return NULL;
     }
     find_items(&dense->view, &view, &pattern->view);

@@ -1,5 +1,4 @@
-#include "cuda_transfer.h"
-
+/* These functions copy tensors between the CPU and GPUs. */
 #include "construct.h"
 #include "convert.h"
 #include "instance/instance.h"
@@ -33,14 +32,14 @@ static bool copy_block(const Transfer *transfer, const Block *to, const void *fr
 
 static bool copy_pattern(const Transfer *transfer, const Pattern *source, OpdockTensor *copy) {
     const MXSparse *from = &source->view;
-    Pattern *pattern = pattern_new(transfer->to, from->index_dtype, source->lines);
+    Pattern *pattern =
+        pattern_allocate(transfer->to, from->index_dtype, source->lines, from->nnz, from->edge_ids);
     if (!pattern) {
         return false;
     }
     pattern->is_graph = source->is_graph;
-    const bool resized = pattern_resize(pattern, from->nnz, from->edge_ids != NULL);
     tensor_set_pattern(copy, pattern);
-    return resized && copy_block(transfer, &pattern->indptr, from->indptr) &&
+    return copy_block(transfer, &pattern->indptr, from->indptr) &&
            copy_block(transfer, &pattern->indices, from->indices) &&
            copy_block(transfer, &pattern->edge_ids, from->edge_ids);
 }
@@ -96,8 +95,8 @@ static OpdockStatus transfer(OpdockTensor *source, OpdockDeviceType device_type,
     if (device_type == OPDOCK_CPU && copy->pattern && !copy->pattern->is_graph &&
         validate_pattern(&copy->view, error) != OPDOCK_OK) {
         opdock_tensor_release(copy);
-        error_prepend(error, "the CUDA kernel that made this tensor gave it a broken pattern: ");
-        return error ? (error->code = OPDOCK_BAD_PLUGIN) : OPDOCK_BAD_PLUGIN;
+        return error_wrap(error, OPDOCK_BAD_PLUGIN,
+                          "the CUDA kernel that made this tensor gave it a broken pattern: ");
     }
     *tensor = copy;
     return OPDOCK_OK;
@@ -134,82 +133,7 @@ OpdockStatus opdock_stream_synchronize(OpdockHost *host, OpdockDeviceType device
     Memory *memory = NULL;
     OPDOCK_TRY(memory_open(host->memory, device_type, device_id, stream, &memory, error));
     const OpdockStatus status = memory_explain(
-        memory, queue_finish(memory_queue(memory)) ? OPDOCK_OK : FAIL_NO_MEMORY(error), error);
+        memory, queue_finish(memory_queue(memory)) ? OPDOCK_OK : out_of_memory(error), error);
     memory_release(memory);
-    return status;
-}
-
-/* ---- Entries on a GPU ---------------------------------------------------------------------- */
-
-/* The CPU's copies of the caller's arrays, and the tensor that it has made of them. */
-enum { INDPTR, INDICES, ROWS, COLUMNS, VALUES, RESULT, NUM_STAGED };
-
-/* Points one of the entries' arrays at a copy on the CPU. */
-static OpdockStatus stage_array(OpdockHost *host, const OpdockEntries *entries, int64_t count,
-                                const void **array, OpdockTensor **staged, OpdockError *error) {
-    if (!*array) {
-        return OPDOCK_OK;
-    }
-    const OpdockArray given = {.struct_size = sizeof given,
-                               .ndim = 1,
-                               .shape = &count,
-                               .data = (void *)*array,
-                               .dtype = entries->index_dtype,
-                               .device_type = entries->device_type,
-                               .device_id = entries->device_id,
-                               .stream = entries->stream};
-    OpdockTensor *wrapped = NULL;
-    OPDOCK_TRY(opdock_tensor_wrap(host, &given, &wrapped, error));
-    const OpdockStatus status = transfer(wrapped, OPDOCK_CPU, 0, entries->stream, staged, error);
-    opdock_tensor_release(wrapped);
-    *array = status == OPDOCK_OK ? (*staged)->view.data : NULL;
-    return status;
-}
-
-static OpdockStatus build_on_cpu(OpdockHost *host, const OpdockEntries *entries, int64_t lines,
-                                 OpdockTensor *values, OpdockTensor **staged, OpdockError *error) {
-    OpdockEntries local = *entries;
-    local.struct_size = sizeof local;
-    local.device_type = OPDOCK_CPU;
-    local.device_id = 0;
-    local.flags &= ~OPDOCK_ENTRIES_BORROW;
-    const int64_t starts = (int64_t)((uint64_t)lines + 1);
-    OPDOCK_TRY(stage_array(host, entries, starts, &local.indptr, &staged[INDPTR], error));
-    OPDOCK_TRY(stage_array(host, entries, local.count, &local.indices, &staged[INDICES], error));
-    OPDOCK_TRY(stage_array(host, entries, local.count, &local.rows, &staged[ROWS], error));
-    OPDOCK_TRY(stage_array(host, entries, local.count, &local.columns, &staged[COLUMNS], error));
-    if (values) {
-        OPDOCK_TRY(transfer(values, OPDOCK_CPU, 0, entries->stream, &staged[VALUES], error));
-    }
-    return opdock_tensor_sparse(host, &local, staged[VALUES], &staged[RESULT], error);
-}
-
-/* Where the CPU's tensor shares its copy of the values, the GPU's shares the caller's. */
-static OpdockStatus send_back(const OpdockEntries *entries, OpdockTensor *values,
-                              OpdockTensor **staged, OpdockTensor **tensor, OpdockError *error) {
-    OpdockTensor *built = staged[RESULT];
-    if (!values || built->view.data != staged[VALUES]->view.data) {
-        return transfer(built, entries->device_type, entries->device_id, entries->stream, tensor,
-                        error);
-    }
-    OpdockTensor *bare = NULL;
-    OpdockTensor *pattern = NULL;
-    const OpdockStatus status =
-        opdock_tensor_with_values(built, NULL, &bare, error)
-            ?: transfer(bare, entries->device_type, entries->device_id, entries->stream, &pattern, error)
-            ?: opdock_tensor_with_values(pattern, values, tensor, error);
-    opdock_tensor_release(bare);
-    opdock_tensor_release(pattern);
-    return status;
-}
-
-OpdockStatus transfer_entries(OpdockHost *host, const OpdockEntries *entries, int64_t lines,
-                              OpdockTensor *values, OpdockTensor **tensor, OpdockError *error) {
-    OpdockTensor *staged[NUM_STAGED] = {0};
-    const OpdockStatus status = build_on_cpu(host, entries, lines, values, staged, error)
-                                    ?: send_back(entries, values, staged, tensor, error);
-    for (int i = 0; i < NUM_STAGED; i++) {
-        opdock_tensor_release(staged[i]);
-    }
     return status;
 }

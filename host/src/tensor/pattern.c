@@ -33,6 +33,16 @@ bool pattern_resize(Pattern *pattern, int64_t nnz, bool with_edge_ids) {
            (!with_edge_ids || resize_array(pattern, &pattern->edge_ids, nnz, &view->edge_ids));
 }
 
+Pattern *pattern_allocate(Memory *memory, OpdockDType index_dtype, int64_t lines, int64_t nnz,
+                          bool with_edge_ids) {
+    Pattern *pattern = pattern_new(memory, index_dtype, lines);
+    if (pattern && !pattern_resize(pattern, nnz, with_edge_ids)) {
+        pattern_release(pattern);
+        return NULL;
+    }
+    return pattern;
+}
+
 static bool copy_indices(const Pattern *copy, const Block *to, const void *from,
                          OpdockDType from_dtype) {
     const OpdockDType to_dtype = copy->view.index_dtype;
@@ -55,9 +65,9 @@ static bool copy_indices(const Pattern *copy, const Block *to, const void *from,
 Pattern *pattern_copy(const Pattern *source, OpdockDType index_dtype) {
     const MXSparse *from = &source->view;
     Queue *queue = memory_queue(source->memory);
-    Pattern *copy = pattern_new(source->memory, index_dtype, source->lines);
-    if (!copy || !pattern_resize(copy, from->nnz, from->edge_ids != NULL) ||
-        !copy_indices(copy, &copy->indptr, from->indptr, from->index_dtype) ||
+    Pattern *copy =
+        pattern_allocate(source->memory, index_dtype, source->lines, from->nnz, from->edge_ids);
+    if (!copy || !copy_indices(copy, &copy->indptr, from->indptr, from->index_dtype) ||
         !copy_indices(copy, &copy->indices, from->indices, from->index_dtype) ||
         !copy_indices(copy, &copy->edge_ids, from->edge_ids, from->index_dtype) ||
         (queue && !queue_publish(queue, queue))) {
@@ -100,14 +110,14 @@ void cache_owner_release(CacheOwner *owner) {
     }
 }
 
-void derived_free_bytes(Memory *memory, Derived *derived) {
-    block_free(derived->key.where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &derived->block);
+void buffer_free_bytes(Memory *memory, KernelBuffer *buffer) {
+    block_free(buffer->key.where == OPDOCK_CPU ? memory_of_cpu(memory) : memory, &buffer->block);
 }
 
-void derived_free_list(Memory *memory, Derived *list) {
+void buffers_free(Memory *memory, KernelBuffer *list) {
     while (list) {
-        Derived *next = list->next;
-        derived_free_bytes(memory, list);
+        KernelBuffer *next = list->next;
+        buffer_free_bytes(memory, list);
         cache_owner_release(list->key.owner);
         memory_free_object(memory, list, sizeof *list);
         list = next;
@@ -118,7 +128,7 @@ void pattern_release(Pattern *pattern) {
     if (pattern && references_drop(&pattern->references)) {
         Memory *memory = pattern->memory;
         pattern_release(pattern->wide);
-        derived_free_list(memory, pattern->cache);
+        buffers_free(memory, pattern->cache);
         block_free(memory, &pattern->indptr);
         block_free(memory, &pattern->indices);
         block_free(memory, &pattern->edge_ids);

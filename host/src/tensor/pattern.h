@@ -1,6 +1,5 @@
 /* Patterns: the index arrays of sparse tensors, shared and, once made, never changed. */
-#ifndef OPDOCK_HOST_PATTERN_H
-#define OPDOCK_HOST_PATTERN_H
+#pragma once
 
 #include "base/object.h"
 #include "device/memory.h"
@@ -18,9 +17,9 @@ typedef struct CacheOwner {
 void cache_owner_release(CacheOwner *owner);
 
 /* Bytes that a plugin derived from a pattern, or with no pattern in the key, a kernel's scratch. */
-typedef struct Derived {
-    struct Derived *next;
-    struct DerivedKey {
+typedef struct KernelBuffer {
+    struct KernelBuffer *next;
+    struct CacheKey {
         const struct Pattern *pattern;
         CacheOwner *owner;
         uint64_t tag;
@@ -29,7 +28,7 @@ typedef struct Derived {
     } key;
     Block block;
     atomic_bool emptied; /* since its owner was unloaded */
-} Derived;
+} KernelBuffer;
 
 typedef struct Pattern {
     MXSparse view;
@@ -39,7 +38,7 @@ typedef struct Pattern {
     bool is_graph;
     Block indptr, indices, edge_ids; /* empty where the view has the caller's arrays */
     _Atomic(struct Pattern *) wide;  /* its twin with 64-bit indices, once a kernel needed one */
-    _Atomic(Derived *) cache;
+    _Atomic(KernelBuffer *) cache;
 } Pattern;
 
 /* A prepared pattern with no arrays yet. This and those below give NULL or false for no memory. */
@@ -47,6 +46,10 @@ Pattern *pattern_new(Memory *memory, OpdockDType index_dtype, int64_t lines);
 
 /* Makes room for indptr and `nnz` indices (and edge ids), and keeps the contents. */
 bool pattern_resize(Pattern *pattern, int64_t nnz, bool with_edge_ids);
+
+/* Combines pattern_new() and pattern_resize(). */
+Pattern *pattern_allocate(Memory *memory, OpdockDType index_dtype, int64_t lines, int64_t nnz,
+                          bool with_edge_ids);
 
 /* A prepared copy, whose indices must fit `index_dtype`. */
 Pattern *pattern_copy(const Pattern *source, OpdockDType index_dtype);
@@ -63,8 +66,8 @@ static inline Pattern *pattern_retain(Pattern *pattern) {
 }
 
 void pattern_release(Pattern *pattern);
-void derived_free_bytes(Memory *memory, Derived *derived);
-void derived_free_list(Memory *memory, Derived *list);
+void buffer_free_bytes(Memory *memory, KernelBuffer *buffer);
+void buffers_free(Memory *memory, KernelBuffer *list);
 
 static inline int64_t index_at(const void *array, OpdockDType dtype, int64_t i) {
     return dtype == OPDOCK_INT32 ? ((const int32_t *)array)[i] : ((const int64_t *)array)[i];
@@ -97,5 +100,3 @@ static inline int64_t index_limit_of(const MXTensor *tensor) {
 static inline bool fits_index32(const MXTensor *tensor, int64_t nnz) {
     return nnz <= INT32_MAX && lines_of(tensor) <= INT32_MAX && index_limit_of(tensor) <= INT32_MAX;
 }
-
-#endif

@@ -1,6 +1,6 @@
 #include "tensor.h"
 
-uint64_t tensor_kind(const MXTensor *view, const Pattern *pattern) {
+uint64_t tensor_type_key(const MXTensor *view, const Pattern *pattern) {
     const uint64_t wide = pattern && pattern->view.index_dtype == OPDOCK_INT64;
     const uint64_t graph = pattern && pattern->is_graph;
     return view->dtype | (uint64_t)view->ndim << 20 | (uint64_t)view->stype << 24 | wide << 28 |
@@ -63,27 +63,27 @@ OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, Opdoc
     return OPDOCK_OK;
 }
 
-OpdockTensor *tensor_new(Memory *memory, const MXTensor *like) {
+OpdockTensor *tensor_new(Memory *memory, const MXTensor *outline) {
     OpdockTensor *tensor = memory_new_object(memory, sizeof *tensor);
     if (!tensor) {
         return NULL;
     }
     *tensor = (OpdockTensor){
         .view = {.struct_size = sizeof(MXTensor),
-                 .ndim = like->ndim,
+                 .ndim = outline->ndim,
                  .shape = tensor->shape,
-                 .count = count_values(like, OPDOCK_UNKNOWN),
-                 .dtype = like->dtype,
-                 .stype = like->stype,
-                 .device_type = like->device_type,
-                 .device_id = like->device_id},
-        .kind = tensor_kind(like, NULL),
+                 .count = count_values(outline, OPDOCK_UNKNOWN),
+                 .dtype = outline->dtype,
+                 .stype = outline->stype,
+                 .device_type = outline->device_type,
+                 .device_id = outline->device_id},
+        .type_key = tensor_type_key(outline, NULL),
         .flags = TENSOR_NO_VALUES,
         .references = 1,
         .memory = memory,
     };
-    for (int32_t d = 0; d < like->ndim; d++) {
-        tensor->shape[d] = like->shape[d];
+    for (int32_t d = 0; d < outline->ndim; d++) {
+        tensor->shape[d] = outline->shape[d];
     }
     return tensor;
 }
@@ -93,7 +93,7 @@ void tensor_set_pattern(OpdockTensor *tensor, Pattern *pattern) {
     tensor->pattern = pattern;
     tensor->view.sparse = &pattern->view;
     tensor->view.count = count_values(&tensor->view, pattern->view.nnz);
-    tensor->kind = tensor_kind(&tensor->view, pattern);
+    tensor->type_key = tensor_type_key(&tensor->view, pattern);
     if (!(pattern->view.flags & OPDOCK_PATTERN_PREPARED)) {
         tensor->flags |= TENSOR_BORROWS_PATTERN;
     }
@@ -123,7 +123,8 @@ static void release_owner(void *owner) {
     opdock_tensor_release(owner);
 }
 
-void tensor_share_values(OpdockTensor *tensor, OpdockTensor *owner) {
+/* Gives the tensor the values of a compact one, which it keeps alive. */
+static void tensor_share_values(OpdockTensor *tensor, OpdockTensor *owner) {
     /* Going straight to the first owner keeps aliases of aliases from forming a chain. */
     tensor->owner = opdock_tensor_retain(owner->release == release_owner ? owner->owner : owner);
     tensor->release = release_owner;
@@ -131,8 +132,10 @@ void tensor_share_values(OpdockTensor *tensor, OpdockTensor *owner) {
     set_values(tensor, owner->view.data);
 }
 
-static OpdockTensor *tensor_with_pattern(Memory *memory, const MXTensor *like, Pattern *pattern) {
-    OpdockTensor *tensor = like->stype == OPDOCK_DENSE || pattern ? tensor_new(memory, like) : NULL;
+static OpdockTensor *tensor_with_pattern(Memory *memory, const MXTensor *outline,
+                                         Pattern *pattern) {
+    OpdockTensor *tensor =
+        outline->stype == OPDOCK_DENSE || pattern ? tensor_new(memory, outline) : NULL;
     if (tensor && pattern) {
         tensor_set_pattern(tensor, pattern);
     } else {
@@ -141,16 +144,17 @@ static OpdockTensor *tensor_with_pattern(Memory *memory, const MXTensor *like, P
     return tensor;
 }
 
-OpdockTensor *tensor_alias(OpdockTensor *source, Pattern *pattern, bool with_values) {
-    OpdockTensor *alias = tensor_with_pattern(source->memory, &source->view, pattern);
-    if (alias && with_values && source->view.data) {
-        tensor_share_values(alias, source);
+OpdockTensor *tensor_alias(Memory *memory, const MXTensor *outline, Pattern *pattern,
+                           OpdockTensor *values) {
+    OpdockTensor *alias = tensor_with_pattern(memory, outline, pattern);
+    if (alias && values && values->view.data) {
+        tensor_share_values(alias, values);
     }
     return alias;
 }
 
-OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *like, Pattern *pattern) {
-    OpdockTensor *tensor = tensor_with_pattern(memory, like, pattern);
+OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *outline, Pattern *pattern) {
+    OpdockTensor *tensor = tensor_with_pattern(memory, outline, pattern);
     if (tensor && !tensor_resize_values(tensor)) {
         opdock_tensor_release(tensor);
         return NULL;
@@ -158,8 +162,8 @@ OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *like, Pattern
     return tensor;
 }
 
-OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *like, Pattern *pattern) {
-    OpdockTensor *tensor = tensor_uninitialised(memory, like, pattern);
+OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *outline, Pattern *pattern) {
+    OpdockTensor *tensor = tensor_uninitialised(memory, outline, pattern);
     if (tensor && !block_zero(memory, &tensor->values)) {
         opdock_tensor_release(tensor);
         return NULL;
@@ -167,17 +171,17 @@ OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *like, Pattern *patter
     return tensor;
 }
 
-void tensor_note_use(const OpdockTensor *tensor, Memory *user) {
-    const Queue *visitor = memory_queue(user);
-    if (!visitor || tensor->view.device_type == OPDOCK_CPU) {
+void tensor_record_use(const OpdockTensor *tensor, Memory *memory) {
+    const Queue *user = memory_queue(memory);
+    if (!user || tensor->view.device_type == OPDOCK_CPU) {
         return;
     }
     const OpdockTensor *owner = tensor->release == release_owner ? tensor->owner : tensor;
     if (owner->values.bytes) {
-        queue_note_visit(memory_queue(owner->memory), visitor);
+        queue_record_use(memory_queue(owner->memory), user);
     }
     if (tensor->pattern) {
-        queue_note_visit(memory_queue(tensor->pattern->memory), visitor);
+        queue_record_use(memory_queue(tensor->pattern->memory), user);
     }
 }
 

@@ -1,6 +1,5 @@
 /* Tensors that own their values and patterns. Hooks get pointers to their views. */
-#ifndef OPDOCK_HOST_TENSOR_H
-#define OPDOCK_HOST_TENSOR_H
+#pragma once
 
 #include "base/error.h"
 #include "pattern.h"
@@ -19,7 +18,7 @@ struct OpdockTensor {
     MXTensor view;                  /* first, so that a view leads back to its tensor */
     int64_t shape[OPDOCK_MAX_RANK]; /* zero past the rank */
     /* Never 0. Equal kinds have the same rank, dtype, storage type, device and sort of pattern. */
-    uint64_t kind;
+    uint64_t type_key;
     uint32_t flags;
     uintptr_t low, high; /* the addresses that its values span; `high` is 0 if there are none */
     Pattern *pattern;
@@ -36,12 +35,13 @@ static inline OpdockTensor *tensor_of(const MXTensor *view) {
     return (OpdockTensor *)view;
 }
 
-/* With the shape, dtype, storage type and device of `like`, but no values or pattern. This and
+/* With the shape, dtype, storage type and device of `outline`, but no values or pattern. This and
  * those below give NULL or false for no memory. */
-OpdockTensor *tensor_new(Memory *memory, const MXTensor *like);
+OpdockTensor *tensor_new(Memory *memory, const MXTensor *outline);
 
 /* Like `source` and with its values, if `with_values`, but with this pattern, which it takes. */
-OpdockTensor *tensor_alias(OpdockTensor *source, Pattern *pattern, bool with_values);
+OpdockTensor *tensor_alias(Memory *memory, const MXTensor *outline, Pattern *pattern,
+                           OpdockTensor *values);
 
 /* Takes a reference to the pattern, in place of any earlier one, and counts the values anew. */
 void tensor_set_pattern(OpdockTensor *tensor, Pattern *pattern);
@@ -50,17 +50,14 @@ void tensor_set_pattern(OpdockTensor *tensor, Pattern *pattern);
 bool tensor_resize_values(OpdockTensor *tensor);
 
 /* A new tensor with room for its values. It takes `pattern`, which is NULL if it is dense. */
-OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *like, Pattern *pattern);
-OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *like, Pattern *pattern);
-
-/* Gives it the values of a compact tensor, which it keeps alive. */
-void tensor_share_values(OpdockTensor *tensor, OpdockTensor *owner);
+OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *outline, Pattern *pattern);
+OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *outline, Pattern *pattern);
 
 /* Keeps a GPU tensor's memory from being freed before the work so far on the stream of `user`,
  * which is on the same device. */
-void tensor_note_use(const OpdockTensor *tensor, Memory *user);
+void tensor_record_use(const OpdockTensor *tensor, Memory *memory);
 
-uint64_t tensor_kind(const MXTensor *view, const Pattern *pattern);
+uint64_t tensor_type_key(const MXTensor *view, const Pattern *pattern);
 
 /* The values that a tensor with `nnz` indices has, or OPDOCK_UNKNOWN if a dimension is unknown or
  * their bytes overflow. */
@@ -80,4 +77,8 @@ static inline bool tensors_overlap(const OpdockTensor *a, const OpdockTensor *b)
     return a->low < b->high && b->low < a->high;
 }
 
-#endif
+/* Whether its rank, types and device are still the host's, and its shape is safe to read. */
+static inline bool tensor_type_is_unchanged(const OpdockTensor *tensor) {
+    return tensor_type_key(&tensor->view, tensor->pattern) == tensor->type_key &&
+           tensor->view.shape == tensor->shape;
+}

@@ -10,13 +10,13 @@ enum { BLOCK = 2048, TASK = 32 * BLOCK, WORTH_THREADS = 4 * TASK };
 /* The scans compare by subtracting, which every machine can do on vectors of either width. An
  * element is outside [0, last] exactly if it or its distance from `last` has the sign bit. Between
  * two that are inside, a difference cannot overflow. */
-typedef struct Tally {
+typedef struct ScanResult {
     bool outside;
     int64_t descents; /* elements that are less than `rise` above the one before */
-} Tally;
+} ScanResult;
 
 #define DEFINE_SCAN(name, Word)                                                                    \
-    static Tally name(const Word *items, int64_t begin, int64_t end, Word last, Word rise) {       \
+    static ScanResult name(const Word *items, int64_t begin, int64_t end, Word last, Word rise) {  \
         enum { SIGN = 8 * sizeof(Word) - 1 };                                                      \
         Word signs = 0;                                                                            \
         Word descents = 0;                                                                         \
@@ -24,15 +24,15 @@ typedef struct Tally {
             signs |= items[i] | (last - items[i]);                                                 \
             descents += (items[i] - items[i - 1] - rise) >> SIGN;                                  \
         }                                                                                          \
-        return (Tally){signs >> SIGN, (int64_t)descents};                                          \
+        return (ScanResult){signs >> SIGN, (int64_t)descents};                                     \
     }
 DEFINE_SCAN(scan32, uint32_t)
 DEFINE_SCAN(scan64, uint64_t)
 
 /* Looks at the elements from `begin`, which is at least 1, up to `end`. The descents mean
  * nothing if an element is outside, or if there are more elements than 32 bits can count. */
-static Tally scan(const void *array, OpdockDType dtype, int64_t begin, int64_t end, int64_t limit,
-                  int rise) {
+static ScanResult scan(const void *array, OpdockDType dtype, int64_t begin, int64_t end,
+                       int64_t limit, int rise) {
     return dtype == OPDOCK_INT32
                ? scan32(array, begin, end, limit > INT32_MAX ? INT32_MAX : (uint32_t)(limit - 1),
                         rise)
@@ -44,33 +44,34 @@ static bool all_within(const void *array, OpdockDType dtype, int64_t count, int6
                           !scan(array, dtype, 1, count, limit, 0).outside);
 }
 
-static bool indptr_is_sound(const MXSparse *sparse, int64_t lines) {
-    bool sound = line_start(sparse, 0) == 0 && line_start(sparse, lines) == sparse->nnz;
-    for (int64_t begin = 1; sound && begin <= lines; begin += TASK) {
-        const Tally tally = scan(sparse->indptr, sparse->index_dtype, begin,
-                                 lines - begin < TASK ? lines + 1 : begin + TASK, INT64_MAX, 0);
-        sound = !tally.outside && !tally.descents;
+static bool indptr_is_valid(const MXSparse *sparse, int64_t lines) {
+    bool valid = line_start(sparse, 0) == 0 && line_start(sparse, lines) == sparse->nnz;
+    for (int64_t begin = 1; valid && begin <= lines; begin += TASK) {
+        const ScanResult result =
+            scan(sparse->indptr, sparse->index_dtype, begin,
+                 lines - begin < TASK ? lines + 1 : begin + TASK, INT64_MAX, 0);
+        valid = !result.outside && !result.descents;
     }
-    return sound;
+    return valid;
 }
 
-typedef struct Survey {
+typedef struct PatternScan {
     const MXSparse *sparse;
     int64_t lines, limit;
     int rise;
-    atomic_bool unsound;
-} Survey;
+    atomic_bool invalid;
+} PatternScan;
 
 /* The descents that are allowed: those at the start of a line. Moves *line past the lines that
  * start before `end`. Empty lines come at random, so there is no branch for them. */
-__attribute__((always_inline)) static inline int64_t
-descents_between_lines(const Survey *survey, OpdockDType dtype, int64_t *line, int64_t end) {
-    const void *indptr = survey->sparse->indptr;
-    const void *indices = survey->sparse->indices;
+ALWAYS_INLINE int64_t descents_between_lines(const PatternScan *state, OpdockDType dtype,
+                                             int64_t *line, int64_t end) {
+    const void *indptr = state->sparse->indptr;
+    const void *indices = state->sparse->indices;
     int64_t descents = 0;
     int64_t next = *line;
     for (int64_t before = 0, start = 0; (start = index_at(indptr, dtype, next)) < end; next++) {
-        descents += (start != before) & (index_at(indices, dtype, start) - survey->rise <
+        descents += (start != before) & (index_at(indices, dtype, start) - state->rise <
                                          index_at(indices, dtype, start - 1));
         before = start;
     }
@@ -78,11 +79,11 @@ descents_between_lines(const Survey *survey, OpdockDType dtype, int64_t *line, i
     return descents;
 }
 
-static int64_t first_line_from(const Survey *survey, int64_t position) {
+static int64_t first_line_from(const PatternScan *state, int64_t position) {
     int64_t low = 0;
-    for (int64_t high = survey->lines; low < high;) {
+    for (int64_t high = state->lines; low < high;) {
         const int64_t middle = low + (high - low) / 2;
-        if (line_start(survey->sparse, middle) < position) {
+        if (line_start(state->sparse, middle) < position) {
             low = middle + 1;
         } else {
             high = middle;
@@ -92,39 +93,39 @@ static int64_t first_line_from(const Survey *survey, int64_t position) {
 }
 
 /* Indices ascend within lines if every descent among them is at the start of one. */
-static void survey_part(void *arg, int64_t part, int32_t worker) {
-    Survey *survey = arg;
-    const MXSparse *sparse = survey->sparse;
+static void scan_part(void *arg, int64_t part, int32_t worker) {
+    PatternScan *state = arg;
+    const MXSparse *sparse = state->sparse;
     int64_t begin = 1 + part * TASK;
     const int64_t stop = sparse->nnz - begin < TASK ? sparse->nnz : begin + TASK;
-    int64_t line = first_line_from(survey, begin);
-    for (; begin < stop && !survey->unsound; begin += BLOCK) {
+    int64_t line = first_line_from(state, begin);
+    for (; begin < stop && !state->invalid; begin += BLOCK) {
         const int64_t end = stop - begin < BLOCK ? stop : begin + BLOCK;
-        Tally tally =
-            scan(sparse->indices, sparse->index_dtype, begin, end, survey->limit, survey->rise);
-        if (sparse->indptr && !tally.outside) {
-            tally.descents -= sparse->index_dtype == OPDOCK_INT32
-                                  ? descents_between_lines(survey, OPDOCK_INT32, &line, end)
-                                  : descents_between_lines(survey, OPDOCK_INT64, &line, end);
+        ScanResult result =
+            scan(sparse->indices, sparse->index_dtype, begin, end, state->limit, state->rise);
+        if (sparse->indptr && !result.outside) {
+            result.descents -= sparse->index_dtype == OPDOCK_INT32
+                                   ? descents_between_lines(state, OPDOCK_INT32, &line, end)
+                                   : descents_between_lines(state, OPDOCK_INT64, &line, end);
         }
-        if (tally.outside || tally.descents) {
-            survey->unsound = true;
+        if (result.outside || result.descents) {
+            state->invalid = true;
         }
     }
 }
 
-bool pattern_is_sound(OpdockHost *host, const MXTensor *tensor, const MXSparse *sparse,
+bool pattern_is_valid(OpdockHost *host, const MXTensor *tensor, const MXSparse *sparse,
                       bool repeats) {
-    Survey survey = {sparse, lines_of(tensor), index_limit_of(tensor), !repeats, false};
+    PatternScan state = {sparse, lines_of(tensor), index_limit_of(tensor), !repeats, false};
     const int64_t first = sparse->nnz > 0; /* the parts start with the second index */
-    if ((sparse->indptr && !indptr_is_sound(sparse, survey.lines)) ||
-        !all_within(sparse->indices, sparse->index_dtype, first, survey.limit)) {
+    if ((sparse->indptr && !indptr_is_valid(sparse, state.lines)) ||
+        !all_within(sparse->indices, sparse->index_dtype, first, state.limit)) {
         return false;
     }
     const bool threaded = host && sparse->nnz >= WORTH_THREADS;
     thread_pool_run(threaded ? &host->pool : NULL, threaded ? host->num_threads : 1,
-                    sparse->nnz / TASK + 1, survey_part, &survey);
-    return !survey.unsound;
+                    sparse->nnz / TASK + 1, scan_part, &state);
+    return !state.invalid;
 }
 
 /* ---- Naming the fault ---------------------------------------------------------------------- */
@@ -144,7 +145,7 @@ OpdockStatus validate_range(const char *name, const void *array, OpdockDType dty
 }
 
 static OpdockStatus validate_indptr(const MXSparse *sparse, int64_t lines, OpdockError *error) {
-    if (indptr_is_sound(sparse, lines)) {
+    if (indptr_is_valid(sparse, lines)) {
         return OPDOCK_OK;
     }
     if (line_start(sparse, 0) != 0) {
@@ -174,7 +175,7 @@ OpdockStatus validate_bounds(const MXTensor *tensor, const MXSparse *sparse, Opd
 
 OpdockStatus validate_pattern(const MXTensor *tensor, OpdockError *error) {
     const MXSparse *sparse = tensor->sparse;
-    if (pattern_is_sound(NULL, tensor, sparse, false)) {
+    if (pattern_is_valid(NULL, tensor, sparse, false)) {
         return OPDOCK_OK;
     }
     OPDOCK_TRY(validate_bounds(tensor, sparse, error));

@@ -1,7 +1,6 @@
 /* Checking index arrays. The scans have no branches, since they run on every sparse result and on
  * every call with a borrowed pattern; only a failure goes looking for its place. */
-#ifndef OPDOCK_HOST_VALIDATE_H
-#define OPDOCK_HOST_VALIDATE_H
+#pragma once
 
 #include "pattern.h"
 
@@ -14,10 +13,8 @@ OpdockStatus validate_bounds(const MXTensor *tensor, const MXSparse *sparse, Opd
 
 /* Whether validate_bounds() would pass, and the indices ascend within each line: strictly, unless
  * `repeats` are allowed. It reads them once, on the threads of `host` unless that is NULL. */
-bool pattern_is_sound(OpdockHost *host, const MXTensor *tensor, const MXSparse *sparse,
+bool pattern_is_valid(OpdockHost *host, const MXTensor *tensor, const MXSparse *sparse,
                       bool repeats);
 
 /* Checks all that <opdock/abi.h> promises of a tensor's pattern. */
 OpdockStatus validate_pattern(const MXTensor *tensor, OpdockError *error);
-
-#endif

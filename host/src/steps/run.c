@@ -1,4 +1,4 @@
-#include "state.h"
+#include "run.h"
 
 #include "base/futex.h"
 
@@ -6,7 +6,7 @@ typedef struct State {
     struct State *next;
     OpdockDeviceType device_type;
     int32_t device_id;
-    Futex user; /* the process, one of whose threads has the state; or 0 */
+    Futex owner; /* the process, one of whose threads has the state; or 0 */
     bool created;
     void *value;
     Queue queue; /* on a GPU, the stream of the last call, for which the next one waits */
@@ -33,15 +33,15 @@ static State *state_for(OpdockBinding *binding, const Plan *plan) {
     }
 }
 
-/* False if its user is an ancestor's thread, which will never let go in this process. */
+/* False if its owner is an ancestor's thread, which will never let go in this process. */
 static bool lock(State *state) {
     const uint32_t pid = (uint32_t)getpid();
-    for (uint32_t user = 0; !atomic_compare_exchange_strong(&state->user.value, &user, pid);
-         user = 0) {
-        if (user != pid) {
+    for (uint32_t owner = 0; !atomic_compare_exchange_strong(&state->owner.value, &owner, pid);
+         owner = 0) {
+        if (owner != pid) {
             return false;
         }
-        futex_sleep(&state->user, pid);
+        futex_sleep(&state->owner, pid, NULL);
     }
     return true;
 }
@@ -57,7 +57,7 @@ static OpdockStatus run_locked(Frame *frame, State *state, OpdockHook hook, cons
         OPDOCK_TRY(resource_result(resource, returned, "createOpState"));
     }
     frame->call.state = state->value;
-    return frame_run_hook(frame, hook, name);
+    return call_kernel_hook(frame, hook, name);
 }
 
 static OpdockStatus run_in_order(Frame *frame, State *state, OpdockHook hook, const char *name) {
@@ -66,7 +66,7 @@ static OpdockStatus run_in_order(Frame *frame, State *state, OpdockHook hook, co
         return run_locked(frame, state, hook, name);
     }
     if (!queue_await(queue, &state->queue)) {
-        return FAIL_NO_MEMORY(&frame->resource.error);
+        return out_of_memory(&frame->resource.error);
     }
     const OpdockStatus status = run_locked(frame, state, hook, name);
     state->queue.gpu = queue->gpu;
@@ -77,10 +77,10 @@ static OpdockStatus run_in_order(Frame *frame, State *state, OpdockHook hook, co
     return status;
 }
 
-OpdockStatus state_run(Frame *frame, OpdockHook hook, const char *name) {
+OpdockStatus run_with_state(Frame *frame, OpdockHook hook, const char *name) {
     State *state = state_for(frame->binding, &frame->plan);
     if (!state) {
-        return FAIL_NO_MEMORY(&frame->resource.error);
+        return out_of_memory(&frame->resource.error);
     }
     if (!lock(state)) {
         return FAIL(
@@ -88,8 +88,8 @@ OpdockStatus state_run(Frame *frame, OpdockHook hook, const char *name) {
             "another thread was changing its state when this process forked; bind it again");
     }
     const OpdockStatus status = run_in_order(frame, state, hook, name);
-    state->user.value = 0;
-    futex_wake(&state->user);
+    state->owner.value = 0;
+    futex_wake(&state->owner);
     return status;
 }
 
@@ -97,7 +97,7 @@ void states_destroy(OpdockBinding *binding) {
     for (State *next = binding->states; next;) {
         State *state = next;
         next = state->next;
-        if (state->created && !state->user.value && binding->op.destroyOpState) {
+        if (state->created && !state->owner.value && binding->op.destroyOpState) {
             const bool entered = state->queue.gpu && queue_enter(&state->queue);
             binding->op.destroyOpState(state->value, binding->op.user);
             if (entered) {

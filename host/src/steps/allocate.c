@@ -1,0 +1,121 @@
+#include "allocate.h"
+
+#include "fallback.h"
+#include "tensor/convert.h"
+
+static bool overlaps_array(const OpdockTensor *written, const void *array, int64_t count,
+                           OpdockDType dtype) {
+    const uintptr_t low = (uintptr_t)array;
+    return count > 0 && low < written->high &&
+           written->low < low + count * OPDOCK_DTYPE_BYTES(dtype);
+}
+
+bool overlaps_pattern(const OpdockTensor *written, const Pattern *pattern) {
+    const MXSparse *view = &pattern->view;
+    return overlaps_array(written, view->indptr, pattern->lines + 1, view->index_dtype) ||
+           overlaps_array(written, view->indices, view->nnz, view->index_dtype);
+}
+
+static OpdockStatus refuse_to_write(Frame *frame, const OpdockTensor *tensor, const char *name) {
+    return FAIL(&frame->resource.error, OPDOCK_INVALID, "'%s' is written in place, but it %s", name,
+                tensor->flags & TENSOR_NO_VALUES ? "has no values"
+                : tensor->flags & TENSOR_STRIDED ? "is strided or misaligned; make it contiguous"
+                                                 : "is read-only");
+}
+
+OpdockStatus prepare_argument(Frame *frame, const OpdockArgDef *arg, bool reads,
+                              const MXTensor **view) {
+    MXTensor *passed = (MXTensor *)*view;
+    const bool graph = arg->flags & OPDOCK_ARG_GRAPH;
+    reads &= !graph;
+    if ((reads && !passed->data) || (passed->stype != OPDOCK_DENSE && !passed->sparse) ||
+        passed->count < 0) {
+        return FAIL(&frame->resource.error, OPDOCK_INVALID,
+                    "'%s' has no %s, and the kernel needs %s", arg->name,
+                    reads ? "values" : "pattern or size", reads ? "them" : "that");
+    }
+    OpdockTensor *tensor = tensor_of(passed);
+    if ((frame->plan.falls_back && passed->sparse && !graph) ||
+        (reads && tensor->flags & TENSOR_STRIDED)) {
+        MXTensor dense = *passed;
+        dense.stype = OPDOCK_DENSE;
+        OPDOCK_TRY(frame_hold(frame,
+                              reads ? convert_to_dense(frame->memory, tensor)
+                                    : tensor_new(frame->memory, &dense),
+                              "a dense copy of", arg->name, &passed));
+        tensor = tensor_of(passed);
+    }
+    Pattern *pattern = tensor->pattern;
+    if ((pattern && pattern->view.index_dtype != frame->index_dtype) || (!reads && passed->data) ||
+        (graph && passed->dtype != OPDOCK_BOOL)) {
+        pattern = pattern ? pattern_widened(pattern, frame->index_dtype) : NULL;
+        OPDOCK_TRY(frame_hold(frame,
+                              tensor_alias(tensor->memory, passed, pattern, reads ? tensor : NULL),
+                              "the pattern of", arg->name, &passed));
+        passed->dtype = graph ? OPDOCK_BOOL : passed->dtype;
+        const Queue *queue = memory_queue(frame->memory);
+        if (queue && pattern && !queue_await(queue, memory_queue(pattern->memory))) {
+            return out_of_memory(&frame->resource.error);
+        }
+    }
+    *view = passed;
+    return OPDOCK_OK;
+}
+
+OpdockStatus prepare_inputs(Frame *frame, const OpdockInvocation *invocation) {
+    if (frame->plan.device_type != OPDOCK_CPU) {
+        OPDOCK_TRY(frame_enter_gpu(frame, invocation, NULL));
+    }
+    if (frame->plan.falls_back) {
+        fallback_log_once(frame->binding, &frame->plan);
+    }
+    for (uint32_t i = 0; i < invocation->num_inputs; i++) {
+        const OpdockTensor *input = invocation->inputs[i];
+        const OpdockArgDef *arg = &frame->binding->op.inputs[i];
+        if (input && arg->flags & OPDOCK_ARG_MUTATED) {
+            OPDOCK_TRY(input->flags & (TENSOR_NO_VALUES | TENSOR_STRIDED | TENSOR_READ_ONLY)
+                           ? refuse_to_write(frame, input, arg->name)
+                           : check_no_overlap(frame, invocation, input, arg));
+        }
+        if (input) {
+            OPDOCK_TRY(prepare_argument(frame, arg, true, &frame->inputs[i]));
+        }
+    }
+    return OPDOCK_OK;
+}
+
+OpdockStatus refuse_output(Frame *frame, const OpdockTensor *given, uint32_t i) {
+    const Outline *planned = &frame->plan.outputs[i];
+    const char *name = frame->binding->op.outputs[i].name;
+    if (!planned->type_key) {
+        return FAIL(&frame->resource.error, OPDOCK_INVALID,
+                    "the kernel sizes output '%s' as it runs, so the caller cannot supply it",
+                    name);
+    }
+    if (outline_matches(planned, given)) {
+        return refuse_to_write(frame, given, name);
+    }
+    const MXTensor *want = &planned->view;
+    const MXTensor *got = &given->view;
+    return FAIL(&frame->resource.error, OPDOCK_INVALID,
+                "output '%s' must be %s dense %s on %s:%d, but it is %s %s %s on %s:%d", name,
+                shape_text(want).text, opdock_dtype_name(want->dtype),
+                opdock_device_name(want->device_type), want->device_id, shape_text(got).text,
+                opdock_storage_name(got->stype), opdock_dtype_name(got->dtype),
+                opdock_device_name(got->device_type), got->device_id);
+}
+
+OpdockStatus make_output(Frame *frame, uint32_t i) {
+    MXTensor view = frame->plan.outputs[i].view;
+    view.stype = frame->plan.falls_back ? OPDOCK_DENSE : view.stype;
+    const bool sized = view.stype == OPDOCK_DENSE && shape_agrees(&view, &view);
+    OpdockTensor *output =
+        sized ? tensor_uninitialised(frame->memory, &view, NULL) : tensor_new(frame->memory, &view);
+    const char *name = frame->binding->op.outputs[i].name;
+    if (!output) {
+        return FAIL(&frame->resource.error, OPDOCK_NO_MEMORY,
+                    "out of memory for output '%s', which is %s", name, shape_text(&view).text);
+    }
+    output->flags |= sized ? 0 : TENSOR_KERNEL_SIZES;
+    return frame_hold(frame, output, "output", name, &frame->outputs[i]);
+}

@@ -1,0 +1,11 @@
+/* Step 2 of a call asks the operator's hooks for the shapes and types of its outputs. */
+#pragma once
+
+#include "frame/frame.h"
+
+/* Writes an outline of each output into the frame's plan. */
+OpdockStatus infer_outputs(Frame *frame);
+
+/* Fails with the status `blame` unless each of those outlines describes a possible tensor. */
+OpdockStatus infer_check_outputs(const Plan *plan, const OpdockOpDef *op, OpdockStatus blame,
+                                 OpdockError *error);

@@ -1,0 +1,81 @@
+#include "validate.h"
+
+#include "tensor/convert.h"
+#include "tensor/validate_indices.h"
+
+static bool pattern_is_intact(const Pattern *pattern, const MXTensor *view) {
+    const MXSparse *sparse = &pattern->view;
+    return view->sparse == sparse && pattern->lines == lines_of(view) && !sparse->edge_ids &&
+           sparse->indptr == pattern->indptr.data && sparse->indices == pattern->indices.data &&
+           sparse->nnz == (int64_t)pattern->indices.bytes / OPDOCK_DTYPE_BYTES(sparse->index_dtype);
+}
+
+static bool is_intact(const OpdockTensor *tensor, const MXTensor *planned) {
+    const MXTensor *view = &tensor->view;
+    const Pattern *pattern = tensor->pattern;
+    return tensor_type_is_unchanged(tensor) && shape_agrees(view, planned) &&
+           view->data == tensor->values.data &&
+           (pattern ? pattern_is_intact(pattern, view) : !view->sparse) &&
+           view->count == count_values(view, pattern ? pattern->view.nnz : 0) &&
+           view->count * OPDOCK_DTYPE_BYTES(view->dtype) == (int64_t)tensor->values.bytes;
+}
+
+OpdockStatus validate_result(OpdockTensor *result, const MXTensor *planned, const char *role,
+                             const char *name, OpdockError *error) {
+    const uint32_t flags = result->flags;
+    result->flags &= ~(TENSOR_KERNEL_SIZES | TENSOR_SHARES_PATTERN);
+    if (flags & TENSOR_NO_VALUES) {
+        return FAIL(error, OPDOCK_BAD_PLUGIN, "the kernel never sized the %s '%s'; it must call %s",
+                    role, name,
+                    result->view.stype == OPDOCK_DENSE ? "alloc_dense"
+                                                       : "alloc_sparse or share_pattern");
+    }
+    if (!is_intact(result, planned)) {
+        return FAIL(error, OPDOCK_BAD_PLUGIN, KERNEL_CHANGED, role, name);
+    }
+    clear_past_rank(&result->view);
+    /* Validating on a GPU would have to wait for it; opdock_tensor_to_device() does that. */
+    if (result->pattern && flags & TENSOR_KERNEL_SIZES && !(flags & TENSOR_SHARES_PATTERN) &&
+        result->view.device_type == OPDOCK_CPU &&
+        validate_pattern(&result->view, error) != OPDOCK_OK) {
+        return error_wrap(error, OPDOCK_BAD_PLUGIN,
+                          "the kernel gave the %s '%s' a broken pattern: ", role, name);
+    }
+    return OPDOCK_OK;
+}
+
+OpdockStatus restore_output(Frame *frame, OpdockTensor *given, uint32_t i, OpdockStatus status) {
+    const Outline *planned = &frame->plan.outputs[i];
+    given->view = planned->view;
+    given->view.shape = memcpy(given->shape, planned->shape, sizeof given->shape);
+    given->view.data = (void *)given->low;
+    return status
+               ?: FAIL(&frame->resource.error, OPDOCK_BAD_PLUGIN, KERNEL_CHANGED, "output",
+                       frame->binding->op.outputs[i].name);
+}
+
+void store_outputs(const Frame *frame, OpdockInvocation *invocation) {
+    for (uint32_t i = 0; i < invocation->num_outputs; i++) {
+        if (!invocation->outputs[i]) {
+            invocation->outputs[i] = opdock_tensor_retain(tensor_of(frame->outputs[i]));
+        }
+    }
+}
+
+/* Checks every new output before it hands over any, so that a failed call has created nothing. */
+OpdockStatus deliver_outputs(Frame *frame, OpdockInvocation *invocation) {
+    for (uint32_t i = 0; i < invocation->num_outputs; i++) {
+        const MXTensor *planned = &frame->plan.outputs[i].view;
+        const char *name = frame->binding->op.outputs[i].name;
+        OpdockTensor *output = tensor_of(frame->outputs[i]);
+        if (!invocation->outputs[i]) {
+            OPDOCK_TRY(validate_result(output, planned, "output", name, &frame->resource.error));
+        }
+        if (frame->plan.falls_back && planned->stype != OPDOCK_DENSE) {
+            OPDOCK_TRY(frame_hold(frame, convert_to_sparse(output, planned->stype), "output", name,
+                                  &frame->outputs[i]));
+        }
+    }
+    store_outputs(frame, invocation);
+    return OPDOCK_OK;
+}

@@ -1,0 +1,137 @@
+/* opdock_tensor_sparse() checks a caller's entries, and has them compressed on the CPU. */
+#include "base/compat.h"
+#include "compress.h"
+#include "construct.h"
+
+static OpdockStatus check_arrays(const OpdockEntries *given, OpdockError *error) {
+    if (given->index_dtype != OPDOCK_INT32 && given->index_dtype != OPDOCK_INT64) {
+        return FAIL(error, OPDOCK_INVALID, "indices must be int32 or int64, not %s",
+                    opdock_dtype_name(given->index_dtype) ?: "of an unknown dtype");
+    }
+    if (given->count < 0) {
+        return FAIL(error, OPDOCK_INVALID, "the count of entries is %" PRId64, given->count);
+    }
+    const bool by_rows = given->stype == OPDOCK_ROW_SPARSE;
+    const bool compressed = by_rows || given->indptr;
+    const bool missing = compressed ? !given->indices : !given->rows || !given->columns;
+    const bool extra = compressed ? given->rows || given->columns : given->indices != NULL;
+    if ((missing && given->count) || extra || (by_rows && given->indptr)) {
+        return FAIL(error, OPDOCK_INVALID, "a %s tensor needs %s",
+                    opdock_storage_name(given->stype),
+                    by_rows ? "indices alone" : "either indptr and indices, or rows and columns");
+    }
+    const uintptr_t addresses = (uintptr_t)given->indptr | (uintptr_t)given->indices |
+                                (uintptr_t)given->rows | (uintptr_t)given->columns;
+    if (addresses % OPDOCK_DTYPE_BYTES(given->index_dtype)) {
+        return FAIL(error, OPDOCK_INVALID, "an index array is not aligned to its elements");
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus check_form(const OpdockEntries *given, const MXTensor *view,
+                               const OpdockTensor *values, OpdockError *error) {
+    OPDOCK_TRY(check_known_flags(
+        "entries", given->flags,
+        OPDOCK_ENTRIES_BORROW | OPDOCK_ENTRIES_GRAPH | OPDOCK_ENTRIES_INDEX64, error));
+    OPDOCK_TRY(check_known_flags("reserved", given->reserved, 0, error));
+    OPDOCK_TRY(check_description(view, false, error));
+    const bool graph = given->flags & OPDOCK_ENTRIES_GRAPH;
+    if (view->stype == OPDOCK_DENSE || (graph && view->stype == OPDOCK_ROW_SPARSE)) {
+        return FAIL(error, OPDOCK_INVALID, "a %s cannot be %s", graph ? "graph" : "sparse tensor",
+                    opdock_storage_name(view->stype));
+    }
+    if (graph == (values != NULL)) {
+        return FAIL(error, OPDOCK_INVALID, "%s",
+                    graph ? "a graph takes no values" : "a sparse tensor needs values");
+    }
+    OPDOCK_TRY(check_arrays(given, error));
+    return values ? check_values(view, given->count, values, error) : OPDOCK_OK;
+}
+
+/* ---- Entries on a GPU ---------------------------------------------------------------------- */
+
+/* The CPU's copies of the caller's arrays, and the tensor that it has made of them. */
+enum { INDPTR, INDICES, ROWS, COLUMNS, VALUES, RESULT, NUM_STAGED };
+
+/* Points one of the entries' arrays at a copy on the CPU. */
+static OpdockStatus stage_array(OpdockHost *host, const OpdockEntries *entries, int64_t count,
+                                const void **array, OpdockTensor **staged, OpdockError *error) {
+    if (!*array) {
+        return OPDOCK_OK;
+    }
+    const OpdockArray given = {.struct_size = sizeof given,
+                               .ndim = 1,
+                               .shape = &count,
+                               .data = (void *)*array,
+                               .dtype = entries->index_dtype,
+                               .device_type = entries->device_type,
+                               .device_id = entries->device_id,
+                               .stream = entries->stream};
+    OpdockTensor *wrapped = NULL;
+    OPDOCK_TRY(opdock_tensor_wrap(host, &given, &wrapped, error));
+    const OpdockStatus status =
+        opdock_tensor_to_device(wrapped, OPDOCK_CPU, 0, entries->stream, staged, error);
+    opdock_tensor_release(wrapped);
+    *array = status == OPDOCK_OK ? (*staged)->view.data : NULL;
+    return status;
+}
+
+static OpdockStatus build_on_cpu(OpdockHost *host, const OpdockEntries *entries, int64_t lines,
+                                 OpdockTensor *values, OpdockTensor **staged, OpdockError *error) {
+    OpdockEntries local = *entries;
+    local.flags &= ~OPDOCK_ENTRIES_BORROW;
+    const int64_t starts = (int64_t)((uint64_t)lines + 1);
+    OPDOCK_TRY(stage_array(host, entries, starts, &local.indptr, &staged[INDPTR], error));
+    OPDOCK_TRY(stage_array(host, entries, local.count, &local.indices, &staged[INDICES], error));
+    OPDOCK_TRY(stage_array(host, entries, local.count, &local.rows, &staged[ROWS], error));
+    OPDOCK_TRY(stage_array(host, entries, local.count, &local.columns, &staged[COLUMNS], error));
+    if (values) {
+        OPDOCK_TRY(opdock_tensor_to_device(values, OPDOCK_CPU, 0, entries->stream, &staged[VALUES],
+                                           error));
+    }
+    return compress_entries(host, &local, staged[VALUES], &staged[RESULT], error);
+}
+
+/* Where the CPU's tensor shares its copy of the values, the GPU's shares the caller's. */
+static OpdockStatus send_back(const OpdockEntries *entries, OpdockTensor *values,
+                              OpdockTensor **staged, OpdockTensor **tensor, OpdockError *error) {
+    OpdockTensor *built = staged[RESULT];
+    if (!values || built->view.data != staged[VALUES]->view.data) {
+        return opdock_tensor_to_device(built, entries->device_type, entries->device_id,
+                                       entries->stream, tensor, error);
+    }
+    OpdockTensor *bare = NULL;
+    OpdockTensor *pattern = NULL;
+    const OpdockStatus status =
+        opdock_tensor_with_values(built, NULL, &bare, error)
+            ?: opdock_tensor_to_device(bare, entries->device_type, entries->device_id, entries->stream, &pattern, error)
+            ?: opdock_tensor_with_values(pattern, values, tensor, error);
+    opdock_tensor_release(bare);
+    opdock_tensor_release(pattern);
+    return status;
+}
+
+static OpdockStatus build_through_cpu(OpdockHost *host, const OpdockEntries *entries, int64_t lines,
+                                      OpdockTensor *values, OpdockTensor **tensor,
+                                      OpdockError *error) {
+    OpdockTensor *staged[NUM_STAGED] = {0};
+    const OpdockStatus status = build_on_cpu(host, entries, lines, values, staged, error)
+                                    ?: send_back(entries, values, staged, tensor, error);
+    for (int i = 0; i < NUM_STAGED; i++) {
+        opdock_tensor_release(staged[i]);
+    }
+    return status;
+}
+
+OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,
+                                  OpdockTensor *values, OpdockTensor **tensor, OpdockError *error) {
+    OpdockEntries given;
+    OPDOCK_TRY(READ_STRUCT(&given, entries, stream, error));
+    MXTensor view = entries_outline(&given, values);
+    view.device_type = given.device_type ?: OPDOCK_CPU;
+    view.device_id = given.device_id;
+    OPDOCK_TRY(check_form(&given, &view, values, error));
+    return view.device_type == OPDOCK_CPU
+               ? compress_entries(host, &given, values, tensor, error)
+               : build_through_cpu(host, &given, lines_of(&view), values, tensor, error);
+}
