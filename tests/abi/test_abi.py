@@ -1,6 +1,7 @@
 """The ABI only grows, and plugins of any age and from any compiler load."""
 
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -112,6 +113,19 @@ def test_a_program_built_with_a_newer_header_runs_on_todays_library(build, tmp_p
     source = ROOT / "example_ops/embed.c"
     compile_with("cc", source, *library, "-o", tmp_path / "embed", headers=headers["newer"])
     assert subprocess.check_output(tmp_path / "embed", text=True).endswith("dx = 1 2 3\n")
+
+
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind is not installed")
+def test_an_older_invocation_takes_the_warm_path_of_a_newer_library(build, tmp_path, hosts):
+    slow_path = "check_invocation"
+    library = Path(hosts["newer"]["LD_LIBRARY_PATH"]) / "libopdock.so.1"
+    assert slow_path in subprocess.check_output(["nm", library], text=True).split()
+    profile = tmp_path / "profile"
+    valgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}"]
+    subprocess.run([*valgrind, build / "tests/host/warm_call", "3"], env=hosts["newer"], check=True)
+    ran = profile.read_text().split()
+    assert str(library) in ran
+    assert slow_path not in ran
 
 
 # ---- Compilers ----------------------------------------------------------------------------------
