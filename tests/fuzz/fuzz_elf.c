@@ -37,15 +37,11 @@ static void check_as_host(int file, const uint8_t *data, size_t size) {
 }
 
 static void check_as_checker(int file, const uint8_t *data, size_t size) {
-    static Journal findings;
-    static Survey survey;
-    journal = &findings;
-    findings.num_findings = 0;
-    survey.is_adapted = false;
-    *survey.glibc = '\0';
-    check_linking(file, &survey);
-    EXPECT(!*survey.glibc || memmem(data, size, survey.glibc, strlen(survey.glibc)));
-    EXPECT(findings.num_findings <= JOURNAL_MAX_FINDINGS);
+    static Journal journal;
+    journal.num_findings = 0;
+    const Linking linking = check_linking(&journal, file);
+    EXPECT(!*linking.glibc || memmem(data, size, linking.glibc, strlen(linking.glibc)));
+    EXPECT(journal.num_findings <= JOURNAL_MAX_FINDINGS);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

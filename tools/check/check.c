@@ -3,12 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "check/checks/against.h"
-#include "check/checks/file.h"
-#include "check/harness/case.h"
-#include "io/error.h"
+#include "check/checks/checks.h"
 
-_Static_assert(sizeof(Survey) <= sizeof journal->answer && sizeof(Plan) <= sizeof journal->answer,
+_Static_assert(sizeof(Survey) <= sizeof((Journal *)0)->answer &&
+                   sizeof(Plan) <= sizeof((Journal *)0)->answer,
                "each answer fits the journal");
 
 /* What the cases of an operator have made of one kernel. */
@@ -19,7 +17,7 @@ typedef struct KernelUse {
 
 typedef struct Checker {
     const CheckOptions *options;
-    const Listener *listener;
+    Monitor monitor;
     Report *report;
     JobLimits limits;
     char old_path[PATH_MAX];
@@ -39,13 +37,14 @@ typedef struct Checker {
 /* ---- Records ------------------------------------------------------------------------------- */
 
 static Record make_record(const Checker *checker, const Finding *finding, int case_number) {
-    const Severity severity = checks[finding->check].severity;
+    const Severity severity = finding->check.severity;
     Record record = {.finding = *finding,
                      .is_fault =
                          severity == FAULT || (severity == BREAKING && !checker->admits_breaking),
                      .op = checker->op,
                      .case_number = case_number,
                      .num_cases = 1};
+    const Journal *journal = checker->monitor.journal;
     if (journal) {
         SET_TEXT(record.kernel, "%s", journal->kernel_name);
         SET_TEXT(record.call, "%s", journal->call);
@@ -58,7 +57,7 @@ static void add_record(Checker *checker, Record record) {
     Report *report = checker->report;
     for (int i = 0; record.case_number != EVERY_CASE && i < report->num_records; i++) {
         Record *other = &report->records[i];
-        if (other->op == record.op && other->finding.check == record.finding.check) {
+        if (other->op == record.op && same_check(other->finding.check, record.finding.check)) {
             record.num_cases = ++other->num_cases;
             *other = record.case_number < other->case_number ? record : *other;
             return;
@@ -73,18 +72,37 @@ static void add_record(Checker *checker, Record record) {
 }
 
 static void take_findings(Checker *checker, int case_number) {
+    const Journal *journal = checker->monitor.journal;
     for (int i = 0; i < journal->num_findings; i++) {
         add_record(checker, make_record(checker, &journal->findings[i], case_number));
     }
 }
 
+/* The findings of one case are listed in this order. Any other check comes after these. */
+static int rank_of(const Record *record) {
+    static const char order[] =
+        " crash abort exit hang prints load architecture truncated unresolved-symbol "
+        "missing-library glibc stray-export unique-symbol links-openmp links-framework float-mode "
+        "abi-version descriptor skipped sample unreachable-kernel missing-kernel missing-backward "
+        "unchecked out-of-bounds use-after-release input-changed unwritten uninitialised leak "
+        "failed-allocation contract wrong-thread sparse-output inference unknown-size repeat "
+        "pattern-cache index-width instruction-set sparse-vs-dense chunk-order threads concurrent "
+        "no-device device-vs-cpu wrong-stream gradient gradient-subset gradient-row-sparse unread "
+        "state-leak state-reuse unload reload removed-operator removed-kernel changed-arguments "
+        "changed-attribute changed-result version ";
+    char word[sizeof record->finding.check.name + 2];
+    SET_TEXT(word, " %s ", record->finding.check.name);
+    const char *found = strstr(order, word);
+    return found ? (int)(found - order) : COUNT_OF(order);
+}
+
 static int by_place(const void *first, const void *second) {
     const Record *a = first;
     const Record *b = second;
-    return a->op != b->op                         ? a->op - b->op
-           : a->case_number != b->case_number     ? a->case_number - b->case_number
-           : a->finding.check != b->finding.check ? (int)a->finding.check - (int)b->finding.check
-                                                  : strcmp(a->finding.message, b->finding.message);
+    return a->op != b->op                     ? a->op - b->op
+           : a->case_number != b->case_number ? a->case_number - b->case_number
+           : rank_of(a) != rank_of(b)         ? rank_of(a) - rank_of(b)
+                                              : strcmp(a->finding.message, b->finding.message);
 }
 
 static void finish(const Checker *checker) {
@@ -92,8 +110,8 @@ static void finish(const Checker *checker) {
     if (report->num_records) {
         qsort(report->records, (size_t)report->num_records, sizeof(Record), by_place);
     }
-    if (checker->listener) {
-        checker->listener->finished(report, checker->op);
+    if (!checker->options->is_quiet) {
+        print_finished(report, checker->op);
     }
 }
 
@@ -133,22 +151,23 @@ static OpdockStatus find_plugins(Checker *checker, OpdockError *error) {
 }
 
 static void survey_job(void *context, int index) {
-    const Checker *checker = context;
-    survey_plugin(checker->report->path, checker->options->against ? checker->old_path : NULL);
+    Checker *checker = context;
+    survey_plugin(&checker->monitor, checker->report->path,
+                  checker->options->against ? checker->old_path : NULL);
 }
 
 static bool survey_done(void *context, int index) {
     Checker *checker = context;
     Report *report = checker->report;
-    const Survey *survey = (const Survey *)journal->answer;
+    const Survey *survey = (const Survey *)checker->monitor.journal->answer;
     SET_TEXT(report->name, "%s", survey->name);
     SET_TEXT(report->version, "%s", survey->version);
-    SET_TEXT(report->glibc, "%s", survey->glibc);
+    SET_TEXT(report->glibc, "%s", survey->linking.glibc);
     checker->admits_breaking = survey->admits_breaking;
-    checker->subject.is_adapted = survey->is_adapted;
+    checker->subject.is_adapted = survey->linking.is_adapted;
     take_findings(checker, EVERY_CASE);
     /* What kills a job that only loads the plugin would kill every other. */
-    const int count = journal->has_died ? 0 : survey->num_ops;
+    const int count = checker->monitor.journal->has_died ? 0 : survey->num_ops;
     report->ops = calloc((size_t)count + 1, sizeof *report->ops);
     checker->is_out_of_memory |= !report->ops;
     const char *name = survey->ops;
@@ -183,18 +202,19 @@ static OpdockStatus select_ops(Report *report, OpdockError *error) {
     return kept ? OPDOCK_OK
                 : io_fail(error, OPDOCK_INVALID, "%s has no operator '%s'%s, only %s", report->name,
                           options->op,
-                          checked_device.type == OPDOCK_CPU ? "" : " with CUDA kernels", names);
+                          options->device.type == OPDOCK_CPU ? "" : " with CUDA kernels", names);
 }
 
 /* ---- Operators ----------------------------------------------------------------------------- */
 
 static void plan_job(void *context, int index) {
-    plan_operator(&((const Checker *)context)->subject);
+    Checker *checker = context;
+    plan_operator(&checker->monitor, &checker->subject);
 }
 
 static bool plan_done(void *context, int index) {
     Checker *checker = context;
-    const Plan *plan = (const Plan *)journal->answer;
+    const Plan *plan = (const Plan *)checker->monitor.journal->answer;
     OpReport *op = &checker->report->ops[checker->op];
     take_findings(checker, EVERY_CASE);
     op->kernels = plan->num_kernels;
@@ -202,20 +222,23 @@ static bool plan_done(void *context, int index) {
     checker->subject.samples = checker->samples = strdup(plan->samples);
     checker->kernels = calloc((size_t)plan->num_kernels + 1, sizeof *checker->kernels);
     checker->is_out_of_memory |= !checker->samples || !checker->kernels;
-    checker->num_cases = checker->is_out_of_memory || journal->has_died ? 0 : plan->num_cases;
+    checker->num_cases =
+        checker->is_out_of_memory || checker->monitor.journal->has_died ? 0 : plan->num_cases;
     return true;
 }
 
 static void case_job(void *context, int index) {
-    const Checker *checker = context;
+    Checker *checker = context;
     if (index < checker->num_cases) {
-        run_case(&checker->subject, index);
+        run_case(&checker->monitor, &checker->subject, index);
     } else {
-        compare_results(&checker->subject, checker->old_path, index - checker->num_cases);
+        compare_results(&checker->monitor, &checker->subject, checker->old_path,
+                        index - checker->num_cases);
     }
 }
 
 static void count_case(Checker *checker, int index) {
+    const Journal *journal = checker->monitor.journal;
     OpReport *op = &checker->report->ops[checker->op];
     KernelUse *use = &checker->kernels[journal->kernel];
     const bool has_run = journal->kernel_ran || journal->has_fault;
@@ -233,17 +256,17 @@ static void count_case(Checker *checker, int index) {
 
 static bool case_done(void *context, int index) {
     Checker *checker = context;
+    const Journal *journal = checker->monitor.journal;
     take_findings(checker, index);
     if (journal->kernel != NO_KERNEL) {
         count_case(checker, index);
     }
-    if (checker->listener) {
-        checker->listener->progress(checker->report, checker->op, ++checker->num_done,
-                                    checker->num_jobs);
+    if (!checker->options->is_quiet) {
+        print_progress(checker->report, checker->op, ++checker->num_done, checker->num_jobs);
     }
     /* Each further hang would cost the whole time limit. */
     const int count = journal->num_findings;
-    return count == 0 || journal->findings[count - 1].check != CHECK_HANG;
+    return count == 0 || !same_check(journal->findings[count - 1].check, CHECK_HANG);
 }
 
 static OpdockStatus run_cases(Checker *checker, int first, int count, OpdockError *error) {
@@ -253,7 +276,7 @@ static OpdockStatus run_cases(Checker *checker, int first, int count, OpdockErro
         jobs.end = only >= first && only < first + checker->num_cases ? only + 1 : only;
         jobs.first = only;
     }
-    return jobs_run(&jobs, &checker->limits, error);
+    return jobs_run(&checker->monitor, &jobs, &checker->limits, error);
 }
 
 /* Running nothing is no pass. A run that is cut short may have only been unlucky with a kernel. */
@@ -266,10 +289,8 @@ static void note_unchecked(Checker *checker, bool is_complete) {
     }
     if (op->cases == 0 && checker->options->only_case < checker->num_cases &&
         report_verdict(checker->report, checker->op) == PASSED) {
-        add_record(checker,
-                   make_record(checker,
-                               &(Finding){.check = CHECK_UNCHECKED, .message = "no call ran"},
-                               EVERY_CASE));
+        Finding finding = {.check = CHECK_UNCHECKED, .message = "no call ran"};
+        add_record(checker, make_record(checker, &finding, EVERY_CASE));
     }
 }
 
@@ -277,7 +298,8 @@ static OpdockStatus check_operator(Checker *checker, OpdockError *error) {
     const CheckOptions *options = checker->options;
     checker->subject.op = checker->report->ops[checker->op].name;
     checker->subject.samples = options->samples;
-    OPDOCK_TRY(jobs_run(&(Jobs){0, 1, plan_job, plan_done, checker}, &checker->limits, error));
+    OPDOCK_TRY(jobs_run(&checker->monitor, &(Jobs){0, 1, plan_job, plan_done, checker},
+                        &checker->limits, error));
     const int limit = options->max_cases ? options->max_cases : checker->num_cases;
     const int count = limit < checker->num_cases ? limit : checker->num_cases;
     checker->num_jobs = options->against ? 2 * count : count;
@@ -303,7 +325,7 @@ static void check_version(Checker *checker) {
     checker->op = -1;
     for (int i = 0; i < report->num_records; i++) {
         const Record *record = &report->records[i];
-        if (record->is_fault && checks[record->finding.check].severity == BREAKING) {
+        if (record->is_fault && record->finding.check.severity == BREAKING) {
             Finding finding = {.check = CHECK_VERSION};
             SET_TEXT(finding.message, "version %s does not admit changes that break callers",
                      report->version);
@@ -316,7 +338,8 @@ static void check_version(Checker *checker) {
 static OpdockStatus check_all(Checker *checker, OpdockError *error) {
     Report *report = checker->report;
     OPDOCK_TRY(find_plugins(checker, error));
-    OPDOCK_TRY(jobs_run(&(Jobs){0, 1, survey_job, survey_done, checker}, &checker->limits, error));
+    OPDOCK_TRY(jobs_run(&checker->monitor, &(Jobs){0, 1, survey_job, survey_done, checker},
+                        &checker->limits, error));
     OPDOCK_TRY(checker->is_out_of_memory ? io_no_memory(error) : select_ops(report, error));
     checker->limits.may_print = checker->subject.is_adapted;
     finish(checker);
@@ -335,19 +358,18 @@ static OpdockStatus check_all(Checker *checker, OpdockError *error) {
     return checker->is_out_of_memory ? io_no_memory(error) : OPDOCK_OK;
 }
 
-OpdockStatus check_plugin(const CheckOptions *options, const Listener *listener, Report *report,
-                          OpdockError *error) {
+OpdockStatus check_plugin(const CheckOptions *options, Report *report, OpdockError *error) {
     const double started = seconds_now();
     *report = (Report){.options = options};
-    checked_device = options->device;
     Checker checker = {.options = options,
-                       .listener = listener,
+                       .monitor.device = options->device,
                        .report = report,
                        .limits = options->limits,
                        .op = -1,
                        .subject = {.path = report->path, .seed = options->seed}};
     checker.limits.may_print = true; /* until it is known that the plugin was written for opdock */
     const OpdockStatus status = check_all(&checker, error);
+    monitor_release(&checker.monitor);
     report->seconds = seconds_now() - started;
     return status;
 }

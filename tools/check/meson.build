@@ -1,36 +1,37 @@
-check_deps = [samples_dep, io_dep, cuda_driver_dep, libelf_dep, dependency('threads')]
+# A case on the CPU takes these steps in order: checks/NAME.c defines check_NAME(). Each step relies
+# on those before it, so that a fault gets its own name.
+case_steps = [
+  'inference',
+  'repeat',
+  'initialisation',
+  'leaks',
+  'gradient_forms',
+  'variants',
+  'dense',
+  'gradients',
+  'state',
+  'threads',
+  'concurrent',
+  'reload',
+]
 
+step_sources = []
+foreach name : case_steps
+  step_sources += 'checks' / name + '.c'
+endforeach
+
+check_deps = [samples_dep, io_dep, cuda_driver_dep, libelf_dep, dependency('threads')]
 check_library = static_library(
   'check',
-  'case.c',
-  'check.c',
-  'checks/against.c',
-  'checks/device.c',
-  'checks/file.c',
-  'checks/gradients.c',
-  'checks/inference.c',
-  'checks/lifecycle.c',
-  'checks/linking.c',
-  'checks/memory.c',
-  'checks/results.c',
-  'checks/threads.c',
-  'harness/call.c',
-  'harness/compare.c',
-  'harness/plan.c',
-  'harness/probe.c',
-  'harness/run.c',
-  'job/device_memory.c',
-  'job/fence.c',
-  'job/finding.c',
-  'job/guard.c',
-  'job/heap.c',
-  'job/jobs.c',
-  'job/journal.c',
-  'job/watch.c',
-  'report.c',
+  ['job/finding.c', 'job/journal.c', 'job/jobs.c', 'job/watch.c'],
+  ['job/guard.c', 'job/fence.c', 'job/heap.c', 'job/device_memory.c'],
+  ['harness/call.c', 'harness/complaint.c', 'harness/run.c', 'harness/compare.c'],
+  ['harness/probe.c', 'harness/plan.c'],
+  ['checks/case.c', 'checks/device.c', 'checks/against.c', 'checks/file.c', 'checks/linking.c'],
+  step_sources,
+  ['report.c', 'check.c'],
+  c_args: '-DCASE_STEPS=check_' + ',check_'.join(case_steps),
   dependencies: check_deps,
   implicit_include_directories: false,
 )
-
-# Its headers are included as "check/check.h".
 check_dep = declare_dependency(link_with: check_library, dependencies: check_deps)

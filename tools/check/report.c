@@ -1,12 +1,9 @@
 #include "report.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "io/text.h"
-#include "samples/sample.h"
+#include "check/checks/checks.h"
 
 /* ---- Reading a report ---------------------------------------------------------------------- */
 
@@ -16,7 +13,8 @@ Verdict report_verdict(const Report *report, int op) {
     Verdict worst = PASSED;
     for (int i = 0; i < report->num_records; i++) {
         const Record *record = &report->records[i];
-        const Verdict verdict = record->finding.check == CHECK_UNCHECKED ? UNCHECKED : FAILED;
+        const Verdict verdict =
+            same_check(record->finding.check, CHECK_UNCHECKED) ? UNCHECKED : FAILED;
         if (record->is_fault && (op == WHOLE_REPORT || record->op == op) && verdict > worst) {
             worst = verdict;
         }
@@ -104,7 +102,7 @@ static void put_record(FILE *file, const Report *report, const Record *record, b
     put_detail(file, "call", record->call, as_xml);
     put_detail(file, "kernel", record->kernel, as_xml);
     put_detail(file, "seen", seen, as_xml);
-    put_detail(file, "fix", checks[record->finding.check].fix, as_xml);
+    put_detail(file, "fix", record->finding.check.fix, as_xml);
     put_detail(file, "replay", replay_command(report, record).text, as_xml);
 }
 
@@ -136,7 +134,7 @@ static void print_verdict(Verdict verdict, int width) {
 static void print_record(const Report *report, const Record *record) {
     printf("    ");
     print_coloured(record->is_fault ? RED : YELLOW, record->is_fault ? "fault" : "warning", 0);
-    printf(" [%s] ", checks[record->finding.check].name);
+    printf(" [%s] ", record->finding.check.name);
     put_record(stdout, report, record, false);
 }
 
@@ -148,7 +146,7 @@ static int name_width(const Report *report) {
     return (int)width;
 }
 
-static void show_progress(const Report *report, int op, int done, int total) {
+void print_progress(const Report *report, int op, int done, int total) {
     if (is_terminal()) {
         printf("  %-*s  %d/%d\r", name_width(report), report->ops[op].name, done, total);
         (void)fflush(stdout);
@@ -159,8 +157,13 @@ static const char *plural(int count) {
     return count == 1 ? "" : "s";
 }
 
-static void show_finished(const Report *report, int place) {
-    if (place < 0) {
+/* The version is judged last, when all that breaks callers is known. */
+static bool is_about_version(const Record *record) {
+    return same_check(record->finding.check, CHECK_VERSION);
+}
+
+void print_finished(const Report *report, int op) {
+    if (op < 0) {
         if (*report->name) {
             printf("%s %s: ", report->name, report->version);
         }
@@ -169,30 +172,27 @@ static void show_finished(const Report *report, int place) {
         put_text(stdout, report->glibc, false);
         printf("\n");
     } else {
-        const OpReport *op = &report->ops[place];
-        printf("  %-*s  ", name_width(report), op->name);
-        print_verdict(report_verdict(report, place), 9);
-        printf(" %4d case%s, %d of %d kernel%s, %.2f s%s\n", op->cases, plural(op->cases),
-               op->kernels_run, op->kernels, plural(op->kernels), op->seconds,
-               op->samples_are_guessed && op->cases ? "; no samples, so the calls are guesses"
-                                                    : "");
+        const OpReport *each = &report->ops[op];
+        printf("  %-*s  ", name_width(report), each->name);
+        print_verdict(report_verdict(report, op), 9);
+        printf(" %4d case%s, %d of %d kernel%s, %.2f s%s\n", each->cases, plural(each->cases),
+               each->kernels_run, each->kernels, plural(each->kernels), each->seconds,
+               each->samples_are_guessed && each->cases ? "; no samples, so the calls are guesses"
+                                                        : "");
     }
     for (int i = 0; i < report->num_records; i++) {
-        /* The version is judged last, when all that breaks callers is known. */
-        if (report->records[i].op == place && report->records[i].finding.check != CHECK_VERSION) {
+        if (report->records[i].op == op && !is_about_version(&report->records[i])) {
             print_record(report, &report->records[i]);
         }
     }
 }
-
-const Listener terminal_listener = {show_progress, show_finished};
 
 void print_summary(const Report *report) {
     int faults = 0;
     for (int i = 0; i < report->num_records; i++) {
         const Record *record = &report->records[i];
         faults += record->is_fault;
-        if (record->finding.check == CHECK_VERSION) {
+        if (is_about_version(record)) {
             print_record(report, record);
         }
     }
@@ -222,13 +222,13 @@ static void write_records(FILE *file, const Report *report, int op, bool faults,
         if (!is_open) {
             (void)fprintf(file, "      <%s", element);
             if (faults) {
-                write_attribute(file, "type", checks[record->finding.check].name);
+                write_attribute(file, "type", record->finding.check.name);
                 write_attribute(file, "message", record->finding.message);
             }
             (void)fputc('>', file);
             is_open = true;
         }
-        (void)fprintf(file, "[%s] ", checks[record->finding.check].name);
+        (void)fprintf(file, "[%s] ", record->finding.check.name);
         put_record(file, report, record, true);
     }
     if (is_open) {

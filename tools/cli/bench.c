@@ -2,9 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "check/job/jobs.h"
 #include "io/element.h"
-#include "io/error.h"
 #include "io/text.h"
 #include "job.h"
 #include "json.h"
@@ -207,7 +205,7 @@ static OpdockStatus time_sample(Bench *bench, const Sample *sample) {
             job->dtype && input->dtype && !dtype_is_whole(input->dtype) ? job->dtype : input->dtype;
         OPDOCK_TRY(draw_input(job->host, &draft, i, &random, &job->inputs[i], &bench->error));
     }
-    char described[CALL_TEXT_BYTES];
+    char described[SAMPLE_MAX_LENGTH];
     draft_describe(&draft, described, sizeof described);
     return time_job(bench, described);
 }
@@ -263,29 +261,29 @@ static int time_lines(Bench *bench, const OpdockOpDef *op, const char *text, boo
 static int time_all(Bench *bench) {
     const Arguments *arguments = bench->arguments;
     const char *sample = option_text(arguments, "sample");
-    EXIT_TRY(job_load(arguments, &bench->job));
+    OPDOCK_TRY(job_load(arguments, &bench->job));
     const OpdockOpDef *op = bench->job.op;
     if (job_names_files(arguments, &bench->job)) {
         if (sample) {
             return usage_error(arguments, "give either input files or --sample");
         }
-        EXIT_TRY(job_bind(arguments, &bench->job));
-        EXIT_TRY(job_read_inputs(arguments, &bench->job));
+        OPDOCK_TRY(job_bind(arguments, &bench->job));
+        OPDOCK_TRY(job_read_inputs(arguments, &bench->job));
         return time_job(bench, NULL) == OPDOCK_OK ? EXIT_SUCCESS : report_error(&bench->error);
     }
     if (!sample) {
         return time_lines(bench, op, op->samples, option_text(arguments, "all") != NULL);
     }
     for (int i = 0; (sample = option_nth(arguments, "sample", i)); i++) {
-        EXIT_TRY(time_lines(bench, op, sample, true));
+        OPDOCK_TRY(time_lines(bench, op, sample, true));
     }
     return EXIT_SUCCESS;
 }
 
 static int run_bench(const Arguments *arguments) {
     Bench bench = {.arguments = arguments, .milliseconds = DEFAULT_MILLISECONDS};
-    EXIT_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &bench.seed));
-    EXIT_TRY(option_number(arguments, "milliseconds", 1, INT_MAX, &bench.milliseconds));
+    OPDOCK_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &bench.seed));
+    OPDOCK_TRY(option_number(arguments, "milliseconds", 1, INT_MAX, &bench.milliseconds));
     bench.results = json_array();
     int status = time_all(&bench);
     if (status == EXIT_SUCCESS && option_text(arguments, "json")) {

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "check/report.h"
+#include "check/check.h"
 #include "command.h"
 #include "io/destination.h"
 #include "io/output.h"
@@ -22,14 +22,14 @@ static json_t *record_json(const Report *report, const Record *record) {
     const Finding *finding = &record->finding;
     return json_pack(
         "{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:i, s:s, s:o}", "check",
-        checks[finding->check].name, "severity", record->is_fault ? "fault" : "warning", "operator",
+        finding->check.name, "severity", record->is_fault ? "fault" : "warning", "operator",
         json_text(record->op < 0 ? NULL : report->ops[record->op].name), "message",
         json_text(finding->message), "tensor", text_or_null(finding->tensor), "element",
         finding->has_element ? json_integer(finding->element) : json_null(), "expected",
         text_or_null(finding->expected), "actual", text_or_null(finding->actual), "call",
         text_or_null(record->call), "kernel", text_or_null(record->kernel), "case",
         record->case_number == EVERY_CASE ? json_null() : json_integer(record->case_number),
-        "count", record->num_cases, "fix", checks[finding->check].fix, "replay",
+        "count", record->num_cases, "fix", finding->check.fix, "replay",
         json_text(replay_command(report, record).text));
 }
 
@@ -62,17 +62,17 @@ static json_t *report_json(const Report *report) {
 
 static int read_numbers(const Arguments *arguments, CheckOptions *options) {
     OpdockHost *host = NULL;
-    EXIT_TRY(open_host(arguments, &host));
+    OPDOCK_TRY(open_host(arguments, &host));
     uint64_t processes = (uint64_t)opdock_host_threads(host);
     opdock_host_release(host);
     uint64_t max_cases = 0;
     uint64_t only_case = 0;
     uint64_t timeout = DEFAULT_TIMEOUT;
-    EXIT_TRY(option_number(arguments, "seed", 0, INT64_MAX, &options->seed));
-    EXIT_TRY(option_number(arguments, "max-cases", 1, INT_MAX, &max_cases));
-    EXIT_TRY(option_number(arguments, "case", 0, INT_MAX - 1, &only_case));
-    EXIT_TRY(option_number(arguments, "timeout", 1, INT_MAX, &timeout));
-    EXIT_TRY(option_number(arguments, "jobs", 1, INT_MAX, &processes));
+    OPDOCK_TRY(option_number(arguments, "seed", 0, INT64_MAX, &options->seed));
+    OPDOCK_TRY(option_number(arguments, "max-cases", 1, INT_MAX, &max_cases));
+    OPDOCK_TRY(option_number(arguments, "case", 0, INT_MAX - 1, &only_case));
+    OPDOCK_TRY(option_number(arguments, "timeout", 1, INT_MAX, &timeout));
+    OPDOCK_TRY(option_number(arguments, "jobs", 1, INT_MAX, &processes));
     const bool replays = option_text(arguments, "case") != NULL;
     options->max_cases = (int)max_cases;
     options->only_case = replays ? (int)only_case : EVERY_CASE;
@@ -130,20 +130,19 @@ static int save_junit(const char *path, const Report *report) {
 
 static int check_and_report(const Arguments *arguments, const CheckOptions *options,
                             Report *report) {
-    const bool as_json = option_text(arguments, "json") != NULL;
     const char *junit = option_text(arguments, "junit");
-    EXIT_TRY(junit ? check_junit_path(arguments, junit) : EXIT_SUCCESS);
+    OPDOCK_TRY(junit ? check_junit_path(arguments, junit) : EXIT_SUCCESS);
     OpdockError error;
-    if (check_plugin(options, as_json ? NULL : &terminal_listener, report, &error) != OPDOCK_OK) {
+    if (check_plugin(options, report, &error) != OPDOCK_OK) {
         return error.code == OPDOCK_INVALID ? usage_error(arguments, "%s", error.message)
                                             : report_error(&error);
     }
-    if (as_json) {
-        EXIT_TRY(print_json(report_json(report)));
+    if (option_text(arguments, "json")) {
+        OPDOCK_TRY(print_json(report_json(report)));
     } else {
         print_summary(report);
     }
-    EXIT_TRY(junit ? save_junit(junit, report) : EXIT_SUCCESS);
+    OPDOCK_TRY(junit ? save_junit(junit, report) : EXIT_SUCCESS);
     return report_verdict(report, WHOLE_REPORT) == PASSED ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -151,11 +150,12 @@ static int check(const Arguments *arguments) {
     CheckOptions options = {.program = program_invocation_name,
                             .plugin = arguments->words[0],
                             .against = option_text(arguments, "against"),
-                            .op = option_text(arguments, "op")};
+                            .op = option_text(arguments, "op"),
+                            .is_quiet = option_text(arguments, "json") != NULL};
     Report report = {0};
     char *samples = NULL;
-    EXIT_TRY(read_numbers(arguments, &options));
-    EXIT_TRY(option_device(arguments, &options.device.type, &options.device.id));
+    OPDOCK_TRY(read_numbers(arguments, &options));
+    OPDOCK_TRY(option_device(arguments, &options.device.type, &options.device.id));
     if (options.against && options.device.type != OPDOCK_CPU) {
         return usage_error(arguments, "--against compares results on the CPU; leave out --device");
     }

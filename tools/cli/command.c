@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "io/error.h"
 #include "io/number.h"
 #include "io/text.h"
 
@@ -116,7 +115,7 @@ static int parse(int argc, char **argv, Arguments *arguments) {
 
 static int parse_and_run(int argc, char **argv, Arguments *arguments) {
     const Command *command = arguments->command;
-    EXIT_TRY(parse(argc, argv, arguments));
+    OPDOCK_TRY(parse(argc, argv, arguments));
     if (option_text(arguments, help_option.name)) {
         print_help(command);
         return EXIT_SUCCESS;
@@ -202,8 +201,8 @@ int open_host(const Arguments *arguments, OpdockHost **host) {
     uint64_t threads = 0;
     uint64_t seed = 0;
     *host = NULL;
-    EXIT_TRY(option_number(arguments, "threads", 1, MAX_THREADS, &threads));
-    EXIT_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &seed));
+    OPDOCK_TRY(option_number(arguments, "threads", 1, MAX_THREADS, &threads));
+    OPDOCK_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &seed));
     const OpdockHostOptions options = {.struct_size = sizeof options, .log = print_warning};
     OpdockError error;
     if (opdock_host_create(&options, host, &error) != OPDOCK_OK ||

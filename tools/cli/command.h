@@ -2,16 +2,12 @@
 #ifndef OPDOCK_CLI_COMMAND_H
 #define OPDOCK_CLI_COMMAND_H
 
-#include <stdbool.h>
 #include <stdlib.h>
 
-#include <opdock/host.h>
+#include "io/text.h"
 
 /* Beside EXIT_SUCCESS, and EXIT_FAILURE for work that failed. */
 #define EXIT_USAGE 2
-
-/* Passes an exit status other than success up to the caller. */
-#define EXIT_TRY(expression) OPDOCK_TRY(expression)
 
 typedef struct Option {
     const char *name;  /* "threads", for --threads */

@@ -5,7 +5,6 @@
 #include <limits.h>
 
 #include "command.h"
-#include "io/error.h"
 
 /* Escapes as pkg-config does, for make and for the shell's eval. */
 static void print_flag(const char *flag, const char *folder, const char *rest) {

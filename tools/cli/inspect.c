@@ -217,7 +217,7 @@ static int print_plugin(json_t *plugin) {
 
 static int inspect(const Arguments *arguments) {
     OpdockHost *host = NULL;
-    EXIT_TRY(open_host(arguments, &host));
+    OPDOCK_TRY(open_host(arguments, &host));
     OpdockPlugin *plugin = NULL;
     const OpdockOpDef *only = NULL;
     OpdockError error;

@@ -105,8 +105,8 @@ int job_load(const Arguments *arguments, Job *job) {
         return usage_error(arguments, "--dtype must be a name such as float32 or int64, not \"%s\"",
                            dtype);
     }
-    EXIT_TRY(option_device(arguments, &job->device_type, &job->device_id));
-    EXIT_TRY(open_host(arguments, &job->host));
+    OPDOCK_TRY(option_device(arguments, &job->device_type, &job->device_id));
+    OPDOCK_TRY(open_host(arguments, &job->host));
     OpdockError error;
     if (opdock_plugin_load(job->host, arguments->words[PLUGIN_WORD], &job->plugin, &error)) {
         return report_error(&error);
@@ -126,8 +126,8 @@ bool job_names_files(const Arguments *arguments, const Job *job) {
 }
 
 int job_bind(const Arguments *arguments, Job *job) {
-    EXIT_TRY(bind_attributes(arguments, job));
-    EXIT_TRY(assign_named_files(arguments, job));
+    OPDOCK_TRY(bind_attributes(arguments, job));
+    OPDOCK_TRY(assign_named_files(arguments, job));
     return assign_other_files(arguments, job);
 }
 

@@ -97,7 +97,7 @@ static int print_table(const OpdockHost *host, json_t *plugins) {
 
 static int list(const Arguments *arguments) {
     OpdockHost *host = NULL;
-    EXIT_TRY(open_host(arguments, &host));
+    OPDOCK_TRY(open_host(arguments, &host));
     json_t *plugins = find_plugins(host);
     const int status =
         option_text(arguments, "json") ? print_json(plugins) : print_table(host, plugins);

@@ -102,7 +102,7 @@ static int check_name(const Arguments *arguments, const char *name) {
 
 static int new_project(const Arguments *arguments) {
     const char *name = arguments->words[0];
-    EXIT_TRY(check_name(arguments, name));
+    OPDOCK_TRY(check_name(arguments, name));
     if (mkdir(name, 0777) != 0) {
         (void)fprintf(stderr, "opdock: cannot make the folder %s: %s\n", name,
                       errno == EEXIST ? "it exists already" : strerror(errno));

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "check/job/journal.h"
 #include "io/destination.h"
 #include "preview.h"
 
@@ -70,10 +69,10 @@ static int assign_to_next(const Arguments *arguments, const char *path, Results 
 static int assign_paths(const Arguments *arguments, Results *results) {
     const char *word = NULL;
     for (int i = 0; (word = option_nth(arguments, "output", i)); i++) {
-        EXIT_TRY(name_length(word) ? assign_by_name(arguments, word, results) : EXIT_SUCCESS);
+        OPDOCK_TRY(name_length(word) ? assign_by_name(arguments, word, results) : EXIT_SUCCESS);
     }
     for (int i = 0; (word = option_nth(arguments, "output", i)); i++) {
-        EXIT_TRY(name_length(word) ? EXIT_SUCCESS : assign_to_next(arguments, word, results));
+        OPDOCK_TRY(name_length(word) ? EXIT_SUCCESS : assign_to_next(arguments, word, results));
     }
     return EXIT_SUCCESS;
 }
@@ -123,10 +122,10 @@ static int check_path(const Arguments *arguments, const Results *results, const 
 
 int results_plan(const Arguments *arguments, Job *job, OpdockTensor **outputs, Results *results) {
     list_results(job, outputs, results);
-    EXIT_TRY(assign_paths(arguments, results));
+    OPDOCK_TRY(assign_paths(arguments, results));
     for (int i = 0; i < results->count; i++) {
         const Result *result = &results->items[i];
-        EXIT_TRY(result->path ? check_path(arguments, results, result) : EXIT_SUCCESS);
+        OPDOCK_TRY(result->path ? check_path(arguments, results, result) : EXIT_SUCCESS);
     }
     return EXIT_SUCCESS;
 }

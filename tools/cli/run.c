@@ -18,10 +18,10 @@ static int report_failed_call(const Job *job, const OpdockInvocation *invocation
 static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs) {
     const bool verbose = option_text(arguments, "verbose") != NULL;
     Results results;
-    EXIT_TRY(job_load(arguments, job));
-    EXIT_TRY(job_bind(arguments, job));
-    EXIT_TRY(results_plan(arguments, job, outputs, &results));
-    EXIT_TRY(job_read_inputs(arguments, job));
+    OPDOCK_TRY(job_load(arguments, job));
+    OPDOCK_TRY(job_bind(arguments, job));
+    OPDOCK_TRY(results_plan(arguments, job, outputs, &results));
+    OPDOCK_TRY(job_read_inputs(arguments, job));
     if (verbose) {
         print_inputs(stderr, job);
     }

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "error.h"
-
 void contents_free(Contents *contents) {
     free(contents->values);
     free(contents->rows);

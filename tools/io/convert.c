@@ -5,7 +5,6 @@
 
 #include "contents.h"
 #include "element.h"
-#include "error.h"
 
 OpdockStatus contents_cast(Contents *contents, OpdockDType dtype, OpdockError *error) {
     if (dtype == contents->dtype) {

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "error.h"
-
 #define MAX_LINKS 40 /* Linux follows as many. */
 
 static bool join(char joined[PATH_MAX], const char *start, const char *end) {

@@ -1,4 +1,4 @@
-#include "error.h"
+#include "io.h"
 
 #include <stdarg.h>
 

@@ -9,10 +9,23 @@
 #ifndef OPDOCK_IO_H
 #define OPDOCK_IO_H
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
+#include <time.h>
 
 #include <opdock/host.h>
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+/* Reads a steady clock. */
+static inline double seconds_now(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
 
 /* What a file holds. Zero is an empty value that can be freed. */
 typedef struct Contents {
@@ -57,10 +70,20 @@ OpdockStatus io_write_files(const char *const *paths, OpdockTensor *const *tenso
 
 /* Describes a failure. As a macro it lets an analyser see that the result is `status`. */
 #define io_fail(error, status, ...) (io_describe((error), (status), __VA_ARGS__), (status))
+#define io_malformed(error, ...) io_fail(error, OPDOCK_INVALID, __VA_ARGS__)
+#define io_no_memory(error) io_fail(error, OPDOCK_NO_MEMORY, "out of memory")
+#define io_cannot(error, verb) io_fail(error, OPDOCK_FAILED, "cannot " verb ": %s", strerror(errno))
 __attribute__((format(printf, 3, 4))) void io_describe(OpdockError *error, OpdockStatus code,
                                                        const char *format, ...);
 
 /* Puts "`place`: " before the message if `status` is a failure, and returns `status`. */
 OpdockStatus io_locate(OpdockStatus status, const char *place, OpdockError *error);
+
+typedef struct Excerpt {
+    char text[64];
+} Excerpt;
+
+/* The start of some bytes from a file, made safe to show on a terminal. */
+Excerpt io_excerpt(const char *bytes, size_t length);
 
 #endif

@@ -3,7 +3,6 @@
 #ifndef OPDOCK_IO_LINES_H
 #define OPDOCK_IO_LINES_H
 
-#include "error.h"
 #include "number.h"
 #include "stream.h"
 

@@ -5,7 +5,6 @@
 
 #include "contents.h"
 #include "element.h"
-#include "error.h"
 #include "formats.h"
 #include "number.h"
 

@@ -3,7 +3,6 @@
 
 #include "element.h"
 #include "entries.h"
-#include "error.h"
 #include "formats.h"
 
 #define HEADER_ALIGNMENT 64

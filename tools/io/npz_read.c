@@ -4,7 +4,6 @@
 
 #include "contents.h"
 #include "element.h"
-#include "error.h"
 #include "formats.h"
 
 /* OTHER is for the first member, if it has none of SciPy's names. */

@@ -1,6 +1,5 @@
 /* Writes what scipy.sparse.load_npz reads, or for a dense tensor what numpy.savez would. */
 #include "entries.h"
-#include "error.h"
 #include "pack.h"
 
 static OpdockStatus add_vector(Packer *zip, const char *name, OpdockDType dtype, int64_t count,

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "destination.h"
-#include "error.h"
 
 #define DRAFT_NAME ".opdock-XXXXXX"
 
@@ -39,7 +38,7 @@ static void remove_and_die(int number) {
 
 /* Leaves alone any signal that is ignored, or that someone else handles. */
 static void replace_handlers(sighandler_t from, sighandler_t to) {
-    for (size_t i = 0; i < sizeof fatal_signals / sizeof *fatal_signals; i++) {
+    for (int i = 0; i < COUNT_OF(fatal_signals); i++) {
         struct sigaction current;
         if (sigaction(fatal_signals[i], NULL, &current) == 0 && current.sa_handler == from) {
             (void)signal(fatal_signals[i], to);

@@ -3,8 +3,6 @@
 #include <archive_entry.h>
 #include <time.h>
 
-#include "error.h"
-
 static OpdockStatus packer_failure(const Packer *packer, OpdockError *error) {
     const int cause = archive_errno(packer->archive);
     const char *message = cause > 0 ? strerror(cause) : archive_error_string(packer->archive);

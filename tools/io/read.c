@@ -1,8 +1,6 @@
 /* Opens a file, takes off its packing, and hands it to the reader of its format. */
 #include <sys/stat.h>
-#include <time.h>
 
-#include "error.h"
 #include "formats.h"
 #include "text.h"
 
@@ -19,12 +17,6 @@ typedef struct Source {
     bool progress_shown;
 } Source;
 
-static double seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static void show_progress(Source *source) {
     struct stat about;
     const bool sized = fstat(fileno(source->file), &about) == 0 && about.st_size > 0;
@@ -35,7 +27,7 @@ static void show_progress(Source *source) {
     (void)fprintf(source->progress, ": %" PRId64 "%s\033[K",
                   sized ? 100 * source->bytes_read / about.st_size : source->bytes_read >> 20,
                   sized ? "%" : " MiB");
-    source->progress_due = seconds() + PROGRESS_SECONDS;
+    source->progress_due = seconds_now() + PROGRESS_SECONDS;
     source->progress_shown = true;
 }
 
@@ -47,7 +39,7 @@ static OpdockStatus pull_file(void *context, char *into, size_t room, size_t *go
         return io_cannot(error, "read");
     }
     source->bytes_read += (int64_t)*got;
-    if (source->progress && seconds() >= source->progress_due) {
+    if (source->progress && seconds_now() >= source->progress_due) {
         show_progress(source);
     }
     return OPDOCK_OK;
@@ -99,7 +91,7 @@ OpdockStatus io_read(FILE *file, const char *name, FILE *progress, Contents *con
     Source source = {.file = file,
                      .name = name,
                      .progress = progress,
-                     .progress_due = seconds() + FIRST_PROGRESS_SECONDS};
+                     .progress_due = seconds_now() + FIRST_PROGRESS_SECONDS};
     Stream stream;
     OpdockStatus status = stream_open(&stream, pull_file, &source, error);
     if (status == OPDOCK_OK) {

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "error.h"
-
 OpdockStatus stream_open(Stream *stream, StreamPull pull, void *source, OpdockError *error) {
     char *buffer = malloc(STREAM_WINDOW + 1);
     *stream =

@@ -1,6 +1,5 @@
 /* A tarball of the SuiteSparse collection has the matrix in NAME/NAME.mtx, and may have right-hand
  * sides, coordinates and more beside it. */
-#include "error.h"
 #include "formats.h"
 
 static bool is_main_matrix(const char *path) {

@@ -3,10 +3,16 @@
 #include <ctype.h>
 #include <limits.h>
 #include <locale.h>
-#include <stdbool.h>
-#include <string.h>
+#include <stdarg.h>
 #include <wchar.h>
 #include <wctype.h>
+
+void set_text(char *text, size_t room, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(text, room, format, args);
+    va_end(args);
+}
 
 /* The C library calls these printable, but they make a terminal show text in another order. */
 static bool sets_direction(wchar_t character) {

@@ -2,8 +2,6 @@
 
 #include <archive_entry.h>
 
-#include "error.h"
-
 static OpdockStatus damaged(const char *cause, OpdockError *error) {
     cause = cause ? cause : "it ends early";
     return io_malformed(error, "the archive is damaged or cut short (%s)",

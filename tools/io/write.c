@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <strings.h>
 
-#include "error.h"
 #include "output.h"
 #include "pack.h"
 
@@ -24,7 +23,7 @@ static const Ending endings[] = {
 
 static OpdockStatus find_ending(const char *path, const Ending **ending, OpdockError *error) {
     const size_t length = strlen(path);
-    for (*ending = endings; *ending < endings + sizeof endings / sizeof *endings; ++*ending) {
+    for (*ending = endings; *ending < endings + COUNT_OF(endings); ++*ending) {
         const size_t tail = strlen((*ending)->text);
         if (length >= tail && strcasecmp(path + length - tail, (*ending)->text) == 0) {
             return OPDOCK_OK;

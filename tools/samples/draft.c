@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "io/element.h"
-#include "io/error.h"
 
 /* Positions in a matrix are drawn as doubles, which hold whole numbers up to this. */
 #define MAX_POSITIONS ((int64_t)1 << 53)

@@ -3,9 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "io/error.h"
-#include "values.h"
-
 /* The part of a range around 0 that floats stay out of. */
 #define GAP_AT_ZERO 0.05
 

@@ -3,6 +3,7 @@
 #define OPDOCK_CHECK_DRAW_H
 
 #include "draft.h"
+#include "values.h"
 
 /* Floats are distinct and, unless the recipe asks for zeros, well away from 0: so a small nudge
  * crosses neither a tie nor the commonest kink. An input that is absent gives NULL. */

@@ -2,10 +2,7 @@
 #ifndef OPDOCK_CHECK_RANDOM_H
 #define OPDOCK_CHECK_RANDOM_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#include "io/io.h"
 
 typedef struct Random {
     uint64_t state;

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "io/error.h"
-
 #define BLANKS " \t\r"
 
 const OpdockAttrDef *find_attr(const OpdockOpDef *op, const char *name) {

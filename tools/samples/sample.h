@@ -2,9 +2,7 @@
 #ifndef OPDOCK_CHECK_SAMPLE_H
 #define OPDOCK_CHECK_SAMPLE_H
 
-#include <stdbool.h>
-
-#include <opdock/host.h>
+#include "io/io.h"
 
 #define SAMPLE_MAX_LENGTH 1024
 #define SAMPLE_MAX_NAMES 32

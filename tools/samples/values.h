@@ -2,10 +2,19 @@
 #ifndef OPDOCK_CHECK_VALUES_H
 #define OPDOCK_CHECK_VALUES_H
 
-#include <string.h>
-
 #include "io/element.h"
 #include "io/entries.h"
+#include "io/io.h"
+
+/* Releases and clears a list of OPDOCK_MAX_ARGS tensors. */
+static inline void release_tensors(OpdockTensor **tensors) {
+    for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
+        if (tensors[i]) {
+            opdock_tensor_release(tensors[i]);
+            tensors[i] = NULL;
+        }
+    }
+}
 
 static inline bool is_float32_or_64(OpdockDType dtype) {
     return dtype == OPDOCK_FLOAT32 || dtype == OPDOCK_FLOAT64;

@@ -160,6 +160,9 @@ OpdockStatus perform(const Job *job, OpdockHost *host, OpdockBinding *binding,
 
 /* ---- Planning ------------------------------------------------------------------------------ */
 
+static Journal journal;
+static Monitor monitor = {.journal = &journal, .device.type = OPDOCK_CPU};
+
 typedef struct JobList {
     Job **jobs;
     size_t count;
@@ -187,7 +190,7 @@ static Job *plan_job(const Rig *rig, const Samples *samples, int number) {
     Call call;
     OpdockError error = {.message = "a sample's call is refused"};
     if (!whole) {
-        give_up("out of memory");
+        give_up(&journal, "out of memory");
     }
     whole->job.number = number;
     const bool is_taken = choose_call(&call, &whole->draft, rig, samples, number, &random) &&
@@ -197,7 +200,7 @@ static Job *plan_job(const Rig *rig, const Samples *samples, int number) {
         return &whole->job;
     }
     if (number < samples->count) {
-        give_up(error.message);
+        give_up(&journal, error.message);
     }
     free(whole);
     return NULL;
@@ -208,7 +211,7 @@ static void add_job(JobList *list, Job *job, const char *path) {
     job->is_first = !list->count || list->jobs[list->count - 1]->path != path;
     list->jobs = reallocarray(list->jobs, list->count + 2, sizeof(Job *));
     if (!list->jobs) {
-        give_up("out of memory");
+        give_up(&journal, "out of memory");
     }
     list->jobs[list->count++] = job;
     list->jobs[list->count] = NULL;
@@ -216,7 +219,7 @@ static void add_job(JobList *list, Job *job, const char *path) {
 
 static void plan_for_operator(const Rig *rig, const char *path, int rounds, JobList *list) {
     Samples samples = {0};
-    REQUIRE(samples_add, &samples, rig->op, rig->op->samples);
+    REQUIRE(&journal, samples_add, &samples, rig->op, rig->op->samples);
     int count = samples.count;
     for (uint32_t k = 0; k < rig->op->kernels_count; k++) {
         count += OPDOCK_AT(rig->op, kernels, k)->device_type == OPDOCK_CPU ? rounds : 0;
@@ -231,14 +234,12 @@ static void plan_for_operator(const Rig *rig, const char *path, int rounds, JobL
 }
 
 Job **plan_jobs(int count, char **words) {
-    static Journal kept;
-    journal = &kept;
     JobList list = {0};
-    Rig rig = {.device = checked_device};
-    REQUIRE(opdock_host_create, NULL, &rig.host);
-    REQUIRE(opdock_host_set_threads, rig.host, 1);
+    Rig rig = {.monitor = &monitor, .device = monitor.device};
+    REQUIRE(&journal, opdock_host_create, NULL, &rig.host);
+    REQUIRE(&journal, opdock_host_set_threads, rig.host, 1);
     for (int i = 2; i < count; i++) {
-        REQUIRE(opdock_plugin_load, rig.host, words[i], &rig.watched);
+        REQUIRE(&journal, opdock_plugin_load, rig.host, words[i], &rig.watched);
         const OpdockPluginDef *def = opdock_plugin_def(rig.watched);
         for (uint32_t op = 0; op < def->ops_count; op++) {
             rig.op = OPDOCK_AT(def, ops, op);
@@ -248,7 +249,7 @@ Job **plan_jobs(int count, char **words) {
     }
     opdock_host_release(rig.host);
     if (!list.count) {
-        give_up("expected ROUNDS PLUGIN...");
+        give_up(&journal, "expected ROUNDS PLUGIN...");
     }
     return list.jobs;
 }

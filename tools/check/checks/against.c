@@ -1,11 +1,25 @@
-#include "against.h"
-
+/* Nothing breaks a caller who moves from an older build of a plugin to this one. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "check/harness/compare.h"
+#include "checks.h"
+
+static const Check CHECK_REMOVED_OPERATOR = {"removed-operator", BREAKING,
+                                             "Keep it, if only as an alias."};
+static const Check CHECK_REMOVED_KERNEL = {"removed-kernel", BREAKING,
+                                           "Keep a kernel for such calls."};
+static const Check CHECK_CHANGED_ARGUMENTS = {
+    "changed-arguments", BREAKING,
+    "Keep the old ones as they were, and add only optional inputs, at the end."};
+static const Check CHECK_CHANGED_ATTRIBUTE = {
+    "changed-attribute", BREAKING,
+    "Keep each attribute's type, default and values, and give a new one a default that means the "
+    "old behaviour."};
+static const Check CHECK_CHANGED_RESULT = {"changed-result", BREAKING,
+                                           "Put the new behaviour behind an attribute."};
+const Check CHECK_VERSION = {
+    "version", FAULT,
+    "Versions only rise, and what breaks callers raises the major number (before 1.0, the minor)."};
 
 /* ---- Descriptors --------------------------------------------------------------------------- */
 
@@ -14,7 +28,7 @@ static const OpdockOpDef *find_op(const OpdockPlugin *plugin, const char *name) 
     return opdock_plugin_op(plugin, name, &op, NULL) == OPDOCK_OK ? op : NULL;
 }
 
-static void compare_inputs(const OpdockOpDef *old, const OpdockOpDef *new) {
+static void compare_inputs(Journal *journal, const OpdockOpDef *old, const OpdockOpDef *new) {
     static const struct {
         uint32_t flag;
         bool breaks_when_set;
@@ -29,22 +43,22 @@ static void compare_inputs(const OpdockOpDef *old, const OpdockOpDef *new) {
         const OpdockArgDef *was = OPDOCK_AT(old, inputs, i);
         const OpdockArgDef *is = i < new->inputs_count ? OPDOCK_AT(new, inputs, i) : NULL;
         if (!is || strcmp(was->name, is->name) != 0) {
-            report(CHECK_CHANGED_ARGUMENTS, "%s: input %u, %s, is %s%s", old->name, i, was->name,
-                   is ? "now " : "gone", is ? is->name : "");
+            report(journal, CHECK_CHANGED_ARGUMENTS, "%s: input %u, %s, is %s%s", old->name, i,
+                   was->name, is ? "now " : "gone", is ? is->name : "");
             continue;
         }
         for (int c = 0; c < COUNT_OF(changes); c++) {
             const uint32_t turned =
                 changes[c].breaks_when_set ? is->flags & ~was->flags : was->flags & ~is->flags;
             if (turned & changes[c].flag) {
-                report(CHECK_CHANGED_ARGUMENTS, "%s: input %s %s", old->name, was->name,
+                report(journal, CHECK_CHANGED_ARGUMENTS, "%s: input %s %s", old->name, was->name,
                        changes[c].change);
             }
         }
     }
     for (uint32_t i = old->inputs_count; i < new->inputs_count; i++) {
         if (!(input_flags(new, i) & OPDOCK_ARG_OPTIONAL)) {
-            report(CHECK_CHANGED_ARGUMENTS, "%s: the new input %s is required", old->name,
+            report(journal, CHECK_CHANGED_ARGUMENTS, "%s: the new input %s is required", old->name,
                    OPDOCK_AT(new, inputs, i)->name);
         }
     }
@@ -93,60 +107,62 @@ static double reach(const char *range, bool upwards) {
     return strchr(range, upwards ? ')' : '(') && isfinite(end) ? nextafter(end, -INFINITY) : end;
 }
 
-static void compare_attr(const char *op, const OpdockAttrDef *was, const OpdockAttrDef *is) {
+static void compare_attr(Journal *journal, const char *op, const OpdockAttrDef *was,
+                         const OpdockAttrDef *is) {
     if (!is || (is->type != was->type &&
                 (was->type != OPDOCK_ATTR_INT || is->type != OPDOCK_ATTR_FLOAT))) {
-        report(CHECK_CHANGED_ATTRIBUTE, "%s: attribute %s %s", op, was->name,
+        report(journal, CHECK_CHANGED_ATTRIBUTE, "%s: attribute %s %s", op, was->name,
                is ? "has another type" : "is gone");
         return;
     }
     if (!attr_is_required(was) && !same_default(was, is)) {
-        name_difference(report(CHECK_CHANGED_ATTRIBUTE, "%s: the default of %s was %s and is %s",
-                               op, was->name, default_text(was), default_text(is)),
+        name_difference(report(journal, CHECK_CHANGED_ATTRIBUTE,
+                               "%s: the default of %s was %s and is %s", op, was->name,
+                               default_text(was), default_text(is)),
                         "", default_text(was), default_text(is));
     }
     if (reach(is->range, false) < reach(was->range, false) ||
         reach(is->range, true) < reach(was->range, true)) {
-        report(CHECK_CHANGED_ATTRIBUTE, "%s: the range of %s has narrowed to %s", op, was->name,
-               is->range);
+        report(journal, CHECK_CHANGED_ATTRIBUTE, "%s: the range of %s has narrowed to %s", op,
+               was->name, is->range);
     }
     for (const char *choice = was->choices; choice; choice = next_choice(choice)) {
         const size_t length = strcspn(choice, "|");
         if (!has_choice(is->choices, choice, length)) {
-            report(CHECK_CHANGED_ATTRIBUTE, "%s: %s can no longer be %.*s", op, was->name,
+            report(journal, CHECK_CHANGED_ATTRIBUTE, "%s: %s can no longer be %.*s", op, was->name,
                    (int)length, choice);
         }
     }
 }
 
-static void compare_ops(const OpdockOpDef *old, const OpdockOpDef *new) {
-    compare_inputs(old, new);
+static void compare_ops(Journal *journal, const OpdockOpDef *old, const OpdockOpDef *new) {
+    compare_inputs(journal, old, new);
     if (strcmp(list_outputs(old).text, list_outputs(new).text) != 0) {
-        report(CHECK_CHANGED_ARGUMENTS, "%s: the outputs were (%s) and are (%s)", old->name,
-               list_outputs(old).text, list_outputs(new).text);
+        report(journal, CHECK_CHANGED_ARGUMENTS, "%s: the outputs were (%s) and are (%s)",
+               old->name, list_outputs(old).text, list_outputs(new).text);
     }
     for (uint32_t i = 0; i < old->attrs_count; i++) {
-        compare_attr(old->name, OPDOCK_AT(old, attrs, i),
+        compare_attr(journal, old->name, OPDOCK_AT(old, attrs, i),
                      find_attr(new, OPDOCK_AT(old, attrs, i)->name));
     }
     for (uint32_t i = 0; i < new->attrs_count; i++) {
         const OpdockAttrDef *attr = OPDOCK_AT(new, attrs, i);
         if (attr_is_required(attr) && !find_attr(old, attr->name)) {
-            report(CHECK_CHANGED_ATTRIBUTE, "%s: the new attribute %s is required", old->name,
-                   attr->name);
+            report(journal, CHECK_CHANGED_ATTRIBUTE, "%s: the new attribute %s is required",
+                   old->name, attr->name);
         }
     }
     /* Which calls the kernels of a device take shows only in running them. */
     for (OpdockDeviceType device = OPDOCK_CPU; device <= OPDOCK_CUDA; device++) {
-        if (runs_on(old, device) && !runs_on(new, device)) {
-            report(CHECK_REMOVED_KERNEL, "%s: its kernels for %s are gone", old->name,
+        if (count_kernels(old, device) && !count_kernels(new, device)) {
+            report(journal, CHECK_REMOVED_KERNEL, "%s: its kernels for %s are gone", old->name,
                    opdock_device_name(device));
         }
     }
 }
 
 /* The host has checked that both start with three numbers. */
-static bool admits_breaking(const char *old, const char *new) {
+static bool admits_breaking(Journal *journal, const char *old, const char *new) {
     const char *rest[] = {old, new};
     bool is_leading = true; /* only zeros come before this number */
     for (int part = 0; part < 3; part++) {
@@ -154,7 +170,7 @@ static bool admits_breaking(const char *old, const char *new) {
         const unsigned long long was = strtoull(rest[0], &ends[0], 10);
         const unsigned long long is = strtoull(rest[1], &ends[1], 10);
         if (is < was) {
-            report(CHECK_VERSION, "the version has gone down, from %s to %s", old, new);
+            report(journal, CHECK_VERSION, "the version has gone down, from %s to %s", old, new);
         }
         if (is != was) {
             return is > was && is_leading;
@@ -166,30 +182,30 @@ static bool admits_breaking(const char *old, const char *new) {
     return false;
 }
 
-static void open_plugin(const char *path, OpdockPlugin **plugin) {
+static void open_plugin(Journal *journal, const char *path, OpdockPlugin **plugin) {
     OpdockHost *host = NULL;
-    REQUIRE(opdock_host_create, NULL, &host);
-    REQUIRE(load_plugin, host, path, plugin);
+    REQUIRE(journal, opdock_host_create, NULL, &host);
+    REQUIRE(journal, load_plugin, journal, host, path, plugin);
     opdock_host_release(host);
 }
 
-bool compare_descriptors(const char *path, const char *old_path) {
+bool compare_descriptors(Journal *journal, const char *path, const char *old_path) {
     OpdockPlugin *new = NULL;
     OpdockPlugin *old = NULL;
-    open_plugin(path, &new);
-    open_plugin(old_path, &old);
+    open_plugin(journal, path, &new);
+    open_plugin(journal, old_path, &old);
     const OpdockPluginDef *def = opdock_plugin_def(old);
     for (uint32_t i = 0; i < def->ops_count; i++) {
         const OpdockOpDef *op = OPDOCK_AT(def, ops, i);
         if (find_op(new, op->name)) {
-            compare_ops(op, find_op(new, op->name));
+            compare_ops(journal, op, find_op(new, op->name));
         } else {
-            report(CHECK_REMOVED_OPERATOR, "the operator %s is gone", op->name);
+            report(journal, CHECK_REMOVED_OPERATOR, "the operator %s is gone", op->name);
         }
     }
-    const bool admits = admits_breaking(def->version, opdock_plugin_def(new)->version);
-    unload_plugin(old);
-    unload_plugin(new);
+    const bool admits = admits_breaking(journal, def->version, opdock_plugin_def(new)->version);
+    unload_plugin(journal, old);
+    unload_plugin(journal, new);
     return admits;
 }
 
@@ -200,16 +216,18 @@ static void repeat_on_new(const Subject *subject, const Call *old, const Outcome
     Rig rig;
     Call call;
     OpdockError error;
-    journal->is_excused = false;
-    journal_stage(CHECK_CRASH, "against the old plugin");
-    rig_open(&rig, subject->path, subject->op, NULL);
-    if (call_open_like(&call, &rig, old->draft, old, &error) != OPDOCK_OK) {
+    old->journal->is_excused = false;
+    journal_stage(old->journal, CHECK_CRASH, "against the old plugin");
+    rig_open(&rig, old->rig->monitor, subject->path, subject->op, NULL);
+    if (call_open_twin(&call, &rig, old->draft, old, &error) != OPDOCK_OK) {
         if (call.binding && call.op->inputs_count >= old->op->inputs_count) {
-            report(error.code == OPDOCK_UNSUPPORTED ? CHECK_REMOVED_KERNEL : CHECK_CHANGED_RESULT,
+            report(old->journal,
+                   error.code == OPDOCK_UNSUPPORTED ? CHECK_REMOVED_KERNEL : CHECK_CHANGED_RESULT,
                    "a call that ran is now refused: %s", error.message);
         }
     } else if (call_kernel(old)->backward && !call_kernel(&call)->backward) {
-        report(CHECK_REMOVED_KERNEL, "the kernel \"%s\" has no backward", call_kernel(&call)->name);
+        report(old->journal, CHECK_REMOVED_KERNEL, "the kernel \"%s\" has no backward",
+               call_kernel(&call)->name);
     } else {
         Outcome outcome;
         run(&call, &(Trial){.copies_inputs = true}, &outcome);
@@ -220,7 +238,8 @@ static void repeat_on_new(const Subject *subject, const Call *old, const Outcome
     rig_close(&rig);
 }
 
-void compare_results(const Subject *subject, const char *old_path, int number) {
+void compare_results(Monitor *monitor, const Subject *subject, const char *old_path, int number) {
+    Journal *journal = monitor->journal;
     Random random = random_stream(subject->seed, number);
     Samples samples = {0};
     Rig rig;
@@ -230,10 +249,10 @@ void compare_results(const Subject *subject, const char *old_path, int number) {
     OpdockPlugin *old = NULL;
     OpdockError error;
     journal->is_excused = true;
-    open_plugin(old_path, &old);
+    open_plugin(journal, old_path, &old);
     const OpdockOpDef *op = find_op(old, subject->op);
-    if (op && runs_on(op, OPDOCK_CPU)) {
-        rig_open(&rig, old_path, subject->op, NULL);
+    if (op && count_kernels(op, OPDOCK_CPU)) {
+        rig_open(&rig, monitor, old_path, subject->op, NULL);
         if (samples_add(&samples, rig.op, op->samples ? op->samples : subject->samples, &error) ==
                 OPDOCK_OK &&
             samples.count && choose_call(&call, &draft, &rig, &samples, number, &random)) {
@@ -248,5 +267,5 @@ void compare_results(const Subject *subject, const char *old_path, int number) {
         samples_free(&samples);
         rig_close(&rig);
     }
-    unload_plugin(old);
+    unload_plugin(journal, old);
 }

@@ -1,8 +1,14 @@
 /* A case on a GPU: its results must be the CPU's, whatever the memory held and on any stream. */
-#include "check/harness/case.h"
 #include "check/job/device_memory.h"
-#include "check/job/jobs.h"
-#include "samples/values.h"
+#include "checks.h"
+
+static const Check CHECK_DEVICE_VS_CPU = {
+    "device-vs-cpu", FAULT,
+    "Check the last block of threads, empty rows, and that a barrier stands between a write to "
+    "shared memory and its readers."};
+static const Check CHECK_WRONG_STREAM = {
+    "wrong-stream", FAULT,
+    "Give res->stream to every launch, copy and memset, as <opdock/cuda.cuh> does."};
 
 /* One way to run the case's call. */
 typedef struct GpuTrial {
@@ -14,27 +20,30 @@ typedef struct GpuTrial {
 typedef struct GpuRun {
     const Call *call;
     const Trial *trial;
+    Gpu *device;
     bool held_back;
     void *stream;
     Outcome sent; /* its inputs are those that were copied from the CPU */
     Outcome gpu;
 } GpuRun;
 
-static OpdockTensor *upload(OpdockTensor *tensor, void *stream) {
-    REQUIRE(opdock_tensor_to_device, tensor, checked_device.type, checked_device.id, stream,
+static OpdockTensor *upload(const GpuRun *run, OpdockTensor *tensor) {
+    const Device to = run->call->rig->device;
+    REQUIRE(run->call->journal, opdock_tensor_to_device, tensor, to.type, to.id, run->stream,
             &tensor);
     return tensor;
 }
 
 /* This is where a kernel that has failed on the GPU shows. */
 static void download(const GpuRun *run, OpdockTensor *const *tensors, OpdockTensor **copies) {
+    Journal *journal = run->call->journal;
     OpdockError error;
     for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
         if (tensors[i] && opdock_tensor_to_device(tensors[i], OPDOCK_CPU, 0, run->stream,
                                                   &copies[i], &error) != OPDOCK_OK) {
             const Check check = check_for_complaint(&error, CHECK_CRASH);
-            report(journal->blame == CHECK_CRASH ? check : journal->blame, "%s", error.message);
-            job_end();
+            report(journal, blamed_check(journal, check), "%s", error.message);
+            job_end(journal);
         }
     }
 }
@@ -45,26 +54,26 @@ static void run_forward(GpuRun *run) {
     OpdockTensor *spares[OPDOCK_MAX_ARGS] = {0};
     for (uint32_t i = 0; i < call->draft->num_inputs; i++) {
         OpdockTensor *input = run->sent.inputs[i];
-        gpu->inputs[i] = input ? upload(input, run->stream) : NULL;
+        gpu->inputs[i] = input ? upload(run, input) : NULL;
         if (input && run->held_back && input_flags(call->op, i) & OPDOCK_ARG_MUTATED) {
-            spares[i] = upload(input, run->stream);
+            spares[i] = upload(run, input);
         }
     }
     if (run->held_back) {
-        gpu_hold_back();
+        gpu_hold_back(run->device);
     }
     /* These copies undo an update that comes too early, as new blocks' fills undo other writes. */
     for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
         if (spares[i]) {
             const MXTensor *spare = opdock_tensor_view(spares[i]);
-            gpu_copy(opdock_tensor_view(gpu->inputs[i])->data, spare->data,
+            gpu_copy(run->device, opdock_tensor_view(gpu->inputs[i])->data, spare->data,
                      (size_t)value_bytes(spare));
         }
     }
     gpu->invocation = invocation_of(call, gpu);
     gpu->invocation.stream = run->stream;
     gpu->status = opdock_forward(gpu->binding, &gpu->invocation, &gpu->error);
-    gpu_let_go();
+    gpu_resume(run->device);
     release_tensors(spares);
 }
 
@@ -76,7 +85,7 @@ static void run_gradients(GpuRun *run, OpdockTensor *const *outputs) {
     for (uint32_t i = 0; i < call->op->outputs_count; i++) {
         if (counts_in_loss(call, i)) {
             OpdockTensor *weights = loss_weights(call, outputs[i], i);
-            output_grads[i] = with_pattern_of(gpu->outputs[i], upload(weights, run->stream));
+            output_grads[i] = with_pattern_of(call, gpu->outputs[i], upload(run, weights));
             opdock_tensor_release(weights);
         }
     }
@@ -85,10 +94,10 @@ static void run_gradients(GpuRun *run, OpdockTensor *const *outputs) {
                                        .wanted = run->trial->wanted,
                                        .input_grads = gpu->gradients};
     if (run->held_back) {
-        gpu_hold_back();
+        gpu_hold_back(run->device);
     }
     gpu->status = opdock_backward(gpu->binding, &gpu->invocation, &gradients, &gpu->error);
-    gpu_let_go();
+    gpu_resume(run->device);
     release_tensors(output_grads);
 }
 
@@ -97,7 +106,7 @@ static bool holds(const OpdockTensor *tensor, const void *start) {
 }
 
 static void check_margins(const GpuRun *run) {
-    const GpuDamage damage = gpu_sweep();
+    const GpuDamage damage = gpu_sweep(run->device);
     const OpdockOpDef *op = run->call->op;
     char name[TENSOR_NAME_BYTES] = "scratch or an index array";
     for (uint32_t i = 0; damage.start && i < OPDOCK_MAX_ARGS; i++) {
@@ -110,15 +119,15 @@ static void check_margins(const GpuRun *run) {
         }
     }
     if (damage.start) {
-        Finding *finding =
-            report(CHECK_OUT_OF_BOUNDS, "a kernel wrote byte %" PRId64 " of %s, which has %zu",
-                   damage.offset, name, damage.bytes);
+        Finding *finding = report(run->call->journal, CHECK_OUT_OF_BOUNDS,
+                                  "a kernel wrote byte %" PRId64 " of %s, which has %zu",
+                                  damage.offset, name, damage.bytes);
         SET_TEXT(finding->tensor, "%s", name);
     }
 }
 
 static void check_inputs(const GpuRun *run, const Outcome *outcome) {
-    for (uint32_t i = 0; !journal->has_fault && i < run->call->draft->num_inputs; i++) {
+    for (uint32_t i = 0; !run->call->journal->has_fault && i < run->call->draft->num_inputs; i++) {
         const OpdockArgDef *arg = OPDOCK_AT(run->call->op, inputs, i);
         if (!outcome->inputs[i] || arg->flags & OPDOCK_ARG_MUTATED) {
             continue;
@@ -127,35 +136,39 @@ static void check_inputs(const GpuRun *run, const Outcome *outcome) {
         const MXTensor *after = opdock_tensor_view(outcome->inputs[i]);
         if (!same_structure(before, after) ||
             (before->data && memcmp(before->data, after->data, (size_t)value_bytes(before)) != 0)) {
-            SET_TEXT(report(CHECK_INPUT_CHANGED, "a kernel wrote to %s", arg->name)->tensor, "%s",
-                     arg->name);
+            SET_TEXT(
+                report(run->call->journal, CHECK_INPUT_CHANGED, "a kernel wrote to %s", arg->name)
+                    ->tensor,
+                "%s", arg->name);
         }
     }
 }
 
 /* Runs the call on the GPU, and leaves copies of its tensors in `outcome`. */
 static void run_on_gpu(const Call *call, const Trial *trial, GpuTrial how, Outcome *outcome) {
+    Gpu *device = call->rig->monitor->gpu;
     GpuRun run = {.call = call,
+                  .device = device,
                   .trial = trial,
                   .held_back = how.held_back,
-                  .stream = how.held_back ? gpu_side_stream() : NULL};
+                  .stream = how.held_back ? gpu_side_stream(device) : NULL};
     *outcome = (Outcome){0};
-    gpu_fills = how.fills;
-    REQUIRE(draft_bind, call->draft, call->rig->watched, &run.gpu.own_binding);
+    gpu_set_fills(device, how.fills);
+    REQUIRE(call->journal, draft_bind, call->draft, call->rig->watched, &run.gpu.own_binding);
     run.gpu.binding = run.gpu.own_binding;
     prepare_hooks(call, trial);
     take_inputs(call, trial, &run.sent);
     run_forward(&run);
-    journal->hook = "its work on the GPU";
+    call->journal->hook = HOOK_GPU_WORK;
     download(&run, run.gpu.outputs, outcome->outputs);
     if (run.gpu.status == OPDOCK_OK && !trial->forward_only) {
         run_gradients(&run, outcome->outputs);
     }
-    journal->hook = "its work on the GPU";
+    call->journal->hook = HOOK_GPU_WORK;
     download(&run, run.gpu.gradients, outcome->gradients);
     download(&run, run.gpu.inputs, outcome->inputs);
     check_margins(&run);
-    journal->hook = NULL;
+    call->journal->hook = HOOK_NONE;
     check_inputs(&run, outcome);
     outcome->status = run.gpu.status;
     outcome->error = run.gpu.error;
@@ -170,10 +183,7 @@ static Trial choose_trial(Case *c, uint8_t *wanted) {
     const bool wants_all = c->number < c->samples.count || random_one_in(&c->random, 2);
     bool wants_any = false;
     for (uint32_t i = 0; i < c->draft.num_inputs; i++) {
-        const DraftTensor *input = &c->draft.inputs[i];
-        const bool by_rows = input_flags(c->call.op, i) & OPDOCK_ARG_ROW_SPARSE_GRAD &&
-                             input->stype == OPDOCK_DENSE && input->ndim >= 2 &&
-                             random_one_in(&c->random, 2);
+        const bool by_rows = has_row_sparse_gradient(&c->call, i) && random_one_in(&c->random, 2);
         if (has_gradient(&c->call, i) && (wants_all || random_one_in(&c->random, 2))) {
             wanted[i] = by_rows ? OPDOCK_GRAD_ROW_SPARSE : OPDOCK_GRAD_LIKE_INPUT;
             wants_any = true;
@@ -203,15 +213,15 @@ static void compare_with_cpu(Case *c, Trial trial) {
     Call twin;
     Outcome cpu = {.status = OPDOCK_UNSUPPORTED};
     trial.forward_only |= risks_ties(&c->draft);
-    if (call_open_like(&twin, &rig, &c->draft, &c->call, &cpu.error) == OPDOCK_OK) {
-        journal_stage(CHECK_CRASH, "on the CPU");
+    if (call_open_twin(&twin, &rig, &c->draft, &c->call, &cpu.error) == OPDOCK_OK) {
+        journal_stage(c->journal, CHECK_CRASH, "on the CPU");
         run(&twin, &trial, &cpu);
     }
-    journal_stage(CHECK_DEVICE_VS_CPU, "on the GPU, against the CPU");
+    journal_stage(c->journal, CHECK_DEVICE_VS_CPU, "on the GPU, against the CPU");
     if (cpu.status == OPDOCK_OK && gpu->status != OPDOCK_UNSUPPORTED) {
         (void)compare_outcomes(&c->call, &cpu, gpu, CLOSE, CHECK_DEVICE_VS_CPU);
     } else if (cpu.status == OPDOCK_INVALID && gpu->status == OPDOCK_OK) {
-        report(CHECK_DEVICE_VS_CPU, "the GPU takes a call that the CPU refuses: %s",
+        report(c->journal, CHECK_DEVICE_VS_CPU, "the GPU takes a call that the CPU refuses: %s",
                cpu.error.message);
     }
     outcome_release(&cpu);
@@ -220,63 +230,63 @@ static void compare_with_cpu(Case *c, Trial trial) {
 
 typedef struct Rerun {
     GpuTrial how;
-    Check check;
+    const Check *check;
     const char *circumstance;
 } Rerun;
 
 static void rerun(const Case *c, const Trial *trial, const Rerun *again) {
     Outcome outcome;
-    journal_stage(again->check, "%s", again->circumstance);
+    journal_stage(c->journal, *again->check, "%s", again->circumstance);
     run_on_gpu(&c->call, trial, again->how, &outcome);
-    if (!journal->has_fault) {
-        (void)compare_outcomes(&c->call, &c->reference, &outcome, SAME_BITS, again->check);
+    if (!c->journal->has_fault) {
+        (void)compare_outcomes(&c->call, &c->reference, &outcome, SAME_BITS, *again->check);
     }
     outcome_release(&outcome);
 }
 
 /* Each adds one change. The last has them all, so the others need to run only to name its fault. */
 static const Rerun reruns[] = {
-    {{{0x00, 0x3A}, false}, CHECK_REPEAT, "when the call is repeated"},
-    {{{0x00, 0xFF}, false}, CHECK_OUT_OF_BOUNDS, "with other bytes just outside each block"},
-    {{{0xFF, 0xFF}, false}, CHECK_UNINITIALISED, "with other bytes in new outputs and scratch"},
-    {{{0xFF, 0xFF}, true}, CHECK_WRONG_STREAM, "on a stream that is not the default one"},
+    {{{0x00, 0x3A}, false}, &CHECK_REPEAT, "when the call is repeated"},
+    {{{0x00, 0xFF}, false}, &CHECK_OUT_OF_BOUNDS, "with other bytes just outside each block"},
+    {{{0xFF, 0xFF}, false}, &CHECK_UNINITIALISED, "with other bytes in new outputs and scratch"},
+    {{{0xFF, 0xFF}, true}, &CHECK_WRONG_STREAM, "on a stream that is not the default one"},
 };
 
 static void check_reruns(const Case *c, const Trial *trial) {
-    const int place = journal->num_findings;
+    const int place = c->journal->num_findings;
     rerun(c, trial, &reruns[COUNT_OF(reruns) - 1]);
-    if (!journal->has_fault) {
+    if (!c->journal->has_fault) {
         return;
     }
-    const Finding harshest = journal->findings[place];
-    journal->num_findings = place;
-    journal->has_fault = false;
-    for (int i = 0; !journal->has_fault && i < COUNT_OF(reruns) - 1; i++) {
+    const Finding harshest = c->journal->findings[place];
+    c->journal->num_findings = place;
+    c->journal->has_fault = false;
+    for (int i = 0; !c->journal->has_fault && i < COUNT_OF(reruns) - 1; i++) {
         rerun(c, trial, &reruns[i]);
     }
-    if (!journal->has_fault) {
-        *report(harshest.check, "%s", "") = harshest;
+    if (!c->journal->has_fault) {
+        *report(c->journal, harshest.check, "%s", "") = harshest;
     }
 }
 
 void check_on_gpu(Case *c) {
     uint8_t wanted[OPDOCK_MAX_ARGS] = {0};
     const Outcome *reference = &c->reference;
-    gpu_open();
+    gpu_open(c->rig.monitor);
     call_draw(&c->call, &c->random);
     const Trial trial = choose_trial(c, wanted);
     run_on_gpu(&c->call, &trial, reruns[0].how, &c->reference);
-    journal->kernel_ran = reference->status == OPDOCK_OK;
-    SET_TEXT(journal->refusal, "%s", reference->error.message);
+    c->journal->kernel_ran = reference->status == OPDOCK_OK;
+    SET_TEXT(c->journal->refusal, "%s", reference->error.message);
     if (reference->status == OPDOCK_BAD_PLUGIN || reference->status == OPDOCK_DEVICE_ERROR) {
-        report(check_for_complaint(&reference->error, CHECK_CONTRACT), "%s",
+        report(c->journal, check_for_complaint(&reference->error, CHECK_CONTRACT), "%s",
                reference->error.message);
     }
-    if (!journal->has_fault && journal->kernel_ran) {
+    if (!c->journal->has_fault && c->journal->kernel_ran) {
         check_reruns(c, &trial);
     }
-    if (!journal->has_fault) {
+    if (!c->journal->has_fault) {
         compare_with_cpu(c, trial);
     }
-    journal_plain_stage();
+    journal_plain_stage(c->journal);
 }

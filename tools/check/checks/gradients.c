@@ -1,71 +1,12 @@
-/* Backward agrees with finite differences, whichever gradients are asked for and in any form. */
+/* Backward agrees with finite differences. */
 #include <math.h>
 #include <stdlib.h>
 
-#include "check/harness/case.h"
-#include "samples/values.h"
+#include "checks.h"
 
-/* ---- Subsets and forms --------------------------------------------------------------------- */
-
-static const char *input_name(const Case *c, uint32_t input) {
-    return OPDOCK_AT(c->call.op, inputs, input)->name;
-}
-
-static void ask_for(Case *c, uint32_t input, uint8_t form, bool with_others) {
-    uint8_t wanted[OPDOCK_MAX_ARGS] = {0};
-    for (uint32_t i = 0; with_others && i < c->draft.num_inputs; i++) {
-        wanted[i] = c->reference.gradients[i] ? OPDOCK_GRAD_LIKE_INPUT : OPDOCK_GRAD_NONE;
-    }
-    wanted[input] = form;
-    const Trial trial = {.memory = {.side = GUARD_END, .output_fill = 0xFF}, .wanted = wanted};
-    Outcome outcome;
-    run(&c->call, &trial, &outcome);
-    /* Not every kernel need offer a row_sparse gradient. */
-    if (form != OPDOCK_GRAD_ROW_SPARSE || outcome.status != OPDOCK_UNSUPPORTED) {
-        (void)compare_outcomes(&c->call, &c->reference, &outcome, CLOSE, journal->blame);
-    }
-    outcome_release(&outcome);
-}
-
-static void check_forms_of(Case *c, uint32_t input, int num_gradients) {
-    const DraftTensor *tensor = &c->draft.inputs[input];
-    if (num_gradients > 1) {
-        journal_stage(CHECK_GRADIENT_SUBSET, "when only the gradient of %s is wanted",
-                      input_name(c, input));
-        ask_for(c, input, OPDOCK_GRAD_LIKE_INPUT, false);
-    }
-    if (num_gradients > 2 && !journal->has_fault) {
-        journal_stage(CHECK_GRADIENT_SUBSET, "when all gradients but that of %s are wanted",
-                      input_name(c, input));
-        ask_for(c, input, OPDOCK_GRAD_NONE, true);
-    }
-    if (input_flags(c->call.op, input) & OPDOCK_ARG_ROW_SPARSE_GRAD &&
-        tensor->stype == OPDOCK_DENSE && tensor->ndim >= 2 && !journal->has_fault) {
-        journal_stage(CHECK_GRADIENT_ROW_SPARSE, "when the gradient of %s is wanted as row_sparse",
-                      input_name(c, input));
-        ask_for(c, input, OPDOCK_GRAD_ROW_SPARSE, random_one_in(&c->random, 2));
-    }
-}
-
-void check_gradient_forms(Case *c) {
-    int num_gradients = 0;
-    for (uint32_t i = 0; i < c->draft.num_inputs; i++) {
-        num_gradients += c->reference.gradients[i] != NULL;
-        if (has_gradient(&c->call, i) && is_float32_or_64(c->draft.inputs[i].dtype) &&
-            !call_kernel(&c->call)->backward) {
-            report(CHECK_MISSING_BACKWARD, "%s is differentiable, but the kernel has no backward",
-                   input_name(c, i));
-            return;
-        }
-    }
-    for (uint32_t i = 0; !journal->has_fault && i < c->draft.num_inputs; i++) {
-        if (c->reference.gradients[i]) {
-            check_forms_of(c, i, num_gradients);
-        }
-    }
-}
-
-/* ---- Finite differences -------------------------------------------------------------------- */
+const Check CHECK_GRADIENT = {"gradient", FAULT,
+                              "Multiply by the output's gradient, and add to, rather than "
+                              "overwrite, the gradient of a value that is used more than once."};
 
 /* Nudging many values at once checks them all for the price of one. Where such a group disagrees,
  * its halves are tried, down to single values; only those can be found at fault. */
@@ -182,12 +123,13 @@ static void judge_value(Search *search, int64_t i) {
     char name[TENSOR_NAME_BYTES];
     char expected[32];
     char actual[32];
-    SET_TEXT(name, "the gradient of %s", input_name(search->c, search->input));
+    SET_TEXT(name, "the gradient of %s", input_name(&search->c->call, search->input));
     SET_TEXT(expected, "%.6g", best + 0.0);
     SET_TEXT(actual, "%.6g", claimed);
-    journal_stage(CHECK_GRADIENT, "by finite differences, where the value is %.6g",
+    journal_stage(search->c->journal, CHECK_GRADIENT,
+                  "by finite differences, where the value is %.6g",
                   opdock_value(search->values, i));
-    report_value(CHECK_GRADIENT, name, search->values, i, expected, actual);
+    report_value(search->c->journal, CHECK_GRADIENT, name, search->values, i, expected, actual);
 }
 
 static void search_values(Search *search, int64_t begin, int64_t end) {
@@ -243,17 +185,17 @@ static void check_values_of(Case *c, uint32_t input) {
     (void)raise_to_largest(search.gradient, &search.largest_gradient);
     search.original = malloc((size_t)value_bytes(values));
     if (!search.original) {
-        give_up("out of memory");
+        give_up(c->journal, "out of memory");
     }
     memcpy(search.original, values->data, (size_t)value_bytes(values));
-    journal_stage(CHECK_CRASH, "with %s nudged", input_name(c, input));
+    journal_stage(c->journal, CHECK_CRASH, "with %s nudged", input_name(&c->call, input));
     /* One wrong value can hide among many of float32, and the likeliest is at a loop's end. */
     search_values(&search, values->count - 1, values->count);
     search_values(&search, 0, values->count);
     free(search.original);
 }
 
-void check_gradient_values(Case *c) {
+void check_gradients(Case *c) {
     for (uint32_t i = 0; i < c->draft.num_inputs; i++) {
         if (c->reference.gradients[i]) {
             check_values_of(c, i);

@@ -1,6 +1,10 @@
 /* Inference is pure, agrees with the kernel, and copes with sizes that are not known yet. */
-#include "check/harness/case.h"
-#include "samples/values.h"
+#include "checks.h"
+
+static const Check CHECK_UNKNOWN_SIZE = {
+    "unknown-size", WARNING,
+    "A compiler asks with OPDOCK_UNKNOWN for sizes: compare them with opdock_sizes_differ(), and "
+    "leave unknown what depends on them."};
 
 static bool contradicts(const MXTensor *inferred, const MXTensor *output) {
     bool differs = inferred->ndim != output->ndim || inferred->dtype != output->dtype ||
@@ -19,8 +23,8 @@ static void compare_with_outputs(const Case *c, const Call *asked, Check check) 
             const char *name = OPDOCK_AT(c->call.op, outputs, i)->name;
             const TensorText expected = describe_structure(output);
             const TensorText actual = describe_structure(inferred);
-            name_difference(report(check, "inference says that %s is %s, but it is %s", name,
-                                   actual.text, expected.text),
+            name_difference(report(c->journal, check, "inference says that %s is %s, but it is %s",
+                                   name, actual.text, expected.text),
                             name, expected.text, actual.text);
             return;
         }
@@ -33,16 +37,17 @@ static void ask(const Case *c, const Draft *draft, Check check) {
     const OpdockStatus status = call_open(&asked, &c->rig, draft, &error);
     if (status == OPDOCK_OK) {
         compare_with_outputs(c, &asked, check);
-    } else if (status != OPDOCK_UNSUPPORTED || check == CHECK_INFERENCE) {
-        report(check, "inference refused a call that it had accepted: %s", error.message);
+    } else if (status != OPDOCK_UNSUPPORTED || same_check(check, CHECK_INFERENCE)) {
+        report(c->journal, check, "inference refused a call that it had accepted: %s",
+               error.message);
     }
     call_close(&asked);
 }
 
 void check_inference(Case *c) {
-    journal_stage(CHECK_CRASH, "when asked a second time");
+    journal_stage(c->journal, CHECK_CRASH, "when asked a second time");
     ask(c, &c->draft, CHECK_INFERENCE);
-    if (journal->has_fault || c->subject->is_adapted) {
+    if (c->journal->has_fault || c->subject->is_adapted) {
         return;
     }
     Draft vague = c->draft;
@@ -56,8 +61,8 @@ void check_inference(Case *c) {
             }
         }
     }
-    char described[sizeof journal->circumstance];
+    char described[sizeof c->journal->circumstance];
     draft_describe(&vague, described, sizeof described);
-    journal_stage(CHECK_CRASH, "when asked about %s", described);
+    journal_stage(c->journal, CHECK_CRASH, "when asked about %s", described);
     ask(c, &vague, CHECK_UNKNOWN_SIZE);
 }

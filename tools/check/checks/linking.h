@@ -1,11 +1,15 @@
-/* Reads what a plugin's file exports and links, without loading it. */
-#ifndef OPDOCK_CHECK_LINKING_H
-#define OPDOCK_CHECK_LINKING_H
+/* The checker reads what a plugin's file exports and links, without loading it. */
+#ifndef OPDOCK_CHECK_CHECKS_LINKING_H
+#define OPDOCK_CHECK_CHECKS_LINKING_H
 
-#include "file.h"
+#include "check/job/journal.h"
 
-/* Sets `is_adapted` and `glibc`. What is wrong with a file that cannot be read is left for the host
- * to say. */
-void check_linking(int file, Survey *survey);
+typedef struct Linking {
+    bool is_adapted; /* The file has no opdock_plugin, so the host loads it through an adapter. */
+    char glibc[32];  /* This is the newest version that it needs, if any. */
+} Linking;
+
+/* If the file cannot be read, this leaves it to the host to say what is wrong. */
+Linking check_linking(Journal *journal, int file);
 
 #endif

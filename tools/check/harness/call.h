@@ -1,40 +1,43 @@
-/* A loaded operator, and one call of it. These run in jobs. */
-#ifndef OPDOCK_CHECK_CALL_H
-#define OPDOCK_CHECK_CALL_H
+/* A rig is a loaded operator, and a call is one draft that has been bound on a rig. */
+#ifndef OPDOCK_CHECK_HARNESS_CALL_H
+#define OPDOCK_CHECK_HARNESS_CALL_H
 
-#include "check/job/device.h"
-#include "check/job/journal.h"
+#include "check/job/monitor.h"
 #include "samples/draft.h"
 
-/* A host with the checker's allocator and one thread, and an operator whose hooks are watched. */
+/* Its host has the checker's allocator and one thread, and its operator's hooks are watched. */
 typedef struct Rig {
+    Monitor *monitor;
     OpdockHost *host;
     OpdockPlugin *loaded;
     OpdockPlugin *watched;
-    const OpdockOpDef *op; /* as its plugin declared it */
-    Device device;         /* whose kernels its calls choose */
+    const OpdockOpDef *op; /* This is the operator as its plugin declared it. */
+    Device device;         /* Calls choose among the kernels of this device. */
 } Rig;
 
 /* `isa` caps the instruction set, unless it is NULL. */
-void rig_open(Rig *rig, const char *path, const char *op_name, const char *isa);
+void rig_open(Rig *rig, Monitor *monitor, const char *path, const char *op_name, const char *isa);
 void rig_close(Rig *rig);
 
-/* Load and release a plugin, and tell the journal so. */
-OpdockStatus load_plugin(OpdockHost *host, const char *path, OpdockPlugin **plugin,
-                         OpdockError *error);
-void unload_plugin(OpdockPlugin *plugin);
+/* These load and release a plugin, and tell the journal so. */
+OpdockStatus load_plugin(Journal *journal, OpdockHost *host, const char *path,
+                         OpdockPlugin **plugin, OpdockError *error);
+void unload_plugin(Journal *journal, OpdockPlugin *plugin);
+
+int count_kernels(const OpdockOpDef *op, OpdockDeviceType device_type);
 
 typedef struct Call {
+    Journal *journal;
     const Rig *rig;
     const Draft *draft;
     OpdockBinding *binding;
-    const OpdockOpDef *op; /* as bound */
-    int kernel;            /* the place of the one that inference chose */
+    const OpdockOpDef *op; /* This is the operator as it is bound. */
+    int kernel;            /* Inference chose the kernel at this place. */
     OpdockIsa isa;
     uint64_t random_key;
-    bool forward_only;                       /* since backward has refused it */
-    OpdockTensor *inputs[OPDOCK_MAX_ARGS];   /* outlines, until call_draw() */
-    OpdockTensor *inferred[OPDOCK_MAX_ARGS]; /* an outline of each output */
+    bool forward_only;                       /* Backward has refused the call. */
+    OpdockTensor *inputs[OPDOCK_MAX_ARGS];   /* These are outlines until call_draw(). */
+    OpdockTensor *inferred[OPDOCK_MAX_ARGS]; /* Each output has an outline here. */
 } Call;
 
 /* Binds the draft and runs inference. The call needs closing even after a failure. */
@@ -43,17 +46,21 @@ void call_close(Call *call);
 
 void call_draw(Call *call, Random *random);
 
-/* Opens a call with the inputs and key of `like`, but perhaps another rig or draft. */
-OpdockStatus call_open_like(Call *call, const Rig *rig, const Draft *draft, const Call *like,
+/* Opens a call with the inputs and key of `original`, but perhaps another rig or draft. */
+OpdockStatus call_open_twin(Call *call, const Rig *rig, const Draft *draft, const Call *original,
                             OpdockError *error);
 
 static inline const OpdockKernelDef *call_kernel(const Call *call) {
     return OPDOCK_AT(call->rig->op, kernels, call->kernel);
 }
 
-void release_tensors(OpdockTensor **tensors);
+static inline const char *input_name(const Call *call, uint32_t input) {
+    return OPDOCK_AT(call->op, inputs, input)->name;
+}
 
-/* The check that the host's complaint about a plugin belongs to. */
+/* Returns the check that the host's complaint about a plugin belongs to. */
 Check check_for_complaint(const OpdockError *complaint, Check otherwise);
+extern const Check CHECK_LOAD, CHECK_DESCRIPTOR, CHECK_CONTRACT, CHECK_INFERENCE,
+    CHECK_PATTERN_CACHE;
 
 #endif

@@ -2,12 +2,11 @@
 
 #include <math.h>
 
-#include "samples/values.h"
-
 /* A tensor with more elements is not made dense for a comparison. */
 #define MAX_DENSIFIED ((int64_t)1 << 24)
 
 typedef struct Comparison {
+    Journal *journal;
     Likeness likeness;
     Check check;
     double epsilon; /* of the least precise input */
@@ -23,8 +22,8 @@ Finding *name_difference(Finding *finding, const char *name, const char *expecte
     return finding;
 }
 
-Finding *report_value(Check check, const char *name, const MXTensor *tensor, int64_t i,
-                      const char *expected, const char *actual) {
+Finding *report_value(Journal *journal, Check check, const char *name, const MXTensor *tensor,
+                      int64_t i, const char *expected, const char *actual) {
     int64_t place[OPDOCK_MAX_RANK];
     int64_t rest = i;
     if (tensor->sparse) {
@@ -41,7 +40,7 @@ Finding *report_value(Check check, const char *name, const MXTensor *tensor, int
         ADD_TEXT(where, "%s%" PRId64 "%s", d ? "," : "[", place[d],
                  d == tensor->ndim - 1 ? "]" : "");
     }
-    Finding *finding = report(check, "%s%s is %s, not %s", name, where, actual, expected);
+    Finding *finding = report(journal, check, "%s%s is %s, not %s", name, where, actual, expected);
     finding->has_element = true;
     finding->element = i;
     return name_difference(finding, name, expected, actual);
@@ -87,10 +86,11 @@ static Finding *report_structure(const Comparison *how, const MXTensor *expected
                                  const MXTensor *actual) {
     const TensorText a = describe_structure(expected);
     const TensorText b = describe_structure(actual);
-    return name_difference(strcmp(a.text, b.text) == 0
-                               ? report(how->check, "%s has its entries in other places", how->name)
-                               : report(how->check, "%s is %s, not %s", how->name, b.text, a.text),
-                           how->name, a.text, b.text);
+    return name_difference(
+        strcmp(a.text, b.text) == 0
+            ? report(how->journal, how->check, "%s has its entries in other places", how->name)
+            : report(how->journal, how->check, "%s is %s, not %s", how->name, b.text, a.text),
+        how->name, a.text, b.text);
 }
 
 /* ---- Values -------------------------------------------------------------------------------- */
@@ -121,7 +121,7 @@ static Finding *compare_values(const Comparison *how, const MXTensor *expected,
         const Element b = element_get(actual->data, dtype, i);
         if (!parts_agree(a.real, b.real, how->likeness, tolerance) ||
             !parts_agree(a.imaginary, b.imaginary, how->likeness, tolerance)) {
-            return report_value(how->check, how->name, actual, i,
+            return report_value(how->journal, how->check, how->name, actual, i,
                                 value_text(expected->data, dtype, i).text,
                                 value_text(actual->data, dtype, i).text);
         }
@@ -143,8 +143,8 @@ static Finding *compare_tensors(const Comparison *how, OpdockTensor *expected,
         return NULL;
     }
     OpdockTensor *dense[2] = {0};
-    REQUIRE(opdock_tensor_to_dense, expected, &dense[0]);
-    REQUIRE(opdock_tensor_to_dense, actual, &dense[1]);
+    REQUIRE(how->journal, opdock_tensor_to_dense, expected, &dense[0]);
+    REQUIRE(how->journal, opdock_tensor_to_dense, actual, &dense[1]);
     Finding *finding =
         compare_values(how, opdock_tensor_view(dense[0]), opdock_tensor_view(dense[1]));
     opdock_tensor_release(dense[0]);
@@ -170,9 +170,10 @@ static void measure_inputs(const Call *call, Comparison *how) {
 Finding *compare_outcomes(const Call *call, const Outcome *expected, const Outcome *actual,
                           Likeness likeness, Check check) {
     if (actual->status != OPDOCK_OK) {
-        return report(check, "a call that had succeeded failed: %s", actual->error.message);
+        return report(call->journal, check, "a call that had succeeded failed: %s",
+                      actual->error.message);
     }
-    Comparison how = {.likeness = likeness, .check = check};
+    Comparison how = {.journal = call->journal, .likeness = likeness, .check = check};
     Finding *finding = NULL;
     measure_inputs(call, &how);
     for (uint32_t i = 0; !finding && i < call->op->outputs_count; i++) {
@@ -201,7 +202,7 @@ Finding *expect_outcome(const Call *call, const Trial *trial, const Outcome *exp
                         Likeness likeness) {
     Outcome outcome;
     run(call, trial, &outcome);
-    Finding *finding = compare_outcomes(call, expected, &outcome, likeness, journal->blame);
+    Finding *finding = compare_outcomes(call, expected, &outcome, likeness, call->journal->blame);
     outcome_release(&outcome);
     return finding;
 }

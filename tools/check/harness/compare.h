@@ -33,7 +33,7 @@ Finding *name_difference(Finding *finding, const char *name, const char *expecte
                          const char *actual);
 
 /* Reports that stored value `i` of a tensor, as in "y[1,2]", is `actual` and not `expected`. */
-Finding *report_value(Check check, const char *name, const MXTensor *tensor, int64_t i,
-                      const char *expected, const char *actual);
+Finding *report_value(Journal *journal, Check check, const char *name, const MXTensor *tensor,
+                      int64_t i, const char *expected, const char *actual);
 
 #endif

@@ -1,11 +1,18 @@
 #include "plan.h"
 
-#include <string.h>
-
-#include "check/job/jobs.h"
-#include "check/job/watch.h"
 #include "probe.h"
 #include "samples/vary.h"
+
+const Check CHECK_SAMPLE = {"sample", FAULT,
+                            "Every call that a sample allows must be valid: mend the operator, or "
+                            "narrow the sample with shared names, sums such as k+j, and bounds."};
+static const Check CHECK_UNREACHABLE_KERNEL = {
+    "unreachable-kernel", FAULT,
+    "The first match runs: declare the narrower kernel first, and let inferSType pick its output. "
+    "If only certain shapes or attributes lead there, add a sample with them."};
+static const Check CHECK_MISSING_KERNEL = {
+    "missing-kernel", FAULT,
+    "Add that kernel, or have inferSType pick another storage type or refuse the call."};
 
 #define BASE_CASES 48
 #define CASES_PER_KERNEL 8
@@ -35,21 +42,10 @@ typedef struct Hunt {
     OpdockError error; /* of the last attempt */
 } Hunt;
 
-static bool runs_here(const OpdockOpDef *op, int kernel) {
-    return OPDOCK_AT(op, kernels, kernel)->device_type == checked_device.type;
-}
-
-static int count_kernels_here(const OpdockOpDef *op) {
-    int count = 0;
-    for (int k = 0; k < (int)op->kernels_count; k++) {
-        count += runs_here(op, k);
-    }
-    return count;
-}
-
 static void start_hunt(Hunt *hunt, const Rig *rig, const Samples *samples, int nth_kernel) {
     *hunt = (Hunt){.rig = rig, .samples = samples};
-    while (!runs_here(rig->op, hunt->kernel) || nth_kernel-- > 0) {
+    while (OPDOCK_AT(rig->op, kernels, hunt->kernel)->device_type != rig->device.type ||
+           nth_kernel-- > 0) {
         hunt->kernel++;
     }
     uint32_t known = 0;
@@ -63,11 +59,13 @@ static void start_hunt(Hunt *hunt, const Rig *rig, const Samples *samples, int n
 
 static OpdockStatus open_and_tell(Call *call, const Rig *rig, const Draft *draft,
                                   OpdockError *error) {
+    Journal *journal = rig->monitor->journal;
     draft_describe(draft, journal->call, sizeof journal->call);
-    job_heartbeat();
+    restart_deadline(rig->monitor);
     const OpdockStatus status = call_open(call, rig, draft, error);
     if (status == OPDOCK_BAD_PLUGIN) {
-        report(check_for_complaint(error, call->binding ? CHECK_INFERENCE : CHECK_DESCRIPTOR), "%s",
+        report(journal,
+               check_for_complaint(error, call->binding ? CHECK_INFERENCE : CHECK_DESCRIPTOR), "%s",
                error->message);
     }
     return status;
@@ -88,7 +86,7 @@ static bool is_affordable(const Call *call) {
 static bool attempt_call(Hunt *hunt, Recipe recipe, Call *call, Draft *draft, Random *random) {
     const Sample *sample = hunt->samples->lines[random_below(random, hunt->samples->count)];
     *call = (Call){0};
-    watch.picked_storage = false;
+    hunt->rig->monitor->watch.picked_storage = false;
     if (draft_from_sample(draft, sample, recipe, random, &hunt->error) != OPDOCK_OK ||
         !vary_types(draft, hunt->offers, random)) {
         return false;
@@ -110,12 +108,12 @@ bool choose_call(Call *call, Draft *draft, const Rig *rig, const Samples *sample
                open_and_tell(call, rig, draft, &hunt.error) == OPDOCK_OK;
     }
     /* Every kernel starts with a plain call, and goes on from its own place among the recipes. */
-    const int num_kernels = count_kernels_here(rig->op);
+    const int num_kernels = count_kernels(rig->op, rig->device.type);
     const int nth_kernel = (number - samples->count) % num_kernels;
     const int round = (number - samples->count) / num_kernels;
     const Recipe recipe = recipes[round ? (round + 3 * nth_kernel) % COUNT_OF(recipes) : 0];
     start_hunt(&hunt, rig, samples, nth_kernel);
-    for (int attempt = 0; attempt < ATTEMPTS && !journal->has_fault; attempt++) {
+    for (int attempt = 0; attempt < ATTEMPTS && !rig->monitor->journal->has_fault; attempt++) {
         if (attempt_call(&hunt, recipe, call, draft, random) &&
             (call->kernel == hunt.kernel || attempt >= PICKY_ATTEMPTS)) {
             return true;
@@ -137,7 +135,7 @@ static bool takes_picked_storage(const OpdockKernelDef *kernel, const Call *call
     }
     for (uint32_t i = 0; takes && i < call->op->outputs_count; i++) {
         const Offer offer = kernel_offer(kernel, OPDOCK_OUTPUT, i);
-        takes = offers_stype(&offer, watch.picked[i]);
+        takes = offers_stype(&offer, call->rig->monitor->watch.picked[i]);
     }
     return takes;
 }
@@ -145,18 +143,20 @@ static bool takes_picked_storage(const OpdockKernelDef *kernel, const Call *call
 /* For a call that has just been refused. Returns whether that is for lack of a kernel. */
 static bool report_missing_kernel(const Call *call, const OpdockError *refusal) {
     const OpdockOpDef *op = call->rig ? call->rig->op : NULL;
-    bool is_missing = op && watch.picked_storage && refusal->code == OPDOCK_UNSUPPORTED;
+    bool is_missing =
+        op && call->rig->monitor->watch.picked_storage && refusal->code == OPDOCK_UNSUPPORTED;
     for (uint32_t k = 0; is_missing && k < op->kernels_count; k++) {
         is_missing = !takes_picked_storage(OPDOCK_AT(op, kernels, k), call);
     }
     if (is_missing) {
-        report(CHECK_MISSING_KERNEL, "inferSType picks %s, but %s",
-               opdock_storage_name(watch.picked[0]), refusal->message);
+        report(call->journal, CHECK_MISSING_KERNEL, "inferSType picks %s, but %s",
+               opdock_storage_name(call->rig->monitor->watch.picked[0]), refusal->message);
     }
     return is_missing;
 }
 
 static void check_sample(const Rig *rig, const Sample *sample) {
+    Journal *journal = rig->monitor->journal;
     Random random = {0};
     for (int attempt = 0; attempt < 64 && !journal->has_fault; attempt++) {
         Draft draft;
@@ -164,10 +164,10 @@ static void check_sample(const Rig *rig, const Sample *sample) {
         OpdockError error;
         *journal->call = '\0';
         if (draft_from_sample(&draft, sample, recipes[0], &random, &error) != OPDOCK_OK) {
-            report(CHECK_SAMPLE, "%s", error.message);
+            report(journal, CHECK_SAMPLE, "%s", error.message);
         } else if (open_and_tell(&call, rig, &draft, &error) != OPDOCK_OK && !journal->has_fault &&
                    !report_missing_kernel(&call, &error)) {
-            report(CHECK_SAMPLE, "the sample \"%s\" allows a call that is refused: %s",
+            report(journal, CHECK_SAMPLE, "the sample \"%s\" allows a call that is refused: %s",
                    sample->line, error.message);
         }
         call_close(&call);
@@ -176,6 +176,7 @@ static void check_sample(const Rig *rig, const Sample *sample) {
 
 /* No seed has a say in this, so that no seed raises a false alarm. */
 static void check_kernel(const Rig *rig, const Samples *samples, int nth_kernel) {
+    Journal *journal = rig->monitor->journal;
     enum { LEAST_ATTEMPTS = 100, ATTEMPTS = 5000 };
     /* Where the caller may allow dense copies, inferSType may pick what only those can give. */
     const bool needs_all_kernels = !(rig->op->flags & OPDOCK_OP_ZERO_IS_ABSENT);
@@ -198,7 +199,7 @@ static void check_kernel(const Rig *rig, const Samples *samples, int nth_kernel)
     }
     if (!is_reached && !journal->has_fault) {
         *journal->call = '\0';
-        report(CHECK_UNREACHABLE_KERNEL, "no call reaches the kernel \"%s\": %s%s%s",
+        report(journal, CHECK_UNREACHABLE_KERNEL, "no call reaches the kernel \"%s\": %s%s%s",
                OPDOCK_AT(rig->op, kernels, hunt.kernel)->name,
                rival ? "those that it could take go to \"" : "those that were tried are refused",
                rival ? rival : "", rival ? "\"" : "");
@@ -208,35 +209,38 @@ static void check_kernel(const Rig *rig, const Samples *samples, int nth_kernel)
 /* ---- The plan ------------------------------------------------------------------------------ */
 
 static void gather_samples(const Subject *subject, const Rig *rig, Samples *samples, Plan *plan) {
+    Journal *journal = rig->monitor->journal;
     OpdockError error;
     SET_TEXT(plan->samples, "%s\n%s", rig->op->samples ? rig->op->samples : "",
              subject->samples ? subject->samples : "");
     if (samples_add(samples, rig->op, plan->samples, &error) != OPDOCK_OK) {
-        report(CHECK_SAMPLE, "%s", error.message);
+        report(journal, CHECK_SAMPLE, "%s", error.message);
     } else if (samples->count == 0) {
         plan->samples_are_guessed = true;
         probe_samples(rig, plan->samples, sizeof plan->samples, &error);
-        REQUIRE(samples_add, samples, rig->op, plan->samples);
+        REQUIRE(journal, samples_add, samples, rig->op, plan->samples);
         if (samples->count == 0) {
-            report(CHECK_UNCHECKED, "it has no samples, and refuses every call that was tried%s%s",
+            report(journal, CHECK_UNCHECKED,
+                   "it has no samples, and refuses every call that was tried%s%s",
                    error.code ? ", the first with: " : "", error.message);
         }
     }
 }
 
-void plan_operator(const Subject *subject) {
+void plan_operator(Monitor *monitor, const Subject *subject) {
+    Journal *journal = monitor->journal;
     Plan *plan = (Plan *)journal->answer;
     Samples samples = {0};
     Rig rig;
-    rig_open(&rig, subject->path, subject->op, NULL);
+    rig_open(&rig, monitor, subject->path, subject->op, NULL);
     plan->num_kernels = (int)rig.op->kernels_count;
-    const int num_kernels = count_kernels_here(rig.op);
+    const int num_kernels = count_kernels(rig.op, rig.device.type);
     if (num_kernels == 0) {
-        report(CHECK_UNCHECKED, "it has no kernel for the CPU");
+        report(journal, CHECK_UNCHECKED, "it has no kernel for the CPU");
     } else {
         gather_samples(subject, &rig, &samples, plan);
     }
-    const bool on_gpu = checked_device.type != OPDOCK_CPU;
+    const bool on_gpu = rig.device.type != OPDOCK_CPU;
     /* A GPU need not take every sample. */
     for (int i = 0; i < samples.count && !plan->samples_are_guessed && !on_gpu; i++) {
         check_sample(&rig, samples.lines[i]);

@@ -23,16 +23,13 @@ typedef struct Plan {
 } Plan;
 
 /* A job. Gathers or guesses the samples, and checks them and the kernels against inference. */
-void plan_operator(const Subject *subject);
+void plan_operator(Monitor *monitor, const Subject *subject);
 
 /* Opens the call of a case, or returns false if the operator refuses all that was tried. The first
  * cases are the samples as they stand; the rest take the kernels in turn, and vary the samples. */
 bool choose_call(Call *call, Draft *draft, const Rig *rig, const Samples *samples, int number,
                  Random *random);
 
-/* Whether the operator must accept the call of this case. */
-static inline bool is_promised(const Subject *subject, const Samples *samples, int number) {
-    return number < samples->count && !subject->samples_are_guessed;
-}
+extern const Check CHECK_SAMPLE;
 
 #endif

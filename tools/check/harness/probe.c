@@ -1,9 +1,7 @@
 #include "probe.h"
 
 #include <math.h>
-#include <string.h>
 
-#include "check/job/jobs.h"
 #include "io/element.h"
 #include "samples/vary.h"
 
@@ -110,7 +108,7 @@ static bool is_accepted(const Probe *probe, int trial) {
     OpdockError error;
     Draft draft;
     Call call = {0};
-    job_heartbeat();
+    restart_deadline(probe->rig->monitor);
     const bool accepted = samples_add(&samples, probe->rig->op,
                                       write_line(probe, trial, false).text, &error) == OPDOCK_OK &&
                           samples.count &&

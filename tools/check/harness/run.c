@@ -1,55 +1,49 @@
 #include "run.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "check/job/jobs.h"
-#include "check/job/watch.h"
-#include "samples/draw.h"
-#include "samples/values.h"
 
 /* ---- Copies of inputs ---------------------------------------------------------------------- */
 
 /* A dense copy of the stored values. */
-static OpdockTensor *copy_values(OpdockHost *host, const OpdockTensor *tensor) {
+static OpdockTensor *copy_values(const Call *call, const OpdockTensor *tensor) {
     const MXTensor *view = opdock_tensor_view(tensor);
     OpdockTensor *values = NULL;
-    REQUIRE(values_like, host, view, &values);
+    REQUIRE(call->journal, values_like, call->rig->host, view, &values);
     memcpy(opdock_tensor_view(values)->data, view->data, (size_t)value_bytes(view));
     return values;
 }
 
-OpdockTensor *with_pattern_of(const OpdockTensor *like, OpdockTensor *values) {
+OpdockTensor *with_pattern_of(const Call *call, const OpdockTensor *source, OpdockTensor *values) {
     OpdockTensor *tensor = values;
-    if (opdock_tensor_view(like)->sparse) {
-        REQUIRE(opdock_tensor_with_values, like, values, &tensor);
+    if (opdock_tensor_view(source)->sparse) {
+        REQUIRE(call->journal, opdock_tensor_with_values, source, values, &tensor);
         opdock_tensor_release(values);
     }
     return tensor;
 }
 
-static void *new_indices(OpdockHost *host, const MXSparse *like, int64_t count, const void *from,
+static void *new_indices(const Call *call, const MXSparse *pattern, int64_t count, const void *from,
                          OpdockTensor **array) {
-    REQUIRE(opdock_tensor_zeros, host, like->index_dtype, 1, &count, array);
+    REQUIRE(call->journal, opdock_tensor_zeros, call->rig->host, pattern->index_dtype, 1, &count,
+            array);
     void *indices = opdock_tensor_view(*array)->data;
     return from ? memcpy(indices, from, (size_t)value_bytes(opdock_tensor_view(*array))) : indices;
 }
 
 /* Lists a pattern's entries in two new arrays; a graph's, in the order of its edges. */
-static void list_entries(OpdockHost *host, const MXTensor *view, OpdockEntries *entries,
+static void list_entries(const Call *call, const MXTensor *view, OpdockEntries *entries,
                          OpdockTensor **first, OpdockTensor **second) {
     const MXSparse *pattern = view->sparse;
     if (!pattern->edge_ids) {
-        entries->indices = new_indices(host, pattern, pattern->nnz, pattern->indices, first);
+        entries->indices = new_indices(call, pattern, pattern->nnz, pattern->indices, first);
         if (pattern->indptr) {
             entries->indptr =
-                new_indices(host, pattern, count_lines(view) + 1, pattern->indptr, second);
+                new_indices(call, pattern, count_lines(view) + 1, pattern->indptr, second);
         }
         return;
     }
-    void *rows = new_indices(host, pattern, pattern->nnz, NULL, first);
-    void *columns = new_indices(host, pattern, pattern->nnz, NULL, second);
+    void *rows = new_indices(call, pattern, pattern->nnz, NULL, first);
+    void *columns = new_indices(call, pattern, pattern->nnz, NULL, second);
     for (Entry entry = {.position = -1}; next_entry(view, &entry);) {
         const int64_t edge = opdock_index(pattern->edge_ids, pattern->index_dtype, entry.position);
         opdock_set_index(rows, pattern->index_dtype, edge, entry.row);
@@ -61,10 +55,9 @@ static void list_entries(OpdockHost *host, const MXTensor *view, OpdockEntries *
 
 static OpdockTensor *copy_input(const Call *call, const Trial *trial, const OpdockTensor *input,
                                 uint32_t i, Outcome *outcome) {
-    OpdockHost *host = call->rig->host;
     const MXTensor *view = opdock_tensor_view(input);
     const bool is_graph = call->draft->inputs[i].is_graph && view->sparse;
-    OpdockTensor *values = is_graph ? NULL : copy_values(host, input);
+    OpdockTensor *values = is_graph ? NULL : copy_values(call, input);
     if (!view->sparse) {
         return values;
     }
@@ -75,9 +68,9 @@ static OpdockTensor *copy_input(const Call *call, const Trial *trial, const Opdo
                              .index_dtype = view->sparse->index_dtype,
                              .count = view->sparse->nnz,
                              .flags = trial->pattern_flags | (is_graph ? OPDOCK_ENTRIES_GRAPH : 0)};
-    list_entries(host, view, &entries, &outcome->lent[0][i], &outcome->lent[1][i]);
+    list_entries(call, view, &entries, &outcome->lent[0][i], &outcome->lent[1][i]);
     OpdockTensor *copy = NULL;
-    REQUIRE(opdock_tensor_sparse, host, &entries, values, &copy);
+    REQUIRE(call->journal, opdock_tensor_sparse, call->rig->host, &entries, values, &copy);
     opdock_tensor_release(values);
     return copy;
 }
@@ -95,8 +88,7 @@ void take_inputs(const Call *call, const Trial *trial, Outcome *outcome) {
         if (trial->copies_inputs || trial->memory.side != GUARD_NONE) {
             outcome->inputs[i] = copy_input(call, trial, inputs[i], i, outcome);
         } else if (is_mutated(call, i)) {
-            outcome->inputs[i] =
-                with_pattern_of(inputs[i], copy_values(call->rig->host, inputs[i]));
+            outcome->inputs[i] = with_pattern_of(call, inputs[i], copy_values(call, inputs[i]));
         } else {
             outcome->inputs[i] = opdock_tensor_retain(inputs[i]);
         }
@@ -109,7 +101,7 @@ void draw_decoys(const Call *call, Random *random, OpdockTensor **decoys) {
         if (input && call->draft->inputs[i].is_graph) {
             decoys[i] = opdock_tensor_retain(input);
         } else if (input) {
-            decoys[i] = with_pattern_of(input, copy_values(call->rig->host, input));
+            decoys[i] = with_pattern_of(call, input, copy_values(call, input));
             draw_values(call->draft, i, opdock_tensor_view(decoys[i]), random);
         }
     }
@@ -120,6 +112,12 @@ void draw_decoys(const Call *call, Random *random, OpdockTensor **decoys) {
 bool has_gradient(const Call *call, uint32_t input) {
     return call->inputs[input] && input_flags(call->op, input) & OPDOCK_ARG_DIFFERENTIABLE &&
            !dtype_is_whole(call->draft->inputs[input].dtype);
+}
+
+bool has_row_sparse_gradient(const Call *call, uint32_t input) {
+    const DraftTensor *tensor = &call->draft->inputs[input];
+    return input_flags(call->op, input) & OPDOCK_ARG_ROW_SPARSE_GRAD &&
+           tensor->stype == OPDOCK_DENSE && tensor->ndim >= 2;
 }
 
 bool counts_in_loss(const Call *call, uint32_t output) {
@@ -136,7 +134,7 @@ double loss_weight(uint32_t output, int64_t i) {
 OpdockTensor *loss_weights(const Call *call, const OpdockTensor *output, uint32_t place) {
     const MXTensor *view = opdock_tensor_view(output);
     OpdockTensor *values = NULL;
-    REQUIRE(values_like, call->rig->host, view, &values);
+    REQUIRE(call->journal, values_like, call->rig->host, view, &values);
     const MXTensor *weights = opdock_tensor_view(values);
     for (int64_t i = 0; i < view->count; i++) {
         set_value(weights, i, isfinite(real_value(view, i)) ? loss_weight(place, i) : 0, 0);
@@ -147,13 +145,15 @@ OpdockTensor *loss_weights(const Call *call, const OpdockTensor *output, uint32_
 /* ---- Runs ---------------------------------------------------------------------------------- */
 
 void prepare_hooks(const Call *call, const Trial *trial) {
-    job_heartbeat();
-    allocator.plan = trial->memory;
-    watch.kernel = call_kernel(call);
-    watch.mutated = 0;
+    Monitor *monitor = call->rig->monitor;
+    uint64_t mutated = 0;
     for (uint32_t i = 0; i < call->draft->num_inputs; i++) {
-        watch.mutated |= (uint64_t)is_mutated(call, i) << i;
+        mutated |= (uint64_t)is_mutated(call, i) << i;
     }
+    monitor->watch.mutated = mutated;
+    monitor->watch.kernel = call_kernel(call);
+    allocator.plan = trial->memory;
+    restart_deadline(monitor);
 }
 
 void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
@@ -171,8 +171,9 @@ void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
     OpdockTensor *output_grads[OPDOCK_MAX_ARGS] = {0};
     for (uint32_t i = 0; i < call->op->outputs_count; i++) {
         OpdockTensor *output = outcome->outputs[i];
-        output_grads[i] =
-            counts_in_loss(call, i) ? with_pattern_of(output, loss_weights(call, output, i)) : NULL;
+        output_grads[i] = counts_in_loss(call, i)
+                              ? with_pattern_of(call, output, loss_weights(call, output, i))
+                              : NULL;
     }
     const OpdockGradients gradients = {.struct_size = sizeof gradients,
                                        .output_grads = output_grads,
@@ -199,7 +200,7 @@ OpdockInvocation invocation_of(const Call *call, Outcome *outcome) {
 void run(const Call *call, const Trial *trial, Outcome *outcome) {
     *outcome = (Outcome){.binding = trial->binding ? trial->binding : call->binding};
     if (!trial->binding && call->op->createOpState) {
-        REQUIRE(draft_bind, call->draft, call->rig->watched, &outcome->own_binding);
+        REQUIRE(call->journal, draft_bind, call->draft, call->rig->watched, &outcome->own_binding);
         outcome->binding = outcome->own_binding;
     }
     prepare_hooks(call, trial);

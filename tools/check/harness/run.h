@@ -3,7 +3,8 @@
 #define OPDOCK_CHECK_RUN_H
 
 #include "call.h"
-#include "check/job/guard.h"
+#include "check/job/memory.h"
+#include "samples/draw.h"
 
 /* Zero runs forward, and backward for every gradient, on the call's own tensors. */
 typedef struct Trial {
@@ -47,10 +48,11 @@ void take_inputs(const Call *call, const Trial *trial, Outcome *outcome);
 OpdockInvocation invocation_of(const Call *call, Outcome *outcome);
 
 /* Takes over `values`, which are dense. */
-OpdockTensor *with_pattern_of(const OpdockTensor *like, OpdockTensor *values);
+OpdockTensor *with_pattern_of(const Call *call, const OpdockTensor *source, OpdockTensor *values);
 
 /* Whether backward can give this input a gradient. */
 bool has_gradient(const Call *call, uint32_t input);
+bool has_row_sparse_gradient(const Call *call, uint32_t input);
 
 /* The gradient that backward is given for value `i` of an output, if that value is finite: the loss
  * is the sum of the outputs with these weights. */

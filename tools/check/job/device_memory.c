@@ -1,11 +1,11 @@
 #include "device_memory.h"
 
 #include <stdlib.h>
-#include <time.h>
 
-#include "device.h"
-#include "jobs.h"
 #include "src/device/cuda_driver.h"
+
+static const Check CHECK_NO_DEVICE = {
+    "no-device", FAULT, "Check it on a machine with that GPU, or leave out --device."};
 
 #define MARGIN ((size_t)2048)
 #define LONGEST_HOLD 0.01 /* seconds */
@@ -18,69 +18,81 @@ typedef struct GpuBlock {
     bool is_live;
 } GpuBlock;
 
-Device checked_device = {OPDOCK_CPU, 0};
-GpuFills gpu_fills;
+struct Gpu {
+    const Monitor *monitor;
+    CudaDriver driver;
+    CudaPool pool;
+    CudaStream side_stream;
+    GpuFills fills;
+    GpuBlock *blocks;
+    atomic_bool is_held;
+};
 
-static CudaDriver driver;
-static CudaPool pool;
-static CudaStream side_stream;
-static GpuBlock *blocks;
-static atomic_bool is_held;
+#define DRIVER(gpu, function, ...)                                                                 \
+    REQUIRE((gpu)->monitor->journal, cuda_driver_check, &(gpu)->driver, #function,                 \
+            (gpu)->driver.function(__VA_ARGS__))
 
-#define DRIVER(function, ...)                                                                      \
-    REQUIRE(cuda_driver_check, &driver, #function, driver.function(__VA_ARGS__))
-
-void gpu_open(void) {
+void gpu_open(Monitor *monitor) {
     const CudaPoolProperties properties = {.allocation_type = CUDA_ALLOCATION_PINNED,
                                            .location_type = CUDA_LOCATION_DEVICE,
-                                           .device = checked_device.id};
+                                           .device = monitor->device.id};
     CudaContext context = NULL;
     int device = 0;
     OpdockError error;
-    if (pool) {
+    if (monitor->gpu) {
         return;
     }
-    if (cuda_driver_open(&driver, &error) ||
-        cuda_driver_check_device(&driver, checked_device.id, &error)) {
-        report(CHECK_NO_DEVICE, "%s", error.message);
-        job_end();
+    Gpu *gpu = monitor->gpu = calloc(1, sizeof *gpu);
+    if (!gpu) {
+        give_up(monitor->journal, "out of memory");
     }
-    DRIVER(cuDeviceGet, &device, checked_device.id);
-    DRIVER(cuDevicePrimaryCtxRetain, &context, device);
-    DRIVER(cuCtxPushCurrent, context);
-    DRIVER(cuMemPoolCreate, &pool, (const void *)&properties);
-    DRIVER(cuStreamCreate, &side_stream, CUDA_STREAM_NON_BLOCKING);
+    gpu->monitor = monitor;
+    if (cuda_driver_open(&gpu->driver, &error) ||
+        cuda_driver_check_device(&gpu->driver, monitor->device.id, &error)) {
+        report(monitor->journal, CHECK_NO_DEVICE, "%s", error.message);
+        job_end(monitor->journal);
+    }
+    DRIVER(gpu, cuDeviceGet, &device, monitor->device.id);
+    DRIVER(gpu, cuDevicePrimaryCtxRetain, &context, device);
+    DRIVER(gpu, cuCtxPushCurrent, context);
+    DRIVER(gpu, cuMemPoolCreate, &gpu->pool, (const void *)&properties);
+    DRIVER(gpu, cuStreamCreate, &gpu->side_stream, CUDA_STREAM_NON_BLOCKING);
+}
+
+void gpu_set_fills(Gpu *gpu, GpuFills fills) {
+    gpu->fills = fills;
 }
 
 void *gpu_allocate(void *context, int32_t device_id, void *stream, size_t bytes) {
+    Gpu *gpu = ((Monitor *)context)->gpu;
     GpuBlock *block = malloc(sizeof *block);
     CudaAddress base = 0;
     /* The memory exists at once, even for a stream that is held back. */
-    if (!block || driver.cuMemAllocFromPoolAsync(&base, bytes + 2 * MARGIN, pool, NULL) ||
-        driver.cuMemsetD8Async(base, gpu_fills.margin, bytes + 2 * MARGIN, NULL) ||
-        driver.cuStreamSynchronize(NULL) ||
-        driver.cuMemsetD8Async(base + MARGIN, gpu_fills.block, bytes, stream)) {
+    if (!block || gpu->driver.cuMemAllocFromPoolAsync(&base, bytes + 2 * MARGIN, gpu->pool, NULL) ||
+        gpu->driver.cuMemsetD8Async(base, gpu->fills.margin, bytes + 2 * MARGIN, NULL) ||
+        gpu->driver.cuStreamSynchronize(NULL) ||
+        gpu->driver.cuMemsetD8Async(base + MARGIN, gpu->fills.block, bytes, stream)) {
         free(block);
         return NULL;
     }
-    *block = (GpuBlock){blocks, base + MARGIN, bytes, gpu_fills.margin, true};
-    blocks = block;
+    *block = (GpuBlock){gpu->blocks, base + MARGIN, bytes, gpu->fills.margin, true};
+    gpu->blocks = block;
     return (void *)block->start;
 }
 
 void gpu_deallocate(void *context, int32_t device_id, void *stream, void *start, size_t bytes) {
-    for (GpuBlock *block = blocks; block; block = block->next) {
+    for (GpuBlock *block = ((Monitor *)context)->gpu->blocks; block; block = block->next) {
         block->is_live &= block->start != (uintptr_t)start;
     }
 }
 
 /* Finds the written byte that is nearest to the block. */
-static void inspect(const GpuBlock *block, GpuDamage *damage) {
+static void inspect(const Gpu *gpu, const GpuBlock *block, GpuDamage *damage) {
     uint8_t before[MARGIN];
     uint8_t after[MARGIN];
-    DRIVER(cuMemcpyAsync, (uintptr_t)before, block->start - MARGIN, MARGIN, NULL);
-    DRIVER(cuMemcpyAsync, (uintptr_t)after, block->start + block->bytes, MARGIN, NULL);
-    DRIVER(cuStreamSynchronize, NULL);
+    DRIVER(gpu, cuMemcpyAsync, (uintptr_t)before, block->start - MARGIN, MARGIN, NULL);
+    DRIVER(gpu, cuMemcpyAsync, (uintptr_t)after, block->start + block->bytes, MARGIN, NULL);
+    DRIVER(gpu, cuStreamSynchronize, NULL);
     for (size_t i = 0; !damage->start && i < MARGIN; i++) {
         const bool past_the_end = after[i] != block->margin_fill;
         if (past_the_end || before[MARGIN - 1 - i] != block->margin_fill) {
@@ -90,16 +102,16 @@ static void inspect(const GpuBlock *block, GpuDamage *damage) {
     }
 }
 
-GpuDamage gpu_sweep(void) {
+GpuDamage gpu_sweep(Gpu *gpu) {
     GpuDamage damage = {0};
-    DRIVER(cuCtxSynchronize, );
-    for (GpuBlock **link = &blocks; *link;) {
+    DRIVER(gpu, cuCtxSynchronize, );
+    for (GpuBlock **link = &gpu->blocks; *link;) {
         GpuBlock *block = *link;
-        inspect(block, &damage);
+        inspect(gpu, block, &damage);
         if (block->is_live) {
             link = &block->next;
         } else {
-            DRIVER(cuMemFreeAsync, block->start - MARGIN, NULL);
+            DRIVER(gpu, cuMemFreeAsync, block->start - MARGIN, NULL);
             *link = block->next;
             free(block);
         }
@@ -107,28 +119,30 @@ GpuDamage gpu_sweep(void) {
     return damage;
 }
 
-void *gpu_side_stream(void) {
-    return side_stream;
+void *gpu_side_stream(const Gpu *gpu) {
+    return gpu->side_stream;
 }
 
-static void wait_while_held(void *unused) {
-    for (const double end = seconds_now() + LONGEST_HOLD; is_held && seconds_now() < end;) {
+static void wait_while_held(void *context) {
+    const Gpu *gpu = context;
+    for (const double end = seconds_now() + LONGEST_HOLD; gpu->is_held && seconds_now() < end;) {
         (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
     }
 }
 
-void gpu_hold_back(void) {
-    is_held = true;
-    DRIVER(cuLaunchHostFunc, side_stream, wait_while_held, NULL);
+void gpu_hold_back(Gpu *gpu) {
+    gpu->is_held = true;
+    DRIVER(gpu, cuLaunchHostFunc, gpu->side_stream, wait_while_held, gpu);
 }
 
-void gpu_let_go(void) {
-    (void)driver.cuStreamSynchronize(NULL); /* a failure shows again when the results are read */
-    is_held = false;
+void gpu_resume(Gpu *gpu) {
+    (void)gpu->driver.cuStreamSynchronize(
+        NULL); /* a failure shows again when the results are read */
+    gpu->is_held = false;
 }
 
-void gpu_copy(void *to, const void *from, size_t bytes) {
+void gpu_copy(Gpu *gpu, void *to, const void *from, size_t bytes) {
     if (bytes) {
-        DRIVER(cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, bytes, side_stream);
+        DRIVER(gpu, cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, bytes, gpu->side_stream);
     }
 }

@@ -1,45 +1,45 @@
-/* The checker's allocator on a GPU, and a stream that it can hold back. A GPU has no cheap guard
- * pages, so each block has a margin of known bytes on either side. These run in jobs. */
-#ifndef OPDOCK_CHECK_DEVICE_MEMORY_H
-#define OPDOCK_CHECK_DEVICE_MEMORY_H
+/* On a GPU the checker has an allocator, and a stream that it can hold back. A GPU has no cheap
+ * guard pages, so each block has a margin of known bytes on either side. */
+#ifndef OPDOCK_CHECK_JOB_DEVICE_MEMORY_H
+#define OPDOCK_CHECK_JOB_DEVICE_MEMORY_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "monitor.h"
 
-/* Opens the checked GPU for the rest of the job, or ends the job. */
-void gpu_open(void);
+typedef struct Gpu Gpu;
 
-/* What new blocks and their margins are filled with, in the order of their stream. */
+/* Opens the monitor's GPU for the rest of the job, or ends the job. */
+void gpu_open(Monitor *monitor);
+
+/* New blocks and their margins are filled with these bytes, in the order of their stream. */
 typedef struct GpuFills {
     uint8_t block;
     uint8_t margin;
 } GpuFills;
 
-extern GpuFills gpu_fills;
+void gpu_set_fills(Gpu *gpu, GpuFills fills);
 
-/* For OpdockHostOptions. A released block is kept until gpu_sweep(). */
+/* A host takes these two, with the monitor as context. A released block stays until gpu_sweep(). */
 void *gpu_allocate(void *context, int32_t device_id, void *stream, size_t bytes);
 void gpu_deallocate(void *context, int32_t device_id, void *stream, void *start, size_t bytes);
 
 typedef struct GpuDamage {
-    const void *start; /* of the block, or NULL if no margin has been written */
+    const void *start; /* The block starts here. It is NULL if no margin has been written. */
     size_t bytes;
     int64_t offset;
 } GpuDamage;
 
 /* Waits for all work, looks at every margin, and frees the blocks that have been released. */
-GpuDamage gpu_sweep(void);
+GpuDamage gpu_sweep(Gpu *gpu);
 
-/* A stream that the default stream does not wait for. */
-void *gpu_side_stream(void);
+/* Returns a stream that the default stream does not wait for. */
+void *gpu_side_stream(const Gpu *gpu);
 
-/* Delays the side stream's next work until gpu_let_go(), or for a few milliseconds if a kernel
+/* Delays the side stream's next work until gpu_resume(), or for a few milliseconds if a kernel
  * waits for it first. Work on the default stream then runs too early, and is overwritten. */
-void gpu_hold_back(void);
-void gpu_let_go(void);
+void gpu_hold_back(Gpu *gpu);
+void gpu_resume(Gpu *gpu);
 
-/* A copy within the GPU, on the side stream. */
-void gpu_copy(void *to, const void *from, size_t bytes);
+/* Copies within the GPU, on the side stream. */
+void gpu_copy(Gpu *gpu, void *to, const void *from, size_t bytes);
 
 #endif

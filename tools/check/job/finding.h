@@ -1,96 +1,33 @@
-/* The checks, and what one of them has found. */
-#ifndef OPDOCK_CHECK_FINDING_H
-#define OPDOCK_CHECK_FINDING_H
+/* A check is a kind of fault that the checker looks for, and a finding is one such fault. */
+#ifndef OPDOCK_CHECK_JOB_FINDING_H
+#define OPDOCK_CHECK_JOB_FINDING_H
 
 #include <stdbool.h>
 #include <stdint.h>
-
-typedef enum Check {
-    /* A job dies. Zero, so that a death is a crash unless something more exact is to blame. */
-    CHECK_CRASH,
-    CHECK_ABORT,
-    CHECK_EXIT,
-    CHECK_HANG,
-    CHECK_PRINTS,
-    /* The file */
-    CHECK_LOAD,
-    CHECK_ARCHITECTURE,
-    CHECK_TRUNCATED,
-    CHECK_UNRESOLVED_SYMBOL,
-    CHECK_MISSING_LIBRARY,
-    CHECK_GLIBC,
-    CHECK_STRAY_EXPORT,
-    CHECK_UNIQUE_SYMBOL,
-    CHECK_LINKS_OPENMP,
-    CHECK_LINKS_FRAMEWORK,
-    CHECK_FLOAT_MODE,
-    /* The descriptor */
-    CHECK_ABI_VERSION,
-    CHECK_DESCRIPTOR,
-    CHECK_SKIPPED,
-    CHECK_SAMPLE,
-    CHECK_UNREACHABLE_KERNEL,
-    CHECK_MISSING_KERNEL,
-    CHECK_MISSING_BACKWARD,
-    CHECK_UNCHECKED,
-    /* Memory */
-    CHECK_OUT_OF_BOUNDS,
-    CHECK_USE_AFTER_RELEASE,
-    CHECK_INPUT_CHANGED,
-    CHECK_UNWRITTEN,
-    CHECK_UNINITIALISED,
-    CHECK_LEAK,
-    CHECK_FAILED_ALLOCATION,
-    /* Results */
-    CHECK_CONTRACT,
-    CHECK_WRONG_THREAD,
-    CHECK_SPARSE_OUTPUT,
-    CHECK_INFERENCE,
-    CHECK_UNKNOWN_SIZE,
-    CHECK_REPEAT,
-    CHECK_PATTERN_CACHE,
-    CHECK_INDEX_WIDTH,
-    CHECK_INSTRUCTION_SET,
-    CHECK_SPARSE_VS_DENSE,
-    CHECK_CHUNK_ORDER,
-    CHECK_THREADS,
-    CHECK_CONCURRENT,
-    CHECK_NO_DEVICE,
-    CHECK_DEVICE_VS_CPU,
-    CHECK_WRONG_STREAM,
-    /* Gradients */
-    CHECK_GRADIENT,
-    CHECK_GRADIENT_SUBSET,
-    CHECK_GRADIENT_ROW_SPARSE,
-    CHECK_UNREAD,
-    /* Lifecycle */
-    CHECK_STATE_LEAK,
-    CHECK_STATE_REUSE,
-    CHECK_UNLOAD,
-    CHECK_RELOAD,
-    /* Against an older build */
-    CHECK_REMOVED_OPERATOR,
-    CHECK_REMOVED_KERNEL,
-    CHECK_CHANGED_ARGUMENTS,
-    CHECK_CHANGED_ATTRIBUTE,
-    CHECK_CHANGED_RESULT,
-    CHECK_VERSION,
-    NUM_CHECKS
-} Check;
+#include <string.h>
 
 typedef enum Severity {
     FAULT,
     WARNING,
-    BREAKING, /* a fault, unless the version number admits it */
+    BREAKING, /* This is a fault, unless the plugin's version number admits it. */
 } Severity;
 
-typedef struct CheckInfo {
-    const char *name;
+/* The file that looks for a fault defines its check. A finding carries a copy, so the process that
+ * reads the finding needs no list of checks. */
+typedef struct Check {
+    char name[32];
     Severity severity;
-    const char *fix;
-} CheckInfo;
+    char fix[256];
+} Check;
 
-extern const CheckInfo checks[NUM_CHECKS];
+static inline bool same_check(Check a, Check b) {
+    return strcmp(a.name, b.name) == 0;
+}
+
+/* Any run of a plugin's code can fail these checks. */
+extern const Check CHECK_CRASH, CHECK_ABORT, CHECK_EXIT, CHECK_HANG, CHECK_PRINTS, CHECK_FLOAT_MODE,
+    CHECK_UNCHECKED, CHECK_OUT_OF_BOUNDS, CHECK_USE_AFTER_RELEASE, CHECK_INPUT_CHANGED,
+    CHECK_UNREAD;
 
 #define TENSOR_NAME_BYTES 128
 
@@ -98,7 +35,7 @@ extern const CheckInfo checks[NUM_CHECKS];
 typedef struct Finding {
     Check check;
     bool has_element;
-    int64_t element; /* its place among the tensor's stored values, or in its index array */
+    int64_t element; /* This is a place among the tensor's stored values, or in its index array. */
     char tensor[TENSOR_NAME_BYTES];
     char expected[128];
     char actual[128];

@@ -1,37 +1,32 @@
-#include "guard.h"
+#include "memory.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 /* Each block lies in the middle of a slot of addresses that are otherwise inaccessible. Slots are
  * taken in turn, so a released one stays inaccessible for a long time. What does not fit is plain.
  */
-#define NUM_SLOTS 256
+#define NUM_SLOTS ((size_t)COUNT_OF((Arena){0}.blocks))
 #define SLOT_BYTES ((size_t)8 << 20)
 #define SLOT_LEAD ((size_t)1 << 20)
 
 _Thread_local Allocator allocator;
 
-static char *arena;
-static GuardedBlock blocks[NUM_SLOTS];
-
-bool allocation_fails(void) {
-    return allocator.in_hook && ++allocator.count == allocator.plan.failing;
+GuardedBlock *guard_find(Arena *arena, const void *address) {
+    const uintptr_t slot = ((uintptr_t)address - (uintptr_t)arena->start) / SLOT_BYTES;
+    return arena->start && slot < NUM_SLOTS && arena->blocks[slot].start ? &arena->blocks[slot]
+                                                                         : NULL;
 }
 
-static GuardedBlock *block_near(const void *address) {
-    const uintptr_t slot = ((uintptr_t)address - (uintptr_t)arena) / SLOT_BYTES;
-    return arena && slot < NUM_SLOTS && blocks[slot].start ? &blocks[slot] : NULL;
+void arena_release(Arena *arena) {
+    if (arena->start) {
+        (void)munmap(arena->start, NUM_SLOTS * SLOT_BYTES);
+    }
 }
 
-const GuardedBlock *guard_find(const void *address) {
-    return block_near(address);
-}
-
-static char *first_page(const GuardedBlock *block) {
-    return arena + (size_t)(block - blocks) * SLOT_BYTES + SLOT_LEAD;
+static char *first_page(const Arena *arena, const GuardedBlock *block) {
+    return arena->start + (size_t)(block - arena->blocks) * SLOT_BYTES + SLOT_LEAD;
 }
 
 static size_t whole_pages(size_t bytes) {
@@ -39,19 +34,18 @@ static size_t whole_pages(size_t bytes) {
     return (bytes + page - 1) / page * page;
 }
 
-static bool protect(const GuardedBlock *block, int protection) {
-    return mprotect(first_page(block), whole_pages(block->bytes), protection) == 0;
+static bool protect(const Arena *arena, const GuardedBlock *block, int protection) {
+    return mprotect(first_page(arena, block), whole_pages(block->bytes), protection) == 0;
 }
 
-static GuardedBlock *take_slot(void) {
-    static size_t turn;
-    if (!arena) {
+static GuardedBlock *take_slot(Arena *arena) {
+    if (!arena->start) {
         void *reserved = mmap(NULL, NUM_SLOTS * SLOT_BYTES, PROT_NONE,
                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        arena = reserved == MAP_FAILED ? NULL : reserved;
+        arena->start = reserved == MAP_FAILED ? NULL : reserved;
     }
-    for (int tried = 0; arena && tried < NUM_SLOTS; tried++) {
-        GuardedBlock *block = &blocks[turn++ % NUM_SLOTS];
+    for (size_t tried = 0; arena->start && tried < NUM_SLOTS; tried++) {
+        GuardedBlock *block = &arena->blocks[arena->turn++ % NUM_SLOTS];
         if (!block->is_live) {
             return block;
         }
@@ -59,28 +53,28 @@ static GuardedBlock *take_slot(void) {
     return NULL;
 }
 
-static void *allocate_guarded(size_t bytes, size_t alignment, uint8_t fill) {
-    GuardedBlock *block = bytes <= SLOT_BYTES - 2 * SLOT_LEAD ? take_slot() : NULL;
+static void *allocate_guarded(Arena *arena, size_t bytes, size_t alignment, uint8_t fill) {
+    GuardedBlock *block = bytes <= SLOT_BYTES - 2 * SLOT_LEAD ? take_slot(arena) : NULL;
     if (!block) {
         return NULL;
     }
     const size_t spare = whole_pages(bytes) - bytes;
     const size_t before = allocator.plan.side == GUARD_END ? spare / alignment * alignment : 0;
     /* A margin follows the poison, so that a read of it changes the result. */
-    *block = (GuardedBlock){.start = first_page(block) + before,
+    *block = (GuardedBlock){.start = first_page(arena, block) + before,
                             .bytes = bytes,
                             .margin_fill = fill ^ 0xC5U,
                             .is_scratch = allocator.is_scratch};
-    block->is_live = protect(block, PROT_READ | PROT_WRITE);
+    block->is_live = protect(arena, block, PROT_READ | PROT_WRITE);
     if (block->is_live) {
-        memset(first_page(block), block->margin_fill, before);
+        memset(first_page(arena, block), block->margin_fill, before);
         memset(block->start + bytes, block->margin_fill, spare - before);
     }
     return block->is_live ? block->start : NULL;
 }
 
-void *guard_nothing(void) {
-    return allocate_guarded(0, 1, 0);
+void *guard_nothing(Arena *arena) {
+    return allocate_guarded(arena, 0, 1, 0);
 }
 
 void *guard_allocate(void *context, size_t bytes, size_t alignment) {
@@ -89,7 +83,9 @@ void *guard_allocate(void *context, size_t bytes, size_t alignment) {
     if (allocation_fails()) {
         return NULL;
     }
-    void *start = plan->side == GUARD_NONE ? NULL : allocate_guarded(bytes, alignment, fill);
+    void *start = plan->side == GUARD_NONE
+                      ? NULL
+                      : allocate_guarded(&((Monitor *)context)->arena, bytes, alignment, fill);
     if (!start && alignment <= _Alignof(max_align_t)) {
         start = malloc(bytes);
     } else if (!start && posix_memalign(&start, alignment, bytes) != 0) {
@@ -99,19 +95,20 @@ void *guard_allocate(void *context, size_t bytes, size_t alignment) {
 }
 
 void guard_deallocate(void *context, void *start, size_t bytes) {
-    GuardedBlock *block = block_near(start);
+    Arena *arena = &((Monitor *)context)->arena;
+    GuardedBlock *block = guard_find(arena, start);
     if (block) {
-        (void)protect(block, PROT_NONE);
+        (void)protect(arena, block, PROT_NONE);
         block->is_live = false;
     } else {
         free(start);
     }
 }
 
-void guard_freeze(const void *address, bool frozen) {
-    const GuardedBlock *block = block_near(address);
+void guard_freeze(Arena *arena, const void *address, bool frozen) {
+    const GuardedBlock *block = guard_find(arena, address);
     if (block && block->is_live) {
-        (void)protect(block, frozen ? PROT_READ : PROT_READ | PROT_WRITE);
+        (void)protect(arena, block, frozen ? PROT_READ : PROT_READ | PROT_WRITE);
     }
 }
 
@@ -125,11 +122,12 @@ static const char *find_other_byte(const char *from, const char *end, uint8_t fi
     return from;
 }
 
-const char *guard_find_damage(void) {
+const char *guard_find_damage(const Arena *arena) {
     const char *damage = NULL;
-    for (const GuardedBlock *block = blocks; !damage && block < blocks + NUM_SLOTS; block++) {
+    for (const GuardedBlock *block = arena->blocks; !damage && block < arena->blocks + NUM_SLOTS;
+         block++) {
         if (block->is_live) {
-            const char *pages = first_page(block);
+            const char *pages = first_page(arena, block);
             damage = find_other_byte(block->start + block->bytes, pages + whole_pages(block->bytes),
                                      block->margin_fill);
             damage = damage ? damage : find_other_byte(pages, block->start, block->margin_fill);

@@ -1,4 +1,4 @@
-#include "heap.h"
+#include "memory.h"
 
 #include <errno.h>
 #include <link.h>
@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include "guard.h"
-#include "samples/random.h"
 
 /* Present under a sanitizer, whose allocator mallinfo2() cannot see. */
 __attribute__((weak, visibility("default"))) size_t __sanitizer_get_current_allocated_bytes(void);

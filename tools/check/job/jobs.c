@@ -7,13 +7,9 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "fence.h"
-#include "io/error.h"
-#include "io/text.h"
-#include "samples/random.h"
+#include "memory.h"
 
 typedef struct Slot {
     Journal *journal;
@@ -23,41 +19,10 @@ typedef struct Slot {
     double started;
 } Slot;
 
-double seconds_now(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 /* ---- In a job ------------------------------------------------------------------------------ */
 
-static timer_t deadline;
-static int timeout; /* 0 in the checker's own process */
-
-void job_heartbeat(void) {
-    if (timeout) {
-        (void)timer_settime(deadline, 0, &(struct itimerspec){.it_value.tv_sec = timeout}, NULL);
-    }
-}
-
-double job_seconds(void) {
-    return timeout ? (double)clock() / CLOCKS_PER_SEC : 0;
-}
-
-static void show_last_finding(void) {
-    const Finding *finding = &journal->findings[journal->num_findings - 1];
-    (void)fprintf(stderr, "opdock check: %s: ", checks[finding->check].name);
-    print_text(stderr, finding->message);
-    (void)fputc('\n', stderr);
-}
-
-void job_end(void) {
-    journal->has_ended = true;
-    if (!timeout) {
-        show_last_finding();
-    }
-    _exit(EXIT_FAILURE);
-}
+/* A signal brings no context, so its handler finds the job here. */
+static Monitor *signalled;
 
 static const char *kind_of_access(const ucontext_t *context) {
 #ifdef __x86_64__
@@ -73,33 +38,36 @@ static void on_bad_access(int signal_number, siginfo_t *info, void *context) {
     while (atomic_flag_test_and_set(&is_dying)) {
         (void)pause();
     }
-    fence_explain(info->si_addr, kind_of_access(context));
-    job_end();
+    fence_explain(signalled, info->si_addr, kind_of_access(context));
+    job_end(signalled->journal);
 }
 
-static void catch_bad_accesses(void) {
+static void catch_bad_accesses(Monitor *monitor) {
     static char spare_stack[1 << 16];
     (void)sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
     const struct sigaction action = {.sa_sigaction = on_bad_access,
                                      .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    signalled = monitor;
     (void)sigaction(SIGSEGV, &action, NULL);
 }
 
-static _Noreturn void be_child(const Jobs *jobs, const JobLimits *limits, const Slot *slot) {
+static _Noreturn void be_child(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
+                               const Slot *slot) {
     (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     (void)dup2(slot->output, STDOUT_FILENO);
     (void)dup2(slot->output, STDERR_FILENO);
-    catch_bad_accesses();
-    timeout = limits->timeout;
+    catch_bad_accesses(monitor);
+    slot->journal->is_forked = true;
+    monitor->timeout = limits->timeout;
     struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    if (timer_create(CLOCK_MONOTONIC, &expiry, &deadline) != 0) {
-        give_up(strerror(errno));
+    if (timer_create(CLOCK_MONOTONIC, &expiry, &monitor->deadline) != 0) {
+        give_up(slot->journal, strerror(errno));
     }
-    job_heartbeat();
+    restart_deadline(monitor);
     jobs->work(jobs->context, slot->index);
     (void)fflush(stdout);
-    job_end();
+    job_end(slot->journal);
 }
 
 /* ---- In the parent ------------------------------------------------------------------------- */
@@ -108,13 +76,13 @@ static void explain_end(const Slot *slot, int status, const JobLimits *limits) {
     char what[128];
     if (WIFEXITED(status)) {
         SET_TEXT(what, "called exit(%d)", WEXITSTATUS(status));
-        report_death(CHECK_EXIT, what);
+        report_death(slot->journal, CHECK_EXIT, what);
     } else if (WTERMSIG(status) == SIGKILL && seconds_now() - slot->started >= limits->timeout) {
         SET_TEXT(what, "did not return within %d s", limits->timeout);
-        report_death(CHECK_HANG, what);
+        report_death(slot->journal, CHECK_HANG, what);
     } else {
         SET_TEXT(what, "died of signal %d, %s", WTERMSIG(status), strsignal(WTERMSIG(status)));
-        report_death(WTERMSIG(status) == SIGABRT ? CHECK_ABORT : CHECK_CRASH, what);
+        report_death(slot->journal, WTERMSIG(status) == SIGABRT ? CHECK_ABORT : CHECK_CRASH, what);
     }
 }
 
@@ -122,7 +90,7 @@ static void explain_end(const Slot *slot, int status, const JobLimits *limits) {
 static void conclude(const Slot *slot, int status, const JobLimits *limits) {
     char printed[800] = "";
     const bool has_printed = pread(slot->output, printed, sizeof printed - 1, 0) > 0;
-    journal = slot->journal;
+    Journal *journal = slot->journal;
     if (!journal->has_ended) {
         explain_end(slot, status, limits);
         if (has_printed) {
@@ -130,35 +98,37 @@ static void conclude(const Slot *slot, int status, const JobLimits *limits) {
                      printed);
         }
     } else if (has_printed && !limits->may_print) {
-        journal_plain_stage();
-        report(CHECK_PRINTS, "the plugin printed: %.*s", (int)strcspn(printed, "\n"), printed);
+        journal_plain_stage(journal);
+        report(journal, CHECK_PRINTS, "the plugin printed: %.*s", (int)strcspn(printed, "\n"),
+               printed);
     }
     if (journal->is_excused) {
         journal->num_findings = 0;
     }
 }
 
-static void begin(Slot *slot, int index) {
-    journal = memset(slot->journal, 0, offsetof(Journal, findings));
-    journal->kernel = NO_KERNEL;
+static void begin(Monitor *monitor, Slot *slot, int index) {
+    monitor->journal = memset(slot->journal, 0, offsetof(Journal, findings));
+    slot->journal->kernel = NO_KERNEL;
+    journal_plain_stage(slot->journal);
     slot->index = index;
     slot->started = seconds_now();
 }
 
-static OpdockStatus start(const Jobs *jobs, const JobLimits *limits, Slot *slot, int index,
-                          OpdockError *error) {
-    begin(slot, index);
+static OpdockStatus start(Monitor *monitor, const Jobs *jobs, const JobLimits *limits, Slot *slot,
+                          int index, OpdockError *error) {
+    begin(monitor, slot, index);
     (void)fflush(NULL);
     const pid_t child = ftruncate(slot->output, 0) == 0 ? fork() : -1;
     if (child == 0) {
-        be_child(jobs, limits, slot);
+        be_child(monitor, jobs, limits, slot);
     }
     slot->child = child > 0 ? child : 0;
     return child > 0 ? OPDOCK_OK : io_cannot(error, "start a process");
 }
 
-static OpdockStatus run_in_children(const Jobs *jobs, const JobLimits *limits, Slot *slots,
-                                    int count, OpdockError *error) {
+static OpdockStatus run_in_children(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
+                                    Slot *slots, int count, OpdockError *error) {
     OpdockStatus status = OPDOCK_OK;
     bool goes_on = true;
     (void)signal(SIGCHLD, SIG_DFL); /* if it were ignored, wait() could not tell how a job ended */
@@ -166,7 +136,7 @@ static OpdockStatus run_in_children(const Jobs *jobs, const JobLimits *limits, S
         bool any_runs = false;
         for (Slot *slot = slots; slot < slots + count; slot++) {
             if (!slot->child && goes_on && status == OPDOCK_OK && next < jobs->end) {
-                status = start(jobs, limits, slot, next++, error);
+                status = start(monitor, jobs, limits, slot, next++, error);
             }
             any_runs |= slot->child != 0;
         }
@@ -182,21 +152,24 @@ static OpdockStatus run_in_children(const Jobs *jobs, const JobLimits *limits, S
             if (slot->child == child) {
                 slot->child = 0;
                 conclude(slot, how, limits);
+                monitor->journal = slot->journal;
                 goes_on &= jobs->done(jobs->context, slot->index);
             }
         }
     }
 }
 
-static void run_in_this_process(const Jobs *jobs, Slot *slot) {
-    catch_bad_accesses();
+static void run_in_this_process(Monitor *monitor, const Jobs *jobs, Slot *slot) {
+    catch_bad_accesses(monitor);
     for (int index = jobs->first; index < jobs->end; index++) {
-        begin(slot, index);
+        begin(monitor, slot, index);
         jobs->work(jobs->context, index);
         if (!jobs->done(jobs->context, index)) {
-            return;
+            break;
         }
     }
+    (void)signal(SIGSEGV, SIG_DFL);
+    signalled = NULL;
 }
 
 static OpdockStatus open_slot(Slot *slot, OpdockError *error) {
@@ -208,7 +181,8 @@ static OpdockStatus open_slot(Slot *slot, OpdockError *error) {
                : OPDOCK_OK;
 }
 
-OpdockStatus jobs_run(const Jobs *jobs, const JobLimits *limits, OpdockError *error) {
+OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
+                      OpdockError *error) {
     Slot slots[64];
     int count = 0;
     OpdockStatus status = OPDOCK_OK;
@@ -217,14 +191,19 @@ OpdockStatus jobs_run(const Jobs *jobs, const JobLimits *limits, OpdockError *er
     } while (status == OPDOCK_OK && count < limits->processes && count < COUNT_OF(slots) &&
              count < jobs->end - jobs->first);
     if (status == OPDOCK_OK && limits->processes) {
-        status = run_in_children(jobs, limits, slots, count, error);
+        status = run_in_children(monitor, jobs, limits, slots, count, error);
     } else if (status == OPDOCK_OK) {
-        run_in_this_process(jobs, slots);
+        run_in_this_process(monitor, jobs, slots);
     }
     for (int i = 0; i < count; i++) {
         (void)munmap(slots[i].journal, sizeof(Journal));
         (void)close(slots[i].output);
     }
-    journal = NULL;
+    monitor->journal = NULL;
     return status;
+}
+
+void monitor_release(Monitor *monitor) {
+    arena_release(&monitor->arena);
+    free(monitor->gpu);
 }

@@ -1,17 +1,18 @@
-/* Runs a plugin's code in child processes, so that a crash, an exit or a hang is only a finding. */
-#ifndef OPDOCK_CHECK_JOBS_H
-#define OPDOCK_CHECK_JOBS_H
+/* A job runs a plugin's code in a child process, so a crash, an exit or a hang is only a finding.
+ */
+#ifndef OPDOCK_CHECK_JOB_JOBS_H
+#define OPDOCK_CHECK_JOB_JOBS_H
 
-#include "journal.h"
+#include "monitor.h"
 
 typedef struct JobLimits {
-    int processes; /* at once; 0 runs the jobs in this process, for a debugger */
-    int timeout;   /* in seconds, for each call of the plugin */
+    int processes; /* So many run at once. With 0 the jobs run in this process, for a debugger. */
+    int timeout;   /* Each call of the plugin may take so many seconds. */
     bool may_print;
 } JobLimits;
 
-/* Runs `work` for each index from `first` up to `end`, each with a fresh `journal`, and then `done`
- * in this process with that journal. Once `done` returns false, no further job starts. */
+/* `work` runs for each index from `first` up to `end`, with a fresh journal in the monitor. Then
+ * `done` runs in this process with that journal. Once it returns false, no further job starts. */
 typedef struct Jobs {
     int first;
     int end;
@@ -20,18 +21,10 @@ typedef struct Jobs {
     void *context;
 } Jobs;
 
-OpdockStatus jobs_run(const Jobs *jobs, const JobLimits *limits, OpdockError *error);
+OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
+                      OpdockError *error);
 
-/* In a job: restarts its time limit. */
-void job_heartbeat(void);
-
-/* In a job: the processor time that it has used, or 0 if it has no time limit. */
-double job_seconds(void);
-
-/* In a job: ends it at once, with what its journal has. */
-_Noreturn void job_end(void);
-
-/* A steady clock, in seconds. */
-double seconds_now(void);
+/* Frees what jobs that ran in this process have left in the monitor. */
+void monitor_release(Monitor *monitor);
 
 #endif

@@ -2,20 +2,28 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
+#include <unistd.h>
 
-#include "jobs.h"
-
-Journal *journal;
-
-void set_text(char *text, size_t room, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    (void)vsnprintf(text, room, format, args);
-    va_end(args);
+const char *hook_name(Hook hook) {
+    static const char *const names[] = {"outside the plugin's hooks, the process",
+                                        "loading the plugin",
+                                        "unloading the plugin",
+                                        "parseAttrs",
+                                        "inferShape",
+                                        "inferType",
+                                        "inferSType",
+                                        "createOpState",
+                                        "destroyOpState",
+                                        "forward",
+                                        "backward",
+                                        "its work on the GPU"};
+    _Static_assert(COUNT_OF(names) == HOOK_GPU_WORK + 1, "each hook has a name");
+    return names[hook <= HOOK_GPU_WORK ? hook
+                                       : HOOK_NONE]; /* A plugin may have written anywhere. */
 }
 
-void journal_stage(Check blame, const char *format, ...) {
+void journal_stage(Journal *journal, Check blame, const char *format, ...) {
     va_list args;
     va_start(args, format);
     (void)vsnprintf(journal->circumstance, sizeof journal->circumstance, format, args);
@@ -23,11 +31,11 @@ void journal_stage(Check blame, const char *format, ...) {
     journal->blame = blame;
 }
 
-void journal_plain_stage(void) {
-    journal_stage(CHECK_CRASH, "%s", "");
+void journal_plain_stage(Journal *journal) {
+    journal_stage(journal, CHECK_CRASH, "%s", "");
 }
 
-Finding *report(Check check, const char *format, ...) {
+Finding *report(Journal *journal, Check check, const char *format, ...) {
     int place = journal->num_findings++;
     if (place >= JOURNAL_MAX_FINDINGS) {
         journal->num_findings = JOURNAL_MAX_FINDINGS;
@@ -42,19 +50,32 @@ Finding *report(Check check, const char *format, ...) {
     if (*journal->circumstance) {
         ADD_TEXT(finding->message, " (%s)", journal->circumstance);
     }
-    journal->has_fault |= checks[check].severity != WARNING;
+    journal->has_fault |= check.severity != WARNING;
     return finding;
 }
 
-Finding *report_death(Check check, const char *what) {
-    const char *hook = journal->hook;
-    const bool keeps_check = journal->blame == CHECK_CRASH || check == CHECK_HANG;
-    journal->has_ended = journal->has_died = true;
-    return report(keeps_check ? check : journal->blame, "%s %s",
-                  hook ? hook : "outside the plugin's hooks, the process", what);
+Check blamed_check(const Journal *journal, Check check) {
+    return same_check(journal->blame, CHECK_CRASH) ? check : journal->blame;
 }
 
-void give_up(const char *why) {
-    report(CHECK_UNCHECKED, "the checker cannot go on: %s", why);
-    job_end();
+Finding *report_death(Journal *journal, Check check, const char *what) {
+    journal->has_ended = journal->has_died = true;
+    return report(journal, same_check(check, CHECK_HANG) ? check : blamed_check(journal, check),
+                  "%s %s", hook_name(journal->hook), what);
+}
+
+void job_end(Journal *journal) {
+    journal->has_ended = true;
+    if (!journal->is_forked) {
+        const Finding *finding = &journal->findings[journal->num_findings - 1];
+        (void)fprintf(stderr, "opdock check: %s: ", finding->check.name);
+        print_text(stderr, finding->message);
+        (void)fputc('\n', stderr);
+    }
+    _exit(EXIT_FAILURE);
+}
+
+void give_up(Journal *journal, const char *why) {
+    report(journal, CHECK_UNCHECKED, "the checker cannot go on: %s", why);
+    job_end(journal);
 }

@@ -1,29 +1,49 @@
-/* What a job tells its parent. It lies in shared memory, so it outlives a job that dies. */
-#ifndef OPDOCK_CHECK_JOURNAL_H
-#define OPDOCK_CHECK_JOURNAL_H
+/* A job tells its parent everything through a journal. The journal lies in shared memory, so it
+ * outlives a job that dies, and it holds no pointers, so any process can read it. */
+#ifndef OPDOCK_CHECK_JOB_JOURNAL_H
+#define OPDOCK_CHECK_JOB_JOURNAL_H
 
 #include <stdatomic.h>
 
 #include <opdock/host.h>
 
 #include "finding.h"
+#include "io/text.h"
 
 #define JOURNAL_MAX_FINDINGS 256
 #define KERNEL_NAME_BYTES 256
 #define CALL_TEXT_BYTES 1024
 #define NO_KERNEL (-1)
 
-/* A job is a fork of its parent, so both can read a pointer to a string literal. */
+/* A job is always in one of these parts of the plugin, or in none. */
+typedef enum Hook {
+    HOOK_NONE,
+    HOOK_LOAD,
+    HOOK_UNLOAD,
+    HOOK_PARSE_ATTRS,
+    HOOK_INFER_SHAPE,
+    HOOK_INFER_TYPE,
+    HOOK_INFER_STYPE,
+    HOOK_CREATE_STATE,
+    HOOK_DESTROY_STATE,
+    HOOK_FORWARD,
+    HOOK_BACKWARD,
+    HOOK_GPU_WORK
+} Hook;
+
+const char *hook_name(Hook hook);
+
 typedef struct Journal {
-    _Atomic(const char *) hook; /* the plugin's code that is running, or NULL */
-    Check blame;                /* for a death now */
-    bool is_excused;            /* a death now is no fault of the plugin under test */
-    bool has_ended;             /* the job finished, or explained its own death */
+    _Atomic Hook hook;
+    Check blame; /* This check fails if the job dies now. */
+    char circumstance[160];
+    bool is_forked;  /* The job has a process of its own, which it has not under a debugger. */
+    bool is_excused; /* A death now is no fault of the plugin under test. */
+    bool has_ended;  /* The job has finished, or has explained its own death. */
     bool has_died;
     bool has_fault;
-    char circumstance[160];
 
-    /* A case's call. */
+    /* These describe the call of a case. */
     int kernel;
     bool kernel_ran;
     char kernel_name[KERNEL_NAME_BYTES];
@@ -32,40 +52,37 @@ typedef struct Journal {
 
     _Atomic int num_findings;
     Finding findings[JOURNAL_MAX_FINDINGS];
-    /* The result of a job that runs alone, in a form that its parent knows. It starts as zeros. */
+    /* A job that runs alone leaves its Survey or Plan here. It starts as zeros. */
     _Alignas(16) char answer[1 << 20];
 } Journal;
 
-/* The running job's. */
-extern Journal *journal;
-
 /* Says what the job does from now on, as in "with scratch poisoned", and which check fails if that
  * kills it. Each finding's message ends with those words. */
-__attribute__((format(printf, 2, 3))) void journal_stage(Check blame, const char *format, ...);
-void journal_plain_stage(void);
+__attribute__((format(printf, 3, 4))) void journal_stage(Journal *journal, Check blame,
+                                                         const char *format, ...);
+void journal_plain_stage(Journal *journal);
 
 /* Adds a finding, whose other fields the caller may fill. */
-__attribute__((format(printf, 2, 3))) Finding *report(Check check, const char *format, ...);
+__attribute__((format(printf, 3, 4))) Finding *report(Journal *journal, Check check,
+                                                      const char *format, ...);
 
-/* Reports that the plugin's code ended the job, as in "called exit(3)". The stage's check takes the
- * place of `check`, if it has one. */
-Finding *report_death(Check check, const char *what);
+/* Reports that the plugin's code ended the job, as in "called exit(3)". */
+Finding *report_death(Journal *journal, Check check, const char *what);
 
-/* The host's failure in what the checker itself needs, such as a tensor, ends the job. */
-#define REQUIRE(function, ...)                                                                     \
+/* Returns the check that the stage blames, or `check` if the stage blames only a crash. */
+Check blamed_check(const Journal *journal, Check check);
+
+/* These end the job at once. give_up() first reports that the checker cannot do its work. */
+_Noreturn void job_end(Journal *journal);
+_Noreturn void give_up(Journal *journal, const char *why);
+
+/* Calls a function whose last parameter is an OpdockError, and gives up if it fails. */
+#define REQUIRE(journal, function, ...)                                                            \
     do {                                                                                           \
         OpdockError required_error;                                                                \
         if (function(__VA_ARGS__, &required_error) != OPDOCK_OK) {                                 \
-            give_up(required_error.message);                                                       \
+            give_up(journal, required_error.message);                                              \
         }                                                                                          \
     } while (0)
-_Noreturn void give_up(const char *why);
-
-/* Formats into an array of char, and cuts what does not fit. */
-#define SET_TEXT(array, ...) set_text(array, sizeof(array), __VA_ARGS__)
-#define ADD_TEXT(array, ...)                                                                       \
-    set_text((array) + strlen(array), sizeof(array) - strlen(array), __VA_ARGS__)
-__attribute__((format(printf, 3, 4))) void set_text(char *text, size_t room, const char *format,
-                                                    ...);
 
 #endif

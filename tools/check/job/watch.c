@@ -4,11 +4,16 @@
 #include <float.h>
 #include <stdlib.h>
 
-#include "fence.h"
-#include "guard.h"
-#include "jobs.h"
+#include "memory.h"
 
-_Thread_local Watch watch;
+/* The user pointer of a watched operator leads here. */
+typedef struct Watched {
+    Monitor *monitor;
+    const OpdockOpDef *original;
+    OpdockPluginDef plugin;
+    OpdockOpDef op;
+    OpdockKernelDef kernels[];
+} Watched;
 
 int float_mode(void) {
     volatile float tiny = FLT_MIN;
@@ -19,137 +24,164 @@ int float_mode(void) {
 
 /* ---- Services ------------------------------------------------------------------------------ */
 
-static _Atomic(__typeof__((OpResource){0}.alloc_cpu)) host_alloc_cpu;
-static _Atomic(__typeof__((OpResource){0}.pattern_cache)) host_pattern_cache;
+/* A kernel gets this table, which passes each service on to the host's own. */
+typedef struct Services {
+    OpResource table;
+    OpResource *host;
+    Watch *watch;
+} Services;
+
+_Static_assert(sizeof(OpResource) == offsetof(OpResource, parallel_for) + sizeof(void *),
+               "a new service must be passed on here");
+
+static OpResource *host_of(OpResource *res) {
+    return ((Services *)res)->host;
+}
+
+static OpdockStatus fail(OpResource *res, OpdockStatus code, const char *message) {
+    return host_of(res)->fail(host_of(res), code, message);
+}
 
 static void *alloc_cpu(OpResource *res, int64_t count, int64_t item_size) {
     const bool was_scratch = allocator.is_scratch;
-    watch.used_scratch = allocator.is_scratch = true;
-    void *block = host_alloc_cpu(res, count, item_size);
+    ((Services *)res)->watch->used_scratch = allocator.is_scratch = true;
+    void *block = host_of(res)->alloc_cpu(host_of(res), count, item_size);
     allocator.is_scratch = was_scratch;
     return block;
+}
+
+static void *alloc_gpu(OpResource *res, int64_t count, int64_t item_size) {
+    return host_of(res)->alloc_gpu(host_of(res), count, item_size);
+}
+
+static OpdockStatus alloc_dense(OpResource *res, MXTensor *output) {
+    return host_of(res)->alloc_dense(host_of(res), output);
+}
+
+static OpdockStatus alloc_sparse(OpResource *res, MXTensor *output, int64_t nnz) {
+    return host_of(res)->alloc_sparse(host_of(res), output, nnz);
+}
+
+static OpdockStatus share_pattern(OpResource *res, MXTensor *output, const MXTensor *input) {
+    return host_of(res)->share_pattern(host_of(res), output, input);
 }
 
 static const void *pattern_cache(OpResource *res, const MXTensor *tensor, uint64_t tag,
                                  OpdockDeviceType where, int64_t count, int64_t item_size,
                                  OpdockCacheFill fill, void *arg) {
     const bool was_scratch = allocator.is_scratch;
-    watch.used_cache = allocator.is_scratch = true;
-    const void *bytes = host_pattern_cache(res, tensor, tag, where, count, item_size, fill, arg);
+    ((Services *)res)->watch->used_cache = allocator.is_scratch = true;
+    const void *bytes =
+        host_of(res)->pattern_cache(host_of(res), tensor, tag, where, count, item_size, fill, arg);
     allocator.is_scratch = was_scratch;
     return bytes;
 }
 
-/* ---- Hooks --------------------------------------------------------------------------------- */
-
-/* The watched operator's user pointer is the original operator. Returns the call that it expects.
- */
-static OpdockCall enter(const char *hook, const OpdockCall *call, const OpdockOpDef **op) {
-    OpdockCall inner = *call;
-    *op = call->user;
-    inner.user = (*op)->user;
-    journal->hook = hook;
-    allocator.in_hook = true;
-    return inner;
+static OpdockStatus parallel_for(OpResource *res, int64_t length, int64_t grain,
+                                 OpdockLoopBody body, void *arg) {
+    return host_of(res)->parallel_for(host_of(res), length, grain, body, arg);
 }
 
-static OpdockStatus leave(OpdockStatus status) {
-    journal->hook = NULL;
+/* ---- Hooks --------------------------------------------------------------------------------- */
+
+/* Notes that a hook runs, and makes `call` the one that the original operator expects. */
+static const Watched *enter(Hook hook, OpdockCall *call) {
+    const Watched *watched = call->user;
+    call->user = watched->original->user;
+    watched->monitor->journal->hook = hook;
+    allocator.in_hook = true;
+    return watched;
+}
+
+static OpdockStatus leave(const Watched *watched, OpdockStatus status) {
+    watched->monitor->journal->hook = HOOK_NONE;
     allocator.in_hook = false;
     return status;
 }
 
-static OpdockStatus run_kernel(const char *name, OpdockHook hook, const OpdockCall *call,
-                               OpResource *res) {
-    const OpdockOpDef *op = NULL;
-    const OpdockCall inner = enter(name, call, &op);
+/* This serves as both forward and backward. */
+static OpdockStatus run_kernel(const OpdockCall *call, OpResource *res) {
+    const Hook hook = call->input_grads ? HOOK_BACKWARD : HOOK_FORWARD;
+    OpdockCall inner = *call;
+    const Watched *watched = enter(hook, &inner);
+    Monitor *monitor = watched->monitor;
+    const OpdockKernelDef *kernel = monitor->watch.kernel;
+    Services services = {{sizeof(OpResource), res->num_workers, res->stream, res->random_key, fail,
+                          alloc_cpu, alloc_gpu, alloc_dense, alloc_sparse, share_pattern,
+                          pattern_cache, parallel_for},
+                         res,
+                         &monitor->watch};
     const int mode = float_mode();
-    host_alloc_cpu = res->alloc_cpu;
-    host_pattern_cache = res->pattern_cache;
-    res->alloc_cpu = alloc_cpu;
-    res->pattern_cache = pattern_cache;
-    fence_raise(call, op, watch.mutated);
-
-    const OpdockStatus status = hook(&inner, res);
-
-    fence_lower();
-    res->alloc_cpu = host_alloc_cpu;
-    res->pattern_cache = host_pattern_cache;
+    fence_raise(monitor, call, watched->original);
+    const OpdockStatus status =
+        (hook == HOOK_FORWARD ? kernel->forward : kernel->backward)(&inner, &services.table);
+    fence_lower(monitor);
     if (float_mode() != mode) {
-        report(CHECK_FLOAT_MODE, "%s left the rounding or subnormal mode changed", name);
-        job_end();
+        report(monitor->journal, CHECK_FLOAT_MODE, "%s left the rounding or subnormal mode changed",
+               hook_name(hook));
+        job_end(monitor->journal);
     }
-    return leave(status);
-}
-
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    return run_kernel("forward", watch.kernel->forward, call, res);
-}
-
-static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    return run_kernel("backward", watch.kernel->backward, call, res);
+    return leave(watched, status);
 }
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
-    const OpdockOpDef *op = NULL;
-    const OpdockCall inner = enter("inferShape", call, &op);
-    return leave(op->inferShape(&inner, res));
+    OpdockCall inner = *call;
+    const Watched *watched = enter(HOOK_INFER_SHAPE, &inner);
+    return leave(watched, watched->original->inferShape(&inner, res));
 }
 
 static OpdockStatus infer_type(const OpdockCall *call, OpResource *res) {
-    const OpdockOpDef *op = NULL;
-    const OpdockCall inner = enter("inferType", call, &op);
-    return leave(op->inferType(&inner, res));
+    OpdockCall inner = *call;
+    const Watched *watched = enter(HOOK_INFER_TYPE, &inner);
+    return leave(watched, watched->original->inferType(&inner, res));
 }
 
 static OpdockStatus infer_stype(const OpdockCall *call, OpResource *res) {
-    const OpdockOpDef *op = NULL;
-    const OpdockCall inner = enter("inferSType", call, &op);
-    const OpdockStatus status = op->inferSType(&inner, res);
-    watch.picked_storage = status == OPDOCK_OK;
+    OpdockCall inner = *call;
+    const Watched *watched = enter(HOOK_INFER_STYPE, &inner);
+    const OpdockStatus status = watched->original->inferSType(&inner, res);
+    watched->monitor->watch.picked_storage = status == OPDOCK_OK;
     for (uint32_t i = 0; i < call->num_outputs; i++) {
-        watch.picked[i] = call->outputs[i]->stype;
+        watched->monitor->watch.picked[i] = call->outputs[i]->stype;
     }
-    return leave(status);
+    return leave(watched, status);
 }
 
 static OpdockStatus create_state(const OpdockCall *call, OpResource *res, void **state) {
-    const OpdockOpDef *op = NULL;
-    const OpdockCall inner = enter("createOpState", call, &op);
-    return leave(op->createOpState(&inner, res, state));
+    OpdockCall inner = *call;
+    const Watched *watched = enter(HOOK_CREATE_STATE, &inner);
+    return leave(watched, watched->original->createOpState(&inner, res, state));
 }
 
 static void destroy_state(void *state, void *user) {
-    const OpdockOpDef *op = user;
-    journal->hook = "destroyOpState";
-    op->destroyOpState(state, op->user);
-    journal->hook = NULL;
+    const Watched *watched = user;
+    watched->monitor->journal->hook = HOOK_DESTROY_STATE;
+    watched->original->destroyOpState(state, watched->original->user);
+    watched->monitor->journal->hook = HOOK_NONE;
 }
 
 static OpdockStatus parse_attrs(OpdockSetup *setup, OpResource *res) {
-    const OpdockOpDef *op = setup->user;
-    setup->user = op->user;
-    journal->hook = "parseAttrs";
-    return leave(op->parseAttrs(setup, res));
+    const Watched *watched = setup->user;
+    setup->user = watched->original->user;
+    watched->monitor->journal->hook = HOOK_PARSE_ATTRS;
+    return leave(watched, watched->original->parseAttrs(setup, res));
 }
 
-OpdockPlugin *watch_operator(OpdockHost *host, const OpdockPluginDef *plugin,
+OpdockPlugin *watch_operator(Monitor *monitor, OpdockHost *host, const OpdockPluginDef *plugin,
                              const OpdockOpDef *op) {
-    struct Watched {
-        OpdockPluginDef plugin;
-        OpdockOpDef op;
-        OpdockKernelDef kernels[];
-    } *watched = malloc(sizeof *watched + op->kernels_count * sizeof(OpdockKernelDef));
+    Watched *watched = malloc(sizeof *watched + op->kernels_count * sizeof(OpdockKernelDef));
     if (!watched) {
-        give_up("out of memory");
+        give_up(monitor->journal, "out of memory");
     }
     for (uint32_t i = 0; i < op->kernels_count; i++) {
         watched->kernels[i] = *OPDOCK_AT(op, kernels, i);
-        watched->kernels[i].forward = forward;
-        watched->kernels[i].backward = watched->kernels[i].backward ? backward : NULL;
+        watched->kernels[i].forward = run_kernel;
+        watched->kernels[i].backward = watched->kernels[i].backward ? run_kernel : NULL;
     }
+    watched->monitor = monitor;
+    watched->original = op;
     watched->op = *op;
-    watched->op.user = (void *)op;
+    watched->op.user = watched;
     watched->op.kernels = watched->kernels;
     watched->op.kernels_stride = sizeof(OpdockKernelDef);
     watched->op.parseAttrs = op->parseAttrs ? parse_attrs : NULL;
@@ -164,6 +196,6 @@ OpdockPlugin *watch_operator(OpdockHost *host, const OpdockPluginDef *plugin,
     watched->plugin.ops_count = 1;
     watched->plugin.ops_stride = sizeof(OpdockOpDef);
     OpdockPlugin *made = NULL;
-    REQUIRE(opdock_plugin_register, host, &watched->plugin, free, watched, &made);
+    REQUIRE(monitor->journal, opdock_plugin_register, host, &watched->plugin, free, watched, &made);
     return made;
 }

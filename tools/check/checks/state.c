@@ -1,15 +1,17 @@
-/* A state serves more than one call, and a plugin can be loaded more than once. */
-#include <string.h>
+/* An operator's state can serve more than one call. */
+#include "checks.h"
 
-#include "check/harness/case.h"
-
-#define RELOAD_EVERY 8 /* cases */
+static const Check CHECK_STATE_REUSE = {
+    "state-reuse", FAULT,
+    "Later calls may have other shapes, and may come between a forward and its backward: keep what "
+    "backward needs in an OPDOCK_ARG_SAVED output."};
 
 static void interleave_forwards(Case *c, OpdockBinding *binding) {
     OpdockTensor *decoys[OPDOCK_MAX_ARGS] = {0};
     Outcome outcome;
     draw_decoys(&c->call, &c->random, decoys);
-    journal_stage(CHECK_STATE_REUSE, "when another forward uses the state before this backward");
+    journal_stage(c->journal, CHECK_STATE_REUSE,
+                  "when another forward uses the state before this backward");
     run(&c->call, &(Trial){.binding = binding, .forward_only = true}, &outcome);
     run_and_forget(&c->call, &(Trial){.binding = binding, .inputs = decoys, .forward_only = true});
     run_backward(&c->call, &(Trial){0}, &outcome);
@@ -36,19 +38,19 @@ static void change_shapes(Case *c, OpdockBinding *binding) {
     if (draft_from_sample(&draft, c->draft.sample, (Recipe){0}, &c->random, &error) == OPDOCK_OK &&
         match_draft(&draft, &c->draft, &c->random) &&
         call_open(&other, &c->rig, &draft, &error) == OPDOCK_OK) {
-        char described[sizeof journal->circumstance];
+        char described[sizeof c->journal->circumstance];
         draft_describe(&draft, described, sizeof described);
-        journal_stage(CHECK_STATE_REUSE, "when its state then serves %s", described);
+        journal_stage(c->journal, CHECK_STATE_REUSE, "when its state then serves %s", described);
         call_draw(&other, &c->random);
         run_and_forget(&other, &(Trial){.binding = binding, .memory.side = GUARD_END});
     }
     call_close(&other);
 }
 
-void check_state_reuse(Case *c) {
+void check_state(Case *c) {
     OpdockBinding *binding = NULL;
     if (c->call.op->createOpState) {
-        REQUIRE(draft_bind, &c->draft, c->rig.watched, &binding);
+        REQUIRE(c->journal, draft_bind, &c->draft, c->rig.watched, &binding);
         /* An adapter refuses a backward after a later forward, whatever its library would do. */
         if (c->subject->is_adapted) {
             run_and_forget(&c->call, &(Trial){.binding = binding});
@@ -56,33 +58,8 @@ void check_state_reuse(Case *c) {
             interleave_forwards(c, binding);
         }
     }
-    if (binding && !journal->has_fault) {
+    if (binding && !c->journal->has_fault) {
         change_shapes(c, binding);
     }
     opdock_binding_release(binding);
-}
-
-/* The inputs and results of the case outlive the plugin and the host that made them. */
-void check_reload(Case *c) {
-    if (c->number % RELOAD_EVERY != 0) {
-        return;
-    }
-    Call before = c->call;
-    opdock_binding_release(before.binding);
-    opdock_binding_release(c->reference.own_binding);
-    before.binding = c->reference.own_binding = NULL;
-    rig_close(&c->rig);
-
-    journal_stage(CHECK_RELOAD, "after the plugin is unloaded and loaded again");
-    rig_open(&c->rig, c->subject->path, c->subject->op, NULL);
-    for (int i = 0; i < c->samples.count; i++) {
-        c->samples.lines[i]->op = c->rig.op;
-    }
-    OpdockError error;
-    if (call_open_like(&c->call, &c->rig, &c->draft, &before, &error) != OPDOCK_OK) {
-        report(CHECK_RELOAD, "a call that had succeeded failed: %s", error.message);
-    } else {
-        (void)expect_outcome(&c->call, &(Trial){.copies_inputs = true}, &c->reference, SAME_BITS);
-    }
-    call_close(&before);
 }

@@ -1,16 +1,8 @@
-#include "check/harness/case.h"
-
-#include "check/job/heap.h"
-#include "check/job/jobs.h"
-#include "check/job/watch.h"
-#include "samples/values.h"
+/* A case draws one call, runs it for a reference result, and then takes it through every step. */
+#include "checks.h"
 
 /* A call whose tensors hold more values than this is large. */
 #define MANY_VALUES 4000
-
-/* The checker cannot know that an operator's work grows with the cube of the sizes that it chose.
- */
-#define GROWN_CASE_SECONDS 1.0
 
 static int64_t count_values(OpdockTensor *const *tensors) {
     int64_t count = 0;
@@ -24,11 +16,12 @@ static int64_t count_values(OpdockTensor *const *tensors) {
 static void note_refusal(Case *c) {
     const OpdockError *error = &c->reference.error;
     if (error->code == OPDOCK_BAD_PLUGIN) {
-        report(check_for_complaint(error, CHECK_CONTRACT), "%s", error->message);
-    } else if (is_promised(c->subject, &c->samples, c->number)) {
-        report(CHECK_SAMPLE, "forward refused a call that a sample allows: %s", error->message);
+        report(c->journal, check_for_complaint(error, CHECK_CONTRACT), "%s", error->message);
+    } else if (c->number < c->samples.count && !c->subject->samples_are_guessed) {
+        report(c->journal, CHECK_SAMPLE, "forward refused a call that a sample allows: %s",
+               error->message);
     }
-    SET_TEXT(journal->refusal, "%s", error->message);
+    SET_TEXT(c->journal->refusal, "%s", error->message);
 }
 
 /* The rest of the case does without it. An adapter cannot always know that there is none. */
@@ -38,7 +31,7 @@ static void note_refused_backward(Case *c) {
     if (error->code == OPDOCK_BAD_PLUGIN) {
         note_refusal(c);
     } else if (c->number < c->samples.count && !(is_missing && c->subject->is_adapted)) {
-        report(is_missing ? CHECK_MISSING_BACKWARD : CHECK_GRADIENT,
+        report(c->journal, is_missing ? CHECK_MISSING_BACKWARD : CHECK_GRADIENT,
                "backward refused a call that forward took: %s", error->message);
     }
     c->call.forward_only = true;
@@ -50,10 +43,11 @@ static bool run_reference(Case *c) {
     Outcome *reference = &c->reference;
     const Trial trial = {.memory = {.side = GUARD_END, .fences_arguments = true},
                          .forward_only = true};
-    watch.used_cache = watch.used_scratch = false;
+    Watch *watch = &c->rig.monitor->watch;
+    watch->used_cache = watch->used_scratch = false;
     run(&c->call, &trial, reference);
-    journal->kernel_ran = reference->status == OPDOCK_OK;
-    if (!journal->kernel_ran) {
+    c->journal->kernel_ran = reference->status == OPDOCK_OK;
+    if (!c->journal->kernel_ran) {
         note_refusal(c);
         return false;
     }
@@ -62,32 +56,14 @@ static bool run_reference(Case *c) {
         note_refused_backward(c);
     }
     c->allocations = allocator.count;
-    c->used_cache = watch.used_cache;
-    c->used_scratch = watch.used_scratch || watch.used_cache;
+    c->used_cache = watch->used_cache;
+    c->used_scratch = watch->used_scratch || watch->used_cache;
     c->is_large = count_values(reference->inputs) + count_values(reference->outputs) > MANY_VALUES;
     return true;
 }
 
-bool case_goes_on(const Case *c) {
-    const bool has_grown = c->draft.recipe.sizing != SIZES_SMALL;
-    return !journal->has_fault && !(has_grown && job_seconds() > GROWN_CASE_SECONDS);
-}
-
-/* The order matters: each step relies on those before it, so that a fault gets its own name. */
 static void check_call(Case *c) {
-    static void (*const steps[])(Case *) = {check_inference,
-                                            check_repeats,
-                                            check_initialisation,
-                                            check_leaks,
-                                            check_failed_allocations,
-                                            check_gradient_forms,
-                                            check_variants,
-                                            check_against_dense,
-                                            check_gradient_values,
-                                            check_state_reuse,
-                                            check_parallel_loops,
-                                            check_concurrent_calls,
-                                            check_reload};
+    static Step *const steps[] = {CASE_STEPS};
     call_draw(&c->call, &c->random);
     if (!c->subject->is_adapted) {
         heap_intercept((const void *)call_kernel(&c->call)->forward);
@@ -95,18 +71,22 @@ static void check_call(Case *c) {
     const bool has_result = run_reference(c);
     for (int i = 0; has_result && case_goes_on(c) && i < COUNT_OF(steps); i++) {
         steps[i](c);
-        journal_plain_stage();
+        journal_plain_stage(c->journal);
     }
 }
 
-void run_case(const Subject *subject, int number) {
-    Case c = {.subject = subject, .number = number, .random = random_stream(subject->seed, number)};
-    rig_open(&c.rig, subject->path, subject->op, NULL);
-    REQUIRE(samples_add, &c.samples, c.rig.op, subject->samples);
+void run_case(Monitor *monitor, const Subject *subject, int number) {
+    Journal *journal = monitor->journal;
+    Case c = {.journal = journal,
+              .subject = subject,
+              .number = number,
+              .random = random_stream(subject->seed, number)};
+    rig_open(&c.rig, monitor, subject->path, subject->op, NULL);
+    REQUIRE(journal, samples_add, &c.samples, c.rig.op, subject->samples);
     if (choose_call(&c.call, &c.draft, &c.rig, &c.samples, number, &c.random)) {
         journal->kernel = c.call.kernel;
         SET_TEXT(journal->kernel_name, "%s", call_kernel(&c.call)->name);
-        (checked_device.type == OPDOCK_CPU ? check_call : check_on_gpu)(&c);
+        (monitor->device.type == OPDOCK_CPU ? check_call : check_on_gpu)(&c);
     }
     outcome_release(&c.reference);
     call_close(&c.call);

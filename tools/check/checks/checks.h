@@ -1,0 +1,63 @@
+/* The files of this folder are the checks. Most are steps of a case. */
+#ifndef OPDOCK_CHECK_CHECKS_CHECKS_H
+#define OPDOCK_CHECK_CHECKS_CHECKS_H
+
+#include "check/harness/compare.h"
+#include "check/harness/plan.h"
+#include "linking.h"
+
+/* A case is one call, which is drawn from the seed and the case's number. */
+typedef struct Case {
+    Journal *journal;
+    const Subject *subject;
+    int number;
+    Random random;
+    Rig rig;
+    Samples samples;
+    Draft draft;
+    Call call;
+    Outcome reference; /* The steps compare their runs with this first one. */
+    int allocations;   /* The hooks made so many in that run. */
+    bool used_scratch;
+    bool used_cache;
+    bool is_large; /* A step that needs many runs must then be sparing. */
+} Case;
+
+/* A step reports its findings to the journal. CASE_STEPS comes from the list in meson.build, and
+ * names check_NAME() for each NAME.c there. On a GPU, check_on_gpu() takes the place of them all.
+ */
+typedef void Step(Case *c);
+Step CASE_STEPS, check_on_gpu;
+
+/* A case ends at its first fault. If the checker has enlarged the sizes, it also ends after a
+ * second of processor time, since an operator's work may grow with their cube. */
+static inline bool case_goes_on(const Case *c) {
+    const bool is_timed = c->journal->is_forked && c->draft.recipe.sizing != SIZES_SMALL;
+    return !c->journal->has_fault && !(is_timed && clock() > CLOCKS_PER_SEC);
+}
+
+/* More than one file reports these checks. */
+extern const Check CHECK_REPEAT, CHECK_UNINITIALISED, CHECK_GRADIENT, CHECK_MISSING_BACKWARD,
+    CHECK_RELOAD, CHECK_VERSION;
+
+/* The first job leaves this as its answer. */
+typedef struct Survey {
+    bool is_loaded;
+    bool admits_breaking; /* The version has risen enough since the older plugin. */
+    Linking linking;
+    char name[256];
+    char version[256];
+    int num_ops;
+    char ops[1 << 19]; /* The names follow one another. */
+} Survey;
+
+/* Each of these three is the work of one job. survey_plugin() takes NULL for `old_path` too.
+ * compare_results() draws a call for the old operator, if there is one, and runs it on both. */
+void survey_plugin(Monitor *monitor, const char *path, const char *old_path);
+void run_case(Monitor *monitor, const Subject *subject, int number);
+void compare_results(Monitor *monitor, const Subject *subject, const char *old_path, int number);
+
+/* Returns whether the new version number admits changes that break callers. */
+bool compare_descriptors(Journal *journal, const char *path, const char *old_path);
+
+#endif

@@ -1,0 +1,79 @@
+/* Under OPDOCK_OP_ZERO_IS_ABSENT, a stored zero gives the same result as an absent entry. */
+#include "checks.h"
+
+static const Check CHECK_SPARSE_VS_DENSE = {
+    "sparse-vs-dense", FAULT,
+    "One of the two kernels is wrong, or a stored zero differs from an absent entry and "
+    "OPDOCK_OP_ZERO_IS_ABSENT must go."};
+
+/* Replaces a twin's input with the same values, stored as its draft says: dense, or all entries. */
+static void store_everything(Call *twin, uint32_t input, Random *random) {
+    OpdockTensor *dense = NULL;
+    REQUIRE(twin->journal, opdock_tensor_to_dense, twin->inputs[input], &dense);
+    opdock_tensor_release(twin->inputs[input]);
+    twin->inputs[input] = dense;
+    if (twin->draft->inputs[input].stype == OPDOCK_DENSE) {
+        return;
+    }
+    REQUIRE(twin->journal, draw_input, twin->rig->host, twin->draft, input, random,
+            &twin->inputs[input]);
+    const MXTensor *from = opdock_tensor_view(dense);
+    const MXTensor *full = opdock_tensor_view(twin->inputs[input]);
+    const int64_t size = OPDOCK_DTYPE_BYTES(full->dtype);
+    const int64_t width = shape_elements(full->ndim - 1, full->shape + 1);
+    for (Entry entry = {.position = -1}; next_entry(full, &entry);) {
+        memcpy((char *)full->data + entry.position * size,
+               (const char *)from->data + (entry.row * width + entry.column) * size, (size_t)size);
+    }
+    opdock_tensor_release(dense);
+}
+
+static bool is_sparse_matrix(const DraftTensor *input) {
+    return input->dtype && input->stype != OPDOCK_DENSE && !input->is_graph;
+}
+
+/* Returns whether a kernel takes the inputs in that form. */
+static bool compare_with_full(Case *c, bool as_dense) {
+    Draft draft = c->draft;
+    bool has_any = false;
+    for (uint32_t i = 0; i < draft.num_inputs; i++) {
+        DraftTensor *input = &draft.inputs[i];
+        if (is_sparse_matrix(input)) {
+            if (shape_elements(input->ndim, input->shape) > DRAFT_MAX_ELEMENTS) {
+                return false;
+            }
+            input->nnz = shape_elements(input->stype == OPDOCK_ROW_SPARSE ? 1 : 2, input->shape);
+            input->stype = as_dense ? OPDOCK_DENSE : input->stype;
+            has_any = true;
+        }
+    }
+    Call twin = {0};
+    OpdockError error;
+    journal_stage(c->journal, CHECK_CRASH, "against %s",
+                  as_dense ? "dense copies of the inputs" : "inputs that store every zero");
+    const bool exists =
+        has_any && call_open_twin(&twin, &c->rig, &draft, &c->call, &error) == OPDOCK_OK;
+    if (exists) {
+        for (uint32_t i = 0; i < draft.num_inputs; i++) {
+            if (is_sparse_matrix(&c->draft.inputs[i])) {
+                store_everything(&twin, i, &c->random);
+            }
+        }
+        Outcome full;
+        run(&twin, &(Trial){.forward_only = true}, &full);
+        if (full.status == OPDOCK_OK) {
+            (void)compare_outcomes(&twin, &full, &c->reference, CLOSE, CHECK_SPARSE_VS_DENSE);
+        }
+        outcome_release(&full);
+    }
+    call_close(&twin);
+    return exists;
+}
+
+void check_dense(Case *c) {
+    const uint32_t flags = c->call.op->flags;
+    if (flags & OPDOCK_OP_ZERO_IS_ABSENT && !(flags & OPDOCK_OP_RANDOM) &&
+        !compare_with_full(c, true)) {
+        (void)compare_with_full(c, false);
+    }
+}

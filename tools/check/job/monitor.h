@@ -1,0 +1,69 @@
+/* A monitor is the whole state of a process that runs a plugin's code under watch. Zeros, with a
+ * journal and a device, make a valid one. */
+#ifndef OPDOCK_CHECK_JOB_MONITOR_H
+#define OPDOCK_CHECK_JOB_MONITOR_H
+
+#include <time.h>
+
+#include "journal.h"
+
+typedef struct Device {
+    OpdockDeviceType type;
+    int32_t id;
+} Device;
+
+typedef struct GuardedBlock {
+    char *start;
+    size_t bytes;
+    uint8_t margin_fill;
+    bool is_live;
+    bool is_scratch;
+} GuardedBlock;
+
+/* guard.c keeps its blocks in an arena of reserved addresses. */
+typedef struct Arena {
+    char *start;
+    size_t turn;
+    GuardedBlock blocks[256];
+} Arena;
+
+/* A fence records what fence.c has done to one array, so that it can be undone. */
+typedef struct Fence {
+    void **pointer;
+    void *original; /* An empty array is swapped for a guarded block of no bytes. */
+} Fence;
+
+/* The harness and the wrapped hooks of watch.c talk through this, from any thread. */
+typedef struct Watch {
+    /* The harness names the kernel that is to run, since a hook cannot learn it from its call. */
+    _Atomic(const OpdockKernelDef *) kernel;
+    _Atomic uint64_t mutated; /* Each input that the kernel may write has a bit. */
+    atomic_bool used_scratch;
+    atomic_bool used_cache;
+    atomic_bool picked_storage; /* inferSType has succeeded, and chose `picked` for the outputs. */
+    _Atomic OpdockStorage picked[OPDOCK_MAX_ARGS];
+} Watch;
+
+typedef struct Monitor {
+    Journal *journal;
+    Device device;   /* The kernels of this device are checked. */
+    struct Gpu *gpu; /* Only a job may open the GPU, since CUDA does not survive a fork. */
+    int timeout;     /* This counts seconds, and is 0 under a debugger. */
+    timer_t deadline;
+    Watch watch;
+    Arena arena;
+    /* Whichever thread of a kernel faults finds the kernel's call here. */
+    _Atomic(const OpdockCall *) running;
+    _Atomic(const OpdockOpDef *) running_op;
+    int num_fences;
+    Fence fences[4 * 4 * OPDOCK_MAX_ARGS]; /* Each of four roles of an argument has four arrays. */
+} Monitor;
+
+static inline void restart_deadline(const Monitor *monitor) {
+    const struct itimerspec left = {.it_value.tv_sec = monitor->timeout};
+    if (monitor->timeout) {
+        (void)timer_settime(monitor->deadline, 0, &left, NULL);
+    }
+}
+
+#endif
