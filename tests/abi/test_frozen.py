@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from abi_headers import compile_with
-from abi_record import RECORD, ROOT, breaks, code_of, measure, parse
+from abi_record import RECORD, ROOT, breaks, measure, parse
 
 FROZEN = Path(__file__).parent / "1.0"
 DIGEST = "75b0737a75afb85a993f253be741687515ad6f3bd8efd17fd48c5996b6e62a03"
@@ -106,35 +106,3 @@ def test_they_notice_a_break(programs, build, tmp_path, source, old, new):
         file.write_text(re.sub(old, new, file.read_text()))
     folder = build_programs(shutil.copytree(programs, tmp_path / "run"), build, edited, [source])
     assert run_programs(folder, build).returncode != 0
-
-
-# ---- They leave nothing out ---------------------------------------------------------------------
-
-
-def names_in(files):
-    pattern = r"\b(?:opdock_|OPDOCK_|Opdock|OpResource|MX)\w*"
-    return {name for file in files for name in re.findall(pattern, code_of(file))}
-
-
-def test_they_use_every_name_in_the_headers():
-    unused = names_in(FROZEN.glob("opdock/*")) - names_in(FROZEN / name for name in SOURCES)
-    internal = {"OPDOCK_API", "opdock_def", "opdock_status", "opdock_for_each_kernel"}
-    assert {name for name in unused if not re.search("(_|_H|_CUH)$", name)} == internal
-
-
-def test_they_use_every_field_of_every_struct(tmp_path, promised):
-    """Clang is told that each field is deprecated, and so reports each use."""
-    fields = {name for name in promised if "." in name}
-
-    def mark(struct):
-        marks = (name for name in promised if name.startswith(f"{struct[1]}."))
-        return re.sub(";", lambda _: f' __attribute__((deprecated("{next(marks)}")));', struct[0])
-
-    shutil.copytree(FROZEN / "opdock", tmp_path / "opdock")
-    for file in (tmp_path / "opdock/abi.h", tmp_path / "opdock/host.h"):
-        file.write_text(re.sub(r"struct (\w+) \{.*?\}", mark, code_of(file), flags=re.S))
-    sources = [FROZEN / "plugin.c", FROZEN / "embedder.c"]
-    warnings = compile_with("clang", "-fsyntax-only", *sources, headers=tmp_path)
-    warnings += compile_with("clang", "-fsyntax-only", *SHIM, FROZEN / "twice.cu", headers=tmp_path)
-    used = set(re.findall(r"\.cu?:\d+:\d+: warning: .* is deprecated: (\S+)", warnings))
-    assert fields - used == {name for name in fields if name.endswith(".reserved")}

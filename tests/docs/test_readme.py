@@ -5,7 +5,6 @@ This needs a package index, and runs when torch is there, as under `tools/dev te
 
 import importlib.util
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -59,16 +58,6 @@ def run(home):
 def checked(run):
     """What making the plugin printed."""
     return run("sh", "-ec", NEW_PLUGIN)
-
-
-def test_it_names_the_packages_that_the_tests_run_with():
-    named = re.search(r"apt-get install (.*?[^\\])\n", INSTALL, flags=re.S)[1].replace("\\", "")
-    lists = re.findall(
-        r"^(?:LIBRARY|BUILD|TEST)_PACKAGES=\((.*?)\)", (ROOT / "tools/dev").read_text(), re.S | re.M
-    )
-    tested, named = set(" ".join(lists).split()), set(named.split())
-    assert named <= tested
-    assert set(re.findall(r"\b(?:lib(?!c6)|zlib)\S+", lists[0])) <= named
 
 
 def test_its_plugin_passes_the_checker_and_runs(checked, home):

@@ -1,16 +1,10 @@
-import contextlib
+import functools
+import platform
+import sys
 
 import mxnet_kit
 import opdock
 import pytest
-
-
-@contextlib.contextmanager
-def skip_if_unavailable():
-    try:
-        yield
-    except mxnet_kit.Unavailable as reason:
-        pytest.skip(str(reason))
 
 
 @pytest.fixture(scope="session")
@@ -23,23 +17,15 @@ def mxnet_cache(build):
 @pytest.fixture(scope="session")
 def library(mxnet_cache):
     """The path of a test library, by its name and library version."""
-    with skip_if_unavailable():
-        builds = mxnet_kit.build_all(mxnet_cache)
-
-    def path(name, version=11):
-        with skip_if_unavailable():
-            return builds[version].result()[name]
-
-    return path
+    builds = mxnet_kit.build_all(mxnet_cache)
+    return lambda name, version=11: builds[version].result()[name]
 
 
 @pytest.fixture(scope="session")
 def run_in_mxnet(mxnet_cache):
-    def run(*arguments):
-        with skip_if_unavailable():
-            return mxnet_kit.run_in_mxnet(mxnet_cache, *arguments)
-
-    return run
+    if sys.version_info >= (3, 12) or platform.machine() != "x86_64":
+        pytest.skip("MXNet itself needs x86-64, and a NumPy that stops at Python 3.11")
+    return functools.partial(mxnet_kit.run_in_mxnet, mxnet_cache)
 
 
 @pytest.fixture(params=mxnet_kit.RELEASES, ids="version{}".format)

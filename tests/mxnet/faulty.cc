@@ -1,6 +1,7 @@
 // An MXNet extension library that goes wrong on request, and has parts that opdock must skip.
 #include <algorithm>
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include "extension.h"
 
@@ -106,6 +107,15 @@ static MXReturnValue write_nothing(KERNEL_PARAMETERS) {
 }
 
 ELEMENTWISE(idle_backward, 1).setForward(forward, "cpu").setBackward(write_nothing, "cpu");
+
+// Tells the test that it is running, and returns once the test has answered.
+static MXReturnValue wait_for_test(KERNEL_PARAMETERS) {
+    const int socket = std::stoi(attr(attrs, "socket", "-1"));
+    char byte = 0;
+    return require(write(socket, &byte, 1) == 1 && read(socket, &byte, 1) == 1, "no test answered");
+}
+
+ELEMENTWISE(wait, 1).setForward(wait_for_test, "cpu");
 
 // Its message shows what a GPU kernel would have worked with.
 static MXReturnValue tell_device(KERNEL_PARAMETERS) {

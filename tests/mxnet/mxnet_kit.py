@@ -7,7 +7,6 @@ import contextlib
 import fcntl
 import os
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -16,10 +15,6 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 RELEASES = {11: "1.9.1", 10: "1.8.0.post0", 7: "1.7.0.post2"}
-
-
-class Unavailable(Exception):
-    pass
 
 
 @contextlib.contextmanager
@@ -33,9 +28,7 @@ def locked(cache):
 
 def pip(*arguments):
     words = [sys.executable, "-m", "pip", *map(str, arguments), "--only-binary=:all:"]
-    done = subprocess.run(words, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise Unavailable(f"pip {arguments[0]} {arguments[1]} failed: {done.stderr[-300:]}")
+    subprocess.run(words, stdout=subprocess.DEVNULL, check=True)
 
 
 def wheel(cache, version):
@@ -84,8 +77,6 @@ def build(cache, version, names):
 
 def build_all(cache):
     """For each version, a future of what build() gives."""
-    if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
-        raise Unavailable("there is no C++ compiler")
     with locked(cache), wheel(cache, 11), ThreadPoolExecutor() as pool:
         return {
             version: pool.submit(build, cache, version, ["sound", "faulty"][: 1 + (version == 11)])
@@ -99,14 +90,5 @@ def run_in_mxnet(cache, script, *arguments):
     with locked(cache), wheel(cache, 11) as archive:
         if not packages.exists():
             pip("install", archive.filename, "numpy<1.24", "--no-compile", "--target", packages)
-
-    def run(*words):
-        environment = {**os.environ, "PYTHONPATH": str(packages)}
-        command = [sys.executable, *map(str, words)]
-        return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-
-    done = run(script, *arguments)
-    if done.returncode and run("-c", "import mxnet").returncode:
-        raise Unavailable(f"MXNet cannot be imported here: {done.stderr[-300:]}")
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    words = [sys.executable, *map(str, [script, *arguments])]
+    return subprocess.check_output(words, env=os.environ | {"PYTHONPATH": str(packages)}, text=True)

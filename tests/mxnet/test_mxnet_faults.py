@@ -36,6 +36,7 @@ def test_inspect_lists_what_is_skipped_and_why(command, library, faulty):
         "copy_or_fail",
         "has_no_state",
         "idle_backward",
+        "wait",
         "on_gpu",
         "echo_on_gpu",
     ]

@@ -228,21 +228,24 @@ def test_threads_get_their_own_results_and_messages(sound, version):
 
 
 FORK_DURING_A_CALL = """
-import os, signal, sys, threading, time, numpy, opdock
+import os, signal, socket, sys, threading, numpy, opdock
 
-gemm = opdock.load(sys.argv[1]).gemm
-x = numpy.ones((400, 400), "float32")
-threading.Thread(target=gemm, args=(x, x)).start()
-time.sleep(0.02)
+plugin, x = opdock.load(sys.argv[1]), numpy.ones(4, "float32")
+ours, kernels = socket.socketpair()
+call = threading.Thread(target=plugin.wait, args=[x], kwargs={"socket": kernels.fileno()})
+call.start()
+ours.recv(1)  # The kernel is now running, and stays so until it gets an answer.
 if os.fork() == 0:
-    signal.alarm(600)
-    os._exit(int(gemm(x[:2, :2], x[:2, :2]).sum() != 8))
-sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    signal.alarm(60)
+    os._exit(int(plugin.copy_or_fail(x).sum() != 4))
+status = os.wait()[1]
+ours.send(b".")
+sys.exit(os.waitstatus_to_exitcode(status))
 """
 
 
 def test_a_child_forked_during_a_call_can_use_the_library(library):
-    subprocess.run([sys.executable, "-c", FORK_DURING_A_CALL, library("sound")], check=True)
+    subprocess.run([sys.executable, "-c", FORK_DURING_A_CALL, library("faulty")], check=True)
 
 
 def test_the_command(command, library, version, tmp_path):

@@ -4,12 +4,11 @@ The tests named `small` are those that compute-sanitizer has time for.
 """
 
 import numpy as np
+import opdock
 import pytest
+from samples import draw_calls
 
-opdock = pytest.importorskip("opdock")
 torch = pytest.importorskip("torch")
-
-from samples import draw_calls  # noqa: E402
 
 DIFFERENTIABLE, MUTATED = 1, 4  # from <opdock/abi.h>
 TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-10}  # of the largest value

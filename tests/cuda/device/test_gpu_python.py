@@ -4,10 +4,10 @@ import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import opdock
 import pytest
 import scipy.sparse
 
-opdock = pytest.importorskip("opdock")
 torch = pytest.importorskip("torch")
 
 MATRIX = scipy.sparse.random(300, 200, 0.1, "csr", np.float32, 1)

@@ -9,10 +9,9 @@ import subprocess
 import sys
 
 import numpy as np
+import opdock
 import pytest
 import scipy.sparse
-
-opdock = pytest.importorskip("opdock")
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 MATRIX = scipy.sparse.random(9, 7, 0.3, "csr", np.float32, 1)

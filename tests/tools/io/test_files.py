@@ -122,6 +122,7 @@ def test_files_as_people_save_them(convert, variant):
     assert np.load(convert(VARIANTS[variant], ".npy")).tolist() == CLEAN_VALUES
 
 
+@pytest.mark.skipif(not os.path.isdir("/usr/share/i18n/charmaps"), reason="localedef has no data")
 def test_a_decimal_comma_locale_changes_nothing(convert, tmp_path):
     source = tmp_path / "comma.locale"
     source.write_text(
@@ -129,8 +130,7 @@ def test_a_decimal_comma_locale_changes_nothing(convert, tmp_path):
     )
     subprocess.run(["localedef", "-c", "-i", source, tmp_path / "comma"], capture_output=True)
     env = {**os.environ, "LOCPATH": str(tmp_path), "LC_ALL": "", "LC_NUMERIC": "comma"}
-    if subprocess.run(["locale", "decimal_point"], env=env, capture_output=True).stdout != b",\n":
-        pytest.skip("localedef cannot make a locale here")
+    assert subprocess.check_output(["locale", "decimal_point"], env=env) == b",\n"
     written = convert(VARIANTS["fortran"], ".mtx", env=env)
     assert mmread(written).toarray().tolist() == CLEAN_VALUES
 
