@@ -16,6 +16,14 @@ os.environ.update(PYTHONPATH=sys.path[0], OPDOCK_BUILD=str(BUILD))
 sys.path.append(str(ROOT / "tests" / "support"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Keeps a file's tests on one worker, where they share fixtures, unless they name a group."""
+    for item in items if config.pluginmanager.has_plugin("xdist") else ():
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def build():
     return BUILD
