@@ -58,6 +58,7 @@ common_libraries = [
     'pattern/split.c',
     'pattern/stencil.c',
     'pattern/transpose.c',
+    'sort.c',
     'values.c',
     dependencies: plugin_includes_dep,
   ),

@@ -1,6 +1,6 @@
 graph_sources = files(
   'call/passing.c',
-  'cpu/cpu.c',
+  'cpu/hooks.c',
   'cpu/fold.c',
   'cpu/sweep.c',
   'ops/attention.c',
@@ -10,7 +10,7 @@ graph_sources = files(
 )
 
 if have_cuda
-  graph_sources += cuda_objects.process('cuda/cuda.cu', 'cuda/shortcuts.cu', 'cuda/softmax.cu')
+  graph_sources += cuda_objects.process('cuda/reduce.cu', 'cuda/shortcuts.cu', 'cuda/softmax.cu')
 endif
 
 graph_kernels = []

@@ -31,7 +31,6 @@ sparse_sources = files(
   'view/map.c',
   'view/positions.c',
   'view/renumber.c',
-  'view/sort.c',
 )
 
 if have_cuda

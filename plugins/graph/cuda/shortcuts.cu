@@ -1,5 +1,5 @@
 /* The commonest calls on a GPU, in their own dtype and with vector loads. */
-#include "cuda.cuh"
+#include "edges.cuh"
 
 #include "common/cuda/products.cuh"
 

@@ -1,6 +1,6 @@
 /* edge_softmax and attention on a GPU. Both first find each group's peak and scale, as in
  * normaliser.h, from which any thread can then compute any edge's weight. */
-#include "cuda.cuh"
+#include "edges.cuh"
 
 #include <float.h>
 

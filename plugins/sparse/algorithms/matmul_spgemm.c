@@ -1,4 +1,4 @@
-#include "matmul_spgemm.h"
+#include "matmul.h"
 
 #include "sparse/view/gpu.h"
 #include "spgemm.h"

@@ -5,7 +5,7 @@
 
 #include "sparse/view/gpu.h"
 #include "sparse/view/renumber.h"
-#include "sparse/view/sort.h"
+#include "common/sort.h"
 #include "spgemm.h"
 
 enum { LINES_AHEAD = 12, ENTRIES_AHEAD = 256 }; /* how far to prefetch */

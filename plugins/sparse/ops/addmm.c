@@ -2,7 +2,7 @@
 #include "common/variants.h"
 #include "operators.h"
 #include "sparse/algorithms/combine.h"
-#include "sparse/algorithms/matmul_spgemm.h"
+#include "sparse/algorithms/matmul.h"
 #include "sparse/view/checks.h"
 #include "sparse/view/map.h"
 

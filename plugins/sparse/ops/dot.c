@@ -1,7 +1,7 @@
 /* out = op(lhs) op(rhs), where op transposes its matrix if the attribute says so. */
 #include "common/variants.h"
 #include "operators.h"
-#include "sparse/algorithms/matmul_spgemm.h"
+#include "sparse/algorithms/matmul.h"
 
 typedef struct DotAttrs {
     bool transpose_a;

@@ -4,7 +4,7 @@
 #include "sparse/view/checks.h"
 #include "sparse/view/lines.h"
 #include "sparse/view/positions.h"
-#include "sparse/view/sort.h"
+#include "common/sort.h"
 
 /* Where x keeps the source of each item of the result. */
 static OpdockStatus find_sources(const OpdockCall *call, OpResource *res,

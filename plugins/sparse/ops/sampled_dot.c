@@ -6,7 +6,7 @@
 #include "common/products/spmm.h"
 #include "common/variants.h"
 #include "operators.h"
-#include "sparse/algorithms/matmul_spgemm.h"
+#include "sparse/algorithms/matmul.h"
 #include "sparse/view/checks.h"
 #include "sparse/view/gpu.h"
 

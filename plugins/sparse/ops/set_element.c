@@ -4,7 +4,7 @@
 #include "sparse/view/checks.h"
 #include "sparse/view/map.h"
 #include "sparse/view/positions.h"
-#include "sparse/view/sort.h"
+#include "common/sort.h"
 
 enum { X, ROWS, COLS, VALUES };
 

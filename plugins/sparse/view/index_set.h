@@ -5,7 +5,7 @@
 #define OPDOCK_SPARSE_VIEW_INDEX_SET_H
 
 #include "common/values.h"
-#include "sort.h"
+#include "common/sort.h"
 
 /* Fill a copy, which can live in registers. Once that is emptied, the original is valid again. */
 typedef struct IndexSet {

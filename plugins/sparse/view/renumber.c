@@ -1,6 +1,6 @@
 #include "renumber.h"
 
-#include "sort.h"
+#include "common/sort.h"
 
 /* The lines of a block share one array of indices, if they have any. */
 static int64_t count_indices(const Lines *lines) {

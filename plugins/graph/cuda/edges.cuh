@@ -1,6 +1,6 @@
 /* What the plugin's CUDA files share. */
-#ifndef OPDOCK_GRAPH_CUDA_CUDA_CUH
-#define OPDOCK_GRAPH_CUDA_CUDA_CUH
+#ifndef OPDOCK_GRAPH_CUDA_EDGES_CUH
+#define OPDOCK_GRAPH_CUDA_EDGES_CUH
 
 #include "common/cuda/reduce.cuh"
 

@@ -1,5 +1,5 @@
 /* A GPU as a Device. A thread takes one value of a row, with the arithmetic of messages.h. */
-#include "cuda.cuh"
+#include "edges.cuh"
 
 #include "common/cuda/scan.cuh"
 

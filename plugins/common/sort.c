@@ -1,6 +1,6 @@
 #include "sort.h"
 
-#include "common/values.h"
+#include "values.h"
 
 enum { FEW_PAIRS = 24, MOST_DIGIT_BITS = 11 };
 

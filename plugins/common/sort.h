@@ -1,5 +1,5 @@
-#ifndef OPDOCK_SPARSE_VIEW_SORT_H
-#define OPDOCK_SPARSE_VIEW_SORT_H
+#ifndef OPDOCK_COMMON_SORT_H
+#define OPDOCK_COMMON_SORT_H
 
 #include <stdint.h>
 

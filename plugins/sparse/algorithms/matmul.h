@@ -1,6 +1,6 @@
 /* op(lhs) op(rhs) for every pairing of storage types: what dot and addmm share. */
-#ifndef OPDOCK_SPARSE_ALGORITHMS_MATMUL_SPGEMM_H
-#define OPDOCK_SPARSE_ALGORITHMS_MATMUL_SPGEMM_H
+#ifndef OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
+#define OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
 
 #include "matmul_spmm.h"
 #include "sparse/view/lines.h"
