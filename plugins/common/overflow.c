@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 typedef struct Watch {
-    LoopBody *body;
+    OpdockLoopBody body;
     void *arg;
     atomic_bool overflowed;
 } Watch;
@@ -28,8 +28,8 @@ static void watch_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
-OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain, LoopBody *body,
-                                  void *arg, bool *overflowed) {
+OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain,
+                                  OpdockLoopBody body, void *arg, bool *overflowed) {
     Watch watch = {body, arg, false};
     const OpdockStatus status = res->parallel_for(res, length, grain, watch_chunk, &watch);
     *overflowed |= atomic_load(&watch.overflowed);

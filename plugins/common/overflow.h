@@ -10,11 +10,9 @@
 
 #include "shrink.h"
 
-typedef void LoopBody(void *arg, int64_t begin, int64_t end, int32_t worker);
-
 /* parallel_for(), which also sets *overflowed if any arithmetic in `body` overflows. */
-OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain, LoopBody *body,
-                                  void *arg, bool *overflowed);
+OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain,
+                                  OpdockLoopBody body, void *arg, bool *overflowed);
 
 /* Replaces a result that was not finite, given its sum with each term times SHRINK. A NaN changes
  * nothing, so that the result's bits do not depend on whether anything else overflowed. */

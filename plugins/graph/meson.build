@@ -1,5 +1,9 @@
 graph_sources = files(
-  'call/passing.c',
+  'call/attention.c',
+  'call/reduce.c',
+  'call/shortcuts.c',
+  'call/softmax.c',
+  'call/targets.c',
   'cpu/hooks.c',
   'cpu/fold.c',
   'cpu/sweep.c',

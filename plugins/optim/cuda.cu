@@ -73,6 +73,6 @@ template <typename Real> OpdockStatus take_step(const OpdockCall *call, OpResour
 
 } // namespace
 
-extern "C" OpdockStatus step_on_gpu(const OpdockCall *call, OpResource *res) {
+extern "C" OpdockStatus step_on_cuda(const OpdockCall *call, OpResource *res) {
     return OPDOCK_FOR_FLOAT(call->inputs[WEIGHT]->dtype, take_step, call, res);
 }

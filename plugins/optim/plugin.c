@@ -2,17 +2,10 @@
  * formulas are in update.h. */
 #include <float.h>
 
+#include "common/values.h"
 #include "cpu.h"
 
 /* ---- Inference ----------------------------------------------------------------------------- */
-
-static bool shapes_differ(const MXTensor *a, const MXTensor *b) {
-    bool differ = a->ndim != b->ndim;
-    for (int32_t d = 0; !differ && d < a->ndim; d++) {
-        differ = opdock_sizes_differ(a->shape[d], b->shape[d]);
-    }
-    return differ;
-}
 
 static const OpdockOpDef operators[ADAM + 1];
 
@@ -78,9 +71,9 @@ static OpdockStatus check_settings(const OpdockCall *call, OpResource *res) {
 #define TAKES(rest)                                                                                \
     .signature = "dense,*," rest, .dtypes = "float32|float64", .flags = OPDOCK_KERNEL_INDEX32
 #define ON_CPU .name = "stored_values", .isa = BEST_ISA, .forward = step_on_cpu
-#define ON_GPU .name = "stored_values_cuda", .device_type = OPDOCK_CUDA, .forward = step_on_gpu
+#define ON_GPU .name = "stored_values_cuda", .device_type = OPDOCK_CUDA, .forward = step_on_cuda
 #ifdef OPDOCK_WITH_CUDA
-OpdockHookFunction step_on_gpu;
+OpdockHookFunction step_on_cuda;
 #define KERNELS(rest) {TAKES(rest), ON_CPU}, {TAKES(rest), ON_GPU},
 #else
 #define KERNELS(rest) {TAKES(rest), ON_CPU},

@@ -1,5 +1,6 @@
 sparse_sources = files(
   'algorithms/combine.c',
+  'algorithms/matmul.c',
   'algorithms/matmul_spgemm.c',
   'algorithms/matmul_spmm.c',
   'algorithms/recompress.c',
@@ -34,7 +35,7 @@ sparse_sources = files(
 )
 
 if have_cuda
-  sparse_sources += cuda_objects.process('cuda/arithmetic.cu', 'cuda/matmul_spmm.cu', 'cuda/selection.cu', 'cuda/storage.cu')
+  sparse_sources += cuda_objects.process('cuda/matmul.cu', 'cuda/selection.cu', 'cuda/storage.cu')
 endif
 
 shipped_plugins += {

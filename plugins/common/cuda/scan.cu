@@ -56,10 +56,13 @@ OpdockStatus exclusive_scan(OpResource *res, int64_t *numbers, int64_t count) {
                            [=] __device__(int64_t i) { numbers[i] += totals[i / PER_BLOCK]; });
 }
 
-OpdockStatus find_stray(OpResource *res, Indices ids, int64_t count, int64_t lowest, int64_t limit,
-                        Stray *stray) {
-    Stray *found;
-    OPDOCK_TRY(scratch(res, 1, &found));
+} // namespace gpu
+
+OpdockStatus find_stray_id_cuda(OpResource *res, const void *data, OpdockDType dtype, int64_t count,
+                                int64_t lowest, int64_t limit, StrayId *stray) {
+    const gpu::Indices ids = {const_cast<void *>(data), dtype};
+    StrayId *found;
+    OPDOCK_TRY(gpu::scratch(res, 1, &found));
     /* -1 is also the largest unsigned number. */
     OPDOCK_TRY(opdock_cuda_check(res, "clearing GPU memory",
                                  cudaMemsetAsync(found, 0xFF, sizeof *found, opdock_stream(res))));
@@ -73,5 +76,3 @@ OpdockStatus find_stray(OpResource *res, Indices ids, int64_t count, int64_t low
     }));
     return opdock_read_back(res, found, stray);
 }
-
-} // namespace gpu

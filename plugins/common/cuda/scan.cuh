@@ -4,6 +4,10 @@
 
 #include "arrays.cuh"
 
+extern "C" {
+#include "common/ids.h"
+}
+
 namespace gpu {
 
 /* Replaces each of `count` numbers with the sum of those before it. To get their total too, add one
@@ -49,16 +53,9 @@ OpdockStatus select(OpResource *res, int64_t count, Test test, Selection *select
     return exclusive_scan(res, selection->before, words + 1);
 }
 
-struct Stray {
-    int64_t position; /* -1 if there is none */
-    int64_t id;
-};
-
-/* Finds the first of `count` ids that is below `lowest`, or not below `limit`, so that an operator
- * can refuse it by name. This waits for the stream. */
-OpdockStatus find_stray(OpResource *res, Indices ids, int64_t count, int64_t lowest, int64_t limit,
-                        Stray *stray);
-
 } // namespace gpu
+
+/* This searches ids in device memory, and waits for the stream. */
+FindStrayId find_stray_id_cuda;
 
 #endif

@@ -44,21 +44,8 @@ static inline bool stored_by_rows(const MXTensor *matrix, bool transposed) {
     return (matrix->stype == OPDOCK_CSC) == transposed;
 }
 
-/* The rows of a csr or csc matrix, or if `transposed`, its columns. */
-OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool transposed,
-                             Pattern *result);
-
 /* Every position of a dense row-major matrix. */
 OpdockStatus pattern_full(OpResource *res, int64_t rows, int64_t columns, Pattern *result);
-
-/* The columns as rows. Repeated entries keep their order. */
-OpdockStatus pattern_transpose(OpResource *res, const Pattern *pattern, Pattern *result);
-
-/* The rows that have entries. */
-OpdockStatus pattern_compact(OpResource *res, const Pattern *pattern, Pattern *result);
-
-/* The columns that have entries, as rows, at a cost that does not grow with the other columns. */
-OpdockStatus pattern_transpose_compact(OpResource *res, const Pattern *pattern, Pattern *result);
 
 /* What may be derived from a pattern: at most 15 kinds. Every cache tag that they lead to is below
  * 2^63, which leaves the rest to code that calls pattern_cache() itself. */
@@ -69,6 +56,11 @@ typedef enum Derivation {
     DERIVED_SPLIT,
     DERIVED_STENCIL,
 } Derivation;
+
+/* The lineage of what `kind` derives from a pattern, which is also its tag in the cache. */
+static inline uint64_t lineage_after(const Pattern *pattern, Derivation kind) {
+    return pattern->lineage << 4 | kind;
+}
 
 /* pattern_cache() for a Pattern. `fill` gets the pattern as its argument. */
 const void *pattern_derive(OpResource *res, const Pattern *pattern, Derivation kind, int64_t count,

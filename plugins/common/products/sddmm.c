@@ -4,26 +4,26 @@
 #include "common/pattern/reuse.h"
 #include "sddmm_kernel.h"
 
-typedef struct Job {
+typedef struct SddmmPlan {
     const Pattern *pattern;
-    EntryDot dot;
-    DotSpan *kernel;
+    Sddmm dot;
+    SddmmKernel *kernel;
     Split split;
     int64_t ahead;
-} Job;
+} SddmmPlan;
 
 static void dot_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
+    const SddmmPlan *plan = arg;
     for (int64_t i = begin; i < end; i++) {
-        job->kernel(job->pattern, &job->split.spans[i], &job->dot, job->ahead);
+        plan->kernel(plan->pattern, &plan->split.spans[i], &plan->dot, plan->ahead);
     }
 }
 
 /* Takes again each product that is not finite. */
 static void mend_entries(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
-    const Pattern *pattern = job->pattern;
-    const EntryDot *dot = &job->dot;
+    const SddmmPlan *plan = arg;
+    const Pattern *pattern = plan->pattern;
+    const Sddmm *dot = &plan->dot;
     const MXTensor a = {.data = (void *)dot->by_row, .dtype = dot->dtype};
     const MXTensor b = {.data = (void *)dot->by_column, .dtype = dot->dtype};
     const MXTensor out = {.data = dot->out, .dtype = dot->dtype};
@@ -45,21 +45,21 @@ static void mend_entries(void *arg, int64_t begin, int64_t end, int32_t worker) 
     }
 }
 
-OpdockStatus entry_dot(OpResource *res, const Pattern *pattern, const EntryDot *dot) {
+OpdockStatus sddmm(OpResource *res, const Pattern *pattern, const Sddmm *dot) {
     const int64_t size = OPDOCK_DTYPE_BYTES(dot->dtype);
-    Job job = {.pattern = pattern, .dot = *dot};
-    job.dot.heads = max64(1, dot->heads);
+    SddmmPlan plan = {.pattern = pattern, .dot = *dot};
+    plan.dot.heads = max64(1, dot->heads);
     if (pattern->nnz == 0 || dot->width == 0) {
-        return zero_bytes(res, dot->out, pattern->nnz * job.dot.heads * size);
+        return zero_bytes(res, dot->out, pattern->nnz * plan.dot.heads * size);
     }
-    job.kernel = PICK_VARIANT(dot_span, dot->isa, dot->dtype, dot->width / job.dot.heads);
+    plan.kernel = PICK_VARIANT(sddmm_span, dot->isa, dot->dtype, dot->width / plan.dot.heads);
     const int64_t row_bytes = dot->width * size;
-    job.ahead = prefetch_distance(reuse_of(pattern, row_bytes), row_bytes);
-    OPDOCK_TRY(split_of(res, pattern, &job.split));
+    plan.ahead = prefetch_distance(reuse_of(pattern, row_bytes), row_bytes);
+    OPDOCK_TRY(split_of(res, pattern, &plan.split));
     bool overflowed = false;
-    OPDOCK_TRY(parallel_for_watched(res, job.split.num_spans, span_grain(row_bytes), dot_spans,
-                                    &job, &overflowed));
+    OPDOCK_TRY(parallel_for_watched(res, plan.split.num_spans, span_grain(row_bytes), dot_spans,
+                                    &plan, &overflowed));
     return overflowed
-               ? res->parallel_for(res, pattern->nnz, grain_for(row_bytes), mend_entries, &job)
+               ? res->parallel_for(res, pattern->nnz, grain_for(row_bytes), mend_entries, &plan)
                : OPDOCK_OK;
 }

@@ -5,7 +5,7 @@
 
 #include "common/pattern/pattern.h"
 
-typedef struct EntryDot {
+typedef struct Sddmm {
     OpdockIsa isa;
     OpdockDType dtype; /* float32 or float64 */
     int64_t width;
@@ -14,9 +14,9 @@ typedef struct EntryDot {
     const void *by_row;    /* rows x width */
     const void *by_column; /* columns x width */
     void *out;             /* nnz x heads; all of it is written */
-} EntryDot;
+} Sddmm;
 
-/* As for row_sum(), a caller may swap in other `indices` and `slots`. */
-OpdockStatus entry_dot(OpResource *res, const Pattern *pattern, const EntryDot *dot);
+/* As for spmm(), a caller may swap in other `indices` and `slots`. */
+OpdockStatus sddmm(OpResource *res, const Pattern *pattern, const Sddmm *dot);
 
 #endif

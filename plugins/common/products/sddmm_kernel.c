@@ -60,7 +60,7 @@ SPECIALISED void dot_head(const Real *a, const Real *const *b, int64_t begin, in
 }
 
 /* The `count` entries from position p. The last of them fills up the group. */
-SPECIALISED void dot_group(const Pattern *pattern, const EntryDot *dot, const Real *a, int64_t p,
+SPECIALISED void dot_group(const Pattern *pattern, const Sddmm *dot, const Real *a, int64_t p,
                            int64_t count) {
     const int64_t head_width = dot->width / dot->heads;
     int64_t slots[GROUP];
@@ -79,7 +79,7 @@ SPECIALISED void dot_group(const Pattern *pattern, const EntryDot *dot, const Re
     }
 }
 
-SPECIALISED void prefetch_row(const EntryDot *dot, int64_t column) {
+SPECIALISED void prefetch_row(const Sddmm *dot, int64_t column) {
     const Real *row = (const Real *)dot->by_column + column * dot->width;
     const int64_t bytes = min64(dot->width, MOST_PREFETCHED) * (int64_t)sizeof(Real);
     for (int64_t line = 0; line < bytes; line += CACHE_LINE) {
@@ -88,7 +88,7 @@ SPECIALISED void prefetch_row(const EntryDot *dot, int64_t column) {
     prefetch_past(row, bytes - 1);
 }
 
-SPECIALISED void dot_rows(Pattern pattern, const Span span, EntryDot dot, int64_t ahead,
+SPECIALISED void dot_rows(Pattern pattern, const Span span, Sddmm dot, int64_t ahead,
                           OpdockDType index_dtype, int64_t heads) {
     pattern.index_dtype = index_dtype; /* the same values, but now perhaps constants */
     dot.heads = heads;
@@ -105,8 +105,8 @@ SPECIALISED void dot_rows(Pattern pattern, const Span span, EntryDot dot, int64_
     }
 }
 
-void VARIANT(dot_span)(const Pattern *pattern, const Span *span, const EntryDot *dot,
-                       int64_t ahead) {
+void VARIANT(sddmm_span)(const Pattern *pattern, const Span *span, const Sddmm *dot,
+                         int64_t ahead) {
     ahead = min64(ahead, pattern->nnz - span->end);
     if (pattern->index_dtype == OPDOCK_INT32 && dot->heads == 1) {
         dot_rows(*pattern, *span, *dot, ahead, OPDOCK_INT32, 1);

@@ -1,4 +1,4 @@
-/* The inner loops of entry_dot(). */
+/* The inner loops of sddmm(). */
 #ifndef OPDOCK_COMMON_PRODUCTS_SDDMM_KERNEL_H
 #define OPDOCK_COMMON_PRODUCTS_SDDMM_KERNEL_H
 
@@ -8,7 +8,7 @@
 
 /* Needs at least one head, of at least one value. Prefetches the rows of the entries that are
  * `ahead` places on, unless that is 0. */
-typedef void DotSpan(const Pattern *pattern, const Span *span, const EntryDot *dot, int64_t ahead);
-DECLARE_VARIANTS(DotSpan, dot_span);
+typedef void SddmmKernel(const Pattern *pattern, const Span *span, const Sddmm *dot, int64_t ahead);
+DECLARE_VARIANTS(SddmmKernel, sddmm_span);
 
 #endif

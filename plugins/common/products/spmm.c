@@ -13,12 +13,12 @@ enum {
     WEIGHTS_AHEAD = 64,
 };
 
-typedef struct Job {
+typedef struct SpmmPlan {
     Pattern pattern;
-    RowSum sum;
+    Spmm sum;
     int64_t size; /* of a value */
     Split split;
-    SumSpan *kernel;
+    SpmmKernel *kernel;
     int64_t ahead;
     bool stream;
     bool overflowed;
@@ -30,7 +30,7 @@ typedef struct Job {
     int64_t first_column;
     int64_t end_column;
     char *panel;
-} Job;
+} SpmmPlan;
 
 /* ---- Weights ------------------------------------------------------------------------------- */
 
@@ -50,28 +50,28 @@ SPECIALISED void gather(char *to, const void *from, const void *slots, OpdockDTy
     }
 }
 
-static void gather_weights(const Job *job, char *to, int64_t begin, int64_t end) {
-    const Pattern *pattern = &job->pattern;
-    const int64_t size = job->sum.heads * job->size;
+static void gather_weights(const SpmmPlan *plan, char *to, int64_t begin, int64_t end) {
+    const Pattern *pattern = &plan->pattern;
+    const int64_t size = plan->sum.heads * plan->size;
     if (pattern->index_dtype == OPDOCK_INT32 && size == 4) {
-        gather(to, job->sum.weights, pattern->slots, OPDOCK_INT32, begin, end, 4);
+        gather(to, plan->sum.weights, pattern->slots, OPDOCK_INT32, begin, end, 4);
     } else {
-        gather(to, job->sum.weights, pattern->slots, pattern->index_dtype, begin, end, size);
+        gather(to, plan->sum.weights, pattern->slots, pattern->index_dtype, begin, end, size);
     }
 }
 
 static void gather_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
-    gather_weights(job, job->gathered + begin * job->size, begin, end);
+    const SpmmPlan *plan = arg;
+    gather_weights(plan, plan->gathered + begin * plan->size, begin, end);
 }
 
 /* A column's weights may lie together like a source row of one cache line. Where such rows would be
  * near at hand, gathering the weights first costs a narrow sum more than it saves. */
-static bool lookup_pays(const Job *job) {
-    const RowSum *sum = &job->sum;
-    const Pattern *pattern = &job->pattern;
+static bool lookup_pays(const SpmmPlan *plan) {
+    const Spmm *sum = &plan->sum;
+    const Pattern *pattern = &plan->pattern;
     return sum->slots_ascend && sum->weights && sum->heads == 1 && sum->width > 1 &&
-           sum->width * job->size <= CACHE_LINE &&
+           sum->width * plan->size <= CACHE_LINE &&
            max64(pattern->nnz, pattern->columns) <= UINT32_MAX &&
            reuse_of(pattern, CACHE_LINE) == REUSE_CLOSE;
 }
@@ -79,47 +79,47 @@ static bool lookup_pays(const Job *job) {
 /* Other weights behind slots are put in the order of their entries. Single ones are all gathered
  * now, while they have the cache to themselves. Several heads fill much of a cache line, and would
  * make a large copy, so each worker gathers those of one span at a time. */
-static OpdockStatus order_weights(OpResource *res, Job *job) {
-    if (!job->sum.weights || !job->pattern.slots || job->by_slot) {
+static OpdockStatus order_weights(OpResource *res, SpmmPlan *plan) {
+    if (!plan->sum.weights || !plan->pattern.slots || plan->by_slot) {
         return OPDOCK_OK;
     }
-    const int64_t heads = job->sum.heads;
-    const int64_t count = heads == 1 ? job->pattern.nnz : (int64_t)res->num_workers * SPAN_ENTRIES;
-    job->gathered = res->alloc_cpu(res, count, heads * job->size);
-    if (!job->gathered) {
+    const int64_t heads = plan->sum.heads;
+    const int64_t count = heads == 1 ? plan->pattern.nnz : (int64_t)res->num_workers * SPAN_ENTRIES;
+    plan->gathered = res->alloc_cpu(res, count, heads * plan->size);
+    if (!plan->gathered) {
         return OPDOCK_NO_MEMORY;
     }
     if (heads == 1) {
-        OPDOCK_TRY(res->parallel_for(res, count, grain_for(16), gather_chunk, job));
-        job->sum.weights = job->gathered;
-        job->pattern.slots = NULL;
+        OPDOCK_TRY(res->parallel_for(res, count, grain_for(16), gather_chunk, plan));
+        plan->sum.weights = plan->gathered;
+        plan->pattern.slots = NULL;
     }
     return OPDOCK_OK;
 }
 
-static const void *span_weights(const Job *job, const Span *span, int32_t worker) {
-    const int64_t size = job->sum.heads * job->size;
-    if (!job->sum.weights) {
-        return one(job->sum.dtype);
+static const void *span_weights(const SpmmPlan *plan, const Span *span, int32_t worker) {
+    const int64_t size = plan->sum.heads * plan->size;
+    if (!plan->sum.weights) {
+        return one(plan->sum.dtype);
     }
-    if (job->by_slot) {
-        return job->sum.weights;
+    if (plan->by_slot) {
+        return plan->sum.weights;
     }
-    if (!job->pattern.slots) {
-        return (const char *)job->sum.weights + span->begin * size;
+    if (!plan->pattern.slots) {
+        return (const char *)plan->sum.weights + span->begin * size;
     }
-    char *gathered = job->gathered + size * SPAN_ENTRIES * worker;
-    gather_weights(job, gathered, span->begin, span->end);
+    char *gathered = plan->gathered + size * SPAN_ENTRIES * worker;
+    gather_weights(plan, gathered, span->begin, span->end);
     return gathered;
 }
 
 /* ---- Spans --------------------------------------------------------------------------------- */
 
-SPECIALISED void divide_rows(const Job *job, int64_t first_row, int64_t end_row,
+SPECIALISED void divide_rows(const SpmmPlan *plan, int64_t first_row, int64_t end_row,
                              OpdockDType dtype) {
-    const Pattern pattern = job->pattern;
-    const int64_t width = job->sum.width;
-    const MXTensor out = {.data = job->sum.out, .dtype = dtype};
+    const Pattern pattern = plan->pattern;
+    const int64_t width = plan->sum.width;
+    const MXTensor out = {.data = plan->sum.out, .dtype = dtype};
     for (int64_t row = first_row; row < end_row; row++) {
         const int64_t count = pattern_start(&pattern, row + 1) - pattern_start(&pattern, row);
         const double share = 1 / (double)max64(1, count);
@@ -130,57 +130,57 @@ SPECIALISED void divide_rows(const Job *job, int64_t first_row, int64_t end_row,
 }
 
 /* Runs for rows whose sums are complete, while they are still in the cache. */
-static void finish_rows(const Job *job, int64_t first_row, int64_t end_row) {
-    if (job->sum.mean) {
-        job->sum.dtype == OPDOCK_FLOAT32 ? divide_rows(job, first_row, end_row, OPDOCK_FLOAT32)
-                                         : divide_rows(job, first_row, end_row, OPDOCK_FLOAT64);
+static void finish_rows(const SpmmPlan *plan, int64_t first_row, int64_t end_row) {
+    if (plan->sum.mean) {
+        plan->sum.dtype == OPDOCK_FLOAT32 ? divide_rows(plan, first_row, end_row, OPDOCK_FLOAT32)
+                                          : divide_rows(plan, first_row, end_row, OPDOCK_FLOAT64);
     }
 }
 
 static void sum_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
-    const RowSum *sum = &job->sum;
-    const int64_t row_bytes = sum->width * job->size;
-    const int64_t columns = job->end_column - job->first_column;
-    SpanSum part = {.pattern = &job->pattern,
-                    .by_slot = job->by_slot,
-                    .weight_stride = sum->weights ? sum->heads : 0,
-                    .source = job->panel ? job->panel : sum->source,
-                    .source_stride =
-                        job->panel ? round_up(columns, CACHE_LINE / job->size) : columns,
-                    .out_stride = sum->width,
-                    .heads = sum->heads,
-                    .head_width = columns / sum->heads,
-                    .stream = job->stream,
-                    .repeats = sum->repeats};
-    for (const Span *span = job->split.spans + begin; span < job->split.spans + end; span++) {
+    const SpmmPlan *plan = arg;
+    const Spmm *sum = &plan->sum;
+    const int64_t row_bytes = sum->width * plan->size;
+    const int64_t columns = plan->end_column - plan->first_column;
+    SpanSpmm part = {.pattern = &plan->pattern,
+                     .by_slot = plan->by_slot,
+                     .weight_stride = sum->weights ? sum->heads : 0,
+                     .source = plan->panel ? plan->panel : sum->source,
+                     .source_stride =
+                         plan->panel ? round_up(columns, CACHE_LINE / plan->size) : columns,
+                     .out_stride = sum->width,
+                     .heads = sum->heads,
+                     .head_width = columns / sum->heads,
+                     .stream = plan->stream,
+                     .repeats = sum->repeats};
+    for (const Span *span = plan->split.spans + begin; span < plan->split.spans + end; span++) {
         char *out = span->piece < 0 ? (char *)sum->out + span->first_row * row_bytes
-                                    : job->partials + span->piece * row_bytes;
+                                    : plan->partials + span->piece * row_bytes;
         part.span = *span;
-        part.weights = span_weights(job, span, worker);
-        part.out = out + job->first_column * job->size;
-        part.ahead = min64(job->ahead, job->pattern.nnz - span->end);
-        job->kernel(&part);
-        if (span->piece < 0 && job->end_column == sum->width) {
-            finish_rows(job, span->first_row, span->end_row);
+        part.weights = span_weights(plan, span, worker);
+        part.out = out + plan->first_column * plan->size;
+        part.ahead = min64(plan->ahead, plan->pattern.nnz - span->end);
+        plan->kernel(&part);
+        if (span->piece < 0 && plan->end_column == sum->width) {
+            finish_rows(plan, span->first_row, span->end_row);
         }
     }
 }
 
-static OpdockStatus sum_all_spans(OpResource *res, Job *job) {
-    const int64_t bytes = max64(32, (job->end_column - job->first_column) * job->size);
-    return parallel_for_watched(res, job->split.num_spans, span_grain(bytes), sum_spans, job,
-                                &job->overflowed);
+static OpdockStatus sum_all_spans(OpResource *res, SpmmPlan *plan) {
+    const int64_t bytes = max64(32, (plan->end_column - plan->first_column) * plan->size);
+    return parallel_for_watched(res, plan->split.num_spans, span_grain(bytes), sum_spans, plan,
+                                &plan->overflowed);
 }
 
 /* Adds up the pieces of each long row, in double. */
 static void join_pieces(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
-    const int64_t width = job->sum.width;
-    const MXTensor partials = {.data = job->partials, .dtype = job->sum.dtype};
-    const MXTensor out = {.data = job->sum.out, .dtype = job->sum.dtype};
+    const SpmmPlan *plan = arg;
+    const int64_t width = plan->sum.width;
+    const MXTensor partials = {.data = plan->partials, .dtype = plan->sum.dtype};
+    const MXTensor out = {.data = plan->sum.out, .dtype = plan->sum.dtype};
     for (int64_t i = begin; i < end; i++) {
-        const LongRow row = job->split.long_rows[i];
+        const LongRow row = plan->split.long_rows[i];
         for (int64_t column = 0; column < width; column++) {
             double total = 0;
             for (int64_t piece = row.first_piece; piece < row.end_piece; piece++) {
@@ -188,15 +188,15 @@ static void join_pieces(void *arg, int64_t begin, int64_t end, int32_t worker) {
             }
             opdock_set_value(&out, row.row * width + column, total);
         }
-        finish_rows(job, row.row, row.row + 1);
+        finish_rows(plan, row.row, row.row + 1);
     }
 }
 
 /* Sums again each result that is not finite. */
 static void mend_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
-    const Pattern *pattern = &job->pattern;
-    const RowSum *sum = &job->sum;
+    const SpmmPlan *plan = arg;
+    const Pattern *pattern = &plan->pattern;
+    const Spmm *sum = &plan->sum;
     const MXTensor weights = {.data = (void *)sum->weights, .dtype = sum->dtype};
     const MXTensor source = {.data = (void *)sum->source, .dtype = sum->dtype};
     const MXTensor out = {.data = sum->out, .dtype = sum->dtype};
@@ -224,11 +224,11 @@ static void mend_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
 
 /* Where each source row is used often, it can pay to copy a few columns at a time into a compact,
  * aligned panel, and gather from that. Returns the bytes of each row to copy, or 0. */
-static int64_t panel_bytes(const Job *job, Reuse reuse) {
-    const int64_t rows = job->pattern.columns;
-    const int64_t row_bytes = job->sum.width * job->size;
-    const int64_t uses = job->pattern.nnz / rows;
-    if (job->sum.heads > 1 || job->pattern.nnz < LEAST_ENTRIES_TO_PACK) {
+static int64_t panel_bytes(const SpmmPlan *plan, Reuse reuse) {
+    const int64_t rows = plan->pattern.columns;
+    const int64_t row_bytes = plan->sum.width * plan->size;
+    const int64_t uses = plan->pattern.nnz / rows;
+    if (plan->sum.heads > 1 || plan->pattern.nnz < LEAST_ENTRIES_TO_PACK) {
         return 0;
     }
     if (reuse == REUSE_EVEN) { /* the whole panel must fit the cache, and the source not */
@@ -241,12 +241,12 @@ static int64_t panel_bytes(const Job *job, Reuse reuse) {
 }
 
 /* Several panels are packed at once, since memory is slow to yield short parts of rows. */
-static OpdockStatus sum_by_panels(OpResource *res, Job *job, int64_t bytes) {
-    const RowSum *sum = &job->sum;
-    const int64_t rows = job->pattern.columns;
-    const int64_t step = bytes / job->size;
+static OpdockStatus sum_by_panels(OpResource *res, SpmmPlan *plan, int64_t bytes) {
+    const Spmm *sum = &plan->sum;
+    const int64_t rows = plan->pattern.columns;
+    const int64_t step = bytes / plan->size;
     const int64_t at_once = step * max64(1, MOST_PACKED_BYTES / bytes / rows);
-    const int64_t room = round_up(min64(sum->width, at_once + step / 2) * job->size, CACHE_LINE);
+    const int64_t room = round_up(min64(sum->width, at_once + step / 2) * plan->size, CACHE_LINE);
     Panels panels = {.source = sum->source,
                      .rows = rows,
                      .width = sum->width,
@@ -257,35 +257,35 @@ static OpdockStatus sum_by_panels(OpResource *res, Job *job, int64_t bytes) {
         return OPDOCK_NO_MEMORY;
     }
     PackRows *pack = PICK_VARIANT(pack_rows, sum->isa, sum->dtype, INT64_MAX);
-    for (int64_t first = 0; first < sum->width; first = job->end_column) {
+    for (int64_t first = 0; first < sum->width; first = plan->end_column) {
         if (first == panels.end) {
             panels.first = first;
             panels.end = panel_end(&panels, first + at_once - step);
             OPDOCK_TRY(res->parallel_for(res, rows, grain_for(room), pack, &panels));
         }
-        job->first_column = first;
-        job->end_column = panel_end(&panels, first);
-        job->panel = (char *)panels.packed + (first - panels.first) * rows * job->size;
-        OPDOCK_TRY(sum_all_spans(res, job));
+        plan->first_column = first;
+        plan->end_column = panel_end(&panels, first);
+        plan->panel = (char *)panels.packed + (first - panels.first) * rows * plan->size;
+        OPDOCK_TRY(sum_all_spans(res, plan));
     }
     return OPDOCK_OK;
 }
 
 /* ---- The whole ----------------------------------------------------------------------------- */
 
-static int64_t heads_of(const RowSum *sum) {
+static int64_t heads_of(const Spmm *sum) {
     return sum->weights ? max64(1, sum->heads) : 1;
 }
 
 /* An output that the cache cannot hold anyway need not be read before it is written. */
-static bool streaming_pays(const Job *job) {
-    const RowSum *sum = &job->sum;
-    return !sum->mean && job->pattern.rows * sum->width * job->size > SHARED_CACHE_BYTES &&
+static bool streaming_pays(const SpmmPlan *plan) {
+    const Spmm *sum = &plan->sum;
+    return !sum->mean && plan->pattern.rows * sum->width * plan->size > SHARED_CACHE_BYTES &&
            (uintptr_t)sum->out % CACHE_LINE == 0 &&
-           sum->width / sum->heads * job->size % CACHE_LINE == 0;
+           sum->width / sum->heads * plan->size % CACHE_LINE == 0;
 }
 
-OpdockIsa row_sum_isa(const RowSum *sum) {
+OpdockIsa spmm_isa(const Spmm *sum) {
     int64_t most_lanes = sum->width / heads_of(sum);
     if (most_lanes == 1) {
         most_lanes = INT64_MAX; /* vectors run along the entries */
@@ -295,37 +295,37 @@ OpdockIsa row_sum_isa(const RowSum *sum) {
     return fitting_isa(sum->isa, sum->dtype, most_lanes);
 }
 
-OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum) {
+OpdockStatus spmm(OpResource *res, const Pattern *pattern, const Spmm *sum) {
     if (pattern->rows == 0 || sum->width == 0) {
         return OPDOCK_OK;
     }
-    Job job = {.pattern = *pattern, .sum = *sum, .size = OPDOCK_DTYPE_BYTES(sum->dtype)};
-    const int64_t row_bytes = sum->width * job.size;
+    SpmmPlan plan = {.pattern = *pattern, .sum = *sum, .size = OPDOCK_DTYPE_BYTES(sum->dtype)};
+    const int64_t row_bytes = sum->width * plan.size;
     if (pattern->nnz == 0) { /* and so `source` may be NULL */
         return zero_bytes(res, sum->out, pattern->rows * row_bytes);
     }
-    job.sum.heads = heads_of(sum);
-    job.sum.isa = row_sum_isa(sum);
-    job.end_column = sum->width;
-    job.kernel = PICK_VARIANT(sum_span, job.sum.isa, sum->dtype, INT64_MAX);
+    plan.sum.heads = heads_of(sum);
+    plan.sum.isa = spmm_isa(sum);
+    plan.end_column = sum->width;
+    plan.kernel = PICK_VARIANT(spmm_span, plan.sum.isa, sum->dtype, INT64_MAX);
     const Reuse reuse = reuse_of(pattern, row_bytes);
-    const int64_t panel = panel_bytes(&job, reuse);
-    job.ahead = prefetch_distance(reuse, panel ? panel : row_bytes);
-    job.stream = streaming_pays(&job);
-    job.by_slot = lookup_pays(&job);
+    const int64_t panel = panel_bytes(&plan, reuse);
+    plan.ahead = prefetch_distance(reuse, panel ? panel : row_bytes);
+    plan.stream = streaming_pays(&plan);
+    plan.by_slot = lookup_pays(&plan);
 
-    OPDOCK_TRY(split_of(res, pattern, &job.split));
-    OPDOCK_TRY(order_weights(res, &job));
-    job.partials = res->alloc_cpu(res, job.split.num_pieces, row_bytes);
-    if (!job.partials) {
+    OPDOCK_TRY(split_of(res, pattern, &plan.split));
+    OPDOCK_TRY(order_weights(res, &plan));
+    plan.partials = res->alloc_cpu(res, plan.split.num_pieces, row_bytes);
+    if (!plan.partials) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(panel ? sum_by_panels(res, &job, panel) : sum_all_spans(res, &job));
-    if (job.split.num_long_rows > 0) {
-        OPDOCK_TRY(parallel_for_watched(res, job.split.num_long_rows, grain_for(16 * row_bytes),
-                                        join_pieces, &job, &job.overflowed));
+    OPDOCK_TRY(panel ? sum_by_panels(res, &plan, panel) : sum_all_spans(res, &plan));
+    if (plan.split.num_long_rows > 0) {
+        OPDOCK_TRY(parallel_for_watched(res, plan.split.num_long_rows, grain_for(16 * row_bytes),
+                                        join_pieces, &plan, &plan.overflowed));
     }
-    return job.overflowed
-               ? res->parallel_for(res, pattern->rows, grain_for(16 * row_bytes), mend_rows, &job)
+    return plan.overflowed
+               ? res->parallel_for(res, pattern->rows, grain_for(16 * row_bytes), mend_rows, &plan)
                : OPDOCK_OK;
 }

@@ -6,7 +6,7 @@
 
 #include "common/pattern/pattern.h"
 
-typedef struct RowSum {
+typedef struct Spmm {
     OpdockIsa isa;
     OpdockDType dtype; /* float32 or float64 */
     int64_t width;
@@ -19,13 +19,13 @@ typedef struct RowSum {
     /* Two optional hints, which change no bit. */
     const uint8_t *repeats; /* from stencil_of() */
     bool slots_ascend;      /* by one down each column, as in the transpose of a plain pattern */
-} RowSum;
+} Spmm;
 
 /* Rows need not be sorted or free of repeats. Of what can be derived from `pattern` this reads only
  * the split, so a caller may swap in other `indices` (with their `columns`) and `slots`. */
-OpdockStatus row_sum(OpResource *res, const Pattern *pattern, const RowSum *sum);
+OpdockStatus spmm(OpResource *res, const Pattern *pattern, const Spmm *sum);
 
-/* The instruction set that row_sum() uses, which is less than `isa` for narrow rows. */
-OpdockIsa row_sum_isa(const RowSum *sum);
+/* The instruction set that spmm() uses, which is less than `isa` for narrow rows. */
+OpdockIsa spmm_isa(const Spmm *sum);
 
 #endif

@@ -33,7 +33,7 @@ SPECIALISED const char *index_at(const Pattern *pattern, int64_t position) {
     return (const char *)pattern->indices + position * OPDOCK_DTYPE_BYTES(pattern->index_dtype);
 }
 
-SPECIALISED Cursor first_entry(const SpanSum *sum, bool by_slot) {
+SPECIALISED Cursor first_entry(const SpanSpmm *sum, bool by_slot) {
     const int64_t step = OPDOCK_DTYPE_BYTES(sum->pattern->index_dtype);
     return (Cursor){.index = index_at(sum->pattern, sum->span.begin),
                     .index_step = step,
@@ -86,7 +86,7 @@ SPECIALISED void add_entry(Vector *total, Cursor *at, Tile tile, int64_t last, i
     advance(at);
 }
 
-SPECIALISED void sum_vectors(const SpanSum *sum, Tile tile, int64_t last) {
+SPECIALISED void sum_vectors(const SpanSpmm *sum, Tile tile, int64_t last) {
     const Pattern pattern = *sum->pattern;
     const Span span = sum->span;
     Cursor at = first_entry(sum, tile.by_slot);
@@ -116,7 +116,7 @@ SPECIALISED void sum_vectors(const SpanSum *sum, Tile tile, int64_t last) {
 /* ---- Narrower rows ------------------------------------------------------------------------- */
 
 /* From half a vector to less than one, as two halves. */
-SPECIALISED void sum_halves(const SpanSum *sum, bool by_slot) {
+SPECIALISED void sum_halves(const SpanSpmm *sum, bool by_slot) {
     const Pattern pattern = *sum->pattern;
     const Span span = sum->span;
     const int64_t last = sum->head_width - LANES / 2;
@@ -142,7 +142,7 @@ SPECIALISED void sum_halves(const SpanSum *sum, bool by_slot) {
 #define APART static __attribute__((noinline))
 
 /* `tile` has the most vectors that `width` may need. */
-SPECIALISED void sum_fitted(const SpanSum *sum, Tile tile, int64_t width) {
+SPECIALISED void sum_fitted(const SpanSpmm *sum, Tile tile, int64_t width) {
     UNROLLED for (int vectors = 1; vectors <= tile.vectors; vectors++) {
         if (vectors == ceil_div(width, LANES)) {
             sum_vectors(sum, (Tile){vectors, tile.prefetches, .by_slot = tile.by_slot},
@@ -151,25 +151,25 @@ SPECIALISED void sum_fitted(const SpanSum *sum, Tile tile, int64_t width) {
     }
 }
 
-APART void sum_near(const SpanSum *sum, int64_t width) {
+APART void sum_near(const SpanSpmm *sum, int64_t width) {
     sum_fitted(sum, (Tile){.vectors = MOST_VECTORS}, width);
 }
 
-APART void sum_far(const SpanSum *sum, int64_t width) {
+APART void sum_far(const SpanSpmm *sum, int64_t width) {
     sum_fitted(sum, (Tile){MOST_VECTORS, .prefetches = true}, width);
 }
 
-APART void sum_by_slot(const SpanSum *sum, int64_t width) {
+APART void sum_by_slot(const SpanSpmm *sum, int64_t width) {
     sum_fitted(sum, (Tile){CACHE_LINE / VECTOR_BYTES, .by_slot = true}, width);
 }
 
 /* Sums the first `width` columns, which have one weight an entry or one a vector. */
-static void sum_tile(const SpanSum *sum, int64_t width) {
+static void sum_tile(const SpanSpmm *sum, int64_t width) {
     if (width > sum->head_width) {
         sum_vectors(sum, (Tile){MOST_VECTORS, .prefetches = true, .head_per_vector = true},
                     (int64_t)(MOST_VECTORS - 1) * LANES);
     } else if (width == 1) {
-        VARIANT(sum_one_column)(sum);
+        VARIANT(spmv_span)(sum);
     } else if (sum->head_width < LANES) {
         sum->by_slot ? sum_halves(sum, true) : sum_halves(sum, false);
     } else {
@@ -178,7 +178,7 @@ static void sum_tile(const SpanSum *sum, int64_t width) {
 }
 
 /* The widest tile that can start at a column of a head. */
-static int64_t tile_width(const SpanSum *sum, int64_t head, int64_t column) {
+static int64_t tile_width(const SpanSpmm *sum, int64_t head, int64_t column) {
     const int64_t widest = (int64_t)MOST_VECTORS * LANES;
     const int64_t left = sum->head_width - column;
     if (sum->pattern->columns > UINT32_MAX) { /* only that kernel reads a whole index */
@@ -192,12 +192,12 @@ static int64_t tile_width(const SpanSum *sum, int64_t head, int64_t column) {
 }
 
 /* Sums some whole rows of the span, or all of its one piece, tile by tile. */
-static void sum_batch(const SpanSum *sum, Span batch) {
+static void sum_batch(const SpanSpmm *sum, Span batch) {
     const Real *weights = sum->weights;
     Real *out = sum->out;
     weights += (batch.begin - sum->span.begin) * sum->weight_stride;
     out += (batch.first_row - sum->span.first_row) * sum->out_stride;
-    SpanSum tile = *sum;
+    SpanSpmm tile = *sum;
     tile.span = batch;
     for (int64_t head = 0, column = 0; head < sum->heads;) {
         const int64_t width = tile_width(sum, head, column);
@@ -211,7 +211,7 @@ static void sum_batch(const SpanSum *sum, Span batch) {
     }
 }
 
-void VARIANT(sum_span)(const SpanSum *sum) {
+void VARIANT(spmm_span)(const SpanSpmm *sum) {
     const Span *span = &sum->span;
     if (tile_width(sum, 0, 0) == sum->heads * sum->head_width) {
         sum_tile(sum, sum->heads * sum->head_width);

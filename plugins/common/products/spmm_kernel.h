@@ -1,4 +1,4 @@
-/* The inner loops of row_sum(). */
+/* The inner loops of spmm(). */
 #ifndef OPDOCK_COMMON_PRODUCTS_SPMM_KERNEL_H
 #define OPDOCK_COMMON_PRODUCTS_SPMM_KERNEL_H
 
@@ -6,7 +6,7 @@
 #include "common/variants.h"
 
 /* The sums of one span, over some adjacent columns. Strides count values. */
-typedef struct SpanSum {
+typedef struct SpanSpmm {
     const Pattern *pattern;
     Span span;
     const void *weights; /* starts at the span's first entry, unless `by_slot` */
@@ -20,12 +20,12 @@ typedef struct SpanSum {
     int64_t head_width; /* 1, or at least half a vector */
     int64_t ahead;      /* of how many entries to prefetch; the pattern has that many more */
     bool stream;        /* bypass the caches; then each head's part of `out` is whole cache lines */
-    const uint8_t *repeats; /* as in RowSum */
-} SpanSum;
+    const uint8_t *repeats; /* as in Spmm */
+} SpanSpmm;
 
-typedef void SumSpan(const SpanSum *sum);
-DECLARE_VARIANTS(SumSpan, sum_span);
-DECLARE_VARIANTS(SumSpan, sum_one_column); /* the first */
+typedef void SpmmKernel(const SpanSpmm *sum);
+DECLARE_VARIANTS(SpmmKernel, spmm_span);
+DECLARE_VARIANTS(SpmmKernel, spmv_span); /* the first */
 
 /* Copies of the source's columns from `first` to `end`, as panels that lie one after another. */
 typedef struct Panels {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/overflow.h"
+#include "common/pattern/derived.h"
 #include "common/pattern/reuse.h"
 #include "spmm_scatter_kernel.h"
 
@@ -15,13 +16,13 @@ enum {
     SAMPLES = 128,
 };
 
-typedef struct Job {
+typedef struct ColumnRanges {
     Scatter scatter;
     ScatterColumns *kernel;
     int64_t cuts[MOST_RANGES + 1];
-} Job;
+} ColumnRanges;
 
-bool scattering_pays(const OpResource *res, const Pattern *pattern, const RowSum *sum) {
+bool scattering_pays(const OpResource *res, const Pattern *pattern, const Spmm *sum) {
     return res->num_workers <= MOST_RANGES && pattern->nnz > 0 && pattern->nnz <= UINT32_MAX &&
            sum->width > 1 && sum->width <= WIDEST_SCATTERED_ROW / OPDOCK_DTYPE_BYTES(sum->dtype);
 }
@@ -47,16 +48,16 @@ static void cut_ranges(const Pattern *pattern, int64_t ranges, int64_t *cuts) {
 }
 
 static void scatter_range(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    Job *job = arg;
+    ColumnRanges *job = arg;
     job->kernel(&job->scatter, job->cuts[begin], job->cuts[end]);
 }
 
-OpdockStatus row_scatter(OpResource *res, const Pattern *pattern, const RowSum *sum) {
+OpdockStatus spmm_scatter(OpResource *res, const Pattern *pattern, const Spmm *sum) {
     const int64_t columns = pattern->columns;
-    const OpdockIsa isa = row_sum_isa(sum); /* which decides whether products are rounded */
+    const OpdockIsa isa = spmm_isa(sum); /* which decides whether products are rounded */
     const int64_t row_bytes = sum->width * OPDOCK_DTYPE_BYTES(sum->dtype);
     const int64_t padded = round_up(row_bytes, 16 << isa);
-    Job job = {
+    ColumnRanges job = {
         .scatter = {.pattern = pattern,
                     .sum = sum,
                     .ahead = prefetch_distance(reuse_of(pattern, padded), padded),
@@ -80,7 +81,7 @@ OpdockStatus row_scatter(OpResource *res, const Pattern *pattern, const RowSum *
     if (!overflowed) {
         return OPDOCK_OK;
     }
-    Pattern transposed; /* row_sum() needs each column's entries together to mend its result */
+    Pattern transposed; /* spmm() needs each column's entries together to mend its result */
     OPDOCK_TRY(pattern_transpose(res, pattern, &transposed));
-    return row_sum(res, &transposed, sum);
+    return spmm(res, &transposed, sum);
 }

@@ -24,7 +24,7 @@ static __attribute__((noinline)) const double *close_piece(Scatter *scatter, int
 SPECIALISED void add_entries(Scatter *scatter, int64_t first, int64_t end, int64_t vectors,
                              OpdockDType index_dtype) {
     const Pattern pattern = *scatter->pattern;
-    const RowSum sum = *scatter->sum;
+    const Spmm sum = *scatter->sum;
     Real *totals = scatter->totals;
     uint16_t *terms = scatter->terms;
     const int64_t ahead = scatter->ahead;

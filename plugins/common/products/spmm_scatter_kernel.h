@@ -1,4 +1,4 @@
-/* The inner loops of row_scatter(). */
+/* The inner loops of spmm_scatter(). */
 #ifndef OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_KERNEL_H
 #define OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_KERNEL_H
 
@@ -8,10 +8,10 @@
 
 enum { WIDEST_SCATTERED_ROW = 2 * CACHE_LINE }; /* in bytes */
 
-/* A hub is a column that row_sum() would cut into pieces. */
+/* A hub is a column that spmm() would cut into pieces. */
 typedef struct Scatter {
     const Pattern *pattern;
-    const RowSum *sum;
+    const Spmm *sum;
     int64_t ahead;      /* of how many entries to prefetch the total */
     void *totals;       /* for each column, the sum of its latest piece, padded to whole vectors */
     uint16_t *terms;    /* for each column, the entries in that piece */

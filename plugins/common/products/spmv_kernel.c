@@ -1,4 +1,4 @@
-/* row_sum() for one column. Entry k of a row goes to total k % SHORT_LANES, and the totals are
+/* spmm() for one column. Entry k of a row goes to total k % SHORT_LANES, and the totals are
  * added last, whether a vector runs along the row or across the rows of a stencil. */
 #include "common/vector.h"
 #include "spmm_kernel.h"
@@ -133,7 +133,7 @@ SPECIALISED void sum_stencil(const Operands *in, int64_t p, int64_t length, int6
 
 /* ---- A span -------------------------------------------------------------------------------- */
 
-SPECIALISED void sum_rows(const SpanSum *sum, OpdockDType index_dtype, bool is_plain,
+SPECIALISED void sum_rows(const SpanSpmm *sum, OpdockDType index_dtype, bool is_plain,
                           const uint8_t *repeats) {
     const void *indptr = sum->pattern->indptr;
     const Span span = sum->span;
@@ -164,7 +164,7 @@ SPECIALISED void sum_rows(const SpanSum *sum, OpdockDType index_dtype, bool is_p
     }
 }
 
-SPECIALISED void sum_with_indices(const SpanSum *sum, OpdockDType index_dtype) {
+SPECIALISED void sum_with_indices(const SpanSpmm *sum, OpdockDType index_dtype) {
     if (sum->weight_stride != 1 || sum->source_stride != 1 || sum->out_stride != 1) {
         sum_rows(sum, index_dtype, false, NULL);
     } else if (sum->repeats) {
@@ -174,7 +174,7 @@ SPECIALISED void sum_with_indices(const SpanSum *sum, OpdockDType index_dtype) {
     }
 }
 
-void VARIANT(sum_one_column)(const SpanSum *sum) {
+void VARIANT(spmv_span)(const SpanSpmm *sum) {
     sum->pattern->index_dtype == OPDOCK_INT32 ? sum_with_indices(sum, OPDOCK_INT32)
                                               : sum_with_indices(sum, OPDOCK_INT64);
 }

@@ -10,7 +10,7 @@ enum {
     LEAST_ENTRIES_PER_TOTAL = 8, /* or clearing and joining the totals would cost too much */
 };
 
-typedef struct Job {
+typedef struct ScatteredSpmv {
     const Pattern *pattern;
     OpdockDType dtype;
     const void *weights;
@@ -19,15 +19,15 @@ typedef struct Job {
     int64_t share; /* entries in each */
     int64_t shares;
     double *totals;
-} Job;
+} ScatteredSpmv;
 
-SPECIALISED void scatter(const Job *job, const Pattern pattern, int64_t begin, int64_t end,
-                         OpdockDType dtype) {
-    const MXTensor weights = {.data = (void *)job->weights, .dtype = dtype};
-    const MXTensor source = {.data = (void *)job->source, .dtype = dtype};
-    double *totals = job->totals + begin / job->share * pattern.columns;
+SPECIALISED void scatter(const ScatteredSpmv *spmv, const Pattern pattern, int64_t begin,
+                         int64_t end, OpdockDType dtype) {
+    const MXTensor weights = {.data = (void *)spmv->weights, .dtype = dtype};
+    const MXTensor source = {.data = (void *)spmv->source, .dtype = dtype};
+    double *totals = spmv->totals + begin / spmv->share * pattern.columns;
     memset(totals, 0, (size_t)pattern.columns * sizeof *totals);
-    for (int64_t p = begin, row = row_holding(job->pattern, begin); p < end; row++) {
+    for (int64_t p = begin, row = row_holding(spmv->pattern, begin); p < end; row++) {
         const double factor = opdock_value(&source, row);
         const int64_t stop = min64(end, pattern_start(&pattern, row + 1));
         _Pragma("GCC unroll 2") for (; p < stop; p++) {
@@ -38,31 +38,31 @@ SPECIALISED void scatter(const Job *job, const Pattern pattern, int64_t begin, i
 }
 
 static void scatter_share(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
-    const Pattern pattern = *job->pattern;
-    if (job->dtype == OPDOCK_FLOAT32) {
-        scatter(job, pattern, begin, end, OPDOCK_FLOAT32);
+    const ScatteredSpmv *spmv = arg;
+    const Pattern pattern = *spmv->pattern;
+    if (spmv->dtype == OPDOCK_FLOAT32) {
+        scatter(spmv, pattern, begin, end, OPDOCK_FLOAT32);
     } else {
-        scatter(job, pattern, begin, end, OPDOCK_FLOAT64);
+        scatter(spmv, pattern, begin, end, OPDOCK_FLOAT64);
     }
 }
 
 static void join_shares(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job job = *(const Job *)arg;
-    const int64_t columns = job.pattern->columns;
-    const MXTensor out = {.data = job.out, .dtype = job.dtype};
-    for (int64_t share = 1; share < job.shares; share++) {
+    const ScatteredSpmv spmv = *(const ScatteredSpmv *)arg;
+    const int64_t columns = spmv.pattern->columns;
+    const MXTensor out = {.data = spmv.out, .dtype = spmv.dtype};
+    for (int64_t share = 1; share < spmv.shares; share++) {
         for (int64_t column = begin; column < end; column++) {
-            job.totals[column] += job.totals[share * columns + column];
+            spmv.totals[column] += spmv.totals[share * columns + column];
         }
     }
     for (int64_t column = begin; column < end; column++) {
-        opdock_set_value(&out, column, job.totals[column]);
+        opdock_set_value(&out, column, spmv.totals[column]);
     }
 }
 
-OpdockStatus column_sum(OpResource *res, const Pattern *pattern, OpdockDType dtype,
-                        const void *weights, const void *source, void *out) {
+OpdockStatus spmv_scatter(OpResource *res, const Pattern *pattern, OpdockDType dtype,
+                          const void *weights, const void *source, void *out) {
     const int64_t nnz = pattern->nnz;
     if (nnz == 0) {
         return zero_bytes(res, out, pattern->columns * OPDOCK_DTYPE_BYTES(dtype));
@@ -74,12 +74,12 @@ OpdockStatus column_sum(OpResource *res, const Pattern *pattern, OpdockDType dty
         shares *= 2;
     }
     const int64_t share = ceil_div(nnz, shares);
-    Job job = {pattern, dtype, weights, source, out, share, ceil_div(nnz, share), NULL};
-    job.totals = res->alloc_cpu(res, pattern->columns, job.shares * (int64_t)sizeof(double));
-    if (!job.totals) {
+    ScatteredSpmv spmv = {pattern, dtype, weights, source, out, share, ceil_div(nnz, share), NULL};
+    spmv.totals = res->alloc_cpu(res, pattern->columns, spmv.shares * (int64_t)sizeof(double));
+    if (!spmv.totals) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(res->parallel_for(res, nnz, share, scatter_share, &job));
-    return res->parallel_for(res, pattern->columns, grain_for(job.shares * (int64_t)sizeof(double)),
-                             join_shares, &job);
+    OPDOCK_TRY(res->parallel_for(res, nnz, share, scatter_share, &spmv));
+    return res->parallel_for(res, pattern->columns,
+                             grain_for(spmv.shares * (int64_t)sizeof(double)), join_shares, &spmv);
 }

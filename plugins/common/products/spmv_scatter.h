@@ -7,7 +7,7 @@
 
 /* With one value to an entry, scattering it costs less than fetching its weight through the slots
  * of a transposed pattern would, even a cached one. `dtype` is float32 or float64. */
-OpdockStatus column_sum(OpResource *res, const Pattern *pattern, OpdockDType dtype,
-                        const void *weights, const void *source, void *out);
+OpdockStatus spmv_scatter(OpResource *res, const Pattern *pattern, OpdockDType dtype,
+                          const void *weights, const void *source, void *out);
 
 #endif

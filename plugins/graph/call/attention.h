@@ -18,9 +18,16 @@
 
 #include "targets.h"
 
+typedef struct AttentionAttrs {
+    double slope;
+    double dropout;
+} AttentionAttrs;
+
+/* These are the places of the inputs. */
+enum { GRAPH, SRC_SCORE, DST_SCORE, VALUE };
+
 typedef struct Attention {
     const MXTensor *graph;
-    OpdockIsa isa;
     OpdockDType dtype;
     int64_t heads;
     int64_t width; /* of one head */
@@ -50,7 +57,15 @@ OPDOCK_INLINE double dropout_factor(const Attention *attention, uint32_t word) {
     return (word >= attention->drop_below) * attention->kept_factor;
 }
 
-/* Runs backward if there is an out_gradient, else forward. No argument is empty. */
-typedef OpdockStatus AttentionKernel(OpResource *res, const Attention *attention);
+Attention attention_of(const OpdockCall *call, const OpResource *res);
+
+/* The kernels need at least one edge and one value. Otherwise all that a call writes is zero. */
+static inline bool is_empty_attention(const OpdockCall *call) {
+    return call->inputs[GRAPH]->count == 0 || call->outputs[0]->count == 0;
+}
+
+/* Clears the outputs, or in backward the gradients, with the device's `zero`. */
+typedef OpdockStatus ZeroBytes(OpResource *res, void *to, int64_t bytes);
+OpdockStatus zero_attention(const OpdockCall *call, OpResource *res, ZeroBytes *zero);
 
 #endif

@@ -68,6 +68,4 @@ OPDOCK_INLINE double mended_output(const Fold *fold, int64_t group, int64_t plac
     return conclude(&fold->messages, total, group_size(&fold->walk, group)) / SHRINK;
 }
 
-OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold);
-
 #endif

@@ -21,4 +21,15 @@ OPDOCK_INLINE int32_t opposite(int32_t end) {
     return end == TARGET_SRC ? TARGET_DST : TARGET_SRC;
 }
 
+/* The memory for an input's gradient. It is NULL in forward, or if there is nothing to write. */
+static inline void *gradient_of(const OpdockCall *call, int input) {
+    const MXTensor *gradient = call->input_grads ? call->input_grads[input] : NULL;
+    return gradient && gradient->count > 0 ? gradient->data : NULL;
+}
+
+/* Refuses a tensor without one row for each of the graph's sources, destinations or edges. The
+ * message ends with `hint`. */
+OpdockStatus check_rows(OpResource *res, const char *name, const MXTensor *tensor,
+                        const MXTensor *graph, int32_t target, const char *hint);
+
 #endif

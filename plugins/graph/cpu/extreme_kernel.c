@@ -13,7 +13,7 @@ typedef enum Step { FIND_MAX, FIND_MIN, FIND_WINNERS, COLLECT } Step;
 enum { MOST_VECTORS = 8, NO_EDGE = INT32_MAX };
 
 /* Winners are edge ids, held in the bits of Reals. */
-typedef struct Job {
+typedef struct ExtremePass {
     Step step;
     const Pattern *pattern;
     int64_t width;
@@ -22,7 +22,7 @@ typedef struct Job {
     const Real *known;    /* the extremes by row, or for COLLECT the winners by column */
     Real *out;
     atomic_bool *saw_nan;
-} Job;
+} ExtremePass;
 
 typedef struct Entries {
     SpanList rows; /* where each entry's row of `gathered` starts */
@@ -51,15 +51,16 @@ SPECIALISED Vector merge(Step step, Vector total, Vector term) {
 /* Reduces entries `begin` to `end` of a row, in `count` vectors from column `left`. Returns a sum
  * of what it gathered: looking for NaN there is cheaper than in each comparison. For COLLECT it
  * returns NaN if a total is not finite, since that may have overflowed on the way. */
-SPECIALISED Vector reduce_tile(const Job *job, const Entries *entries, int64_t row, int64_t begin,
-                               int64_t end, int64_t left, Real *out, Step step, int count) {
-    const Real *gathered = job->gathered + left;
-    const Real *known = step >= FIND_WINNERS ? job->known + left : NULL;
-    const int64_t own = row * job->width;
+SPECIALISED Vector reduce_tile(const ExtremePass *pass, const Entries *entries, int64_t row,
+                               int64_t begin, int64_t end, int64_t left, Real *out, Step step,
+                               int count) {
+    const Real *gathered = pass->gathered + left;
+    const Real *known = step >= FIND_WINNERS ? pass->known + left : NULL;
+    const int64_t own = row * pass->width;
     Vector totals[MOST_VECTORS];
     Vector probe = {0};
     UNROLLED for (int64_t v = 0; v < count; v++) {
-        totals[v] = step <= FIND_MIN && begin == end ? splat(job->empty) : start_of(step);
+        totals[v] = step <= FIND_MIN && begin == end ? splat(pass->empty) : start_of(step);
     }
     for (int64_t i = begin; i < end; i++) {
         const int64_t first = entries->rows[i];
@@ -90,73 +91,73 @@ SPECIALISED Vector reduce_tile(const Job *job, const Entries *entries, int64_t r
     return probe;
 }
 
-SPECIALISED void report_nan(const Job *job, Bits nan) {
+SPECIALISED void report_nan(const ExtremePass *pass, Bits nan) {
     for (int lane = 0; lane < LANES; lane++) {
         if (nan[lane]) {
-            atomic_store(job->saw_nan, true);
+            atomic_store(pass->saw_nan, true);
         }
     }
 }
 
 /* The last tile of a row overlaps the one before it, and both compute the same bits there. */
-SPECIALISED void reduce_rows(const Job *job, const Span *span, const Entries *entries, Real *out,
-                             Step step, int count) {
+SPECIALISED void reduce_rows(const ExtremePass *pass, const Span *span, const Entries *entries,
+                             Real *out, Step step, int count) {
     const int64_t tile = (int64_t)count * LANES;
     Bits nan = {0};
-    for (int64_t row = span->first_row, begin = 0; row < span->end_row; row++, out += job->width) {
-        const int64_t end = span_row_end(job->pattern, span, row) - span->begin;
-        for (int64_t left = 0; left < job->width; left += tile) {
-            const Vector probe = reduce_tile(job, entries, row, begin, end,
-                                             min64(left, job->width - tile), out, step, count);
+    for (int64_t row = span->first_row, begin = 0; row < span->end_row; row++, out += pass->width) {
+        const int64_t end = span_row_end(pass->pattern, span, row) - span->begin;
+        for (int64_t left = 0; left < pass->width; left += tile) {
+            const Vector probe = reduce_tile(pass, entries, row, begin, end,
+                                             min64(left, pass->width - tile), out, step, count);
             nan |= is_nan(probe);
         }
         begin = end;
     }
-    report_nan(job, nan);
+    report_nan(pass, nan);
 }
 
 static void reduce_span(const void *arg, const Span *span, void *partial, void *workspace) {
-    const Job job = *(const Job *)arg;
+    const ExtremePass pass = *(const ExtremePass *)arg;
     Entries *entries = workspace;
-    list_span(job.pattern, span, job.pattern->indices, job.width, entries->rows);
-    if (job.step >= FIND_WINNERS) {
-        list_span(job.pattern, span, job.pattern->slots, 1, entries->edges);
+    list_span(pass.pattern, span, pass.pattern->indices, pass.width, entries->rows);
+    if (pass.step >= FIND_WINNERS) {
+        list_span(pass.pattern, span, pass.pattern->slots, 1, entries->edges);
     }
-    Real *out = partial ? partial : job.out + span->first_row * job.width;
-    const int64_t vectors = job.width / LANES;
+    Real *out = partial ? partial : pass.out + span->first_row * pass.width;
+    const int64_t vectors = pass.width / LANES;
     UNROLLED for (Step step = FIND_MAX; step <= COLLECT; step++) {
-        if (step == job.step) {
-            vectors >= MOST_VECTORS ? reduce_rows(&job, span, entries, out, step, MOST_VECTORS)
-            : vectors >= 2          ? reduce_rows(&job, span, entries, out, step, 2)
-                                    : reduce_rows(&job, span, entries, out, step, 1);
+        if (step == pass.step) {
+            vectors >= MOST_VECTORS ? reduce_rows(&pass, span, entries, out, step, MOST_VECTORS)
+            : vectors >= 2          ? reduce_rows(&pass, span, entries, out, step, 2)
+                                    : reduce_rows(&pass, span, entries, out, step, 1);
         }
     }
 }
 
 /* Pairwise, which keeps the sum over a hub accurate. */
-static Vector merge_pieces(const Job *job, const Real *pieces, int64_t count) {
+static Vector merge_pieces(const ExtremePass *pass, const Real *pieces, int64_t count) {
     const int64_t half = count / 2;
     return count == 1 ? load(pieces)
-                      : merge(job->step, merge_pieces(job, pieces, half),
-                              merge_pieces(job, pieces + half * job->width, count - half));
+                      : merge(pass->step, merge_pieces(pass, pieces, half),
+                              merge_pieces(pass, pieces + half * pass->width, count - half));
 }
 
 static void join_pieces(const void *arg, int64_t row, void *partials, int64_t count) {
-    const Job *job = arg;
-    for (int64_t next = 0; next < job->width; next += LANES) {
-        const int64_t left = min64(next, job->width - LANES);
-        const Vector total = merge_pieces(job, (Real *)partials + left, count);
-        store(job->out + row * job->width + left, total);
-        if (job->step == COLLECT) {
-            report_nan(job, is_nan(0 * total));
+    const ExtremePass *pass = arg;
+    for (int64_t next = 0; next < pass->width; next += LANES) {
+        const int64_t left = min64(next, pass->width - LANES);
+        const Vector total = merge_pieces(pass, (Real *)partials + left, count);
+        store(pass->out + row * pass->width + left, total);
+        if (pass->step == COLLECT) {
+            report_nan(pass, is_nan(0 * total));
         }
     }
 }
 
-static OpdockStatus run(OpResource *res, const Job *job) {
-    const int64_t row_bytes = job->width * (int64_t)sizeof(Real);
-    return sweep_rows(res, job->pattern,
-                      &(Sweep){.job = job,
+static OpdockStatus run(OpResource *res, const ExtremePass *pass) {
+    const int64_t row_bytes = pass->width * (int64_t)sizeof(Real);
+    return sweep_rows(res, pass->pattern,
+                      &(Sweep){.job = pass,
                                .entry_bytes = row_bytes,
                                .partial_bytes = row_bytes,
                                .workspace_bytes = sizeof(Entries),
@@ -168,25 +169,25 @@ OpdockStatus VARIANT(copy_extremes)(OpResource *res, const Fold *fold, const voi
                                     bool *done) {
     const Messages *messages = &fold->messages;
     atomic_bool saw_nan = false;
-    Job job = {.step = messages->reducer == REDUCE_MAX ? FIND_MAX : FIND_MIN,
-               .pattern = &fold->walk.pattern,
-               .width = messages->columns,
-               .empty = (Real)messages->empty,
-               .gathered = messages->sides[LHS].data,
-               .out = fold->result,
-               .saw_nan = &saw_nan};
+    ExtremePass pass = {.step = messages->reducer == REDUCE_MAX ? FIND_MAX : FIND_MIN,
+                        .pattern = &fold->walk.pattern,
+                        .width = messages->columns,
+                        .empty = (Real)messages->empty,
+                        .gathered = messages->sides[LHS].data,
+                        .out = fold->result,
+                        .saw_nan = &saw_nan};
     if (fold->kind == FOLD_GRADIENT) {
-        Job search = job;
+        ExtremePass search = pass;
         search.step = FIND_WINNERS;
         search.pattern = &fold->by_output.pattern;
         search.known = output;
-        search.out = res->alloc_cpu(res, messages->sides[OUT].rows * job.width, sizeof(Real));
+        search.out = res->alloc_cpu(res, messages->sides[OUT].rows * pass.width, sizeof(Real));
         OPDOCK_TRY(search.out ? run(res, &search) : OPDOCK_NO_MEMORY);
-        job.step = COLLECT;
-        job.gathered = messages->sides[OUT].data;
-        job.known = search.out;
+        pass.step = COLLECT;
+        pass.gathered = messages->sides[OUT].data;
+        pass.known = search.out;
     }
-    OPDOCK_TRY(run(res, &job));
+    OPDOCK_TRY(run(res, &pass));
     *done = !atomic_load(&saw_nan);
     return OPDOCK_OK;
 }

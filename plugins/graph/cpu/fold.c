@@ -1,19 +1,19 @@
 /* Edges are taken a few at a time. Their operands are gathered and broadcast into small buffers of
  * doubles, so that each later step is a plain loop, which the compiler turns into vector code. */
-#include "graph/call/fold.h"
+#include "fold.h"
 
 #include "sweep.h"
 
 enum { MOST_EDGES = 128, BUFFER_VALUES = 768 };
 
-typedef struct Job {
+typedef struct FoldPlan {
     Fold fold;
     const int64_t *places[SIDES]; /* place_of() each column, or NULL if nothing is broadcast */
     int64_t width;                /* of a term, and of a group's state */
     int64_t state_bytes;
     int64_t batch_edges;
     int64_t buffer_length;
-} Job;
+} FoldPlan;
 
 /* Some consecutive entries of the walk. Each buffer has a row for each edge. */
 typedef struct Batch {
@@ -28,10 +28,10 @@ enum { BUFFERS = SIDES + 1 };
 
 /* ---- Terms --------------------------------------------------------------------------------- */
 
-SPECIALISED void gather_as(const Job *job, Batch *batch, int32_t which, OpdockDType dtype) {
-    const Side side = job->fold.messages.sides[which];
-    const int64_t columns = job->fold.messages.columns;
-    const int64_t *places = job->places[which];
+SPECIALISED void gather_as(const FoldPlan *plan, Batch *batch, int32_t which, OpdockDType dtype) {
+    const Side side = plan->fold.messages.sides[which];
+    const int64_t columns = plan->fold.messages.columns;
+    const int64_t *places = plan->places[which];
     double *restrict to = batch->values[which];
     for (int64_t i = 0; i < batch->count; i++, to += columns) {
         const int64_t first = row_of(&side, batch->edges[i]) * side.width;
@@ -50,18 +50,18 @@ SPECIALISED void gather_as(const Job *job, Batch *batch, int32_t which, OpdockDT
     }
 }
 
-static void gather(const Job *job, Batch *batch, int32_t which) {
-    if (job->fold.messages.dtype == OPDOCK_FLOAT32) {
-        gather_as(job, batch, which, OPDOCK_FLOAT32);
+static void gather(const FoldPlan *plan, Batch *batch, int32_t which) {
+    if (plan->fold.messages.dtype == OPDOCK_FLOAT32) {
+        gather_as(plan, batch, which, OPDOCK_FLOAT32);
     } else {
-        gather_as(job, batch, which, OPDOCK_FLOAT64);
+        gather_as(plan, batch, which, OPDOCK_FLOAT64);
     }
 }
 
-static void gather_operands(const Job *job, Batch *batch) {
-    gather(job, batch, LHS);
-    if (job->fold.messages.op != OP_COPY) {
-        gather(job, batch, RHS);
+static void gather_operands(const FoldPlan *plan, Batch *batch) {
+    gather(plan, batch, LHS);
+    if (plan->fold.messages.op != OP_COPY) {
+        gather(plan, batch, RHS);
     }
 }
 
@@ -70,8 +70,8 @@ static void gather_operands(const Job *job, Batch *batch) {
     _Pragma("GCC unroll 8") for (int32_t op = OP_ADD; op <= OP_COPY; op++) if (op == (value))
 
 /* From gathered operands. */
-static double *compute_messages(const Job *job, Batch *batch) {
-    const Messages *messages = &job->fold.messages;
+static double *compute_messages(const FoldPlan *plan, Batch *batch) {
+    const Messages *messages = &plan->fold.messages;
     const double *lhs = batch->values[LHS];
     const double *rhs = batch->values[RHS];
     double *restrict out = batch->messages;
@@ -98,18 +98,18 @@ static double *compute_messages(const Job *job, Batch *batch) {
 }
 
 /* Turns the gathered gradient of the output into that of each message. */
-static void undo_reducer(const Job *job, Batch *batch) {
-    const Fold *fold = &job->fold;
+static void undo_reducer(const FoldPlan *plan, Batch *batch) {
+    const Fold *fold = &plan->fold;
     const Messages *messages = &fold->messages;
     const int64_t width = messages->sides[OUT].width;
     const int64_t columns = messages->columns;
-    const double *own = messages->reducer == REDUCE_PROD ? compute_messages(job, batch) : NULL;
+    const double *own = messages->reducer == REDUCE_PROD ? compute_messages(plan, batch) : NULL;
     double *restrict gradient = batch->values[OUT];
     for (int64_t i = 0; i < batch->count; i++, gradient += columns) {
         const int64_t row = row_of(&messages->sides[OUT], batch->edges[i]);
         if (row >= 0 && fold->tallies) {
             for (int64_t j = 0; j < columns; j++) {
-                const int64_t place = job->places[OUT] ? job->places[OUT][j] : j;
+                const int64_t place = plan->places[OUT] ? plan->places[OUT][j] : j;
                 gradient[j] =
                     tallied_gradient(messages, gradient[j], &fold->tallies[row * width + place],
                                      own ? own[i * width + place] : 0, batch->edges[i].id);
@@ -123,18 +123,18 @@ static void undo_reducer(const Job *job, Batch *batch) {
     }
 }
 
-static double *compute_gradients(const Job *job, Batch *batch) {
-    const Messages *messages = &job->fold.messages;
+static double *compute_gradients(const FoldPlan *plan, Batch *batch) {
+    const Messages *messages = &plan->fold.messages;
     const int64_t columns = messages->columns;
     const int64_t count = batch->count * columns;
-    const int32_t side = job->fold.side;
+    const int32_t side = plan->fold.side;
     const bool extreme = is_extreme(messages->reducer);
     if (gradient_reads_operands(messages->op, messages->reducer)) {
-        gather_operands(job, batch);
+        gather_operands(plan, batch);
     }
-    gather(job, batch, OUT);
-    if (messages->reducer == REDUCE_MEAN || job->fold.tallies) {
-        undo_reducer(job, batch);
+    gather(plan, batch, OUT);
+    if (messages->reducer == REDUCE_MEAN || plan->fold.tallies) {
+        undo_reducer(plan, batch);
     }
     const double *lhs = batch->values[LHS];
     const double *rhs = batch->values[RHS];
@@ -152,30 +152,30 @@ static double *compute_gradients(const Job *job, Batch *batch) {
     return terms;
 }
 
-static double *compute_terms(const Job *job, Batch *batch) {
-    if (job->fold.kind == FOLD_GRADIENT) {
-        return compute_gradients(job, batch);
+static double *compute_terms(const FoldPlan *plan, Batch *batch) {
+    if (plan->fold.kind == FOLD_GRADIENT) {
+        return compute_gradients(plan, batch);
     }
-    gather_operands(job, batch);
-    return compute_messages(job, batch);
+    gather_operands(plan, batch);
+    return compute_messages(plan, batch);
 }
 
 /* ---- The state of a group: a double or a Tally for each value of a term --------------------- */
 
-static int32_t reducer_of(const Job *job) {
-    return job->fold.kind == FOLD_GRADIENT ? REDUCE_SUM : job->fold.messages.reducer;
+static int32_t reducer_of(const FoldPlan *plan) {
+    return plan->fold.kind == FOLD_GRADIENT ? REDUCE_SUM : plan->fold.messages.reducer;
 }
 
-static void start_group(const Job *job, void *state) {
-    if (job->fold.kind == FOLD_TALLIES) {
-        const Tally empty = empty_tally(&job->fold.messages);
-        for (int64_t j = 0; j < job->width; j++) {
+static void start_group(const FoldPlan *plan, void *state) {
+    if (plan->fold.kind == FOLD_TALLIES) {
+        const Tally empty = empty_tally(&plan->fold.messages);
+        for (int64_t j = 0; j < plan->width; j++) {
             ((Tally *)state)[j] = empty;
         }
         return;
     }
-    const double identity = identity_of(reducer_of(job));
-    for (int64_t j = 0; j < job->width; j++) {
+    const double identity = identity_of(reducer_of(plan));
+    for (int64_t j = 0; j < plan->width; j++) {
         ((double *)state)[j] = identity;
     }
 }
@@ -189,31 +189,32 @@ SPECIALISED void combine_as(int32_t reducer, double *restrict totals, const doub
     }
 }
 
-static void combine_terms(const Job *job, double *totals, const double *terms, int64_t count) {
-    switch (reducer_of(job)) {
+static void combine_terms(const FoldPlan *plan, double *totals, const double *terms,
+                          int64_t count) {
+    switch (reducer_of(plan)) {
     case REDUCE_MAX:
-        combine_as(REDUCE_MAX, totals, terms, count, job->width);
+        combine_as(REDUCE_MAX, totals, terms, count, plan->width);
         break;
     case REDUCE_MIN:
-        combine_as(REDUCE_MIN, totals, terms, count, job->width);
+        combine_as(REDUCE_MIN, totals, terms, count, plan->width);
         break;
     case REDUCE_PROD:
-        combine_as(REDUCE_PROD, totals, terms, count, job->width);
+        combine_as(REDUCE_PROD, totals, terms, count, plan->width);
         break;
     default:
-        combine_as(REDUCE_SUM, totals, terms, count, job->width);
+        combine_as(REDUCE_SUM, totals, terms, count, plan->width);
     }
 }
 
-static void add_terms(const Job *job, void *state, const double *terms, const Edge *edges,
+static void add_terms(const FoldPlan *plan, void *state, const double *terms, const Edge *edges,
                       int64_t count) {
-    if (job->fold.kind != FOLD_TALLIES) {
-        combine_terms(job, state, terms, count);
+    if (plan->fold.kind != FOLD_TALLIES) {
+        combine_terms(plan, state, terms, count);
         return;
     }
-    const Messages messages = job->fold.messages;
+    const Messages messages = plan->fold.messages;
     for (int64_t i = 0; i < count; i++) {
-        for (int64_t j = 0; j < job->width; j++) {
+        for (int64_t j = 0; j < plan->width; j++) {
             const Tally tally = tally_of(&messages, *terms++, edges[i].id);
             merge_tally(messages.reducer, (Tally *)state + j, &tally);
         }
@@ -221,9 +222,9 @@ static void add_terms(const Job *job, void *state, const double *terms, const Ed
 }
 
 /* Sums the columns that an operand was broadcast to, in place: none lies before its place. */
-static void undo_broadcast(const Job *job, double *totals) {
-    const int64_t *places = job->places[job->fold.side];
-    const int64_t columns = job->fold.messages.columns;
+static void undo_broadcast(const FoldPlan *plan, double *totals) {
+    const int64_t *places = plan->places[plan->fold.side];
+    const int64_t columns = plan->fold.messages.columns;
     for (int64_t j = 0; j < columns; j++) {
         const double total = totals[j];
         totals[j] = 0;
@@ -231,12 +232,12 @@ static void undo_broadcast(const Job *job, double *totals) {
     }
 }
 
-static void finish_group(const Job *job, int64_t group, void *state) {
-    const Fold *fold = &job->fold;
+static void finish_group(const FoldPlan *plan, int64_t group, void *state) {
+    const Fold *fold = &plan->fold;
     const OpdockDType dtype = fold->messages.dtype;
     const int64_t width = fold->messages.sides[fold->side].width;
     if (fold->kind == FOLD_TALLIES) {
-        memcpy((Tally *)fold->result + group * width, state, (size_t)job->state_bytes);
+        memcpy((Tally *)fold->result + group * width, state, (size_t)plan->state_bytes);
         return;
     }
     double *restrict totals = state;
@@ -248,8 +249,8 @@ static void finish_group(const Job *job, int64_t group, void *state) {
         for (int64_t j = 0; may_overflow(&fold->messages) && j < width; j++) {
             totals[j] = isfinite(totals[j]) ? totals[j] : mended_output(fold, group, j);
         }
-    } else if (job->places[fold->side]) {
-        undo_broadcast(job, totals);
+    } else if (plan->places[fold->side]) {
+        undo_broadcast(plan, totals);
     }
     void *result = fold->result;
     for (int64_t j = 0; j < width; j++) {
@@ -260,10 +261,10 @@ static void finish_group(const Job *job, int64_t group, void *state) {
 /* ---- Walking ------------------------------------------------------------------------------- */
 
 /* Takes the next entries from `position` on. `row` is one that starts no later than that. */
-static void list_edges(const Job *job, const Span *span, int64_t position, int64_t row,
+static void list_edges(const FoldPlan *plan, const Span *span, int64_t position, int64_t row,
                        Batch *batch) {
-    const Walk walk = job->fold.walk;
-    const int64_t count = min64(job->batch_edges, span->end - position);
+    const Walk walk = plan->fold.walk;
+    const int64_t count = min64(plan->batch_edges, span->end - position);
     for (int64_t i = 0; i < count; i++, position++) {
         while (pattern_start(&walk.pattern, row + 1) <= position) {
             row++;
@@ -276,71 +277,71 @@ static void list_edges(const Job *job, const Span *span, int64_t position, int64
 }
 
 /* Finishes the groups from *group up to `end`, of which all but the first are empty. */
-static void finish_groups(const Job *job, int64_t *group, int64_t end, void *state) {
+static void finish_groups(const FoldPlan *plan, int64_t *group, int64_t end, void *state) {
     for (; *group < end; ++*group) {
-        finish_group(job, *group, state);
-        start_group(job, state);
+        finish_group(plan, *group, state);
+        start_group(plan, state);
     }
 }
 
-static Batch batch_in(const Job *job, double *workspace) {
-    const int64_t length = job->buffer_length;
+static Batch batch_in(const FoldPlan *plan, double *workspace) {
+    const int64_t length = plan->buffer_length;
     return (Batch){.values = {workspace, workspace + length, workspace + 2 * length},
                    .messages = workspace + 3 * length};
 }
 
 /* For a walk in which each edge is a group. */
 static void map_span(const void *arg, const Span *span, void *partial, void *workspace) {
-    const Job *job = arg;
-    Batch batch = batch_in(job, workspace);
+    const FoldPlan *plan = arg;
+    Batch batch = batch_in(plan, workspace);
     int64_t row = span->first_row;
     for (int64_t position = span->begin; position < span->end; position += batch.count) {
-        list_edges(job, span, position, row, &batch);
+        list_edges(plan, span, position, row, &batch);
         row = batch.groups[batch.count - 1];
-        double *terms = compute_terms(job, &batch);
+        double *terms = compute_terms(plan, &batch);
         for (int64_t i = 0; i < batch.count; i++) {
-            finish_group(job, batch.edges[i].id, terms + i * job->width);
+            finish_group(plan, batch.edges[i].id, terms + i * plan->width);
         }
     }
 }
 
 static void fold_span(const void *arg, const Span *span, void *partial, void *workspace) {
-    const Job *job = arg;
-    Batch batch = batch_in(job, workspace);
-    void *state = partial ? partial : (double *)workspace + BUFFERS * job->buffer_length;
+    const FoldPlan *plan = arg;
+    Batch batch = batch_in(plan, workspace);
+    void *state = partial ? partial : (double *)workspace + BUFFERS * plan->buffer_length;
     int64_t group = span->first_row;
-    start_group(job, state);
+    start_group(plan, state);
     for (int64_t position = span->begin; position < span->end; position += batch.count) {
-        list_edges(job, span, position, group, &batch);
-        const double *terms = compute_terms(job, &batch);
+        list_edges(plan, span, position, group, &batch);
+        const double *terms = compute_terms(plan, &batch);
         for (int64_t i = 0, next; i < batch.count; i = next) {
             for (next = i + 1; next < batch.count && batch.groups[next] == batch.groups[i];) {
                 next++;
             }
-            finish_groups(job, &group, batch.groups[i], state);
-            add_terms(job, state, terms + i * job->width, batch.edges + i, next - i);
+            finish_groups(plan, &group, batch.groups[i], state);
+            add_terms(plan, state, terms + i * plan->width, batch.edges + i, next - i);
         }
     }
     if (!partial) {
-        finish_groups(job, &group, span->end_row, state);
+        finish_groups(plan, &group, span->end_row, state);
     }
 }
 
 static void join_pieces(const void *arg, int64_t group, void *partials, int64_t count) {
-    const Job *job = arg;
-    if (job->fold.kind == FOLD_TALLIES) {
+    const FoldPlan *plan = arg;
+    if (plan->fold.kind == FOLD_TALLIES) {
         Tally *tallies = partials;
-        for (int64_t i = job->width; i < count * job->width; i++) {
-            merge_tally(job->fold.messages.reducer, &tallies[i % job->width], &tallies[i]);
+        for (int64_t i = plan->width; i < count * plan->width; i++) {
+            merge_tally(plan->fold.messages.reducer, &tallies[i % plan->width], &tallies[i]);
         }
     } else {
-        combine_terms(job, partials, (double *)partials + job->width, count - 1);
+        combine_terms(plan, partials, (double *)partials + plan->width, count - 1);
     }
-    finish_group(job, group, partials);
+    finish_group(plan, group, partials);
 }
 
-static OpdockStatus list_places(OpResource *res, Job *job, int32_t which) {
-    const Messages *messages = &job->fold.messages;
+static OpdockStatus list_places(OpResource *res, FoldPlan *plan, int32_t which) {
+    const Messages *messages = &plan->fold.messages;
     const Side *side = &messages->sides[which];
     if (!is_broadcast(messages, which)) {
         return OPDOCK_OK;
@@ -349,31 +350,31 @@ static OpdockStatus list_places(OpResource *res, Job *job, int32_t which) {
     for (int64_t j = 0; places && j < messages->columns; j++) {
         places[j] = place_of(messages, side->axes, j);
     }
-    job->places[which] = places;
+    plan->places[which] = places;
     return places ? OPDOCK_OK : OPDOCK_NO_MEMORY;
 }
 
 OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold) {
     const Messages *messages = &fold->messages;
     const Side *side = &messages->sides[fold->side];
-    Job job = {.fold = *fold,
-               .width = fold->kind == FOLD_GRADIENT ? messages->columns : side->width};
-    const int64_t widest = max64(1, max64(messages->columns, job.width));
-    job.state_bytes =
-        job.width * (int64_t)(fold->kind == FOLD_TALLIES ? sizeof(Tally) : sizeof(double));
-    job.batch_edges = max64(1, min64(MOST_EDGES, BUFFER_VALUES / widest));
-    job.buffer_length = job.batch_edges * widest;
+    FoldPlan plan = {.fold = *fold,
+                     .width = fold->kind == FOLD_GRADIENT ? messages->columns : side->width};
+    const int64_t widest = max64(1, max64(messages->columns, plan.width));
+    plan.state_bytes =
+        plan.width * (int64_t)(fold->kind == FOLD_TALLIES ? sizeof(Tally) : sizeof(double));
+    plan.batch_edges = max64(1, min64(MOST_EDGES, BUFFER_VALUES / widest));
+    plan.buffer_length = plan.batch_edges * widest;
     for (int32_t which = 0; which < SIDES; which++) {
-        OPDOCK_TRY(list_places(res, &job, which));
+        OPDOCK_TRY(list_places(res, &plan, which));
     }
     const bool edge_by_edge = fold->walk.edge_by_edge;
     return sweep_rows(
         res, &fold->walk.pattern,
-        &(Sweep){.job = &job,
+        &(Sweep){.job = &plan,
                  .entry_bytes = (widest + 8) * 16,
-                 .partial_bytes = edge_by_edge ? 0 : job.state_bytes,
+                 .partial_bytes = edge_by_edge ? 0 : plan.state_bytes,
                  .workspace_bytes =
-                     BUFFERS * job.buffer_length * (int64_t)sizeof(double) + job.state_bytes,
+                     BUFFERS * plan.buffer_length * (int64_t)sizeof(double) + plan.state_bytes,
                  .reduce = edge_by_edge ? map_span : fold_span,
                  .join = edge_by_edge ? NULL : join_pieces});
 }

@@ -1,24 +1,25 @@
-/* The CPU as a Device. */
+/* The hooks of the CPU choose a kernel, and supply what the template in passing.h needs. */
+#include "hooks.h"
+
+#include "common/pattern/derived.h"
 #include "common/pattern/split.h"
 #include "common/products/sddmm.h"
 #include "common/products/spmm.h"
+#include "fold.h"
 #include "graph/call/passing.h"
+#include "graph/call/shortcuts.h"
 #include "kernels.h"
 
 static void *allocate(OpResource *res, int64_t count, int64_t item_size) {
     return res->alloc_cpu(res, count, item_size);
 }
 
-static OpdockStatus find_bad_id(OpResource *res, Ids ids, int64_t count, int64_t lowest,
-                                int64_t limit, BadId *found) {
-    *found = (BadId){.position = -1};
-    for (int64_t i = 0; i < count; i++) {
-        if (id_at(ids, i) < lowest || id_at(ids, i) >= limit) {
-            *found = (BadId){i, id_at(ids, i)};
-            break;
-        }
-    }
-    return OPDOCK_OK;
+static OpdockStatus clear(OpResource *res, void *to, int64_t bytes) {
+    return zero_bytes(res, to, bytes);
+}
+
+static OpdockStatus fold_generally(OpResource *res, const Fold *fold) {
+    return fold_on_cpu(res, fold);
 }
 
 static OpdockStatus find_shared_group(OpResource *res, const Walk *walk, int64_t *group) {
@@ -32,13 +33,6 @@ static OpdockStatus find_shared_group(OpResource *res, const Walk *walk, int64_t
 static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target,
                             Pattern *pattern) {
     return pattern_by_rows(res, graph, target == TARGET_DST, pattern);
-}
-
-static OpdockStatus by_used_node(OpResource *res, const MXTensor *graph, int32_t target,
-                                 Pattern *pattern) {
-    const Pattern stored = pattern_of(graph);
-    return (target == stored_by(graph) ? pattern_compact : pattern_transpose_compact)(res, &stored,
-                                                                                      pattern);
 }
 
 /* ---- Mappings ------------------------------------------------------------------------------ */
@@ -129,7 +123,7 @@ static void divide_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) 
 }
 
 /* Replaces the gradient of a mean with that of the sum. */
-static OpdockStatus undo_mean(OpResource *res, const Fold *fold, Product *product) {
+static OpdockStatus undo_mean(OpResource *res, const Fold *fold, SparseProduct *product) {
     const Messages *messages = &fold->messages;
     const int64_t rows = messages->sides[OUT].rows;
     const int64_t row_bytes = messages->columns * OPDOCK_DTYPE_BYTES(messages->dtype);
@@ -140,7 +134,7 @@ static OpdockStatus undo_mean(OpResource *res, const Fold *fold, Product *produc
                        : OPDOCK_NO_MEMORY;
 }
 
-static OpdockStatus multiply(OpResource *res, const Fold *fold, Product *product) {
+static OpdockStatus spmm_or_sddmm(OpResource *res, const Fold *fold, SparseProduct *product) {
     const Messages *messages = &fold->messages;
     const bool mean = messages->reducer == REDUCE_MEAN;
     const int32_t by = fold->walk.by;
@@ -148,32 +142,32 @@ static OpdockStatus multiply(OpResource *res, const Fold *fold, Product *product
         OPDOCK_TRY(undo_mean(res, fold, product));
     }
     if (product->result == TARGET_EDGE) {
-        return entry_dot(res, &fold->walk.pattern,
-                         &(EntryDot){.isa = messages->isa,
-                                     .dtype = messages->dtype,
-                                     .width = messages->columns,
-                                     .heads = product->heads,
-                                     .by_row = product->factors[by],
-                                     .by_column = product->factors[opposite(by)],
-                                     .out = fold->result});
+        return sddmm(res, &fold->walk.pattern,
+                     &(Sddmm){.isa = messages->isa,
+                              .dtype = messages->dtype,
+                              .width = messages->columns,
+                              .heads = product->heads,
+                              .by_row = product->factors[by],
+                              .by_column = product->factors[opposite(by)],
+                              .out = fold->result});
     }
-    return row_sum(res, &fold->walk.pattern,
-                   &(RowSum){.isa = messages->isa,
-                             .dtype = messages->dtype,
-                             .width = messages->columns,
-                             .heads = product->heads,
-                             .weights = product->factors[TARGET_EDGE],
-                             .source = product->factors[opposite(by)],
-                             .out = fold->result,
-                             .mean = mean && fold->kind == FOLD_OUTPUT});
+    return spmm(res, &fold->walk.pattern,
+                &(Spmm){.isa = messages->isa,
+                        .dtype = messages->dtype,
+                        .width = messages->columns,
+                        .heads = product->heads,
+                        .weights = product->factors[TARGET_EDGE],
+                        .source = product->factors[opposite(by)],
+                        .out = fold->result,
+                        .mean = mean && fold->kind == FOLD_OUTPUT});
 }
 
 static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *output, bool *done) {
     const Messages *messages = &fold->messages;
-    Product product;
-    if (is_product(fold, &product)) {
+    SparseProduct product;
+    if (is_spmm_or_sddmm(fold, &product)) {
         *done = true;
-        return multiply(res, fold, &product);
+        return spmm_or_sddmm(res, fold, &product);
     }
     if (copies_extremes(messages)) {
         return PICK_VARIANT(copy_extremes, messages->isa, messages->dtype,
@@ -182,24 +176,27 @@ static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *outp
     return OPDOCK_OK;
 }
 
-static OpdockStatus run_softmax(OpResource *res, const Softmax *job) {
-    return PICK_VARIANT(softmax, job->isa, job->dtype, SPAN_ENTRIES)(res, job);
+/* ---- Hooks --------------------------------------------------------------------------------- */
+
+OpdockStatus reduce_on_cpu(const OpdockCall *call, OpResource *res) {
+    return pass_messages(call, res, find_stray_id);
 }
 
-static OpdockStatus run_attention(OpResource *res, const Attention *job) {
-    return PICK_VARIANT(attend, job->isa, job->dtype, job->width)(res, job);
+OpdockStatus softmax_on_cpu(const OpdockCall *call, OpResource *res) {
+    Softmax softmax = softmax_of(call);
+    if (!softmax.result) {
+        return OPDOCK_OK;
+    }
+    const Pattern stored = pattern_of(softmax.graph);
+    OPDOCK_TRY(softmax.compact ? pattern_transpose_compact(res, &stored, &softmax.groups)
+                               : by_node(res, softmax.graph, softmax.by, &softmax.groups));
+    return PICK_VARIANT(softmax, call->isa, softmax.dtype, SPAN_ENTRIES)(res, &softmax);
 }
 
-const Device cpu_device = {
-    .allocate = allocate,
-    .zero = zero_bytes,
-    .find_bad_id = find_bad_id,
-    .find_shared_group = find_shared_group,
-    .by_node = by_node,
-    .by_used_node = by_used_node,
-    .by_mapping = by_mapping,
-    .fold = fold_on_cpu,
-    .shortcut = shortcut,
-    .softmax = run_softmax,
-    .attend = run_attention,
-};
+OpdockStatus attention_on_cpu(const OpdockCall *call, OpResource *res) {
+    if (is_empty_attention(call)) {
+        return zero_attention(call, res, zero_bytes);
+    }
+    const Attention attention = attention_of(call, res);
+    return PICK_VARIANT(attend, call->isa, attention.dtype, attention.width)(res, &attention);
+}

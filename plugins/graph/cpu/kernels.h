@@ -3,12 +3,18 @@
 #define OPDOCK_GRAPH_CPU_KERNELS_H
 
 #include "common/variants.h"
-#include "graph/call/device.h"
+#include "graph/call/attention.h"
+#include "graph/call/fold.h"
+#include "graph/call/softmax.h"
 
 /* The Device.shortcut for the max or min of the sources' rows. It needs edge ids that fit an int32,
  * and rows no shorter than a vector. Forward gives up if a message may be NaN. */
 typedef OpdockStatus CopyExtremes(OpResource *res, const Fold *fold, const void *output,
                                   bool *done);
+
+/* Each of these two runs backward if there is an out_gradient. No array is empty. */
+typedef OpdockStatus SoftmaxKernel(OpResource *res, const Softmax *softmax);
+typedef OpdockStatus AttentionKernel(OpResource *res, const Attention *attention);
 
 DECLARE_VARIANTS(CopyExtremes, copy_extremes);
 DECLARE_VARIANTS(SoftmaxKernel, softmax);

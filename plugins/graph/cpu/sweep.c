@@ -41,7 +41,8 @@ static void revisit_pieces(void *arg, int64_t begin, int64_t end, int32_t worker
 OpdockStatus sweep_rows(OpResource *res, const Pattern *pattern, const Sweep *sweep) {
     Run run = {.sweep = sweep};
     OPDOCK_TRY(split_of(res, pattern, &run.split));
-    run.workspace_stride = size_product(ceil_div(sweep->workspace_bytes, CACHE_LINE), CACHE_LINE);
+    run.workspace_stride =
+        saturating_multiply(ceil_div(sweep->workspace_bytes, CACHE_LINE), CACHE_LINE);
     run.partials = res->alloc_cpu(res, run.split.num_pieces, sweep->partial_bytes);
     run.workspaces = res->alloc_cpu(res, res->num_workers, run.workspace_stride);
     if (!run.partials || !run.workspaces) {

@@ -36,10 +36,4 @@ SPECIALISED void prefetch_row(const void *row, int64_t bytes) {
     __builtin_prefetch((const char *)row + bytes - 1);
 }
 
-/* For sizes. One that overflows becomes INT64_MAX, which no allocator grants. */
-static inline int64_t size_product(int64_t a, int64_t b) {
-    int64_t product;
-    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
-}
-
 #endif

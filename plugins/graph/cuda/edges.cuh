@@ -5,12 +5,8 @@
 #include "common/cuda/reduce.cuh"
 
 extern "C" {
-#include "graph/call/passing.h"
+#include "graph/call/shortcuts.h"
 }
-
-OpdockStatus shortcut_on_cuda(OpResource *res, const Fold *fold, const void *output, bool *done);
-SoftmaxKernel softmax_on_cuda;
-AttentionKernel attend_on_cuda;
 
 /* A Device hands patterns around as the C struct, with device pointers in it. */
 inline gpu::Pattern gpu_pattern(const Pattern &pattern) {

@@ -1,14 +1,19 @@
-/* A GPU as a Device. A thread takes one value of a row, with the arithmetic of messages.h. */
-#include "edges.cuh"
-
+/* Message passing runs here on a GPU. A thread takes one value of a row, with the arithmetic of
+ * messages.h. */
 #include "common/cuda/scan.cuh"
+#include "shortcuts.cuh"
+
+extern "C" {
+#include "graph/call/passing.h"
+#include "hooks.h"
+}
 
 namespace {
 
 /* ---- The general path ---------------------------------------------------------------------- */
 
 /* A Fold with nothing of the host in it, and tables in place of the arithmetic of broadcasting. */
-struct Job : Fold {
+struct DeviceFold : Fold {
     int64_t width;      /* of the result */
     Ids places[SIDES];  /* place_of() each column */
     int64_t copies;     /* the columns that each value of the result was broadcast to */
@@ -59,7 +64,7 @@ struct Job : Fold {
 };
 
 /* An output or a gradient. */
-struct ValueFold : Job {
+struct ValueFold : DeviceFold {
     using State = double;
 
     __device__ int32_t reducer() const {
@@ -92,7 +97,7 @@ struct ValueFold : Job {
     }
 };
 
-struct TallyFold : Job {
+struct TallyFold : DeviceFold {
     using State = Tally;
 
     __device__ State start() const {
@@ -114,9 +119,9 @@ struct TallyFold : Job {
 };
 
 /* Writes the tables of the sides that are broadcast. */
-OpdockStatus tabulate(OpResource *res, Job *job) {
-    const Messages messages = job->messages;
-    const int64_t copies = job->copies;
+OpdockStatus tabulate(OpResource *res, DeviceFold *plan) {
+    const Messages messages = plan->messages;
+    const int64_t copies = plan->copies;
     for (int32_t which = 0; which < SIDES; which++) {
         const uint32_t axes = messages.sides[which].axes;
         if (!is_broadcast(&messages, which)) {
@@ -124,10 +129,10 @@ OpdockStatus tabulate(OpResource *res, Job *job) {
         }
         int64_t *places;
         OPDOCK_TRY(gpu::scratch(res, 2 * messages.columns, &places));
-        int64_t *copied = which == job->side ? places + messages.columns : nullptr;
-        job->places[which] = {places, OPDOCK_INT64};
+        int64_t *copied = which == plan->side ? places + messages.columns : nullptr;
+        plan->places[which] = {places, OPDOCK_INT64};
         if (copied) {
-            job->copied_columns = {copied, OPDOCK_INT64};
+            plan->copied_columns = {copied, OPDOCK_INT64};
         }
         OPDOCK_TRY(opdock_for_each(res, messages.columns, [=] __device__(int64_t j) {
             places[j] = place_of(&messages, axes, j);
@@ -144,21 +149,23 @@ Side without_names(Side side) {
     return side;
 }
 
-OpdockStatus fold_on_cuda(OpResource *res, const Fold *fold) {
+} // namespace
+
+static OpdockStatus fold_generally(OpResource *res, const Fold *fold) {
     const int64_t width = fold->messages.sides[fold->side].width;
-    Job job = {*fold, width, {}, fold->messages.columns / width, {}};
-    job.messages.graph = nullptr;
-    for (Side &side : job.messages.sides) {
+    DeviceFold plan = {*fold, width, {}, fold->messages.columns / width, {}};
+    plan.messages.graph = nullptr;
+    for (Side &side : plan.messages.sides) {
         side = without_names(side);
     }
-    OPDOCK_TRY(tabulate(res, &job));
+    OPDOCK_TRY(tabulate(res, &plan));
     if (fold->kind == FOLD_TALLIES) {
-        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(job.walk.pattern), width,
-                                TallyFold{job});
+        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(plan.walk.pattern), width,
+                                TallyFold{plan});
     }
-    const ValueFold values = {job};
-    if (!job.walk.edge_by_edge) {
-        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(job.walk.pattern), width,
+    const ValueFold values = {plan};
+    if (!plan.walk.edge_by_edge) {
+        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(plan.walk.pattern), width,
                                 values);
     }
     StoredEdges edges;
@@ -171,7 +178,7 @@ OpdockStatus fold_on_cuda(OpResource *res, const Fold *fold) {
 
 /* ---- Walks and checks ---------------------------------------------------------------------- */
 
-Pattern plain_pattern(const gpu::Pattern &from) {
+static Pattern plain_pattern(const gpu::Pattern &from) {
     Pattern pattern = {};
     pattern.rows = from.rows;
     pattern.columns = from.columns;
@@ -185,23 +192,17 @@ Pattern plain_pattern(const gpu::Pattern &from) {
     return pattern;
 }
 
-OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target, Pattern *pattern) {
+static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target,
+                            Pattern *pattern) {
     gpu::Pattern found;
     OPDOCK_TRY(gpu::pattern_by_rows(res, graph, target == TARGET_DST, &found));
     *pattern = plain_pattern(found);
     return OPDOCK_OK;
 }
 
-OpdockStatus by_used_node(OpResource *res, const MXTensor *graph, int32_t target,
-                          Pattern *pattern) {
-    gpu::Pattern found;
-    OPDOCK_TRY(gpu::pattern_compact(res, graph, target == TARGET_DST, &found));
-    *pattern = plain_pattern(found);
-    return OPDOCK_OK;
-}
-
 /* Edges that are skipped go into one more group, which the walk then leaves out. */
-OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *mapped, Walk *walk) {
+static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *mapped,
+                               Walk *walk) {
     const Side side = without_names(*mapped);
     StoredEdges edges;
     int64_t *sources;
@@ -228,43 +229,30 @@ OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *mapp
     return OPDOCK_OK;
 }
 
-OpdockStatus find_bad_id(OpResource *res, Ids ids, int64_t count, int64_t lowest, int64_t limit,
-                         BadId *found) {
-    gpu::Stray stray;
-    OPDOCK_TRY(gpu::find_stray(res, {const_cast<void *>(ids.data), ids.dtype}, count, lowest, limit,
-                               &stray));
-    *found = {stray.position, stray.id};
-    return OPDOCK_OK;
-}
-
-OpdockStatus find_shared_group(OpResource *res, const Walk *groups, int64_t *group) {
+static OpdockStatus find_shared_group(OpResource *res, const Walk *groups, int64_t *group) {
     const Walk walk = *groups;
     int64_t *sizes;
-    BadId shared;
+    StrayId shared;
     OPDOCK_TRY(gpu::scratch(res, walk.pattern.rows, &sizes));
     OPDOCK_TRY(opdock_for_each(res, walk.pattern.rows,
                                [=] __device__(int64_t i) { sizes[i] = group_size(&walk, i); }));
-    OPDOCK_TRY(find_bad_id(res, {sizes, OPDOCK_INT64}, walk.pattern.rows, 0, 2, &shared));
+    OPDOCK_TRY(find_stray_id_cuda(res, sizes, OPDOCK_INT64, walk.pattern.rows, 0, 2, &shared));
     *group = shared.position;
     return OPDOCK_OK;
 }
 
-void *allocate(OpResource *res, int64_t count, int64_t item_size) {
+static void *allocate(OpResource *res, int64_t count, int64_t item_size) {
     return res->alloc_gpu(res, count, item_size);
 }
 
-} // namespace
+static OpdockStatus clear(OpResource *res, void *to, int64_t bytes) {
+    return gpu::zero_bytes(res, to, bytes);
+}
 
-const Device cuda_device = {
-    .allocate = allocate,
-    .zero = gpu::zero_bytes,
-    .find_bad_id = find_bad_id,
-    .find_shared_group = find_shared_group,
-    .by_node = by_node,
-    .by_used_node = by_used_node,
-    .by_mapping = by_mapping,
-    .fold = fold_on_cuda,
-    .shortcut = shortcut_on_cuda,
-    .softmax = softmax_on_cuda,
-    .attend = attend_on_cuda,
-};
+static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *output, bool *done) {
+    return shortcut_on_cuda(res, fold, output, done);
+}
+
+OpdockStatus reduce_on_cuda(const OpdockCall *call, OpResource *res) {
+    return pass_messages(call, res, find_stray_id_cuda);
+}

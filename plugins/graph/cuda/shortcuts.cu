@@ -1,5 +1,4 @@
-/* The commonest calls on a GPU, in their own dtype and with vector loads. */
-#include "edges.cuh"
+#include "shortcuts.cuh"
 
 #include "common/cuda/products.cuh"
 
@@ -18,7 +17,7 @@ OpdockStatus divide_by_degree(OpResource *res, const Messages &messages, Walk by
     });
 }
 
-OpdockStatus multiply(OpResource *res, const Fold *fold, Product product) {
+OpdockStatus spmm_or_sddmm(OpResource *res, const Fold *fold, SparseProduct product) {
     const Messages &messages = fold->messages;
     const bool mean = messages.reducer == REDUCE_MEAN;
     if (mean && fold->kind == FOLD_GRADIENT) {
@@ -164,10 +163,10 @@ OpdockStatus copy_extremes(OpResource *res, const Fold *fold, const void *output
 } // namespace
 
 OpdockStatus shortcut_on_cuda(OpResource *res, const Fold *fold, const void *output, bool *done) {
-    Product product;
-    if (fold->messages.columns <= INT32_MAX && is_product(fold, &product)) {
+    SparseProduct product;
+    if (fold->messages.columns <= INT32_MAX && is_spmm_or_sddmm(fold, &product)) {
         *done = true;
-        return multiply(res, fold, product);
+        return spmm_or_sddmm(res, fold, product);
     }
     return copies_extremes(&fold->messages)
                ? OPDOCK_FOR_FLOAT(fold->messages.dtype, copy_extremes, res, fold, output, done)

@@ -4,6 +4,12 @@
 
 #include <float.h>
 
+extern "C" {
+#include "graph/call/attention.h"
+#include "graph/call/softmax.h"
+#include "hooks.h"
+}
+
 namespace {
 
 /* The logits of edge_softmax, or else those of attention. */
@@ -71,7 +77,9 @@ template <typename T> struct Normalise : Logits<T> {
 /* ---- edge_softmax -------------------------------------------------------------------------- */
 
 template <typename T> OpdockStatus softmax_as(OpResource *res, const Softmax *softmax) {
-    const gpu::Pattern groups = gpu_pattern(softmax->groups);
+    gpu::Pattern groups;
+    OPDOCK_TRY((softmax->compact ? gpu::pattern_compact : gpu::pattern_by_rows)(
+        res, softmax->graph, softmax->by == TARGET_DST, &groups));
     const int64_t width = softmax->width;
     const T *values = static_cast<const T *>(softmax->values);
     const T *dy = static_cast<const T *>(softmax->out_gradient);
@@ -206,10 +214,13 @@ template <typename T> OpdockStatus attend_as(OpResource *res, const Attention *a
 
 } // namespace
 
-OpdockStatus softmax_on_cuda(OpResource *res, const Softmax *softmax) {
-    return OPDOCK_FOR_FLOAT(softmax->dtype, softmax_as, res, softmax);
+OpdockStatus softmax_on_cuda(const OpdockCall *call, OpResource *res) {
+    const Softmax softmax = softmax_of(call);
+    return softmax.result ? OPDOCK_FOR_FLOAT(softmax.dtype, softmax_as, res, &softmax) : OPDOCK_OK;
 }
 
-OpdockStatus attend_on_cuda(OpResource *res, const Attention *attention) {
-    return OPDOCK_FOR_FLOAT(attention->dtype, attend_as, res, attention);
+OpdockStatus attention_on_cuda(const OpdockCall *call, OpResource *res) {
+    const Attention attention = attention_of(call, res);
+    return is_empty_attention(call) ? zero_attention(call, res, gpu::zero_bytes)
+                                    : OPDOCK_FOR_FLOAT(attention.dtype, attend_as, res, &attention);
 }

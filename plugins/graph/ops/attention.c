@@ -2,17 +2,10 @@
  * value[u], for each head: a graph attention layer that keeps nothing for each edge. */
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
-#include "common/values.h"
-#include "graph/call/device.h"
+#include "graph/call/attention.h"
 #include "operators.h"
-
-typedef struct AttentionAttrs {
-    double slope;
-    double dropout;
-} AttentionAttrs;
-
-enum { GRAPH, SRC_SCORE, DST_SCORE, VALUE };
 
 static const OpdockArgDef inputs[] = {
     {GRAPH_INPUT},
@@ -64,60 +57,6 @@ static OpdockStatus check_slope(const OpdockCall *call, OpResource *res) {
                              slope);
 }
 
-static Attention attention_of(const OpdockCall *call, const OpResource *res) {
-    const AttentionAttrs *attrs = call->attrs;
-    const MXTensor *out = call->outputs[0];
-    return (Attention){.graph = call->inputs[GRAPH],
-                       .isa = call->isa,
-                       .dtype = out->dtype,
-                       .heads = out->shape[1],
-                       .width = out->shape[2],
-                       .slope = attrs->slope,
-                       .key = res->random_key,
-                       .drop_below = (uint32_t)ldexp(attrs->dropout, 32),
-                       .kept_factor = 1 / (1 - attrs->dropout),
-                       .scores = {call->inputs[SRC_SCORE]->data, call->inputs[DST_SCORE]->data},
-                       .value = call->inputs[VALUE]->data,
-                       .out = out->data,
-                       .normalisers = call->outputs[1]->data};
-}
-
-static OpdockStatus clear(const OpdockCall *call, OpResource *res, const MXTensor *tensor) {
-    return tensor ? device_of(call)->zero(res, tensor->data, value_bytes(tensor)) : OPDOCK_OK;
-}
-
-static bool is_trivial(const OpdockCall *call) {
-    return call->inputs[GRAPH]->count == 0 || call->outputs[0]->count == 0;
-}
-
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    if (is_trivial(call)) {
-        OPDOCK_TRY(clear(call, res, call->outputs[0]));
-        return clear(call, res, call->outputs[1]);
-    }
-    const Attention attention = attention_of(call, res);
-    return device_of(call)->attend(res, &attention);
-}
-
-static void *data_of(const MXTensor *gradient) {
-    return gradient ? gradient->data : NULL;
-}
-
-static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    if (is_trivial(call)) {
-        for (int i = SRC_SCORE; i <= VALUE; i++) {
-            OPDOCK_TRY(clear(call, res, call->input_grads[i]));
-        }
-        return OPDOCK_OK;
-    }
-    Attention attention = attention_of(call, res);
-    attention.out_gradient = call->output_grads[0]->data;
-    attention.score_gradients[TARGET_SRC] = data_of(call->input_grads[SRC_SCORE]);
-    attention.score_gradients[TARGET_DST] = data_of(call->input_grads[DST_SCORE]);
-    attention.value_gradient = data_of(call->input_grads[VALUE]);
-    return device_of(call)->attend(res, &attention);
-}
-
 static const OpdockArgDef outputs[] = {
     {.name = "out", .doc = "Destinations x heads x width."},
     {.name = "normalisers",
@@ -133,8 +72,7 @@ static const OpdockAttrDef attrs[] = {
 };
 
 static const OpdockKernelDef kernels[] = {
-    KERNELS("csr|csc,dense,dense,dense->dense,dense"),
-};
+    KERNELS("csr|csc,dense,dense,dense->dense,dense", attention)};
 
 const OpdockOpDef attention_op = {
     .name = "attention",

@@ -3,7 +3,8 @@
 #define OPDOCK_GRAPH_OPS_OPERATORS_H
 
 #include "common/variants.h"
-#include "graph/call/targets.h"
+#include "graph/cpu/hooks.h"
+#include "graph/cuda/hooks.h"
 
 extern const OpdockOpDef attention_op;
 extern const OpdockOpDef binary_reduce_op;
@@ -14,25 +15,17 @@ extern const OpdockOpDef edge_softmax_op;
     .name = "graph", .flags = OPDOCK_ARG_GRAPH,                                                    \
     .doc = "Sources x destinations: entry (u, v) is an edge from u to v."
 
-/* The elements of an operator's list of kernels. Its hooks, `forward` and `backward`, serve every
- * device through device_of(). */
-#ifdef OPDOCK_WITH_CUDA
-#define KERNELS(text)                                                                              \
-    {.name = "cpu", .isa = BEST_ISA, KERNEL(text)}, {                                              \
-        .name = "cuda", .device_type = OPDOCK_CUDA, KERNEL(text)                                   \
-    }
-#else
-#define KERNELS(text)                                                                              \
-    { .name = "cpu", .isa = BEST_ISA, KERNEL(text) }
-#endif
-#define KERNEL(text)                                                                               \
+/* These are an operator's kernels. Each has one hook, which serves both forward and backward. */
+#define KERNEL(text, hook)                                                                         \
     .signature = (text), .dtypes = "float32|float64",                                              \
-    .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = forward,               \
-    .backward = backward
-
-/* Refuses a tensor without one row for each of the graph's sources, destinations or edges. The
- * message ends with `hint`. */
-OpdockStatus check_rows(OpResource *res, const char *name, const MXTensor *tensor,
-                        const MXTensor *graph, int32_t target, const char *hint);
+    .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = (hook),                \
+    .backward = (hook)
+#define ON_CPU(text, hook) .name = "cpu", .isa = BEST_ISA, KERNEL(text, hook##_on_cpu)
+#define ON_GPU(text, hook) .name = "cuda", .device_type = OPDOCK_CUDA, KERNEL(text, hook##_on_cuda)
+#ifdef OPDOCK_WITH_CUDA
+#define KERNELS(text, hook) {ON_CPU(text, hook)}, {ON_GPU(text, hook)},
+#else
+#define KERNELS(text, hook) {ON_CPU(text, hook)},
+#endif
 
 #endif

@@ -2,59 +2,11 @@
  * copy_reduce:   the same, of data[.].
  *
  * The inputs of both are the graph, the operands, a mapping for each, and the output's mapping. */
-#include "graph/call/passing.h"
+#include "graph/call/reduce.h"
 #include "operators.h"
-
-typedef struct ReduceAttrs {
-    int32_t op;
-    int32_t reducer;
-    int32_t lhs_target;
-    int32_t rhs_target;
-    int32_t target; /* copy_reduce's name for lhs_target */
-    int32_t empty;
-    int64_t out_rows;
-} ReduceAttrs;
-
-enum { EMPTY_ZERO, EMPTY_IDENTITY };
 
 /* More than memory holds, and few enough that the size of no buffer of columns overflows. */
 #define MOST_COLUMNS (INT64_C(1) << 48)
-
-/* An operand or the output, as the call has it. */
-typedef struct Argument {
-    const char *name;
-    const char *mapping_name;
-    const char *target_name;
-    const MXTensor *tensor; /* NULL for the RHS of a copy */
-    const MXTensor *mapping;
-    int32_t target;
-} Argument;
-
-static Argument argument_of(const OpdockCall *call, int side) {
-    const ReduceAttrs *attrs = call->attrs;
-    const MXTensor *const *in = call->inputs;
-    const bool copy = attrs->op == OP_COPY;
-    if (side == OUT) {
-        return (Argument){"out",
-                          "out_mapping",
-                          NULL,
-                          call->outputs[0],
-                          in[copy ? 3 : 5],
-                          attrs->reducer == REDUCE_NONE ? TARGET_EDGE : TARGET_DST};
-    }
-    if (copy) {
-        return side == LHS ? (Argument){"data", "in_mapping", "target", in[1], in[2], attrs->target}
-                           : (Argument){0};
-    }
-    return side == LHS
-               ? (Argument){"lhs", "lhs_mapping", "lhs_target", in[1], in[3], attrs->lhs_target}
-               : (Argument){"rhs", "rhs_mapping", "rhs_target", in[2], in[4], attrs->rhs_target};
-}
-
-/* The size of a row's axis, counted from its last. What it lacks is 1. */
-static int64_t size_from_end(const MXTensor *tensor, int32_t back) {
-    return tensor && back < tensor->ndim - 1 ? tensor->shape[tensor->ndim - 1 - back] : 1;
-}
 
 /* ---- Inference ----------------------------------------------------------------------------- */
 
@@ -154,70 +106,6 @@ static OpdockStatus parse_copy(OpdockSetup *setup, OpResource *res) {
     return OPDOCK_OK;
 }
 
-/* ---- Kernels ------------------------------------------------------------------------------- */
-
-static Side side_of(const Argument *argument, const Messages *messages) {
-    const MXTensor *tensor = argument->tensor;
-    Side side = {.name = argument->name,
-                 .mapping_name = argument->mapping_name,
-                 .data = tensor->data,
-                 .rows = tensor->shape[0],
-                 .width = 1,
-                 .target = argument->target};
-    for (int32_t axis = 0; axis < messages->rank; axis++) {
-        const int64_t size = size_from_end(tensor, messages->rank - 1 - axis);
-        side.width *= size;
-        side.axes |= (uint32_t)(size != 1) << axis;
-    }
-    if (argument->mapping) {
-        side.mapping = (Ids){argument->mapping->data, argument->mapping->dtype};
-    }
-    return side;
-}
-
-static Messages messages_of(const OpdockCall *call) {
-    const ReduceAttrs *attrs = call->attrs;
-    const Argument sides[] = {argument_of(call, LHS), argument_of(call, RHS),
-                              argument_of(call, OUT)};
-    const bool zero_if_empty = attrs->empty == EMPTY_ZERO && is_extreme(attrs->reducer);
-    Messages messages = {.graph = call->inputs[0],
-                         .isa = call->isa,
-                         .dtype = call->outputs[0]->dtype,
-                         .op = attrs->op,
-                         .reducer = attrs->reducer,
-                         .empty = zero_if_empty ? 0 : identity_of(attrs->reducer),
-                         .rank = call->outputs[0]->ndim - 1,
-                         .columns = 1};
-    for (int32_t axis = 0; axis < messages.rank; axis++) {
-        const int32_t back = messages.rank - 1 - axis;
-        const int64_t left = size_from_end(sides[LHS].tensor, back);
-        messages.shape[axis] = left == 1 ? size_from_end(sides[RHS].tensor, back) : left;
-        messages.columns *= messages.shape[axis];
-    }
-    messages.depth = attrs->op == OP_DOT ? messages.shape[messages.rank - 1] : 1;
-    for (int i = 0; i < SIDES; i++) {
-        if (sides[i].tensor) {
-            messages.sides[i] = side_of(&sides[i], &messages);
-        }
-    }
-    return messages;
-}
-
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    const Messages messages = messages_of(call);
-    return pass_forward(res, device_of(call), &messages);
-}
-
-static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    const Messages messages = messages_of(call);
-    void *gradients[2] = {NULL, NULL};
-    for (int side = LHS; side <= RHS; side++) {
-        const MXTensor *gradient = call->input_grads[1 + side]; /* none for in_mapping */
-        gradients[side] = gradient && gradient->count > 0 ? gradient->data : NULL;
-    }
-    return pass_backward(res, device_of(call), &messages, call->output_grads[0]->data, gradients);
-}
-
 /* ---- Declarations -------------------------------------------------------------------------- */
 
 #define OPERAND(operand, target)                                                                   \
@@ -287,12 +175,10 @@ static const OpdockAttrDef copy_attrs[] = {
 };
 
 static const OpdockKernelDef binary_kernels[] = {
-    KERNELS("csr|csc,dense,dense,dense:int32|int64...->dense"),
-};
+    KERNELS("csr|csc,dense,dense,dense:int32|int64...->dense", reduce)};
 
 static const OpdockKernelDef copy_kernels[] = {
-    KERNELS("csr|csc,dense,dense:int32|int64...->dense"),
-};
+    KERNELS("csr|csc,dense,dense:int32|int64...->dense", reduce)};
 
 const OpdockOpDef binary_reduce_op = {
     .name = "binary_reduce",

@@ -1,6 +1,5 @@
 #include "combine.h"
 
-#include "sparse/view/gpu.h"
 #include "sparse/view/map.h"
 
 typedef struct Sum {
@@ -44,7 +43,6 @@ static void combine_chunk(void *arg, int64_t begin, int64_t end, int32_t worker)
 
 OpdockStatus combine_values(OpResource *res, double alpha, const void *a, double beta,
                             const void *b, const MXTensor *out) {
-    RETURN_IF_ON_GPU(out, combine_values_cuda(res, alpha, a, beta, b, out));
     Sum sum = {alpha, beta, .a.values = (void *)a, .b.values = (void *)b,
                .out = with_values((Lines){0}, out)};
     return res->parallel_for(res, out->count, grain_for(8), combine_chunk, &sum);

@@ -1,20 +1,31 @@
-/* op(lhs) op(rhs) for every pairing of storage types: what dot and addmm share. */
+/* dot, addmm and sampled_dot all take the product op(lhs) op(rhs) of their last two inputs, where
+ * op transposes its matrix if an attribute says so. The kernels of both devices read a call so. */
 #ifndef OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
 #define OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
 
-#include "matmul_spmm.h"
-#include "sparse/view/lines.h"
+#include <opdock/plugin.h>
 
-/* Checks the operands, and writes the shape of their product into `out`. */
-OpdockStatus infer_product(OpResource *res, const Product *product, MXTensor *out);
+/* Each operator declares the attributes that it reads. */
+typedef struct MatmulAttrs {
+    bool transpose_a;
+    bool transpose_b;
+    int32_t forward_stype;
+    double alpha;
+    double beta;
+} MatmulAttrs;
 
-/* The rows of op(lhs). */
-OpdockStatus product_rows(OpResource *res, const Product *product, Lines *rows);
+typedef struct Matmul {
+    const MXTensor *lhs; /* A vector is one row, whatever transpose_a says. */
+    const MXTensor *rhs; /* A vector is one column. */
+    bool transpose_a;
+    bool transpose_b;
+    MXTensor *lhs_grad; /* A gradient is NULL unless backward must write it. */
+    MXTensor *rhs_grad; /* This may be row_sparse for a dense rhs, and the kernel then sizes it. */
+} Matmul;
 
-/* As product_forward() and product_backward(), which these call where they can, but for operands
- * and results of any storage type. */
-OpdockStatus pairing_forward(OpResource *res, const Product *product, MXTensor *out);
-OpdockStatus pairing_backward(OpResource *res, const Product *product, const MXTensor *out_grad,
-                              MXTensor *lhs_grad, MXTensor *rhs_grad);
+Matmul matmul_of(const OpdockCall *call);
+
+/* Checks the operands, and gives the output the shape of their product. */
+OpdockHookFunction infer_matmul;
 
 #endif

@@ -11,13 +11,16 @@
 #include "common/products/sddmm.h"
 #include "common/products/spmm_scatter.h"
 #include "common/products/spmv_scatter.h"
-#include "common/values.h"
+#include "matmul.h"
+#include "sparse/view/lines.h"
 
 typedef struct Form {
     OpdockIsa isa;
     OpdockDType dtype;
     const MXTensor *s;
     const MXTensor *d;
+    MXTensor *s_grad;
+    MXTensor *d_grad;
     Pattern stored;    /* S, or S' if `s_transposed` */
     bool s_transposed; /* each of these: memory holds the transpose */
     bool d_transposed;
@@ -27,16 +30,19 @@ typedef struct Form {
     int64_t width;
 } Form;
 
-static OpdockStatus find_form(OpResource *res, const Product *product, Form *form) {
-    const bool swap = product->rhs->stype != OPDOCK_DENSE;
-    const MXTensor *s = swap ? product->rhs : product->lhs;
-    const MXTensor *d = swap ? product->lhs : product->rhs;
-    const bool transpose_s = swap ? !product->transpose_b : product->transpose_a;
-    const bool transpose_d = swap ? !product->transpose_a : product->transpose_b;
-    *form = (Form){.isa = product->isa,
+static OpdockStatus find_form(const OpdockCall *call, OpResource *res, Form *form) {
+    const Matmul matmul = matmul_of(call);
+    const bool swap = matmul.rhs->stype != OPDOCK_DENSE;
+    const MXTensor *s = swap ? matmul.rhs : matmul.lhs;
+    const MXTensor *d = swap ? matmul.lhs : matmul.rhs;
+    const bool transpose_s = swap ? !matmul.transpose_b : matmul.transpose_a;
+    const bool transpose_d = swap ? !matmul.transpose_a : matmul.transpose_b;
+    *form = (Form){.isa = call->isa,
                    .dtype = d->dtype,
                    .s = s,
                    .d = d,
+                   .s_grad = swap ? matmul.rhs_grad : matmul.lhs_grad,
+                   .d_grad = swap ? matmul.lhs_grad : matmul.rhs_grad,
                    .s_transposed = s->ndim == 2 && !stored_by_rows(s, transpose_s),
                    .d_transposed = transpose_d,
                    .y_transposed = swap,
@@ -79,19 +85,8 @@ static OpdockStatus make_compact(OpResource *res, Pattern *pattern, bool *transp
     return OPDOCK_OK;
 }
 
-/* Sizes a row_sparse result for the rows of a compact pattern, or with NULL for all of its own. */
-static OpdockStatus store_rows(OpResource *res, MXTensor *result, const Pattern *compact) {
-    const int64_t count = compact ? compact->rows : result->shape[0];
-    OPDOCK_TRY(res->alloc_sparse(res, result, count));
-    for (int64_t i = 0; i < count; i++) {
-        opdock_set_index(result->sparse->indices, result->sparse->index_dtype, i,
-                         compact ? pattern_row_id(compact, i) : i);
-    }
-    return OPDOCK_OK;
-}
-
 /* A transpose that serves one call can hold the values themselves, in place of slots. */
-static OpdockStatus sum_transposed_copy(OpResource *res, const Pattern *pattern, RowSum sum) {
+static OpdockStatus spmm_transposed_copy(OpResource *res, const Pattern *pattern, Spmm sum) {
     const int64_t index_size = OPDOCK_DTYPE_BYTES(pattern->index_dtype);
     const int64_t size = OPDOCK_DTYPE_BYTES(sum.dtype);
     void *indptr = res->alloc_cpu(res, saturating_add(pattern->columns, 1), index_size);
@@ -104,73 +99,76 @@ static OpdockStatus sum_transposed_copy(OpResource *res, const Pattern *pattern,
     const Pattern transposed = {pattern->columns,     pattern->rows, pattern->nnz,
                                 pattern->index_dtype, indptr,        .indices = indices};
     sum.weights = values;
-    return row_sum(res, &transposed, &sum);
+    return spmm(res, &transposed, &sum);
 }
 
 /* For a given width, every way gives the same bits. */
-static OpdockStatus sum_rows(OpResource *res, const Pattern *pattern, bool transpose, RowSum sum) {
+static OpdockStatus spmm_any_way(OpResource *res, const Pattern *pattern, bool transpose,
+                                 Spmm sum) {
     if (!transpose || sum.width == 0) {
         OPDOCK_TRY(sum.width == 1 ? stencil_of(res, pattern, &sum.repeats) : OPDOCK_OK);
-        return row_sum(res, pattern, &sum);
+        return spmm(res, pattern, &sum);
     }
     if (sum.width == 1) {
-        return column_sum(res, pattern, sum.dtype, sum.weights, sum.source, sum.out);
+        return spmv_scatter(res, pattern, sum.dtype, sum.weights, sum.source, sum.out);
     }
     if (!pattern_is_prepared(pattern) && !pattern->slots) {
-        return scattering_pays(res, pattern, &sum) ? row_scatter(res, pattern, &sum)
-                                                   : sum_transposed_copy(res, pattern, sum);
+        return scattering_pays(res, pattern, &sum) ? spmm_scatter(res, pattern, &sum)
+                                                   : spmm_transposed_copy(res, pattern, sum);
     }
     Pattern transposed;
     OPDOCK_TRY(pattern_transpose(res, pattern, &transposed));
     sum.slots_ascend = !pattern->slots;
-    return row_sum(res, &transposed, &sum);
+    return spmm(res, &transposed, &sum);
 }
 
 /* result = op(pattern) source, with the values of S, or its transpose if `result_transposed`. */
-static OpdockStatus multiply(OpResource *res, const Form *form, Pattern pattern, bool transpose,
-                             const void *source, MXTensor *result, bool result_transposed) {
+static OpdockStatus spmm_into(OpResource *res, const Form *form, Pattern pattern, bool transpose,
+                              const void *source, MXTensor *result, bool result_transposed) {
     const bool compact = is_compact(form, result, result_transposed);
     if (compact) {
         OPDOCK_TRY(make_compact(res, &pattern, &transpose));
     }
     if (result->stype == OPDOCK_ROW_SPARSE) {
-        OPDOCK_TRY(store_rows(res, result, compact ? &pattern : NULL));
+        const Line stored = {.count = compact ? pattern.rows : result->shape[0],
+                             .index_dtype = pattern.index_dtype,
+                             .indices = compact ? pattern.row_ids : NULL};
+        OPDOCK_TRY(store_rows(res, result, &stored));
     }
-    RowSum sum = {.isa = form->isa,
-                  .dtype = form->dtype,
-                  .width = form->width,
-                  .weights = form->s->data,
-                  .source = source,
-                  .out = result->data};
+    Spmm sum = {.isa = form->isa,
+                .dtype = form->dtype,
+                .width = form->width,
+                .weights = form->s->data,
+                .source = source,
+                .out = result->data};
     const int64_t rows = transpose ? pattern.columns : pattern.rows;
     if (!result_transposed || rows <= 1 || form->width <= 1) {
-        return sum_rows(res, &pattern, transpose, sum);
+        return spmm_any_way(res, &pattern, transpose, sum);
     }
     const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
     sum.out = res->alloc_cpu(res, result->count, size);
     if (!sum.out) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(sum_rows(res, &pattern, transpose, sum));
+    OPDOCK_TRY(spmm_any_way(res, &pattern, transpose, sum));
     return transpose_dense(res, result->data, sum.out, rows, form->width, size);
 }
 
-OpdockStatus product_forward(OpResource *res, const Product *product, MXTensor *out) {
+OpdockStatus matmul_spmm(const OpdockCall *call, OpResource *res) {
     Form form;
     const void *d;
-    OPDOCK_TRY(find_form(res, product, &form));
+    OPDOCK_TRY(find_form(call, res, &form));
     OPDOCK_TRY(row_major(res, &form, form.d, form.d_transposed, form.inner, &d));
-    return multiply(res, &form, form.stored, form.s_transposed, d, out, form.y_transposed);
+    return spmm_into(res, &form, form.stored, form.s_transposed, d, call->outputs[0],
+                     form.y_transposed);
 }
 
-OpdockStatus product_backward(OpResource *res, const Product *product, const MXTensor *out_grad,
-                              MXTensor *lhs_grad, MXTensor *rhs_grad) {
+OpdockStatus matmul_spmm_backward(const OpdockCall *call, OpResource *res) {
+    const MXTensor *out_grad = call->output_grads[0];
     Form form;
     const void *dy;
-    OPDOCK_TRY(find_form(res, product, &form));
+    OPDOCK_TRY(find_form(call, res, &form));
     OPDOCK_TRY(row_major(res, &form, out_grad, form.y_transposed, form.rows, &dy));
-    MXTensor *s_grad = form.y_transposed ? rhs_grad : lhs_grad;
-    MXTensor *d_grad = form.y_transposed ? lhs_grad : rhs_grad;
 
     /* A compact dY is numbered like the compact S, which then stands in for S. */
     Pattern pattern = form.stored;
@@ -178,17 +176,18 @@ OpdockStatus product_backward(OpResource *res, const Product *product, const MXT
     if (is_compact(&form, out_grad, form.y_transposed)) {
         OPDOCK_TRY(make_compact(res, &pattern, &transposed));
     }
-    if (s_grad) {
+    if (form.s_grad) {
         const void *d;
         OPDOCK_TRY(row_major(res, &form, form.d, form.d_transposed, form.inner, &d));
-        OPDOCK_TRY(entry_dot(res, &pattern,
-                             &(EntryDot){.isa = form.isa,
-                                         .dtype = form.dtype,
-                                         .width = form.width,
-                                         .by_row = transposed ? d : dy,
-                                         .by_column = transposed ? dy : d,
-                                         .out = s_grad->data}));
+        OPDOCK_TRY(sddmm(res, &pattern,
+                         &(Sddmm){.isa = form.isa,
+                                  .dtype = form.dtype,
+                                  .width = form.width,
+                                  .by_row = transposed ? d : dy,
+                                  .by_column = transposed ? dy : d,
+                                  .out = form.s_grad->data}));
     }
-    return d_grad ? multiply(res, &form, pattern, !transposed, dy, d_grad, form.d_transposed)
-                  : OPDOCK_OK;
+    return form.d_grad
+               ? spmm_into(res, &form, pattern, !transposed, dy, form.d_grad, form.d_transposed)
+               : OPDOCK_OK;
 }

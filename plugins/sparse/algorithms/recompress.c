@@ -1,5 +1,6 @@
 #include "recompress.h"
 
+#include "common/pattern/derived.h"
 #include "common/pattern/transpose.h"
 #include "common/values.h"
 

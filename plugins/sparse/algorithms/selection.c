@@ -3,14 +3,15 @@
  * goes to the places that the reverse of the map names. */
 #include "selection.h"
 
-#include "sparse/view/gpu.h"
-#include "sparse/view/renumber.h"
+#include "combine.h"
 #include "common/sort.h"
+#include "select_call.h"
+#include "sparse/view/renumber.h"
 #include "spgemm.h"
 
 enum { LINES_AHEAD = 12, ENTRIES_AHEAD = 256 }; /* how far to prefetch */
 
-typedef struct Job {
+typedef struct Selection {
     Map map;
     Lines x;
     Lines out;
@@ -23,13 +24,13 @@ typedef struct Job {
     uint64_t *picked; /* a bit for each entry of x, set if its index is wanted */
     Pair *pairs;      /* `room` for each worker, to sort a batch of lines in */
     int64_t room;
-} Job;
+} Selection;
 
 /* ---- Whole lines --------------------------------------------------------------------------- */
 
 /* Lines in random order miss the cache, so each is asked for some time before it is copied. */
 static void copy_lines(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job job = *(const Job *)arg;
+    const Selection job = *(const Selection *)arg;
     const int64_t index_size = OPDOCK_DTYPE_BYTES(job.x.index_dtype);
     int64_t to = stored_line(&job.out, begin).first;
     for (int64_t k = begin - LINES_AHEAD; k < end; k++) {
@@ -47,7 +48,7 @@ static void copy_lines(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
-static OpdockStatus select_lines(OpResource *res, Job *job, MXTensor *out) {
+static OpdockStatus select_lines(OpResource *res, Selection *job, MXTensor *out) {
     const Map map = job->map;
     const Lines x = job->x;
     const int64_t size = out->shape[map.dim];
@@ -69,7 +70,7 @@ static OpdockStatus select_lines(OpResource *res, Job *job, MXTensor *out) {
 /* ---- Across lines, by a range or a mask, which keep the order ------------------------------ */
 
 static void count_kept(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
+    const Selection *job = arg;
     int64_t count = 0;
     for (int64_t i = 0; i < line->count; i++) {
         count += map_source(&job->map, line_index(line, i)) >= 0;
@@ -79,7 +80,7 @@ static void count_kept(const void *arg, const Line *line, int64_t worker) {
 
 /* An entry that is dropped is written too, and then overwritten: that takes no branch. */
 static void write_kept(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
+    const Selection *job = arg;
     const Map reverse = job->map;
     const Line source = stored_line(&job->x, line->id);
     const Line result = *line;
@@ -92,7 +93,7 @@ static void write_kept(const void *arg, const Line *line, int64_t worker) {
     }
 }
 
-static OpdockStatus filter_entries(OpResource *res, Job *job, MXTensor *out) {
+static OpdockStatus filter_entries(OpResource *res, Selection *job, MXTensor *out) {
     job->map = map_reversed(job->map, out);
     OPDOCK_TRY(each_line(res, &job->x, count_kept, job));
     OPDOCK_TRY(store_counts(res, out, job->counts));
@@ -114,13 +115,13 @@ SPECIALISED void prefetch_ahead(const void *array, int64_t i, int64_t size) {
 }
 
 /* A line's words of job->picked. Each line starts on a word of its own. */
-SPECIALISED uint64_t *picked_words(const Job *job, int64_t line, int64_t first) {
+SPECIALISED uint64_t *picked_words(const Selection *job, int64_t line, int64_t first) {
     return job->picked + line + (first >> 6);
 }
 
 /* Whether an entry is wanted cannot be predicted, so the loop that finds out takes no branch on it,
  * and the others visit only those that are. */
-SPECIALISED void pick_entries(const Job job, OpdockDType dtype, int64_t begin, int64_t end) {
+SPECIALISED void pick_entries(const Selection job, OpdockDType dtype, int64_t begin, int64_t end) {
     for (int64_t line = begin; line < end; line++) {
         const int64_t stop = start_of(&job.x, dtype, line + 1);
         int64_t first = start_of(&job.x, dtype, line);
@@ -146,7 +147,7 @@ SPECIALISED void pick_entries(const Job job, OpdockDType dtype, int64_t begin, i
 }
 
 /* Pairs each target of a line's entries with the entry's position. */
-SPECIALISED void pair_targets(const Job *job, OpdockDType dtype, int64_t line, Pair *pairs) {
+SPECIALISED void pair_targets(const Selection *job, OpdockDType dtype, int64_t line, Pair *pairs) {
     int64_t first = start_of(&job->x, dtype, line);
     const uint64_t *words = picked_words(job, line, first);
     for (const Pair *end = pairs + job->counts[line]; pairs < end; first += 64) {
@@ -164,7 +165,7 @@ SPECIALISED void pair_targets(const Job *job, OpdockDType dtype, int64_t line, P
 }
 
 /* Sorting branches on the targets, so those of a batch of lines are all loaded before it starts. */
-SPECIALISED void write_batch(const Job *job, OpdockDType dtype, int64_t batch, Pair *room) {
+SPECIALISED void write_batch(const Selection *job, OpdockDType dtype, int64_t batch, Pair *room) {
     const int64_t end = min64((batch + 1) * BATCH, job->x.size);
     Pair *pairs = room;
     for (int64_t line = batch * BATCH; line < end; pairs += 2 * job->counts[line++]) {
@@ -182,7 +183,7 @@ SPECIALISED void write_batch(const Job *job, OpdockDType dtype, int64_t batch, P
 }
 
 static void count_targets(const void *arg, int64_t begin, int64_t end, int64_t worker) {
-    const Job *job = arg;
+    const Selection *job = arg;
     if (job->x.index_dtype == OPDOCK_INT32) {
         pick_entries(*job, OPDOCK_INT32, begin, end);
     } else {
@@ -191,7 +192,7 @@ static void count_targets(const void *arg, int64_t begin, int64_t end, int64_t w
 }
 
 static void write_targets(const void *arg, int64_t begin, int64_t end, int64_t worker) {
-    const Job job = *(const Job *)arg;
+    const Selection job = *(const Selection *)arg;
     for (int64_t batch = begin; batch < end; batch++) {
         if (job.x.index_dtype == OPDOCK_INT32) {
             write_batch(&job, OPDOCK_INT32, batch, job.pairs + worker * job.room);
@@ -201,7 +202,7 @@ static void write_targets(const void *arg, int64_t begin, int64_t end, int64_t w
     }
 }
 
-static OpdockStatus reverse_index(OpResource *res, Job *job) {
+static OpdockStatus reverse_index(OpResource *res, Selection *job) {
     Pattern ones;
     Pattern targets;
     OPDOCK_TRY(map_pattern(res, &job->map, job->x.index_dtype, &ones));
@@ -222,7 +223,7 @@ static OpdockStatus reverse_index(OpResource *res, Job *job) {
     return OPDOCK_OK;
 }
 
-static OpdockStatus spread_entries(OpResource *res, Job *job, MXTensor *out) {
+static OpdockStatus spread_entries(OpResource *res, Selection *job, MXTensor *out) {
     const int64_t size = job->x.size;
     job->picked = res->alloc_cpu(res, size + job->x.count / 64, sizeof(uint64_t));
     OPDOCK_TRY(job->picked ? reverse_index(res, job) : OPDOCK_NO_MEMORY);
@@ -272,7 +273,6 @@ static OpdockStatus store_selected_rows(OpResource *res, const Map *map, const M
 /* ---- Any storage type ---------------------------------------------------------------------- */
 
 OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out) {
-    RETURN_IF_ON_GPU(x, select_mapped_cuda(res, map->dim, map->index, map->offset, x, out));
     if (!is_compressed(x)) {
         OPDOCK_TRY(x->sparse && map->dim == 0 ? store_selected_rows(res, map, x, out)
                                               : store_like(res, out, x));
@@ -280,7 +280,7 @@ OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, M
     }
     void *counts;
     OPDOCK_TRY(alloc_zeros(res, out->shape[major_dim(out)], sizeof(int64_t), &counts));
-    Job job = {
+    Selection job = {
         .map = *map, .x = stored_lines(x), .size = OPDOCK_DTYPE_BYTES(x->dtype), .counts = counts};
     if (map->dim == major_dim(x)) {
         return select_lines(res, &job, out);
@@ -288,13 +288,11 @@ OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, M
     return map->index ? spread_entries(res, &job, out) : filter_entries(res, &job, out);
 }
 
-OpdockStatus select_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
-                             const MXTensor *x_grad) {
+OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
+                                    const MXTensor *x_grad) {
     if (!x_grad) {
         return OPDOCK_OK;
     }
-    RETURN_IF_ON_GPU(
-        x_grad, select_backward_cuda(res, map->dim, map->index, map->offset, out_grad, x_grad));
     if (!map->index) {
         const Map reverse = map_reversed(*map, out_grad);
         return gather_values(res, &reverse, out_grad, x_grad);
@@ -303,5 +301,28 @@ OpdockStatus select_backward(OpResource *res, const Map *map, const MXTensor *ou
     Lines left;
     Lines right;
     OPDOCK_TRY(scatter_factors(res, map, out_grad, &left, &right));
-    return multiply_lines_into(res, &left, &right, &lines);
+    return spgemm_into(res, &left, &right, &lines);
+}
+
+/* ---- Hooks --------------------------------------------------------------------------------- */
+
+static OpdockStatus map_of(const OpdockCall *call, OpResource *res, Map *map) {
+    const SelectAttrs *attrs = call->attrs;
+    *map = (Map){
+        .dim = (int)attrs->dim, .size = call->inputs[0]->shape[attrs->dim], .offset = attrs->start};
+    return checked_index(call, res, find_stray_id, &map->index);
+}
+
+OpdockStatus select_forward(const OpdockCall *call, OpResource *res) {
+    Map map;
+    OPDOCK_TRY(map_of(call, res, &map));
+    OPDOCK_TRY(select_mapped(res, &map, call->inputs[0], call->outputs[0]));
+    return scale_values(res, ((const SelectAttrs *)call->attrs)->alpha, call->outputs[0]);
+}
+
+OpdockStatus select_backward(const OpdockCall *call, OpResource *res) {
+    Map map;
+    OPDOCK_TRY(map_of(call, res, &map));
+    OPDOCK_TRY(select_mapped_backward(res, &map, call->output_grads[0], call->input_grads[0]));
+    return scale_values(res, ((const SelectAttrs *)call->attrs)->alpha, call->input_grads[0]);
 }

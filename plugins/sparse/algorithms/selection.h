@@ -8,7 +8,10 @@
 OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out);
 
 /* Its gradient, unless `x_grad` is NULL. For an index, that takes float32 or float64. */
-OpdockStatus select_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
-                             const MXTensor *x_grad);
+OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
+                                    const MXTensor *x_grad);
+
+/* These are the hooks of the operators that select_call.h describes. */
+OpdockHookFunction select_forward, select_backward;
 
 #endif

@@ -6,7 +6,7 @@
 /* Before counting this many entries, find out whether there is room for them. */
 #define MANY_ENTRIES ((int64_t)1 << 28)
 
-typedef struct Job {
+typedef struct Spgemm {
     const Lines *left;
     const Lines *right;
     Lines out;
@@ -16,7 +16,7 @@ typedef struct Job {
     int64_t *stamps;
     double *sums;
     IndexSet *sets;
-} Job;
+} Spgemm;
 
 /* Whether these are the stored lines of a csr or csc with narrow indices, the case to be fast. */
 static bool is_plain(const Lines *lines) {
@@ -98,7 +98,7 @@ SPECIALISED void add_terms_of(Pass pass, const Lines left, const Line line, cons
     }
 }
 
-SPECIALISED void add_terms(Pass pass, const Job *job, const Line *left, Tally *tally) {
+SPECIALISED void add_terms(Pass pass, const Spgemm *job, const Line *left, Tally *tally) {
     if (!is_plain(job->right)) {
         add_terms_of(pass, *job->left, *left, *job->right, tally);
     } else if (pass == COUNT || job->right->dtype == OPDOCK_FLOAT32) {
@@ -108,7 +108,7 @@ SPECIALISED void add_terms(Pass pass, const Job *job, const Line *left, Tally *t
     }
 }
 
-static void move_sums(const Job *job, const Line result, double *sums) {
+static void move_sums(const Spgemm *job, const Line result, double *sums) {
     const Lines out = job->out;
     for (int64_t i = 0; i < result.count; i++) {
         double *sum = &sums[line_index(&result, i)];
@@ -120,7 +120,7 @@ static void move_sums(const Job *job, const Line result, double *sums) {
 /* ---- Into lines that exist ----------------------------------------------------------------- */
 
 static void write_values(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
+    const Spgemm *job = arg;
     const Line left = find_line(job->left, line->id);
     Tally tally = {.sums = job->sums + worker * job->stride};
     add_terms(SUM, job, &left, &tally);
@@ -128,14 +128,14 @@ static void write_values(const void *arg, const Line *line, int64_t worker) {
 }
 
 /* The team for about `entries` times a line of `right`. */
-static Team team_of(OpResource *res, const Job *job, int64_t entries) {
+static Team team_of(OpResource *res, const Spgemm *job, int64_t entries) {
     const int64_t products =
         saturating_multiply(entries, ceil_div(job->right->count, max64(1, job->right->size)));
     return team_for(res, saturating_add(products, job->out.count), job->right->length);
 }
 
 /* Runs `body` for each line of the result, with sums. */
-static OpdockStatus fill_lines(OpResource *res, Job *job, Team team, LineBody *body) {
+static OpdockStatus fill_lines(OpResource *res, Spgemm *job, Team team, LineBody *body) {
     if (job->out.count == 0) {
         return OPDOCK_OK;
     }
@@ -146,18 +146,17 @@ static OpdockStatus fill_lines(OpResource *res, Job *job, Team team, LineBody *b
     return team_each_line(res, team, &job->out, body, job);
 }
 
-static Job job_of(const Lines *left, const Lines *right) {
+static Spgemm spgemm_of(const Lines *left, const Lines *right) {
     /* The padding keeps the workers off each other's cache lines. */
-    return (Job){left, right, .stride = saturating_add(right->length, 64)};
+    return (Spgemm){left, right, .stride = saturating_add(right->length, 64)};
 }
 
-OpdockStatus multiply_lines_into(OpResource *res, const Lines *left, const Lines *right,
-                                 const Lines *out) {
+OpdockStatus spgemm_into(OpResource *res, const Lines *left, const Lines *right, const Lines *out) {
     Lines terms = *right;
     Lines results = *out;
     const int64_t *originals;
     OPDOCK_TRY(renumber_if_long(res, &terms, &results, &originals));
-    Job job = job_of(left, &terms);
+    Spgemm job = spgemm_of(left, &terms);
     job.out = results;
     return fill_lines(res, &job, team_of(res, &job, left->count), write_values);
 }
@@ -165,14 +164,14 @@ OpdockStatus multiply_lines_into(OpResource *res, const Lines *left, const Lines
 /* ---- Into a new pattern -------------------------------------------------------------------- */
 
 static void count_line(const void *arg, const Line *left, int64_t worker) {
-    const Job *job = arg;
+    const Spgemm *job = arg;
     Tally tally = {.stamps = job->stamps + worker * job->stride, .stamp = left->id + 1};
     add_terms(COUNT, job, left, &tally);
     job->counts[left->id] = tally.count;
 }
 
 static void write_line(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
+    const Spgemm *job = arg;
     const Line left = find_line(job->left, line->id);
     Tally tally = {.sums = job->sums + worker * job->stride, .set = job->sets[worker]};
     add_terms(SUM_AND_LIST, job, &left, &tally);
@@ -181,7 +180,7 @@ static void write_line(const void *arg, const Line *line, int64_t worker) {
 }
 
 /* The longest line of `right` that a line of `left` names: the least that the result can have. */
-static int64_t longest_term(const Job *job, const Line *left) {
+static int64_t longest_term(const Spgemm *job, const Line *left) {
     int64_t longest = 0;
     for (int64_t i = 0; i < left->count; i++) {
         longest = max64(longest, find_line(job->right, line_index(left, i)).count);
@@ -190,12 +189,12 @@ static int64_t longest_term(const Job *job, const Line *left) {
 }
 
 static void bound_line(const void *arg, const Line *left, int64_t worker) {
-    const Job *job = arg;
+    const Spgemm *job = arg;
     job->counts[left->id] = longest_term(job, left);
 }
 
 /* Counting 10^12 entries would take an hour, only for them to be refused. */
-static OpdockStatus refuse_early(OpResource *res, const Job *job, MXTensor *out) {
+static OpdockStatus refuse_early(OpResource *res, const Spgemm *job, MXTensor *out) {
     const Lines *right = job->right;
     int64_t longest = right->width;
     for (int64_t place = 0; right->indptr && place < right->stored; place++) {
@@ -216,7 +215,7 @@ static OpdockStatus refuse_early(OpResource *res, const Job *job, MXTensor *out)
     return res->alloc_sparse(res, out, 0);
 }
 
-static OpdockStatus multiply_compressed(OpResource *res, Job *job, MXTensor *out) {
+static OpdockStatus spgemm_compressed(OpResource *res, Spgemm *job, MXTensor *out) {
     const Team team = team_of(res, job, job->left->count);
     void *counts;
     void *stamps;
@@ -233,12 +232,12 @@ static OpdockStatus multiply_compressed(OpResource *res, Job *job, MXTensor *out
     return fill_lines(res, job, team, write_line);
 }
 
-static OpdockStatus multiply_renumbered(OpResource *res, const Lines *left, Lines right,
-                                        MXTensor *out) {
+static OpdockStatus spgemm_renumbered(OpResource *res, const Lines *left, Lines right,
+                                      MXTensor *out) {
     const int64_t *originals;
     OPDOCK_TRY(renumber_if_long(res, &right, NULL, &originals));
-    Job job = job_of(left, &right);
-    OPDOCK_TRY(multiply_compressed(res, &job, out));
+    Spgemm job = spgemm_of(left, &right);
+    OPDOCK_TRY(spgemm_compressed(res, &job, out));
     const MXSparse sparse = *out->sparse;
     for (int64_t p = 0; originals && p < sparse.nnz; p++) {
         const int64_t rank = opdock_index(sparse.indices, sparse.index_dtype, p);
@@ -247,7 +246,7 @@ static OpdockStatus multiply_renumbered(OpResource *res, const Lines *left, Line
     return OPDOCK_OK;
 }
 
-static OpdockStatus store_reached_rows(OpResource *res, const Job *job, MXTensor *out) {
+static OpdockStatus store_reached_rows(OpResource *res, const Spgemm *job, MXTensor *out) {
     const int64_t candidates = job->left->count ? job->left->stored : 0;
     int64_t *ids = res->alloc_cpu(res, candidates, sizeof *ids);
     if (!ids) {
@@ -263,21 +262,21 @@ static OpdockStatus store_reached_rows(OpResource *res, const Job *job, MXTensor
     return store_rows(res, out, &list);
 }
 
-OpdockStatus multiply_lines(OpResource *res, const Lines *left, const Lines *right, MXTensor *out) {
+OpdockStatus spgemm(OpResource *res, const Lines *left, const Lines *right, MXTensor *out) {
     if (is_compressed(out)) {
-        return multiply_renumbered(res, left, *right, out);
+        return spgemm_renumbered(res, left, *right, out);
     }
-    const Job job = job_of(left, right);
+    const Spgemm job = spgemm_of(left, right);
     OPDOCK_TRY(out->stype == OPDOCK_ROW_SPARSE ? store_reached_rows(res, &job, out) : OPDOCK_OK);
     const Lines rows = stored_lines(out);
-    return multiply_lines_into(res, left, right, &rows);
+    return spgemm_into(res, left, right, &rows);
 }
 
 /* ---- Sampled products ---------------------------------------------------------------------- */
 
 /* Here the sums hold a line of `left`, spread out. Nothing reads what earlier lines left there. */
 static void write_dots(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
+    const Spgemm *job = arg;
     const Lines right = *job->right;
     const Line left = find_line(job->left, line->id);
     double *spread = job->sums + worker * job->stride;
@@ -294,13 +293,13 @@ static void write_dots(const void *arg, const Line *line, int64_t worker) {
     }
 }
 
-OpdockStatus dot_lines_into(OpResource *res, const Lines *left, const Lines *right,
-                            const Lines *out) {
+OpdockStatus masked_spgemm(OpResource *res, const Lines *left, const Lines *right,
+                           const Lines *out) {
     Lines terms = *right;
     Lines spread = *left;
     const int64_t *originals;
     OPDOCK_TRY(renumber_if_long(res, &terms, &spread, &originals));
-    Job job = job_of(&spread, &terms);
+    Spgemm job = spgemm_of(&spread, &terms);
     job.out = *out;
     return fill_lines(res, &job, team_of(res, &job, out->count), write_dots);
 }

@@ -8,15 +8,14 @@
 /* Line i of `out`, as it is stored = the sum of left[i, k] * line k of `right`.
  *
  * A sparse `out` is sized here: it stores the positions, or the rows, that some product reaches. */
-OpdockStatus multiply_lines(OpResource *res, const Lines *left, const Lines *right, MXTensor *out);
+OpdockStatus spgemm(OpResource *res, const Lines *left, const Lines *right, MXTensor *out);
 
 /* The same into lines that exist. Each must store every position that a product reaches in it. */
-OpdockStatus multiply_lines_into(OpResource *res, const Lines *left, const Lines *right,
-                                 const Lines *out);
+OpdockStatus spgemm_into(OpResource *res, const Lines *left, const Lines *right, const Lines *out);
 
 /* out[i, k] = line i of `left` . line k of `right`, at each position that `out` stores. Line i must
- * store all that those lines k store: this is the gradient of multiply_lines() for its `left`. */
-OpdockStatus dot_lines_into(OpResource *res, const Lines *left, const Lines *right,
-                            const Lines *out);
+ * store all that those lines k store: this is the gradient of spgemm() for its `left`. */
+OpdockStatus masked_spgemm(OpResource *res, const Lines *left, const Lines *right,
+                           const Lines *out);
 
 #endif

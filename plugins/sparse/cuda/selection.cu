@@ -1,13 +1,15 @@
 /* selection.h on a GPU, for csr and csc. A thread makes one entry of the result, so long and short
  * lines cost alike. Across the compressed axis, a range is a slice of each line. For an index,
  * lines are taken from the cached transpose, and the entries are then put back in order. */
+#include "combine.cuh"
 #include "common/cuda/pattern.cuh"
 #include "common/cuda/scan.cuh"
 #include "common/cuda/sort.cuh"
 
 extern "C" {
 #include "common/pattern/pattern.h"
-#include "sparse/view/gpu.h"
+#include "hooks.h"
+#include "sparse/algorithms/select_call.h"
 }
 
 namespace {
@@ -134,18 +136,8 @@ OpdockStatus sum_copies(OpResource *res, Copies copies, gpu::Sorted targets, int
     });
 }
 
-} // namespace
-
-OpdockStatus find_stray_id_cuda(OpResource *res, const MXTensor *ids, int64_t least, int64_t size,
-                                StrayId *stray) {
-    gpu::Stray found;
-    OPDOCK_TRY(gpu::find_stray(res, gpu::ids_of(ids), ids->count, least, size, &found));
-    *stray = {found.position, found.id};
-    return OPDOCK_OK;
-}
-
-OpdockStatus select_mapped_cuda(OpResource *res, int dim, const MXTensor *index, int64_t offset,
-                                const MXTensor *x, MXTensor *out) {
+OpdockStatus select_mapped(OpResource *res, int64_t dim, const MXTensor *index, int64_t offset,
+                           const MXTensor *x, MXTensor *out) {
     const bool along = dim == (x->stype == OPDOCK_CSC);
     if (!along && !index) {
         return slice_lines(res, x, offset, offset + out->shape[dim], out);
@@ -172,8 +164,9 @@ OpdockStatus select_mapped_cuda(OpResource *res, int dim, const MXTensor *index,
     });
 }
 
-OpdockStatus select_backward_cuda(OpResource *res, int dim, const MXTensor *index, int64_t offset,
-                                  const MXTensor *out_grad, const MXTensor *x_grad) {
+OpdockStatus select_mapped_backward(OpResource *res, int64_t dim, const MXTensor *index,
+                                    int64_t offset, const MXTensor *out_grad,
+                                    const MXTensor *x_grad) {
     const Copies copies = {gpu::pattern_of(x_grad), gpu::pattern_of(out_grad),
                            dim == (x_grad->stype == OPDOCK_CSC)};
     if (index) {
@@ -193,4 +186,26 @@ OpdockStatus select_backward_cuda(OpResource *res, int dim, const MXTensor *inde
             to.copy(p, from, copies.position(line, p, k));
         }
     });
+}
+
+} // namespace
+
+OpdockStatus select_cuda(const OpdockCall *call, OpResource *res) {
+    const auto *attrs = static_cast<const SelectAttrs *>(call->attrs);
+    const MXTensor *index;
+    OPDOCK_TRY(checked_index(call, res, find_stray_id_cuda, &index));
+    OPDOCK_TRY(
+        select_mapped(res, attrs->dim, index, attrs->start, call->inputs[0], call->outputs[0]));
+    return scale_values(res, attrs->alpha, call->outputs[0]);
+}
+
+OpdockStatus select_backward_cuda(const OpdockCall *call, OpResource *res) {
+    const auto *attrs = static_cast<const SelectAttrs *>(call->attrs);
+    const MXTensor *x_grad = call->input_grads[0];
+    const MXTensor *index;
+    OPDOCK_TRY(checked_index(call, res, find_stray_id_cuda, &index));
+    OPDOCK_TRY(x_grad ? select_mapped_backward(res, attrs->dim, index, attrs->start,
+                                               call->output_grads[0], x_grad)
+                      : OPDOCK_OK);
+    return scale_values(res, attrs->alpha, x_grad);
 }

@@ -4,6 +4,7 @@
 
 extern "C" {
 #include "common/values.h"
+#include "hooks.h"
 }
 
 namespace {
@@ -174,7 +175,7 @@ OpdockStatus cross(OpResource *res, const MXTensor *from, const MXTensor *to) {
 
 } // namespace
 
-extern "C" OpdockStatus cast_storage_cuda(const OpdockCall *call, OpResource *res) {
+OpdockStatus cast_storage_cuda(const OpdockCall *call, OpResource *res) {
     const MXTensor *x = call->inputs[0];
     MXTensor *out = call->outputs[0];
     if (out->stype == x->stype) {
@@ -193,7 +194,7 @@ extern "C" OpdockStatus cast_storage_cuda(const OpdockCall *call, OpResource *re
     return copy_shared(res, x, out);
 }
 
-extern "C" OpdockStatus cast_storage_backward_cuda(const OpdockCall *call, OpResource *res) {
+OpdockStatus cast_storage_backward_cuda(const OpdockCall *call, OpResource *res) {
     const MXTensor *from = call->output_grads[0];
     const MXTensor *to = call->input_grads[0];
     if (!to) {
@@ -206,7 +207,7 @@ extern "C" OpdockStatus cast_storage_backward_cuda(const OpdockCall *call, OpRes
                                           : recompress_backward(res, call);
 }
 
-extern "C" OpdockStatus transpose_cuda(const OpdockCall *call, OpResource *res) {
+OpdockStatus transpose_cuda(const OpdockCall *call, OpResource *res) {
     const MXTensor *x = call->inputs[0];
     if (!is_block(x)) {
         return recompress(res, x, call->outputs[0]);
@@ -215,7 +216,7 @@ extern "C" OpdockStatus transpose_cuda(const OpdockCall *call, OpResource *res) 
     return cross(res, x, call->outputs[0]);
 }
 
-extern "C" OpdockStatus transpose_backward_cuda(const OpdockCall *call, OpResource *res) {
+OpdockStatus transpose_backward_cuda(const OpdockCall *call, OpResource *res) {
     if (!call->input_grads[0]) {
         return OPDOCK_OK;
     }

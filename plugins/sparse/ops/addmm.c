@@ -3,25 +3,13 @@
 #include "operators.h"
 #include "sparse/algorithms/combine.h"
 #include "sparse/algorithms/matmul.h"
+#include "sparse/algorithms/matmul_spgemm.h"
+#include "sparse/algorithms/matmul_spmm.h"
 #include "sparse/view/checks.h"
 #include "sparse/view/map.h"
 
-typedef struct AddmmAttrs {
-    double alpha;
-    double beta;
-    bool transpose_a;
-    bool transpose_b;
-} AddmmAttrs;
-
-static Product product_of(const OpdockCall *call) {
-    const AddmmAttrs *attrs = call->attrs;
-    return (Product){call->isa, call->inputs[1], call->inputs[2], attrs->transpose_a,
-                     attrs->transpose_b};
-}
-
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
-    const Product product = product_of(call);
-    OPDOCK_TRY(infer_product(res, &product, call->outputs[0]));
+    OPDOCK_TRY(infer_matmul(call, res));
     return check_same_shape(res, "c", call->inputs[0], "the product", call->outputs[0]);
 }
 
@@ -50,7 +38,7 @@ static OpdockStatus copy_rows(OpResource *res, const MXTensor *from, const Line 
 }
 
 /* Turns a row_sparse product into the result, which also stores the rows of c. */
-static OpdockStatus add_rows(OpResource *res, const AddmmAttrs *attrs, const MXTensor *c,
+static OpdockStatus add_rows(OpResource *res, const MatmulAttrs *attrs, const MXTensor *c,
                              MXTensor *out) {
     const Lines made = stored_lines(out);
     Line rows;
@@ -64,12 +52,19 @@ static OpdockStatus add_rows(OpResource *res, const AddmmAttrs *attrs, const MXT
     return combine_lines(res, attrs->alpha, &product, attrs->beta, &addend, out);
 }
 
+/* Each kernel of addmm takes operands of any storage type, of which SpMM suits only some. */
+static bool suits_spmm(const OpdockCall *call) {
+    const OpdockStorage lhs = call->inputs[1]->stype;
+    const OpdockStorage rhs = call->inputs[2]->stype;
+    return (lhs == OPDOCK_DENSE || rhs == OPDOCK_DENSE) && lhs != OPDOCK_ROW_SPARSE &&
+           rhs != OPDOCK_ROW_SPARSE;
+}
+
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    const AddmmAttrs *attrs = call->attrs;
-    const Product product = product_of(call);
+    const MatmulAttrs *attrs = call->attrs;
     const MXTensor *c = call->inputs[0];
     MXTensor *out = call->outputs[0];
-    OPDOCK_TRY(pairing_forward(res, &product, out));
+    OPDOCK_TRY((suits_spmm(call) ? matmul_spmm : matmul_spgemm)(call, res));
     if (c->sparse) {
         return add_rows(res, attrs, c, out);
     }
@@ -79,21 +74,22 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 }
 
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    const AddmmAttrs *attrs = call->attrs;
-    const Product product = product_of(call);
+    const MatmulAttrs *attrs = call->attrs;
     const MXTensor *out_grad = call->output_grads[0];
     MXTensor *const *grads = call->input_grads;
     OPDOCK_TRY(addend_gradient(res, attrs->beta, out_grad, grads[0]));
     Block copy;
-    if (out_grad->sparse && is_compressed(product.lhs)) { /* drop the rows that only c has */
+    if (out_grad->sparse && is_compressed(call->inputs[1])) { /* drop the rows that only c has */
         Lines lhs;
         Line rows;
-        OPDOCK_TRY(product_rows(res, &product, &lhs));
+        OPDOCK_TRY(lhs_rows(call, res, &lhs));
         OPDOCK_TRY(occupied_lines(res, &lhs, &rows));
         OPDOCK_TRY(copy_rows(res, out_grad, &rows, &copy));
         out_grad = &copy.tensor;
     }
-    OPDOCK_TRY(pairing_backward(res, &product, out_grad, grads[1], grads[2]));
+    OpdockCall product = *call;
+    product.output_grads = &out_grad;
+    OPDOCK_TRY((suits_spmm(call) ? matmul_spmm_backward : matmul_spgemm_backward)(&product, res));
     OPDOCK_TRY(scale_values(res, attrs->alpha, grads[1]));
     return scale_values(res, attrs->alpha, grads[2]);
 }
@@ -116,15 +112,15 @@ static const OpdockArgDef outputs[] = {
 };
 
 static const OpdockAttrDef attrs[] = {
-    {FACTOR_ATTR(AddmmAttrs, alpha), .doc = "Multiplies the product."},
-    {FACTOR_ATTR(AddmmAttrs, beta),
+    {FACTOR_ATTR(MatmulAttrs, alpha), .doc = "Multiplies the product."},
+    {FACTOR_ATTR(MatmulAttrs, beta),
      .doc = "Multiplies c. With 0 the values of c are not read, so a NaN there does no harm."},
-    {TRANSPOSE_ATTR(AddmmAttrs, transpose_a, "lhs")},
-    {TRANSPOSE_ATTR(AddmmAttrs, transpose_b, "rhs")},
+    {TRANSPOSE_ATTR(MatmulAttrs, transpose_a, "lhs")},
+    {TRANSPOSE_ATTR(MatmulAttrs, transpose_b, "rhs")},
 };
 
 #define ON_CPU .dtypes = FLOATS, .isa = BEST_ISA, RUNS(forward, backward)
-#define ON_GPU .dtypes = FLOATS, CUDA_HOOKS(forward, backward)
+#define ON_GPU .dtypes = FLOATS, CUDA_HOOKS(addmm_cuda, addmm_backward_cuda)
 
 static const OpdockKernelDef kernels[] = {
     {.name = "dense", .signature = "dense,*,*->dense", ON_CPU},

@@ -10,12 +10,12 @@ typedef struct CloseAttrs {
     double atol;
 } CloseAttrs;
 
-typedef struct Job {
+typedef struct Comparison {
     double atol;
     Lines own;
     Lines other;
     atomic_bool *differ;
-} Job;
+} Comparison;
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     call->outputs[0]->ndim = 0;
@@ -28,7 +28,7 @@ static OpdockStatus infer_type(const OpdockCall *call, OpResource *res) {
 }
 
 static void compare_line(const void *arg, const Line *line, int64_t worker) {
-    const Job *job = arg;
+    const Comparison *job = arg;
     const Line other = find_line(&job->other, line->id);
     for (int64_t i = 0; i < line->count && !*job->differ; i++) {
         const int64_t position = line_find(&other, line_index(line, i), i);
@@ -45,7 +45,8 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     atomic_bool differ = false;
     for (int i = 0; i < 2 && !differ; i++) {
         const MXTensor *own = call->inputs[i];
-        Job job = {((const CloseAttrs *)call->attrs)->atol, stored_lines(own), .differ = &differ};
+        Comparison job = {((const CloseAttrs *)call->attrs)->atol, stored_lines(own),
+                          .differ = &differ};
         OPDOCK_TRY(lines_along(res, call->inputs[!i], major_dim(own), &job.other));
         OPDOCK_TRY(each_line(res, &job.own, compare_line, &job));
     }

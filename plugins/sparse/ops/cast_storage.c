@@ -2,103 +2,46 @@
  *
  * Forward makes the result's pattern and then copies the values that both tensors store; backward
  * is the same copy the other way. A "block" is a tensor of whole rows, dense or row_sparse. */
-#include "common/cuda/hooks.h"
-#include "common/pattern/split.h"
-#include "common/values.h"
 #include "operators.h"
 #include "sparse/algorithms/recompress.h"
+#include "sparse/view/map.h"
 
 typedef struct CastAttrs {
     int32_t stype;
 } CastAttrs;
 
-static bool is_block(const MXTensor *tensor) {
-    return tensor->stype == OPDOCK_DENSE || tensor->stype == OPDOCK_ROW_SPARSE;
-}
-
-static int64_t stored_rows(const MXTensor *block) {
-    return block->sparse ? block->sparse->nnz : block->shape[0];
-}
-
-static int64_t row_length(const MXTensor *block) {
-    return block->count / max64(1, stored_rows(block));
-}
-
-static int64_t row_id(const MXTensor *block, int64_t i) {
-    const MXSparse *sparse = block->sparse;
-    return sparse ? opdock_index(sparse->indices, sparse->index_dtype, i) : i;
-}
-
-/* Where a block keeps `row`, which it must store. */
-static int64_t place_of_row(const MXTensor *block, int64_t row) {
-    int64_t low = block->sparse ? 0 : row;
-    int64_t high = block->sparse ? block->sparse->nnz - 1 : row;
-    while (low < high) {
-        const int64_t middle = low + (high - low) / 2;
-        if (row_id(block, middle) < row) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    return low;
-}
-
 /* ---- Values -------------------------------------------------------------------------------- */
 
-/* `part` stores a subset of what the block `whole` stores. */
-typedef struct Exchange {
-    const MXTensor *part;
-    const MXTensor *whole;
-    bool into_part;
-} Exchange;
+/* The block `whole` stores all that `part` does. */
+typedef struct Expansion {
+    Lines part;
+    Lines whole;
+} Expansion;
 
-SPECIALISED void exchange(const Exchange *job, int64_t in_part, int64_t in_whole, int64_t size) {
-    if (job->into_part) {
-        copy_value(job->part->data, in_part, job->whole->data, in_whole, size);
-    } else {
-        copy_value(job->whole->data, in_whole, job->part->data, in_part, size);
+static void expand_line(const void *arg, const Line *line, int64_t worker) {
+    const Expansion *expansion = arg;
+    const Line target = find_line(&expansion->whole, line->id);
+    const int64_t size = OPDOCK_DTYPE_BYTES(expansion->part.dtype);
+    const void *from = expansion->part.values;
+    void *to = expansion->whole.values;
+    if (!line->indices) {
+        copy_run(to, target.first, from, line->first, line->count, size);
+        return;
     }
-}
-
-static void exchange_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Exchange *job = arg;
-    const int64_t bytes = row_length(job->part) * OPDOCK_DTYPE_BYTES(job->part->dtype);
-    for (int64_t i = begin; i < end; i++) {
-        exchange(job, i, row_id(job->part, i), bytes);
-    }
-}
-
-static void exchange_entries(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Exchange *job = arg;
-    const Pattern pattern = pattern_of(job->part);
-    const bool csr = job->part->stype == OPDOCK_CSR;
-    const int64_t columns = job->part->shape[1];
-    for (int64_t p = begin, line = row_holding(&pattern, begin); p < end; line++) {
-        const int64_t stop = min64(end, pattern_start(&pattern, line + 1));
-        const int64_t row = csr && p < stop ? place_of_row(job->whole, line) : 0;
-        for (; p < stop; p++) {
-            const int64_t index = pattern_column(&pattern, p);
-            const int64_t place =
-                csr ? row * columns + index : place_of_row(job->whole, index) * columns + line;
-            exchange(job, p, place, OPDOCK_DTYPE_BYTES(job->part->dtype));
-        }
+    for (int64_t i = 0; i < line->count; i++) {
+        copy_value(to, line_find(&target, line_index(line, i), i), from, line->first + i, size);
     }
 }
 
 /* Writes all of `to`, from a tensor of another storage type. At least one is a block. */
 static OpdockStatus copy_shared(OpResource *res, const MXTensor *from, const MXTensor *to) {
-    const bool into_part = from->stype == OPDOCK_DENSE || !is_block(to);
-    Exchange job = {into_part ? to : from, into_part ? from : to, into_part};
-    if (!into_part) {
-        OPDOCK_TRY(zero_bytes(res, to->data, value_bytes(to)));
+    if (from->stype == OPDOCK_DENSE || is_compressed(to)) {
+        return gather_values(res, NULL, from, to);
     }
-    if (job.part->count == 0) {
-        return OPDOCK_OK;
-    }
-    const int64_t nnz = job.part->sparse->nnz;
-    return res->parallel_for(res, nnz, grain_for(max64(16, value_bytes(job.part) / nnz)),
-                             is_block(job.part) ? exchange_rows : exchange_entries, &job);
+    Expansion expansion = {.part = stored_lines(from)};
+    OPDOCK_TRY(lines_along(res, to, major_dim(from), &expansion.whole));
+    OPDOCK_TRY(zero_bytes(res, to->data, value_bytes(to)));
+    return each_line(res, &expansion.part, expand_line, &expansion);
 }
 
 /* ---- Patterns ------------------------------------------------------------------------------ */
@@ -106,7 +49,7 @@ static OpdockStatus copy_shared(OpResource *res, const MXTensor *from, const MXT
 /* Both of these count what `out` keeps of x, and write it into `pattern` unless that is NULL. */
 
 static int64_t list_nonzero_rows(const MXTensor *x, const MXTensor *out, const MXSparse *pattern) {
-    const int64_t length = row_length(x);
+    const int64_t length = stored_lines(x).length;
     int64_t count = 0;
     for (int64_t row = 0; length > 0 && row < x->shape[0]; row++) {
         if (any_nonzero(x->data, x->dtype, row * length, length)) {
@@ -124,18 +67,20 @@ static int64_t list_entries(const MXTensor *x, const MXTensor *out, const MXSpar
         return x->count; /* stored zeros stay stored */
     }
     const bool csr = out->stype == OPDOCK_CSR;
+    const Lines rows = stored_lines(x);
+    const Line ids = {.index_dtype = rows.index_dtype, .indices = rows.ids};
     const int64_t columns = x->shape[1];
     const int64_t lines = x->shape[!csr];
     int64_t count = 0;
     for (int64_t line = 0, stored = 0; line < lines && (pattern || x->count); line++) {
-        const bool has_row = csr && stored < stored_rows(x) && row_id(x, stored) == line;
-        const int64_t length = !csr ? stored_rows(x) : has_row ? columns : 0;
+        const bool has_row = csr && stored < rows.stored && line_index(&ids, stored) == line;
+        const int64_t length = !csr ? rows.stored : has_row ? columns : 0;
         for (int64_t i = 0; i < length; i++) {
             const int64_t place = csr ? stored * columns + i : i * columns + line;
             const bool keep = x->sparse || any_nonzero(x->data, x->dtype, place, 1);
             if (keep && pattern) {
                 opdock_set_index(pattern->indices, pattern->index_dtype, count,
-                                 csr ? i : row_id(x, i));
+                                 csr ? i : line_index(&ids, i));
             }
             count += keep;
         }
@@ -151,9 +96,9 @@ static int64_t list_entries(const MXTensor *x, const MXTensor *out, const MXSpar
 }
 
 static OpdockStatus make_pattern(OpResource *res, const MXTensor *x, MXTensor *out) {
-    if (is_block(x)) {
+    if (!is_compressed(x)) {
         int64_t (*list)(const MXTensor *, const MXTensor *, const MXSparse *) =
-            is_block(out) ? list_nonzero_rows : list_entries;
+            is_compressed(out) ? list_entries : list_nonzero_rows;
         OPDOCK_TRY(res->alloc_sparse(res, out, list(x, out, NULL)));
         list(x, out, out->sparse);
         return OPDOCK_OK;
@@ -190,10 +135,10 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     const MXTensor *x = call->inputs[0];
     MXTensor *out = call->outputs[0];
     if (out->stype == x->stype) {
-        OPDOCK_TRY(x->sparse ? res->share_pattern(res, out, x) : OPDOCK_OK);
+        OPDOCK_TRY(store_like(res, out, x));
         return copy_bytes(res, out->data, x->data, value_bytes(x));
     }
-    if (!is_block(x) && !is_block(out)) {
+    if (is_compressed(x) && is_compressed(out)) {
         return recompress(res, x, out);
     }
     OPDOCK_TRY(out->stype == OPDOCK_DENSE ? OPDOCK_OK : make_pattern(res, x, out));
@@ -209,14 +154,14 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     if (out_grad->stype == x_grad->stype) {
         return copy_bytes(res, x_grad->data, out_grad->data, value_bytes(x_grad));
     }
-    if (!is_block(x_grad) && !is_block(out_grad)) {
+    if (is_compressed(x_grad) && is_compressed(out_grad)) {
         return recompress_backward(res, call->inputs[0], out_grad, x_grad);
     }
     return copy_shared(res, out_grad, x_grad);
 }
 
 static const OpdockArgDef inputs[] = {
-    {.name = "x", .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD, .doc = "Any tensor."},
+    {.name = "x", .flags = LINEAR_INPUT, .doc = "Any tensor."},
 };
 
 static const OpdockArgDef outputs[] = {
@@ -228,14 +173,8 @@ static const OpdockAttrDef attrs[] = {
      .doc = "The storage of the result."},
 };
 
-OpdockHookFunction cast_storage_cuda, cast_storage_backward_cuda; /* in storage.cu */
-
 static const OpdockKernelDef kernels[] = {
-    {.name = "any",
-     .signature = "*->*",
-     .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS,
-     .forward = forward,
-     .backward = backward},
+    {.name = "any", .signature = "*->*", RUNS(forward, backward)},
 #ifdef OPDOCK_WITH_CUDA
     {.name = "any_cuda",
      .signature = "*->*",

@@ -16,17 +16,17 @@ typedef struct ThresholdAttrs {
     double threshold;
 } ThresholdAttrs;
 
-typedef struct Job {
+typedef struct Clip {
     double low;
     double high;
     bool keeps_excess;
     const MXTensor *x;
     const MXTensor *out_grad; /* NULL in forward */
     const MXTensor *result;
-} Job;
+} Clip;
 
 /* Every comparison with NaN is false: an unset bound holds nothing, and a NaN value stays. */
-SPECIALISED void clip_as(const Job job, OpdockDType dtype, int64_t begin, int64_t end) {
+SPECIALISED void clip_as(const Clip job, OpdockDType dtype, int64_t begin, int64_t end) {
     const MXTensor x = {.data = job.x->data, .dtype = dtype};
     const MXTensor result = {.data = job.result->data, .dtype = dtype};
     const MXTensor out_grad = {.data = job.out_grad ? job.out_grad->data : NULL, .dtype = dtype};
@@ -47,7 +47,7 @@ SPECIALISED void clip_as(const Job job, OpdockDType dtype, int64_t begin, int64_
 }
 
 static void clip_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
+    const Clip *job = arg;
     if (job->x->dtype == OPDOCK_FLOAT32) {
         clip_as(*job, OPDOCK_FLOAT32, begin, end);
     } else {
@@ -63,7 +63,7 @@ static double rounded(double bound, OpdockDType dtype) {
 }
 
 /* Forward or backward, whichever the call is. */
-static OpdockStatus run(const OpdockCall *call, OpResource *res, Job job) {
+static OpdockStatus run(const OpdockCall *call, OpResource *res, Clip job) {
     job.x = call->inputs[0];
     job.low = rounded(job.low, job.x->dtype);
     job.high = rounded(job.high, job.x->dtype);
@@ -98,7 +98,7 @@ static OpdockStatus clip_parse(OpdockSetup *setup, OpResource *res) {
 
 static OpdockStatus clip(const OpdockCall *call, OpResource *res) {
     const ClipAttrs *attrs = call->attrs;
-    return run(call, res, (Job){.low = attrs->min, .high = attrs->max});
+    return run(call, res, (Clip){.low = attrs->min, .high = attrs->max});
 }
 
 static const OpdockAttrDef clip_attrs[] = {
@@ -129,7 +129,7 @@ const OpdockOpDef clip_op = {
 
 static OpdockStatus soft_threshold(const OpdockCall *call, OpResource *res) {
     const double threshold = ((const ThresholdAttrs *)call->attrs)->threshold;
-    return run(call, res, (Job){.low = -threshold, .high = threshold, .keeps_excess = true});
+    return run(call, res, (Clip){.low = -threshold, .high = threshold, .keeps_excess = true});
 }
 
 static const OpdockAttrDef threshold_attrs[] = {

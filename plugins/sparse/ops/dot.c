@@ -2,27 +2,16 @@
 #include "common/variants.h"
 #include "operators.h"
 #include "sparse/algorithms/matmul.h"
+#include "sparse/algorithms/matmul_spgemm.h"
+#include "sparse/algorithms/matmul_spmm.h"
 
-typedef struct DotAttrs {
-    bool transpose_a;
-    bool transpose_b;
-    int32_t forward_stype; /* an OpdockStorage, or AUTO */
-} DotAttrs;
-
-enum { AUTO = 4 };
-
-static Product product_of(const OpdockCall *call) {
-    const DotAttrs *attrs = call->attrs;
-    return (Product){call->isa, call->inputs[0], call->inputs[1], attrs->transpose_a,
-                     attrs->transpose_b};
-}
+enum { AUTO = 4 }; /* Any other forward_stype is an OpdockStorage. */
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
-    const DotAttrs *attrs = call->attrs;
-    const Product product = product_of(call);
-    MXTensor *out = call->outputs[0];
-    OPDOCK_TRY(infer_product(res, &product, out));
-    if (out->ndim < 2 && attrs->forward_stype != AUTO && attrs->forward_stype != OPDOCK_DENSE) {
+    const MatmulAttrs *attrs = call->attrs;
+    OPDOCK_TRY(infer_matmul(call, res));
+    if (call->outputs[0]->ndim < 2 && attrs->forward_stype != AUTO &&
+        attrs->forward_stype != OPDOCK_DENSE) {
         return opdock_fail(res, OPDOCK_INVALID,
                            "a product with a vector is dense; for a sparse result, give the vector "
                            "as a matrix with one row or column");
@@ -31,22 +20,11 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
 }
 
 static OpdockStatus infer_stype(const OpdockCall *call, OpResource *res) {
-    const DotAttrs *attrs = call->attrs;
+    const MatmulAttrs *attrs = call->attrs;
     const bool both = is_compressed(call->inputs[0]) && is_compressed(call->inputs[1]);
     const OpdockStorage automatic = both ? OPDOCK_CSR : OPDOCK_DENSE;
     call->outputs[0]->stype = attrs->forward_stype == AUTO ? automatic : attrs->forward_stype;
     return OPDOCK_OK;
-}
-
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    const Product product = product_of(call);
-    return pairing_forward(res, &product, call->outputs[0]);
-}
-
-static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    const Product product = product_of(call);
-    return pairing_backward(res, &product, call->output_grads[0], call->input_grads[0],
-                            call->input_grads[1]);
 }
 
 static const OpdockArgDef inputs[] = {
@@ -67,34 +45,29 @@ static const OpdockArgDef outputs[] = {
 };
 
 static const OpdockAttrDef attrs[] = {
-    {TRANSPOSE_ATTR(DotAttrs, transpose_a, "lhs")},
-    {TRANSPOSE_ATTR(DotAttrs, transpose_b, "rhs")},
-    {OPDOCK_ATTR(DotAttrs, forward_stype, CHOICE), .choices = "dense|row_sparse|csr|csc|auto",
+    {TRANSPOSE_ATTR(MatmulAttrs, transpose_a, "lhs")},
+    {TRANSPOSE_ATTR(MatmulAttrs, transpose_b, "rhs")},
+    {OPDOCK_ATTR(MatmulAttrs, forward_stype, CHOICE), .choices = "dense|row_sparse|csr|csc|auto",
      .default_value = "auto",
      .doc = "The storage of the result. auto is csr if both operands are csr or csc, else dense."},
 };
 
-#define BY_LINES .dtypes = FLOATS, RUNS(forward, backward)
-#define WITH_DENSE_OPERAND .isa = BEST_ISA, BY_LINES
+#define BY_SPMM .dtypes = FLOATS, .isa = BEST_ISA, RUNS(matmul_spmm, matmul_spmm_backward)
+#define BY_SPGEMM .dtypes = FLOATS, RUNS(matmul_spgemm, matmul_spgemm_backward)
+#define ON_GPU .dtypes = FLOATS, CUDA_HOOKS(dot_cuda, dot_backward_cuda)
 
 static const OpdockKernelDef kernels[] = {
-    {.name = "sparse_dense", .signature = "csr|csc,dense->dense", WITH_DENSE_OPERAND},
-    {.name = "sparse_dense_rows", .signature = "csr|csc,dense->row_sparse", WITH_DENSE_OPERAND},
-    {.name = "dense_sparse", .signature = "dense,csr|csc->dense|row_sparse", WITH_DENSE_OPERAND},
-    {.name = "dense_dense", .signature = "dense,dense->dense|row_sparse", WITH_DENSE_OPERAND},
-    {.name = "sparse_sparse", .signature = SPARSE "," SPARSE "->*", BY_LINES},
-    {.name = "row_sparse_dense", .signature = "row_sparse,dense->*", BY_LINES},
-    {.name = "dense_row_sparse", .signature = "dense,row_sparse->*", BY_LINES},
-    {.name = "compressed_result", .signature = "dense|csr|csc,dense|csr|csc->csr|csc", BY_LINES},
+    {.name = "sparse_dense", .signature = "csr|csc,dense->dense", BY_SPMM},
+    {.name = "sparse_dense_rows", .signature = "csr|csc,dense->row_sparse", BY_SPMM},
+    {.name = "dense_sparse", .signature = "dense,csr|csc->dense|row_sparse", BY_SPMM},
+    {.name = "dense_dense", .signature = "dense,dense->dense|row_sparse", BY_SPMM},
+    {.name = "sparse_sparse", .signature = SPARSE "," SPARSE "->*", BY_SPGEMM},
+    {.name = "row_sparse_dense", .signature = "row_sparse,dense->*", BY_SPGEMM},
+    {.name = "dense_row_sparse", .signature = "dense,row_sparse->*", BY_SPGEMM},
+    {.name = "compressed_result", .signature = "dense|csr|csc,dense|csr|csc->csr|csc", BY_SPGEMM},
 #ifdef OPDOCK_WITH_CUDA
-    {.name = "sparse_dense_cuda",
-     .signature = "csr|csc,dense->dense|row_sparse",
-     .dtypes = FLOATS,
-     CUDA_HOOKS(forward, backward)},
-    {.name = "dense_sparse_cuda",
-     .signature = "dense,csr|csc->dense|row_sparse",
-     .dtypes = FLOATS,
-     CUDA_HOOKS(forward, backward)},
+    {.name = "sparse_dense_cuda", .signature = "csr|csc,dense->dense|row_sparse", ON_GPU},
+    {.name = "dense_sparse_cuda", .signature = "dense,csr|csc->dense|row_sparse", ON_GPU},
 #endif
 };
 

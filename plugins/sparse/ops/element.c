@@ -1,10 +1,10 @@
 /* element:   out[k] = x[rows[k], cols[k]]
  * diagonal:  out[k] = x[k, k] */
+#include "common/sort.h"
 #include "operators.h"
 #include "sparse/view/checks.h"
 #include "sparse/view/lines.h"
 #include "sparse/view/positions.h"
-#include "common/sort.h"
 
 /* Where x keeps the source of each item of the result. */
 static OpdockStatus find_sources(const OpdockCall *call, OpResource *res,

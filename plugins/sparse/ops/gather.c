@@ -4,68 +4,28 @@
  * where x[k] is a row or a column. Each is the other's backward. */
 #include "operators.h"
 #include "sparse/algorithms/combine.h"
+#include "sparse/algorithms/select_call.h"
 #include "sparse/algorithms/selection.h"
 #include "sparse/algorithms/spgemm.h"
-#include "sparse/view/checks.h"
-
-typedef struct GatherAttrs {
-    int64_t dim;
-    int64_t size;
-    double alpha;
-} GatherAttrs;
-
-/* The map from the rows or columns that `index` lists to those of `whole`. */
-static OpdockStatus index_map(const OpdockCall *call, OpResource *res, Negatives negatives,
-                              const MXTensor *whole, Map *map) {
-    const int dim = (int)((const GatherAttrs *)call->attrs)->dim;
-    *map = (Map){.dim = dim, .size = whole->shape[dim], .index = call->inputs[1]};
-    const char *advice =
-        whole == call->outputs[0] ? " in the result; size must exceed every id" : "";
-    return check_ids(res, "index", map->index, negatives, whole, dim, advice);
-}
-
-static double alpha_of(const OpdockCall *call) {
-    return ((const GatherAttrs *)call->attrs)->alpha;
-}
 
 /* ---- index_select and gather --------------------------------------------------------------- */
 
 static OpdockStatus infer_gathered(const OpdockCall *call, OpResource *res) {
-    const GatherAttrs *attrs = call->attrs;
+    const SelectAttrs *attrs = call->attrs;
     OPDOCK_TRY(check_dim(res, call->inputs[0], attrs->dim));
     OPDOCK_TRY(check_vector(res, "index", call->inputs[1]));
     call->outputs[0]->shape[attrs->dim] = call->inputs[1]->shape[0];
     return OPDOCK_OK;
 }
 
-static OpdockStatus select_by_index(const OpdockCall *call, OpResource *res, Negatives negatives) {
-    Map map;
-    OPDOCK_TRY(index_map(call, res, negatives, call->inputs[0], &map));
-    return select_mapped(res, &map, call->inputs[0], call->outputs[0]);
+static OpdockStatus parse_index_select(OpdockSetup *setup, OpResource *res) {
+    ((SelectAttrs *)setup->attrs)->alpha = 1;
+    return OPDOCK_OK;
 }
 
-static OpdockStatus select_gradient(const OpdockCall *call, OpResource *res, Negatives negatives) {
-    Map map;
-    OPDOCK_TRY(index_map(call, res, negatives, call->inputs[0], &map));
-    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
-}
-
-static OpdockStatus index_select_forward(const OpdockCall *call, OpResource *res) {
-    return select_by_index(call, res, REFUSE_NEGATIVES);
-}
-
-static OpdockStatus index_select_backward(const OpdockCall *call, OpResource *res) {
-    return select_gradient(call, res, REFUSE_NEGATIVES);
-}
-
-static OpdockStatus gather_forward(const OpdockCall *call, OpResource *res) {
-    OPDOCK_TRY(select_by_index(call, res, ALLOW_NEGATIVES));
-    return scale_values(res, alpha_of(call), call->outputs[0]);
-}
-
-static OpdockStatus gather_backward(const OpdockCall *call, OpResource *res) {
-    OPDOCK_TRY(select_gradient(call, res, ALLOW_NEGATIVES));
-    return scale_values(res, alpha_of(call), call->input_grads[0]);
+static OpdockStatus parse_gather(OpdockSetup *setup, OpResource *res) {
+    ((SelectAttrs *)setup->attrs)->negatives = ALLOW_NEGATIVES;
+    return OPDOCK_OK;
 }
 
 #define COMPRESSED_BY_IDS .signature = "csr|csc," IDS "->csr|csc"
@@ -83,20 +43,20 @@ static const OpdockArgDef index_select_inputs[] = {
             "an error."},
 };
 
-static const OpdockAttrDef index_select_attrs[] = {{DIM_ATTR(GatherAttrs)}};
+static const OpdockAttrDef index_select_attrs[] = {{DIM_ATTR(SelectAttrs)}};
 
 static const OpdockKernelDef index_select_kernels[] = {
     {.name = "floats",
      .signature = "*," IDS "->*",
      .dtypes = FLOATS,
-     RUNS(index_select_forward, index_select_backward)},
-    {.name = "any_dtype", .signature = "*," IDS "->*", RUNS(index_select_forward, NULL)},
+     RUNS(select_forward, select_backward)},
+    {.name = "any_dtype", .signature = "*," IDS "->*", RUNS(select_forward, NULL)},
 #ifdef OPDOCK_WITH_CUDA
     {.name = "floats_cuda",
      COMPRESSED_BY_IDS,
      .dtypes = FLOATS,
-     CUDA_HOOKS(index_select_forward, index_select_backward)},
-    {.name = "any_dtype_cuda", COMPRESSED_BY_IDS, CUDA_HOOKS(index_select_forward, NULL)},
+     CUDA_HOOKS(select_cuda, select_backward_cuda)},
+    {.name = "any_dtype_cuda", COMPRESSED_BY_IDS, CUDA_HOOKS(select_cuda, NULL)},
 #endif
 };
 
@@ -109,6 +69,7 @@ const OpdockOpDef index_select_op = {
     OPDOCK_LIST(outputs, gathered_outputs),
     OPDOCK_LIST(attrs, index_select_attrs),
     OPDOCK_LIST(kernels, index_select_kernels),
+    .parseAttrs = parse_index_select,
     .inferShape = infer_gathered,
     .samples = "x=csr:float32[m+1,n] index=int64[k](0,m+1) dim=0\n"
                "x=csr:float64[m,n+1] index=int32[k](0,n+1) dim=1\n"
@@ -124,20 +85,20 @@ static const OpdockArgDef gather_inputs[] = {
 };
 
 static const OpdockAttrDef gather_attrs[] = {
-    {DIM_ATTR(GatherAttrs)},
-    {FACTOR_ATTR(GatherAttrs, alpha), .doc = "Multiplies the result."},
+    {DIM_ATTR(SelectAttrs)},
+    {FACTOR_ATTR(SelectAttrs, alpha), .doc = "Multiplies the result."},
 };
 
 static const OpdockKernelDef gather_kernels[] = {
     {.name = "any",
      .signature = "*," IDS "->*",
      .dtypes = FLOATS,
-     RUNS(gather_forward, gather_backward)},
+     RUNS(select_forward, select_backward)},
 #ifdef OPDOCK_WITH_CUDA
     {.name = "cuda",
      COMPRESSED_BY_IDS,
      .dtypes = FLOATS,
-     CUDA_HOOKS(gather_forward, gather_backward)},
+     CUDA_HOOKS(select_cuda, select_backward_cuda)},
 #endif
 };
 
@@ -150,6 +111,7 @@ const OpdockOpDef gather_op = {
     OPDOCK_LIST(outputs, gathered_outputs),
     OPDOCK_LIST(attrs, gather_attrs),
     OPDOCK_LIST(kernels, gather_kernels),
+    .parseAttrs = parse_gather,
     .inferShape = infer_gathered,
     .samples = "x=csr:float32[m,n] index=int64[k](-2,m) dim=0\n"
                "x=csr:float64[m,n] index=int32[k](-2,n) dim=1 alpha=-1.5\n",
@@ -157,8 +119,22 @@ const OpdockOpDef gather_op = {
 
 /* ---- scatter ------------------------------------------------------------------------------- */
 
+typedef struct ScatterAttrs {
+    int64_t dim;
+    int64_t size;
+    double alpha;
+} ScatterAttrs;
+
+/* Makes the map from the rows or columns of x to those of the result. */
+static OpdockStatus scatter_map(const OpdockCall *call, OpResource *res, Map *map) {
+    const ScatterAttrs *attrs = call->attrs;
+    *map = (Map){.dim = (int)attrs->dim, .size = attrs->size, .index = call->inputs[1]};
+    return check_ids(res, find_stray_id, "index", map->index, ALLOW_NEGATIVES, call->outputs[0],
+                     attrs->dim, " in the result; size must exceed every id");
+}
+
 static OpdockStatus infer_scattered(const OpdockCall *call, OpResource *res) {
-    const GatherAttrs *attrs = call->attrs;
+    const ScatterAttrs *attrs = call->attrs;
     OPDOCK_TRY(check_one_each(res, "index", call->inputs[1], call->inputs[0], attrs->dim));
     call->outputs[0]->shape[attrs->dim] = attrs->size;
     return OPDOCK_OK;
@@ -168,10 +144,10 @@ static OpdockStatus scatter_forward(const OpdockCall *call, OpResource *res) {
     Map map;
     Lines left;
     Lines right;
-    OPDOCK_TRY(index_map(call, res, ALLOW_NEGATIVES, call->outputs[0], &map));
+    OPDOCK_TRY(scatter_map(call, res, &map));
     OPDOCK_TRY(scatter_factors(res, &map, call->inputs[0], &left, &right));
-    OPDOCK_TRY(multiply_lines(res, &left, &right, call->outputs[0]));
-    return scale_values(res, alpha_of(call), call->outputs[0]);
+    OPDOCK_TRY(spgemm(res, &left, &right, call->outputs[0]));
+    return scale_values(res, ((const ScatterAttrs *)call->attrs)->alpha, call->outputs[0]);
 }
 
 static OpdockStatus scatter_backward(const OpdockCall *call, OpResource *res) {
@@ -180,9 +156,9 @@ static OpdockStatus scatter_backward(const OpdockCall *call, OpResource *res) {
         return OPDOCK_OK;
     }
     Map map;
-    OPDOCK_TRY(index_map(call, res, ALLOW_NEGATIVES, call->outputs[0], &map));
+    OPDOCK_TRY(scatter_map(call, res, &map));
     OPDOCK_TRY(gather_values(res, &map, call->output_grads[0], x_grad));
-    return scale_values(res, alpha_of(call), x_grad);
+    return scale_values(res, ((const ScatterAttrs *)call->attrs)->alpha, x_grad);
 }
 
 static const OpdockArgDef scatter_inputs[] = {
@@ -199,10 +175,10 @@ static const OpdockArgDef scatter_outputs[] = {
 };
 
 static const OpdockAttrDef scatter_attrs[] = {
-    {DIM_ATTR(GatherAttrs)},
-    {OPDOCK_ATTR(GatherAttrs, size, INT), .range = "[0,inf)",
+    {DIM_ATTR(ScatterAttrs)},
+    {OPDOCK_ATTR(ScatterAttrs, size, INT), .range = "[0,inf)",
      .doc = "How many rows or columns the result has."},
-    {FACTOR_ATTR(GatherAttrs, alpha), .doc = "Multiplies the result."},
+    {FACTOR_ATTR(ScatterAttrs, alpha), .doc = "Multiplies the result."},
 };
 
 static const OpdockKernelDef scatter_kernels[] = {

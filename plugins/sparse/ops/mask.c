@@ -47,7 +47,7 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     Map map;
     OPDOCK_TRY(mask_map(call, res, &map));
-    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
+    return select_mapped_backward(res, &map, call->output_grads[0], call->input_grads[0]);
 }
 
 static const OpdockArgDef inputs[] = {

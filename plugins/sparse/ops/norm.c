@@ -12,18 +12,18 @@ typedef struct NormAttrs {
 enum { FROBENIUS, L1 };
 enum { CHUNK = 1 << 14 };
 
-typedef struct Job {
+typedef struct Norm {
     bool l1;
     MXTensor x;
     double scale;   /* a power of two, by which each value is multiplied first */
-    double norm;    /* of the scaled values */
+    double value;   /* of the scaled values */
     double *totals; /* one for each chunk */
     MXTensor x_grad;
     double out_grad;
-} Job;
+} Norm;
 
-static Job job_of(const OpdockCall *call) {
-    return (Job){((const NormAttrs *)call->attrs)->ord == L1, *call->inputs[0], .scale = 1};
+static Norm norm_of(const OpdockCall *call) {
+    return (Norm){((const NormAttrs *)call->attrs)->ord == L1, *call->inputs[0], .scale = 1};
 }
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
@@ -32,55 +32,55 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
 }
 
 static void sum_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
+    const Norm *norm = arg;
     double total = 0;
     for (int64_t p = begin; p < end; p++) {
-        const double value = job->scale * opdock_value(&job->x, p);
-        total += job->l1 ? fabs(value) : value * value;
+        const double value = norm->scale * opdock_value(&norm->x, p);
+        total += norm->l1 ? fabs(value) : value * value;
     }
-    job->totals[begin / CHUNK] = total;
+    norm->totals[begin / CHUNK] = total;
 }
 
-static OpdockStatus measure_as_scaled(OpResource *res, Job *job) {
-    const int64_t chunks = ceil_div(job->x.count, CHUNK);
-    job->totals = res->alloc_cpu(res, chunks, sizeof(double));
-    if (!job->totals) {
+static OpdockStatus measure_as_scaled(OpResource *res, Norm *norm) {
+    const int64_t chunks = ceil_div(norm->x.count, CHUNK);
+    norm->totals = res->alloc_cpu(res, chunks, sizeof(double));
+    if (!norm->totals) {
         return OPDOCK_NO_MEMORY;
     }
-    OPDOCK_TRY(res->parallel_for(res, job->x.count, CHUNK, sum_chunk, job));
+    OPDOCK_TRY(res->parallel_for(res, norm->x.count, CHUNK, sum_chunk, norm));
     double total = 0;
     for (int64_t i = 0; i < chunks; i++) {
-        total += job->totals[i];
+        total += norm->totals[i];
     }
-    job->norm = job->l1 ? total : sqrt(total);
+    norm->value = norm->l1 ? total : sqrt(total);
     return OPDOCK_OK;
 }
 
 /* If the squares overflow, or are so small that they lose bits, a second pass scales the values to
  * where neither can happen to any that counts. */
-static OpdockStatus measure(OpResource *res, Job *job) {
-    OPDOCK_TRY(measure_as_scaled(res, job));
-    if (job->l1 || !(isinf(job->norm) || job->norm < 0x1p-450)) {
+static OpdockStatus measure(OpResource *res, Norm *norm) {
+    OPDOCK_TRY(measure_as_scaled(res, norm));
+    if (norm->l1 || !(isinf(norm->value) || norm->value < 0x1p-450)) {
         return OPDOCK_OK;
     }
-    job->scale = isinf(job->norm) ? 0x1p-600 : 0x1p600;
-    return measure_as_scaled(res, job);
+    norm->scale = isinf(norm->value) ? 0x1p-600 : 0x1p600;
+    return measure_as_scaled(res, norm);
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    Job job = job_of(call);
-    OPDOCK_TRY(measure(res, &job));
-    opdock_set_value(call->outputs[0], 0, job.norm / job.scale);
+    Norm norm = norm_of(call);
+    OPDOCK_TRY(measure(res, &norm));
+    opdock_set_value(call->outputs[0], 0, norm.value / norm.scale);
     return OPDOCK_OK;
 }
 
 static void differentiate_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job job = *(const Job *)arg;
+    const Norm norm = *(const Norm *)arg;
     for (int64_t p = begin; p < end; p++) {
-        const double value = job.scale * opdock_value(&job.x, p);
-        const double length = job.l1 ? fabs(value) : job.norm;
-        const double slope = job.l1 && isinf(value) ? copysign(1, value) : value / length;
-        opdock_set_value(&job.x_grad, p, length == 0 ? 0 : job.out_grad * slope);
+        const double value = norm.scale * opdock_value(&norm.x, p);
+        const double length = norm.l1 ? fabs(value) : norm.value;
+        const double slope = norm.l1 && isinf(value) ? copysign(1, value) : value / length;
+        opdock_set_value(&norm.x_grad, p, length == 0 ? 0 : norm.out_grad * slope);
     }
 }
 
@@ -88,14 +88,15 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     if (!call->input_grads[0]) {
         return OPDOCK_OK;
     }
-    Job job = job_of(call);
-    job.x_grad = *call->input_grads[0];
-    job.out_grad = opdock_value(call->output_grads[0], 0);
-    job.norm = opdock_value(call->outputs[0], 0);
-    if (isinf(job.norm) || job.norm < FLT_MIN) { /* the output may have been too narrow for it */
-        OPDOCK_TRY(measure(res, &job));
+    Norm norm = norm_of(call);
+    norm.x_grad = *call->input_grads[0];
+    norm.out_grad = opdock_value(call->output_grads[0], 0);
+    norm.value = opdock_value(call->outputs[0], 0);
+    if (isinf(norm.value) ||
+        norm.value < FLT_MIN) { /* the output may have been too narrow for it */
+        OPDOCK_TRY(measure(res, &norm));
     }
-    return res->parallel_for(res, job.x.count, CHUNK, differentiate_chunk, &job);
+    return res->parallel_for(res, norm.x.count, CHUNK, differentiate_chunk, &norm);
 }
 
 static const OpdockArgDef inputs[] = {

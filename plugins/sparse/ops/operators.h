@@ -3,6 +3,7 @@
 #define OPDOCK_SPARSE_OPS_OPERATORS_H
 
 #include "common/cuda/hooks.h"
+#include "sparse/cuda/hooks.h"
 
 extern const OpdockOpDef add_op;
 extern const OpdockOpDef addmm_op;

@@ -9,21 +9,21 @@ typedef struct NormalAttrs {
     double sigma;
 } NormalAttrs;
 
-typedef struct Job {
+typedef struct NormalDraw {
     NormalAttrs attrs;
     uint64_t key;
     const MXTensor *out;
-} Job;
+} NormalDraw;
 
 /* Box and Muller's transform makes two normal numbers from two uniform ones. */
 static void draw_pairs(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
+    const NormalDraw *draw = arg;
     for (int64_t p = 2 * begin; p < 2 * end; p += 2) {
-        const double radius = job->attrs.sigma * sqrt(-2 * log(1 - opdock_uniform(job->key, p)));
-        const double angle = 2 * M_PI * opdock_uniform(job->key, p + 1);
-        opdock_set_value(job->out, p, job->attrs.mean + radius * cos(angle));
-        if (p + 1 < job->out->count) {
-            opdock_set_value(job->out, p + 1, job->attrs.mean + radius * sin(angle));
+        const double radius = draw->attrs.sigma * sqrt(-2 * log(1 - opdock_uniform(draw->key, p)));
+        const double angle = 2 * M_PI * opdock_uniform(draw->key, p + 1);
+        opdock_set_value(draw->out, p, draw->attrs.mean + radius * cos(angle));
+        if (p + 1 < draw->out->count) {
+            opdock_set_value(draw->out, p + 1, draw->attrs.mean + radius * sin(angle));
         }
     }
 }
@@ -31,8 +31,8 @@ static void draw_pairs(void *arg, int64_t begin, int64_t end, int32_t worker) {
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     MXTensor *out = call->outputs[0];
     OPDOCK_TRY(store_like(res, out, call->inputs[0]));
-    Job job = {*(const NormalAttrs *)call->attrs, res->random_key, out};
-    return res->parallel_for(res, ceil_div(out->count, 2), grain_for(256), draw_pairs, &job);
+    NormalDraw draw = {*(const NormalAttrs *)call->attrs, res->random_key, out};
+    return res->parallel_for(res, ceil_div(out->count, 2), grain_for(256), draw_pairs, &draw);
 }
 
 static const OpdockArgDef inputs[] = {{.name = "x", .doc = "Any tensor. Its values are not read."}};

@@ -1,16 +1,11 @@
 /* out = x[start:end] or x[:, start:end]. */
 #include "operators.h"
+#include "sparse/algorithms/select_call.h"
 #include "sparse/algorithms/selection.h"
-#include "sparse/view/checks.h"
-
-typedef struct RangeAttrs {
-    int64_t dim;
-    int64_t start;
-    int64_t end;
-} RangeAttrs;
 
 static OpdockStatus parse_attrs(OpdockSetup *setup, OpResource *res) {
-    const RangeAttrs *attrs = setup->attrs;
+    SelectAttrs *attrs = setup->attrs;
+    attrs->alpha = 1;
     if (attrs->end != OPDOCK_UNSET_INT && attrs->end < attrs->start) {
         return opdock_fail(res, OPDOCK_INVALID,
                            "start is %" PRId64 " but end is %" PRId64 "; end must not be less",
@@ -20,7 +15,7 @@ static OpdockStatus parse_attrs(OpdockSetup *setup, OpResource *res) {
 }
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
-    const RangeAttrs *attrs = call->attrs;
+    const SelectAttrs *attrs = call->attrs;
     OPDOCK_TRY(check_dim(res, call->inputs[0], attrs->dim));
     const int64_t size = call->inputs[0]->shape[attrs->dim];
     const bool open = attrs->end == OPDOCK_UNSET_INT;
@@ -34,22 +29,6 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
-static Map range_map(const OpdockCall *call) {
-    const RangeAttrs *attrs = call->attrs;
-    return (Map){
-        .dim = (int)attrs->dim, .size = call->inputs[0]->shape[attrs->dim], .offset = attrs->start};
-}
-
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    const Map map = range_map(call);
-    return select_mapped(res, &map, call->inputs[0], call->outputs[0]);
-}
-
-static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    const Map map = range_map(call);
-    return select_backward(res, &map, call->output_grads[0], call->input_grads[0]);
-}
-
 static const OpdockArgDef inputs[] = {{X_WITH_DIM, .flags = LINEAR_INPUT}};
 
 static const OpdockArgDef outputs[] = {
@@ -59,17 +38,19 @@ static const OpdockArgDef outputs[] = {
 };
 
 static const OpdockAttrDef attrs[] = {
-    {DIM_ATTR(RangeAttrs)},
-    {OPDOCK_ATTR(RangeAttrs, start, INT), .default_value = "0", .range = "[0,inf)",
+    {DIM_ATTR(SelectAttrs)},
+    {OPDOCK_ATTR(SelectAttrs, start, INT), .default_value = "0", .range = "[0,inf)",
      .doc = "The first row or column. It may equal end, or the size, for an empty result."},
-    {OPDOCK_ATTR(RangeAttrs, end, INT), .flags = OPDOCK_ATTR_OPTIONAL, .range = "[0,inf)",
+    {OPDOCK_ATTR(SelectAttrs, end, INT), .flags = OPDOCK_ATTR_OPTIONAL, .range = "[0,inf)",
      .doc = "One past the last; the size of x if unset. More than that is an error."},
 };
 
 static const OpdockKernelDef kernels[] = {
-    {.name = "any", .signature = "*->*", RUNS(forward, backward)},
+    {.name = "any", .signature = "*->*", RUNS(select_forward, select_backward)},
 #ifdef OPDOCK_WITH_CUDA
-    {.name = "cuda", .signature = "csr|csc->csr|csc", CUDA_HOOKS(forward, backward)},
+    {.name = "cuda",
+     .signature = "csr|csc->csr|csc",
+     CUDA_HOOKS(select_cuda, select_backward_cuda)},
 #endif
 };
 

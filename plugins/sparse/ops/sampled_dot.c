@@ -8,20 +8,12 @@
 #include "operators.h"
 #include "sparse/algorithms/matmul.h"
 #include "sparse/view/checks.h"
-#include "sparse/view/gpu.h"
-
-typedef struct SampledAttrs {
-    bool transpose_a;
-    bool transpose_b;
-} SampledAttrs;
+#include "sparse/view/lines.h"
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
-    const SampledAttrs *attrs = call->attrs;
-    const Product product = {call->isa, call->inputs[1], call->inputs[2], attrs->transpose_a,
-                             attrs->transpose_b};
-    OPDOCK_TRY(check_matrix(res, "lhs", product.lhs));
-    OPDOCK_TRY(check_matrix(res, "rhs", product.rhs));
-    OPDOCK_TRY(infer_product(res, &product, call->outputs[0]));
+    OPDOCK_TRY(check_matrix(res, "lhs", call->inputs[1]));
+    OPDOCK_TRY(check_matrix(res, "rhs", call->inputs[2]));
+    OPDOCK_TRY(infer_matmul(call, res));
     return check_same_shape(res, "pattern", call->inputs[0], "the product", call->outputs[0]);
 }
 
@@ -54,27 +46,12 @@ static OpdockStatus pattern_of_any(OpResource *res, const MXTensor *tensor, Patt
 
 /* Whether the memory of lhs (dim 0) or rhs (dim 1) holds the transpose of its side. */
 static bool is_transposed(const OpdockCall *call, int dim) {
-    const SampledAttrs *attrs = call->attrs;
+    const MatmulAttrs *attrs = call->attrs;
     return dim ? !attrs->transpose_b : attrs->transpose_a;
 }
 
 static int64_t inner_size(const OpdockCall *call) {
     return call->inputs[1]->shape[!is_transposed(call, 0)];
-}
-
-/* Scratch for as many values as `tensor` has, on its device. */
-static void *alloc_like(OpResource *res, const MXTensor *tensor) {
-    return (tensor->device_type == OPDOCK_CPU ? res->alloc_cpu : res->alloc_gpu)(
-        res, tensor->count, OPDOCK_DTYPE_BYTES(tensor->dtype));
-}
-
-/* Transposes the values of a matrix with `rows` rows, between `tensor` and scratch like it. */
-static OpdockStatus transpose_side(OpResource *res, const MXTensor *tensor, void *to,
-                                   const void *from, int64_t rows) {
-    const int64_t columns = tensor->count / max64(1, rows);
-    const int64_t size = OPDOCK_DTYPE_BYTES(tensor->dtype);
-    RETURN_IF_ON_GPU(tensor, transpose_side_cuda(res, to, from, rows, columns, size));
-    return transpose_dense(res, to, from, rows, columns, size);
 }
 
 static OpdockStatus read_side(const OpdockCall *call, OpResource *res, int dim, const void **side) {
@@ -83,9 +60,11 @@ static OpdockStatus read_side(const OpdockCall *call, OpResource *res, int dim, 
     if (!is_transposed(call, dim)) {
         return OPDOCK_OK;
     }
-    void *copy = alloc_like(res, operand);
+    const int64_t size = OPDOCK_DTYPE_BYTES(operand->dtype);
+    void *copy = res->alloc_cpu(res, operand->count, size);
     *side = copy;
-    return copy ? transpose_side(res, operand, copy, operand->data, operand->shape[0])
+    return copy ? transpose_dense(res, copy, operand->data, operand->shape[0], operand->shape[1],
+                                  size)
                 : OPDOCK_NO_MEMORY;
 }
 
@@ -96,38 +75,34 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     OPDOCK_TRY(res->share_pattern(res, out, positions));
     OPDOCK_TRY(read_side(call, res, 0, &sides[0]));
     OPDOCK_TRY(read_side(call, res, 1, &sides[1]));
-    RETURN_IF_ON_GPU(out, sample_sides_cuda(res, positions, sides, inner_size(call), out));
     Pattern pattern;
     OPDOCK_TRY(pattern_of_any(res, positions, &pattern));
-    return entry_dot(res, &pattern,
-                     &(EntryDot){.isa = call->isa,
-                                 .dtype = out->dtype,
-                                 .width = inner_size(call),
-                                 .by_row = sides[major_dim(positions)],
-                                 .by_column = sides[!major_dim(positions)],
-                                 .out = out->data});
+    return sddmm(res, &pattern,
+                 &(Sddmm){.isa = call->isa,
+                          .dtype = out->dtype,
+                          .width = inner_size(call),
+                          .by_row = sides[major_dim(positions)],
+                          .by_column = sides[!major_dim(positions)],
+                          .out = out->data});
 }
 
 /* The gradient of a side is that of the result, by its lines along `dim`, times the other side. */
 static OpdockStatus sum_side(const OpdockCall *call, OpResource *res, int dim, void *side_grad) {
     const MXTensor *positions = call->inputs[0];
     const MXTensor *out_grad = call->output_grads[0];
-    const int64_t width = inner_size(call);
     const void *other;
     OPDOCK_TRY(read_side(call, res, !dim, &other));
-    RETURN_IF_ON_GPU(out_grad,
-                     sum_side_cuda(res, positions, dim, out_grad, other, width, side_grad));
     Pattern stored;
     OPDOCK_TRY(pattern_of_any(res, positions, &stored));
     Pattern lines = stored;
     OPDOCK_TRY(dim == major_dim(positions) ? OPDOCK_OK : pattern_transpose(res, &stored, &lines));
-    return row_sum(res, &lines,
-                   &(RowSum){.isa = call->isa,
-                             .dtype = out_grad->dtype,
-                             .width = width,
-                             .weights = out_grad->data,
-                             .source = other,
-                             .out = side_grad});
+    return spmm(res, &lines,
+                &(Spmm){.isa = call->isa,
+                        .dtype = out_grad->dtype,
+                        .width = inner_size(call),
+                        .weights = out_grad->data,
+                        .source = other,
+                        .out = side_grad});
 }
 
 static OpdockStatus operand_gradient(const OpdockCall *call, OpResource *res, int dim) {
@@ -138,9 +113,11 @@ static OpdockStatus operand_gradient(const OpdockCall *call, OpResource *res, in
     if (!is_transposed(call, dim)) {
         return sum_side(call, res, dim, gradient->data);
     }
-    void *side_grad = alloc_like(res, gradient);
+    const int64_t size = OPDOCK_DTYPE_BYTES(gradient->dtype);
+    void *side_grad = res->alloc_cpu(res, gradient->count, size);
     OPDOCK_TRY(side_grad ? sum_side(call, res, dim, side_grad) : OPDOCK_NO_MEMORY);
-    return transpose_side(res, gradient, gradient->data, side_grad, gradient->shape[1]);
+    return transpose_dense(res, gradient->data, side_grad, gradient->shape[1], gradient->shape[0],
+                           size);
 }
 
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
@@ -163,8 +140,8 @@ static const OpdockArgDef outputs[] = {
 };
 
 static const OpdockAttrDef attrs[] = {
-    {TRANSPOSE_ATTR(SampledAttrs, transpose_a, "lhs")},
-    {TRANSPOSE_ATTR(SampledAttrs, transpose_b, "rhs")},
+    {TRANSPOSE_ATTR(MatmulAttrs, transpose_a, "lhs")},
+    {TRANSPOSE_ATTR(MatmulAttrs, transpose_b, "rhs")},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -177,7 +154,7 @@ static const OpdockKernelDef kernels[] = {
     {.name = "cuda",
      .signature = "csr|csc:*,dense,dense->csr|csc",
      .dtypes = FLOATS,
-     CUDA_HOOKS(forward, backward)},
+     CUDA_HOOKS(sampled_dot_cuda, sampled_dot_backward_cuda)},
 #endif
 };
 

@@ -1,10 +1,10 @@
 /* out = x, and then out[rows[k], cols[k]] = values[k] for each k in turn. */
+#include "common/sort.h"
 #include "operators.h"
 #include "sparse/algorithms/combine.h"
 #include "sparse/view/checks.h"
 #include "sparse/view/map.h"
 #include "sparse/view/positions.h"
-#include "common/sort.h"
 
 enum { X, ROWS, COLS, VALUES };
 

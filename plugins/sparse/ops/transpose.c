@@ -1,9 +1,8 @@
 /* out[j, i] = x[i, j], in the storage type of x. */
 #include "common/pattern/transpose.h"
-#include "common/cuda/hooks.h"
-#include "common/values.h"
 #include "operators.h"
 #include "sparse/algorithms/recompress.h"
+#include "sparse/view/lines.h"
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     const MXTensor *x = call->inputs[0];
@@ -73,10 +72,8 @@ static OpdockStatus row_sparse_forward(const OpdockCall *call, OpResource *res) 
         kept[count] = column;
         count += i < x->count;
     }
-    OPDOCK_TRY(res->alloc_sparse(res, out, count));
-    for (int64_t i = 0; i < count; i++) {
-        opdock_set_index(out->sparse->indices, out->sparse->index_dtype, i, kept[i]);
-    }
+    const Line rows = id_list(kept, count);
+    OPDOCK_TRY(store_rows(res, out, &rows));
     return cross_rows(res, x, out);
 }
 
@@ -86,24 +83,20 @@ static OpdockStatus row_sparse_backward(const OpdockCall *call, OpResource *res)
 }
 
 static const OpdockArgDef inputs[] = {
-    {.name = "x", .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD, .doc = "A matrix."},
+    {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix."},
 };
 
 static const OpdockArgDef outputs[] = {
     {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "Its transpose."},
 };
 
-#define HOOKS(kind)                                                                                \
-    .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = kind##_forward,        \
-    .backward = kind##_backward
-
-OpdockHookFunction transpose_cuda, transpose_backward_cuda; /* in storage.cu */
-
 static const OpdockKernelDef kernels[] = {
-    {.name = "csr", .signature = "csr->csr", HOOKS(compressed)},
-    {.name = "csc", .signature = "csc->csc", HOOKS(compressed)},
-    {.name = "row_sparse", .signature = "row_sparse->row_sparse", HOOKS(row_sparse)},
-    {.name = "dense", .signature = "dense->dense", HOOKS(dense)},
+    {.name = "csr", .signature = "csr->csr", RUNS(compressed_forward, compressed_backward)},
+    {.name = "csc", .signature = "csc->csc", RUNS(compressed_forward, compressed_backward)},
+    {.name = "row_sparse",
+     .signature = "row_sparse->row_sparse",
+     RUNS(row_sparse_forward, row_sparse_backward)},
+    {.name = "dense", .signature = "dense->dense", RUNS(dense_forward, dense_backward)},
 #ifdef OPDOCK_WITH_CUDA
 #define ON_GPU(stype)                                                                              \
     .name = stype "_cuda", .signature = stype "->" stype,                                          \

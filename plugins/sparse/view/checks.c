@@ -1,6 +1,6 @@
 #include "checks.h"
 
-#include "gpu.h"
+#include "common/values.h"
 
 static OpdockStatus check_rank(OpResource *res, const char *name, const MXTensor *tensor,
                                bool suits, const char *expected) {
@@ -40,34 +40,20 @@ OpdockStatus check_one_each(OpResource *res, const char *name, const MXTensor *v
 
 OpdockStatus check_same_shape(OpResource *res, const char *name, const MXTensor *tensor,
                               const char *other_name, const MXTensor *other) {
-    bool differ = tensor->ndim != other->ndim;
-    for (int32_t d = 0; !differ && d < tensor->ndim; d++) {
-        differ = opdock_sizes_differ(tensor->shape[d], other->shape[d]);
-    }
-    return differ ? opdock_fail(res, OPDOCK_INVALID, "%s is %s but %s is %s; the shapes must match",
-                                name, opdock_shape_text(tensor).text, other_name,
-                                opdock_shape_text(other).text)
-                  : OPDOCK_OK;
+    return shapes_differ(tensor, other)
+               ? opdock_fail(res, OPDOCK_INVALID, "%s is %s but %s is %s; the shapes must match",
+                             name, opdock_shape_text(tensor).text, other_name,
+                             opdock_shape_text(other).text)
+               : OPDOCK_OK;
 }
 
-static OpdockStatus find_stray_id(OpResource *res, const MXTensor *ids, int64_t least, int64_t size,
-                                  StrayId *stray) {
-    RETURN_IF_ON_GPU(ids, find_stray_id_cuda(res, ids, least, size, stray));
-    for (int64_t i = 0; i < ids->count; i++) {
-        const int64_t id = opdock_index(ids->data, ids->dtype, i);
-        if (id < least || id >= size) {
-            *stray = (StrayId){i, id};
-            break;
-        }
-    }
-    return OPDOCK_OK;
-}
-
-OpdockStatus check_ids(OpResource *res, const char *name, const MXTensor *ids, Negatives negatives,
-                       const MXTensor *tensor, int64_t dim, const char *advice) {
+OpdockStatus check_ids(OpResource *res, FindStrayId *find, const char *name, const MXTensor *ids,
+                       Negatives negatives, const MXTensor *tensor, int64_t dim,
+                       const char *advice) {
     const int64_t size = tensor->shape[dim];
-    StrayId stray = {.position = -1};
-    OPDOCK_TRY(find_stray_id(res, ids, negatives == ALLOW_NEGATIVES ? INT64_MIN : 0, size, &stray));
+    StrayId stray;
+    OPDOCK_TRY(find(res, ids->data, ids->dtype, ids->count,
+                    negatives == ALLOW_NEGATIVES ? INT64_MIN : 0, size, &stray));
     if (stray.position < 0) {
         return OPDOCK_OK;
     }

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_SPARSE_VIEW_CHECKS_H
 #define OPDOCK_SPARSE_VIEW_CHECKS_H
 
-#include <opdock/plugin.h>
+#include "common/ids.h"
 
 /* ---- For inference ------------------------------------------------------------------------- */
 
@@ -29,7 +29,8 @@ typedef enum Negatives { REFUSE_NEGATIVES, ALLOW_NEGATIVES } Negatives;
 
 /* That each id names a row (dim 0) or column (dim 1) of `tensor`. Backward must check again, since
  * the caller may have changed the ids. `advice` ends the message for an id that is too large. */
-OpdockStatus check_ids(OpResource *res, const char *name, const MXTensor *ids, Negatives negatives,
-                       const MXTensor *tensor, int64_t dim, const char *advice);
+OpdockStatus check_ids(OpResource *res, FindStrayId *find, const char *name, const MXTensor *ids,
+                       Negatives negatives, const MXTensor *tensor, int64_t dim,
+                       const char *advice);
 
 #endif

@@ -4,8 +4,8 @@
 #ifndef OPDOCK_SPARSE_VIEW_INDEX_SET_H
 #define OPDOCK_SPARSE_VIEW_INDEX_SET_H
 
-#include "common/values.h"
 #include "common/sort.h"
+#include "common/values.h"
 
 /* Fill a copy, which can live in registers. Once that is emptied, the original is valid again. */
 typedef struct IndexSet {

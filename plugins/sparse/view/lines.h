@@ -6,7 +6,7 @@
 #ifndef OPDOCK_SPARSE_VIEW_LINES_H
 #define OPDOCK_SPARSE_VIEW_LINES_H
 
-#include "common/pattern/pattern.h"
+#include "common/pattern/derived.h"
 #include "common/values.h"
 
 typedef struct Lines {

@@ -12,8 +12,8 @@ OpdockStatus check_coordinates(OpResource *res, const MXTensor *x, const MXTenso
 
 OpdockStatus check_within(OpResource *res, const MXTensor *x, const MXTensor *rows,
                           const MXTensor *cols) {
-    OPDOCK_TRY(check_ids(res, "rows", rows, REFUSE_NEGATIVES, x, 0, ""));
-    return check_ids(res, "cols", cols, REFUSE_NEGATIVES, x, 1, "");
+    OPDOCK_TRY(check_ids(res, find_stray_id, "rows", rows, REFUSE_NEGATIVES, x, 0, ""));
+    return check_ids(res, find_stray_id, "cols", cols, REFUSE_NEGATIVES, x, 1, "");
 }
 
 typedef struct Search {

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/pattern/derived.h"
 #include "common/pattern/split.h"
 #include "common/pattern/transpose.h"
 #include "plain_resource.h"

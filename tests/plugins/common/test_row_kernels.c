@@ -1,5 +1,5 @@
-/* Every build of row_sum(), entry_dot() and column_sum() against plain loops, and of row_scatter()
- * against row_sum().
+/* Every build of spmm(), sddmm() and spmv_scatter() against plain loops, and of spmm_scatter()
+ * against spmm().
  *
  * With GENERIC_AVX512 the program is linked with 64-byte vectors compiled for the baseline, and
  * tests only those. That checks the AVX-512 source on any x86-64 machine. */
@@ -10,6 +10,7 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
+#include "common/pattern/derived.h"
 #include "common/pattern/reuse.h"
 #include "common/pattern/split.h"
 #include "common/pattern/stencil.h"
@@ -59,10 +60,9 @@ static void check_row_sum(OpResource *res, const Case *c) {
     const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz * c->heads);
     const MXTensor source = random_values(res, 2, c->dtype, pattern.columns * width);
     const MXTensor out = random_values(res, 3, c->dtype, pattern.rows * width);
-    RowSum sum = {
-        c->isa,      c->dtype, .width = width, c->heads, c->weighted ? weights.data : NULL,
-        source.data, out.data};
-    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    Spmm sum = {c->isa,      c->dtype, .width = width, c->heads, c->weighted ? weights.data : NULL,
+                source.data, out.data};
+    assert_int_equal(spmm(res, &pattern, &sum), OPDOCK_OK);
     for (int64_t i = 0; i < out.count; i += 1 + c->skipped) {
         const int64_t row = i / width, j = i % width, head = j / c->head_width;
         long double expected = 0, scale = 0;
@@ -83,10 +83,10 @@ static void check_row_sum(OpResource *res, const Case *c) {
     sum.source =
         memcpy(res->alloc_cpu(res, value_bytes(&source), 1), source.data, value_bytes(&source));
     sum.out = res->alloc_cpu(res, value_bytes(&out), 1);
-    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    assert_int_equal(spmm(res, &pattern, &sum), OPDOCK_OK);
     assert_true(memcmp(sum.out, out.data, value_bytes(&out)) == 0);
     sum.mean = true;
-    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    assert_int_equal(spmm(res, &pattern, &sum), OPDOCK_OK);
     const MXTensor means = {.data = sum.out, .dtype = c->dtype};
     for (int64_t i = 0; i < out.count; i += 1 + c->skipped) {
         const int64_t row = i / width;
@@ -102,8 +102,8 @@ static void check_entry_dot(OpResource *res, const Case *c) {
     const MXTensor a = random_values(res, 1, c->dtype, pattern.rows * width);
     const MXTensor b = random_values(res, 2, c->dtype, pattern.columns * width);
     const MXTensor out = random_values(res, 3, c->dtype, pattern.nnz * c->heads);
-    const EntryDot dot = {c->isa, c->dtype, width, c->heads, a.data, b.data, out.data};
-    assert_int_equal(entry_dot(res, &pattern, &dot), OPDOCK_OK);
+    const Sddmm dot = {c->isa, c->dtype, width, c->heads, a.data, b.data, out.data};
+    assert_int_equal(sddmm(res, &pattern, &dot), OPDOCK_OK);
     for (int64_t i = 0, row = 0; i < out.count; i += 1 + c->skipped) {
         const int64_t p = i / c->heads, head = i % c->heads;
         while (pattern_start(&pattern, row + 1) <= p) {
@@ -126,7 +126,7 @@ static void check_column_sum(OpResource *res, const Case *c) {
     const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz);
     const MXTensor source = random_values(res, 2, c->dtype, pattern.rows);
     const MXTensor out = random_values(res, 3, c->dtype, pattern.columns);
-    assert_int_equal(column_sum(res, &pattern, c->dtype, weights.data, source.data, out.data),
+    assert_int_equal(spmv_scatter(res, &pattern, c->dtype, weights.data, source.data, out.data),
                      OPDOCK_OK);
     for (int64_t column = 0; column < pattern.columns; column++) {
         long double expected = 0, scale = 0;
@@ -152,18 +152,18 @@ static void check_row_scatter(OpResource *res, const Case *c) {
     assert_int_equal(pattern_transpose(res, &pattern, &transposed), OPDOCK_OK);
     const int64_t width = c->head_width;
     const MXTensor expected = random_values(res, 3, c->dtype, pattern.columns * width);
-    RowSum sum = {c->isa,
-                  c->dtype,
-                  width,
-                  .weights = random_values(res, 1, c->dtype, pattern.nnz).data,
-                  .source = random_values(res, 2, c->dtype, pattern.rows * width).data,
-                  .out = expected.data};
-    assert_int_equal(row_sum(res, &transposed, &sum), OPDOCK_OK);
+    Spmm sum = {c->isa,
+                c->dtype,
+                width,
+                .weights = random_values(res, 1, c->dtype, pattern.nnz).data,
+                .source = random_values(res, 2, c->dtype, pattern.rows * width).data,
+                .out = expected.data};
+    assert_int_equal(spmm(res, &transposed, &sum), OPDOCK_OK);
     const bool fits = width * OPDOCK_DTYPE_BYTES(c->dtype) <= 128;
     assert_int_equal(scattering_pays(res, &pattern, &sum), fits);
     for (res->num_workers = 1; fits && res->num_workers <= 7; res->num_workers += 3) {
         sum.out = random_values(res, 4, c->dtype, expected.count).data;
-        assert_int_equal(row_scatter(res, &pattern, &sum), OPDOCK_OK);
+        assert_int_equal(spmm_scatter(res, &pattern, &sum), OPDOCK_OK);
         assert_true(memcmp(sum.out, expected.data, value_bytes(&expected)) == 0);
     }
 }
@@ -193,15 +193,15 @@ static void check_stencil(OpResource *res, const Case *c) {
     const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz);
     const MXTensor source = random_values(res, 2, c->dtype, pattern.columns);
     const MXTensor expected = random_values(res, 3, c->dtype, pattern.rows);
-    RowSum sum = {c->isa, c->dtype, .width = 1, 1, weights.data, source.data, expected.data};
-    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    Spmm sum = {c->isa, c->dtype, .width = 1, 1, weights.data, source.data, expected.data};
+    assert_int_equal(spmm(res, &pattern, &sum), OPDOCK_OK);
 
     MXSparse sparse = {.flags = OPDOCK_PATTERN_PREPARED};
     pattern.owner = &(MXTensor){.sparse = &sparse};
     assert_int_equal(stencil_of(res, &pattern, &sum.repeats), OPDOCK_OK);
     assert_non_null(sum.repeats);
     sum.out = random_values(res, 4, c->dtype, pattern.rows).data;
-    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    assert_int_equal(spmm(res, &pattern, &sum), OPDOCK_OK);
     assert_true(memcmp(sum.out, expected.data, value_bytes(&expected)) == 0);
 }
 
@@ -215,8 +215,8 @@ static void check_nan_stays_in_its_row(OpResource *res, const Case *c) {
         opdock_set_value(&weights, p, NAN);
     }
     opdock_set_value(&source, 0, INFINITY);
-    const RowSum sum = {c->isa, c->dtype, .width = 1, 1, weights.data, source.data, out.data};
-    assert_int_equal(row_sum(res, &pattern, &sum), OPDOCK_OK);
+    const Spmm sum = {c->isa, c->dtype, .width = 1, 1, weights.data, source.data, out.data};
+    assert_int_equal(spmm(res, &pattern, &sum), OPDOCK_OK);
     for (int64_t row = 0; row < pattern.rows; row++) {
         bool finite = true;
         for (int64_t p = pattern_start(&pattern, row); p < pattern_start(&pattern, row + 1); p++) {
@@ -364,8 +364,8 @@ static void an_index_may_need_more_than_32_bits(void **state) {
         1, far + 1, 2, OPDOCK_INT64, (int64_t[]){0, 2}, .indices = (int64_t[]){1, far}};
     float out[2];
     PlainResource resource = plain_resource(1);
-    const RowSum sum = {.dtype = OPDOCK_FLOAT32, .width = 2, .source = source, .out = out};
-    assert_int_equal(row_sum(&resource.table, &pattern, &sum), OPDOCK_OK);
+    const Spmm sum = {.dtype = OPDOCK_FLOAT32, .width = 2, .source = source, .out = out};
+    assert_int_equal(spmm(&resource.table, &pattern, &sum), OPDOCK_OK);
     assert_true(out[0] == 11 && out[1] == 22);
     plain_resource_clear(&resource);
     munmap(source, bytes);
@@ -378,8 +378,8 @@ static void a_huge_row_stays_accurate(void **state) {
     const Pattern pattern = random_pattern(&resource.table, 1, shape);
     const float source[2] = {0.1F, 0.7F};
     float out[2];
-    const RowSum sum = {.dtype = OPDOCK_FLOAT32, .width = 2, .source = source, .out = out};
-    assert_int_equal(row_sum(&resource.table, &pattern, &sum), OPDOCK_OK);
+    const Spmm sum = {.dtype = OPDOCK_FLOAT32, .width = 2, .source = source, .out = out};
+    assert_int_equal(spmm(&resource.table, &pattern, &sum), OPDOCK_OK);
     assert_true(fabs(out[0] / 200000.0 - 1) < 2e-5 && fabs(out[1] / 1400000.0 - 1) < 2e-5);
     plain_resource_clear(&resource);
 }
@@ -391,13 +391,13 @@ static OpdockStatus use_everything(OpResource *res, const Pattern *narrow, const
     OPDOCK_TRY(pattern_full(res, 2, 3, &rows));
     OPDOCK_TRY(pattern_transpose_compact(res, wide, &rows));
     OPDOCK_TRY(pattern_transpose_compact(res, narrow, &rows));
-    RowSum sum = {.dtype = OPDOCK_FLOAT32, .width = 192, .weights = in, .source = in, .out = out};
-    OPDOCK_TRY(row_sum(res, &rows, &sum));
+    Spmm sum = {.dtype = OPDOCK_FLOAT32, .width = 192, .weights = in, .source = in, .out = out};
+    OPDOCK_TRY(spmm(res, &rows, &sum));
     sum.width = 3;
     rows.slots = NULL;
-    OPDOCK_TRY(row_scatter(res, &rows, &sum));
-    OPDOCK_TRY(column_sum(res, narrow, OPDOCK_FLOAT32, in, in, out));
-    return entry_dot(res, narrow, &(EntryDot){0, OPDOCK_FLOAT32, 1, 1, in, in, out});
+    OPDOCK_TRY(spmm_scatter(res, &rows, &sum));
+    OPDOCK_TRY(spmv_scatter(res, narrow, OPDOCK_FLOAT32, in, in, out));
+    return sddmm(res, narrow, &(Sddmm){0, OPDOCK_FLOAT32, 1, 1, in, in, out});
 }
 
 static void any_allocation_may_fail(void **state) {

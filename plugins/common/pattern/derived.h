@@ -1,0 +1,21 @@
+/* These functions derive one pattern from another. The result goes into the host's pattern cache,
+ * so a prepared tensor pays for it once. */
+#ifndef OPDOCK_COMMON_PATTERN_DERIVED_H
+#define OPDOCK_COMMON_PATTERN_DERIVED_H
+
+#include "pattern.h"
+
+/* The rows of a csr or csc matrix, or if `transposed`, its columns. */
+OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool transposed,
+                             Pattern *result);
+
+/* The columns as rows. Repeated entries keep their order. */
+OpdockStatus pattern_transpose(OpResource *res, const Pattern *pattern, Pattern *result);
+
+/* The rows that have entries. */
+OpdockStatus pattern_compact(OpResource *res, const Pattern *pattern, Pattern *result);
+
+/* The columns that have entries, as rows, at a cost that does not grow with the other columns. */
+OpdockStatus pattern_transpose_compact(OpResource *res, const Pattern *pattern, Pattern *result);
+
+#endif

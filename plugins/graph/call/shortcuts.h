@@ -1,0 +1,26 @@
+/* These functions recognise the calls of message passing that have tuned kernels. */
+#ifndef OPDOCK_GRAPH_CALL_SHORTCUTS_H
+#define OPDOCK_GRAPH_CALL_SHORTCUTS_H
+
+#include "fold.h"
+
+/* The commonest calls are the three faces of one sum over edges (u, v), heads h and columns j,
+ *
+ *     edge[h] * source[u][h][j] * destination[v][h][j],
+ *
+ * and the gradient of one face is another: each finds one factor from the other two, with the row
+ * kernels of sparse matrix products. */
+typedef struct SparseProduct {
+    int32_t result; /* the target to find */
+    int64_t heads;
+    const void *factors[3]; /* by target; a copy has NULL for TARGET_EDGE */
+} SparseProduct;
+
+/* Whether the fold is such a product, apart from the division of a mean. */
+bool is_spmm_or_sddmm(const Fold *fold, SparseProduct *product);
+
+/* Whether the call takes the maximum or minimum of its sources' own rows, which have 16 bytes or
+ * more, along edges whose numbers fit an int32. */
+bool copies_extremes(const Messages *messages);
+
+#endif
