@@ -34,7 +34,7 @@ extern "C" {
 #define OPDOCK_ABI_MAJOR 1
 #define OPDOCK_ABI_MINOR 1
 
-/* Whether the other side's struct has a field: OPDOCK_HAS(res, parallel_for). All have those of
+/* OPDOCK_HAS(res, parallel_for) says whether the other side's struct has a field. All have those of
  * ABI 1.0. Ask before you use a later one, unless the plugin says that it needs that minor. */
 #define OPDOCK_HAS(pointer, field)                                                                 \
     ((pointer)->struct_size > offsetof(__typeof__(*(pointer)), field))
@@ -64,8 +64,8 @@ typedef int32_t OpdockStatus;
         }                                                                                          \
     } while (0)
 
-/* DLPack's DLDataType as one integer: code | bits << 8 | lanes << 16. Signatures, samples and
- * messages spell each in lower case, as in "float32". */
+/* A dtype is DLPack's DLDataType as one integer: code | bits << 8 | lanes << 16. Signatures,
+ * samples and messages spell each in lower case, as in "float32". */
 typedef uint32_t OpdockDType;
 #define OPDOCK_INT8 0x10800U
 #define OPDOCK_INT16 0x11000U
@@ -84,7 +84,7 @@ typedef uint32_t OpdockDType;
 #define OPDOCK_BOOL 0x10806U
 #define OPDOCK_DTYPE_BYTES(dtype) ((int64_t)(((dtype) >> 11) & 0x1FU))
 
-/* DLPack's DLDeviceType. */
+/* These are the codes of DLPack's DLDeviceType. */
 typedef int32_t OpdockDeviceType;
 #define OPDOCK_CPU 1
 #define OPDOCK_CUDA 2
@@ -95,13 +95,13 @@ typedef int32_t OpdockStorage;
 #define OPDOCK_CSR 2        /* "csr": a matrix compressed by rows */
 #define OPDOCK_CSC 3        /* "csc": a matrix compressed by columns */
 
-/* Instruction sets. On x86-64 each includes those before it; other machines have the baseline. */
+/* On x86-64 each instruction set includes those before it. Other machines have the baseline. */
 typedef int32_t OpdockIsa;
 #define OPDOCK_ISA_BASELINE 0
 #define OPDOCK_ISA_AVX2 1   /* with FMA */
 #define OPDOCK_ISA_AVX512 2 /* F, BW, DQ and VL */
 
-/* A dimension or count that is not known yet. */
+/* This marks a dimension or a count that is not known yet. */
 #define OPDOCK_UNKNOWN (-1)
 
 /* ---- Tensors ------------------------------------------------------------------------------- */
@@ -118,8 +118,8 @@ typedef int32_t OpdockIsa;
  * An OPDOCK_ARG_GRAPH input may repeat an index, once for each parallel edge, lowest edge first. */
 typedef struct MXSparse {
     uint32_t struct_size;
-    /* The type of all three arrays, and the same for every pattern in one call: OPDOCK_INT64, or
-     * OPDOCK_INT32 for a kernel with OPDOCK_KERNEL_INDEX32. */
+    /* All three arrays have this type, and so does every pattern in one call. It is OPDOCK_INT64,
+     * or else OPDOCK_INT32 for a kernel with OPDOCK_KERNEL_INDEX32. */
     OpdockDType index_dtype;
     int64_t nnz; /* the length of `indices` */
     void *indptr;
@@ -129,14 +129,15 @@ typedef struct MXSparse {
     uint32_t reserved;
 } MXSparse;
 
-/* A borrowed view of a tensor. On a GPU, `data` and the index arrays are device memory and the
- * rest is host memory. Nothing of an input may be written but the values of a mutated one. */
+/* An MXTensor is a borrowed view of a tensor. On a GPU, `data` and the index arrays are device
+ * memory and the rest is host memory. A hook may write nothing of an input but the values of a
+ * mutated one. */
 typedef struct MXTensor {
     uint32_t struct_size;
     int32_t ndim;
-    int64_t *shape; /* of the whole tensor, whatever it stores; an output's has OPDOCK_MAX_RANK */
-    /* The stored values: compact, row-major and aligned to one element. NULL where they are
-     * withheld: in inference, for a graph, and for an argument that backward does not read. */
+    int64_t *shape; /* the dense shape; an output's has room for OPDOCK_MAX_RANK */
+    /* The stored values are compact, row-major and aligned to one element. This is NULL where they
+     * are withheld: in inference, for a graph, and for an argument that backward does not read. */
     void *data;
     int64_t count; /* of values: the product of the shape, or nnz, or nnz times a row's length */
     const MXSparse *sparse; /* NULL for a dense tensor, and in inference */
@@ -148,10 +149,11 @@ typedef struct MXTensor {
 
 /* ---- Calls --------------------------------------------------------------------------------- */
 
-/* What a hook is asked to work on. */
+/* A hook gets its tensors, attributes and state in this struct. */
 typedef struct OpdockCall {
     uint32_t struct_size;
-    /* The best that the machine, the user and OpdockKernelDef.isa all allow; 0 in inference. */
+    /* This is the best that the machine, the user and OpdockKernelDef.isa all allow. It is 0 in
+     * inference. */
     OpdockIsa isa;
     uint32_t num_inputs;
     uint32_t num_outputs;
@@ -160,16 +162,16 @@ typedef struct OpdockCall {
      * unknown dimension, has no memory until the kernel asks OpResource for it. A kernel writes
      * their values, indices and unknown dimensions, and no field. Backward only reads them. */
     MXTensor *const *outputs;
-    /* Backward only. Each has its output's storage type and pattern, and is zero if the caller
-     * gave none. NULL for an output that is saved or not floating-point. */
+    /* These are for backward only. Each has its output's storage type and pattern, and is zero if
+     * the caller gave none. It is NULL for an output that is saved or not floating-point. */
     const MXTensor *const *output_grads;
-    /* Backward only. NULL unless the caller wants it; backward does not run if none is wanted. Each
-     * has its input's storage type and pattern, aliases nothing, and is zero unless the kernel has
-     * OPDOCK_KERNEL_WRITES_GRADS. The exception is a row_sparse gradient for a dense input, which
-     * needs alloc_sparse(). */
+    /* These are for backward only, which runs if the caller wants any. Those not wanted are NULL.
+     * Each has its input's storage type and pattern, aliases nothing, and is zero unless the kernel
+     * has OPDOCK_KERNEL_WRITES_GRADS. The exception is a row_sparse gradient for a dense input,
+     * which needs alloc_sparse(). */
     MXTensor *const *input_grads;
-    /* The author's struct, filled as OpdockOpDef.attrs describes, or an OpdockTextAttrs. It lives
-     * as long as the binding, and so does all that it points to. */
+    /* This is the author's struct, filled as OpdockOpDef.attrs describes, or an OpdockTextAttrs. It
+     * lives as long as the binding, and so does all that it points to. */
     const void *attrs;
     void *state; /* from createOpState, in forward and backward */
     void *user;  /* OpdockOpDef.user */
@@ -177,8 +179,8 @@ typedef struct OpdockCall {
 
 typedef struct OpResource OpResource;
 
-/* One chunk of a parallel loop. No two chunks run at once with the same `worker`, which is below
- * OpResource.num_workers and so can pick a workspace. Results must not depend on it. */
+/* Runs one chunk of a parallel loop. No two chunks run at once with the same `worker`, which is
+ * below OpResource.num_workers and so can pick a workspace. Results must not depend on it. */
 typedef void (*OpdockLoopBody)(void *arg, int64_t begin, int64_t end, int32_t worker);
 
 /* Writes the bytes of a cache entry. It may use every service, the cache included. */
@@ -194,7 +196,7 @@ struct OpResource {
     uint32_t struct_size;
     int32_t num_workers;
     void *stream; /* the caller's cudaStream_t; enqueue all GPU work on it */
-    /* For an OPDOCK_OP_RANDOM operator, the source of all its randomness. Backward gets the key
+    /* An OPDOCK_OP_RANDOM operator draws all its randomness from this key. Backward gets the key
      * that forward got. */
     uint64_t random_key;
 
@@ -202,8 +204,8 @@ struct OpResource {
      * before it. The first failure stands. Any thread may call this. */
     OpdockStatus (*fail)(OpResource *res, OpdockStatus code, const char *message);
 
-    /* Uninitialised scratch, a separate block each time, released when the kernel returns (on a
-     * GPU, in stream order). CPU blocks are aligned to 64 bytes, GPU blocks to 256. */
+    /* These return a new block of uninitialised scratch, which is released when the kernel returns
+     * (on a GPU, in stream order). CPU blocks are aligned to 64 bytes, GPU blocks to 256. */
     void *(*alloc_cpu)(OpResource *res, int64_t count, int64_t item_size);
     void *(*alloc_gpu)(OpResource *res, int64_t count, int64_t item_size);
 
@@ -222,11 +224,12 @@ struct OpResource {
      * and their shapes are each other's reverse. */
     OpdockStatus (*share_pattern)(OpResource *res, MXTensor *output, const MXTensor *input);
 
-    /* Bytes that depend on nothing but the pattern of `tensor`, a sparse input (or, in backward,
-     * output): its transpose, say. If this plugin has stored none under `tag` on that kind of
-     * device, the host allocates them, aligned as scratch is, and calls `fill`. They are read-only
-     * from then on, and this call may use them until it returns. An OPDOCK_PATTERN_PREPARED pattern
-     * keeps them for later calls. Concurrent calls may each fill a copy; one is kept. */
+    /* Returns bytes, such as a transpose, that depend only on the pattern of `tensor`, which is a
+     * sparse input (or, in backward, output). If this plugin has stored none under `tag` on that
+     * kind of device, the host allocates them, aligned as scratch is, and calls `fill`. They are
+     * read-only from then on, and this call may use them until it returns. An
+     * OPDOCK_PATTERN_PREPARED pattern keeps them for later calls. Concurrent calls may each fill a
+     * copy; one is kept. */
     const void *(*pattern_cache)(OpResource *res, const MXTensor *tensor, uint64_t tag,
                                  OpdockDeviceType where, int64_t count, int64_t item_size,
                                  OpdockCacheFill fill, void *arg);
@@ -276,7 +279,7 @@ typedef struct OpdockIntList {
     const int64_t *items;
 } OpdockIntList;
 
-/* The attributes of an OPDOCK_OP_TEXT_ATTRS operator, as the caller wrote them. */
+/* An OPDOCK_OP_TEXT_ATTRS operator gets its attributes as the caller wrote them. */
 typedef struct OpdockTextAttrs {
     uint32_t struct_size;
     uint32_t count;
@@ -284,7 +287,7 @@ typedef struct OpdockTextAttrs {
     const char *const *values;
 } OpdockTextAttrs;
 
-/* What parseAttrs may read and change. It arrives filled from the operator's descriptor. */
+/* parseAttrs may change this struct, which arrives filled from the operator's descriptor. */
 typedef struct OpdockSetup {
     uint32_t struct_size;
     uint32_t reserved;
@@ -352,8 +355,8 @@ typedef struct OpdockKernelDef {
  * caller's storage types, and the host casts each result to the one that inferSType picks. */
 #define OPDOCK_OP_ZERO_IS_ABSENT 0x4U
 
-/* An operator. All hooks are optional. Names of operators, arguments and attributes are C
- * identifiers, and no input has the name of an attribute. */
+/* This describes an operator. All hooks are optional. Names of operators, arguments and attributes
+ * are C identifiers, and no input has the name of an attribute. */
 typedef struct OpdockOpDef {
     const char *name;
     const char *doc;
@@ -419,7 +422,7 @@ typedef struct OpdockOpDef {
  * does that to an operator with a mutated input or a state. */
 #define OPDOCK_HINT_INTERRUPTIBLE 0x1U
 
-/* A plugin. It and all that it points to stay unchanged while the plugin is loaded. */
+/* A descriptor, and all that it points to, stay unchanged while its plugin is loaded. */
 typedef struct OpdockPluginDef {
     uint32_t struct_size;
     uint32_t flags;     /* none yet */

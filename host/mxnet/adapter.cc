@@ -1,4 +1,4 @@
-// Turns an MXNet extension library into a plugin's descriptor.
+// This file turns an MXNet extension library into a plugin's descriptor.
 #include <algorithm>
 #include <cstring>
 #include <deque>
@@ -14,7 +14,7 @@
 
 namespace {
 
-// One of an operator's hooks, for each context.
+// An operator registers each of its hooks once for each context.
 struct HookTable {
     Hook find(OpdockDeviceType device_type) const {
         for (int i = 0; i < count; i++) {
@@ -101,7 +101,7 @@ static std::vector<OpdockKernelDef> list_kernels(const Operator &op) {
     return kernels;
 }
 
-// parseAttrs says how many there are. It is not asked here: it may count on an attribute.
+// parseAttrs says how many there are. It is not asked here, since it may need an attribute.
 constexpr OpdockArgDef INPUT = {.name = "data"};
 constexpr OpdockArgDef DIFFERENTIABLE_INPUT = {.name = "data", .flags = OPDOCK_ARG_DIFFERENTIABLE};
 constexpr OpdockArgDef OUTPUT = {.name = "output"};
@@ -136,7 +136,7 @@ static OpdockOpDef describe(Operator &op, const std::vector<OpdockKernelDef> &ke
     return def;
 }
 
-// "my_ops" for /opt/libmy_ops.so.2.
+// Returns "my_ops" for /opt/libmy_ops.so.2.
 static std::string plugin_name(std::string path) {
     path.erase(0, path.rfind('/') + 1);
     std::string name = path.substr(0, path.find(".so"));
@@ -148,7 +148,7 @@ static std::string plugin_name(std::string path) {
 
 namespace {
 
-// A library, and all that its descriptor points to.
+// A Plugin holds a library, and all that its descriptor points to.
 struct Plugin {
     Plugin(void *handle, int version, const char *path, OpResource *res)
         : library(handle, version, res), name(plugin_name(path)),

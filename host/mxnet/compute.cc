@@ -1,4 +1,4 @@
-// Runs a library's forward and backward.
+// This file runs a library's forward and backward.
 #include <algorithm>
 #include <cstring>
 #include <dlfcn.h>
@@ -7,7 +7,7 @@
 
 namespace {
 
-// A list of tensors, as the library takes it: one array for each property.
+// The library takes a list of tensors as one array for each property.
 struct Tensors {
     void add(const MXTensor &tensor, size_t version) {
         const MXSparse sparse = tensor.sparse ? *tensor.sparse : MXSparse{};
@@ -85,7 +85,7 @@ static void zero_on_gpu(OpResource *res, void *block, size_t bytes) {
     }
 }
 
-// The block is zeroed.
+// Returns a zeroed block.
 void *Run::scratch(OpdockDeviceType device_type, int64_t count, int64_t item_size) {
     const bool on_cpu = device_type == OPDOCK_CPU;
     void *block = (on_cpu ? res->alloc_cpu : res->alloc_gpu)(res, count, item_size);
@@ -102,7 +102,7 @@ MXTensor Run::scratch_like(MXTensor tensor) {
     return tensor;
 }
 
-// Saturates, so that the allocation fails.
+// The count saturates on overflow, so that the allocation fails.
 static int64_t count_values(const MXTensor &tensor, int64_t rows) {
     int64_t count = rows;
     for (int32_t d = 1; d < tensor.ndim && tensor.stype != OPDOCK_CSR; d++) {
@@ -111,7 +111,7 @@ static int64_t count_values(const MXTensor &tensor, int64_t rows) {
     return count;
 }
 
-// OpResource.alloc_sparse(), for a gradient in scratch.
+// Does what OpResource.alloc_sparse() does, for a gradient in scratch.
 void Run::size_gradient(MXTensor *gradient, MXSparse *pattern, int64_t nnz) {
     if (!gradient->sparse) {
         *pattern = {};
@@ -209,7 +209,8 @@ int Run::enter(void *random_states) {
 }
 
 // Runs the kernel with its random states seeded from the call's key (see random_states.h). If it
-// uses more than were seeded, it runs again; one that cannot gets all of them once it has used any.
+// uses more than were seeded, it runs again. A kernel that cannot run twice gets all of them seeded
+// once it has used any.
 void Run::compute() {
     RandomStates &states = op.library->random_states;
     const bool repeatable = !call->state && !op.mutate_inputs && !call->input_grads;
@@ -258,8 +259,8 @@ void Run::forward() {
     compute();
 }
 
-// Where the library writes the gradient of input i, wanted or not: in place if all is dense, and
-// otherwise in scratch.
+// Returns where the library writes the gradient of input i, wanted or not. That is the host's
+// tensor if all is dense, and otherwise scratch.
 MXTensor Run::draft_gradient(uint32_t i, OpdockStorage stype) {
     MXTensor draft = *call->inputs[i];
     if (stype == OPDOCK_DENSE && draft.stype == OPDOCK_DENSE) {

@@ -1,4 +1,4 @@
-// What an MXNet extension library exports, at library versions 7, 10 and 11.
+// An MXNet extension library exports these functions, at library versions 7, 10 and 11.
 //
 // An operator's hooks have C++ signatures, so a host never calls one. It hands the hook to a C
 // function of the library, which returns 1 for success and 0 for failure, and catches nothing.
@@ -33,11 +33,11 @@ using AllocScratch = void *(void *context, int bytes);
 using AllocSparse = void(void *context, int output, int nnz, int indptr_length, void **values,
                          int64_t **indices, int64_t **indptr);
 
-// A function that passes attributes to a hook.
+// An export of this type passes attributes to a hook.
 template <typename... Rest>
 using HookCaller = int(Hook hook, Texts names, Texts values, int num_attrs, Rest...);
 
-// A function that runs forward or backward.
+// An export of this type runs forward or backward.
 template <typename... First>
 using KernelCaller = int(First..., const int64_t **in_shapes, int *in_ranks, void **in_values,
                          int *in_dtypes, size_t *in_versions, const char **in_contexts,
@@ -51,7 +51,7 @@ using KernelCaller = int(First..., const int64_t **in_shapes, int *in_ranks, voi
                          int64_t *out_nnz, int64_t *in_indptr_lengths, int64_t *out_indptr_lengths,
                          void *cpu_random_states, void *gpu_random_states);
 
-// inferType and inferSType: the codes of the inputs, which it may change, then of the outputs.
+// inferType and inferSType take the inputs' codes, which they may change, and then the outputs'.
 using CodeInferrer = HookCaller<int *, int, int *, int>;
 
 struct Exports {
@@ -81,12 +81,12 @@ struct Exports {
 
     // Version 7 has this _opCallCreateOpState.
     HookCaller<void **> *opCallCreateOpState7;
-    // From version 10 on it takes context, device id, and the inputs' shapes, ranks, number,
+    // From version 10 on, it also takes the device and the inputs' shapes, ranks, number and
     // dtypes.
     HookCaller<const char *, int, uint32_t **, int *, int, const int *, void **>
         *opCallCreateOpState;
     int (*msgSize)();
     void (*msgGet)(int place, const char **message);
-    // From version 11 on.
+    // This exists from version 11 on.
     void (*opCallDestroyOpState)(void *state);
 };

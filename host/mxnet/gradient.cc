@@ -6,14 +6,14 @@
 
 namespace {
 
-// The stored values of one row. If they have no `columns`, they are the whole row.
+// A Row is the stored values of one row. If they have no `columns`, they are the whole row.
 struct Row {
     int64_t first; // the position of the first value
     int64_t count;
     const int64_t *columns;
 };
 
-// A tensor of any storage type, as a list of stored rows.
+// Rows reads a tensor of any storage type as a list of stored rows.
 struct Rows {
     int64_t count() const {
         return tensor.stype == OPDOCK_ROW_SPARSE ? tensor.sparse->nnz : tensor.shape[0];
@@ -56,7 +56,7 @@ static bool is_sound(const MXTensor &tensor) {
                        [=](int64_t index) { return 0 <= index && index < limit; });
 }
 
-// The place of `id` among `count` ascending ids, or -1. With no `ids`, all are there.
+// Returns the place of `id` among `count` ascending ids, or -1. With no `ids`, all are there.
 static int64_t place_of(const int64_t *ids, int64_t count, int64_t id) {
     if (!ids) {
         return id;

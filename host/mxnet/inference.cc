@@ -1,4 +1,4 @@
-// Attributes and inference: all that the library is asked before a kernel runs.
+// Before a kernel runs, the library is asked to parse its attributes and to infer its outputs.
 #include <algorithm>
 
 #include "operator.h"
@@ -74,7 +74,7 @@ std::vector<uint32_t *> Outlines::shape_pointers() {
 
 namespace {
 
-// Shapes that the library has allocated.
+// The library allocates these shapes, and must be the one to free them.
 struct GivenShapes {
     ~GivenShapes() {
         for (uint32_t i = 0; shapes && i < count; i++) {
@@ -143,7 +143,7 @@ void infer_shape(const OpdockCall *call, OpResource *res) {
 
 namespace {
 
-// inferType or inferSType.
+// A CodeHook is inferType or inferSType.
 struct CodeHook {
     const char *name;
     CodeInferrer *Exports::*caller;
@@ -161,31 +161,31 @@ constexpr CodeHook STYPES = {"inferSType", &Exports::opCallInferSType, &Operator
 
 } // namespace
 
-// `outputs` has what holds where the hook leaves -1.
-static std::vector<int> infer_codes(const OpdockCall *call, OpResource *res, const CodeHook &kind,
+// `outputs` has the code to use for each output that the hook leaves at -1.
+static std::vector<int> infer_codes(const OpdockCall *call, OpResource *res, const CodeHook &hook,
                                     std::span<const int> inputs, std::vector<int> outputs) {
     const Operator &op = operator_of(call);
     std::vector<int> wanted(inputs.begin(), inputs.end());
     std::vector<int> given(outputs.size(), -1);
-    op.library->run(res, kind.name, OPDOCK_INVALID, [&] {
-        return with_attrs(op.library->exports.*kind.caller, op.*kind.hook, call->attrs,
+    op.library->run(res, hook.name, OPDOCK_INVALID, [&] {
+        return with_attrs(op.library->exports.*hook.caller, op.*hook.hook, call->attrs,
                           wanted.data(), static_cast<int>(wanted.size()), given.data(),
                           static_cast<int>(given.size()));
     });
-    const auto is_known = [&](size_t code) { return code < kind.code_names.size(); };
+    const auto is_known = [&](size_t code) { return code < hook.code_names.size(); };
     for (size_t i = 0; i < inputs.size(); i++) {
         if (wanted[i] != inputs[i]) {
             FAIL(res, OPDOCK_INVALID, "input %zu is %s, but %s says that it must be %s", i,
-                 kind.code_names[inputs[i]], kind.name,
-                 is_known(wanted[i]) ? kind.code_names[wanted[i]] : "of an unknown type");
+                 hook.code_names[inputs[i]], hook.name,
+                 is_known(wanted[i]) ? hook.code_names[wanted[i]] : "of an unknown type");
         }
     }
     for (size_t i = 0; i < outputs.size(); i++) {
         outputs[i] = given[i] == -1 ? outputs[i] : given[i];
         if (!is_known(outputs[i])) {
             FAIL(res, OPDOCK_BAD_PLUGIN,
-                 "%s gives output %zu the code %d; it must be from 0 to %zu", kind.name, i,
-                 outputs[i], kind.code_names.size() - 1);
+                 "%s gives output %zu the code %d; it must be from 0 to %zu", hook.name, i,
+                 outputs[i], hook.code_names.size() - 1);
         }
     }
     return outputs;

@@ -1,4 +1,4 @@
-// An extension library, and the way into its code.
+// Every call into an extension library's code goes through its Library.
 #pragma once
 
 #include <mutex>
@@ -6,7 +6,7 @@
 #include "exports.h"
 #include "random_states.h"
 
-// Unwinds to opdock_guarded(), through the library's frames if need be, once the call has failed.
+// This unwinds to opdock_guarded(), through the library's frames if need be, after a failure.
 struct Failed : std::exception {};
 
 // Fails the call with a printf format, and unwinds.
@@ -42,8 +42,7 @@ class Library {
     void *const handle;
     const int version;
     Exports exports = {};
-    // Held during every hook: the library's list of messages, and the rest here, have no other
-    // lock.
+    // Every hook holds this. It guards the library's list of messages, and the fields below.
     std::mutex lock;
     RandomStates random_states;
     size_t calls = 0;

@@ -1,4 +1,4 @@
-// An operator of a library, and the hooks that present it to the host.
+// These hooks make a library's operator look like a plugin's to the host.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@ struct DeviceHooks {
     Hook create_state;
 };
 
-// OpdockOpDef.user
+// OpdockOpDef.user points to this.
 struct Operator {
     Library *library;
     const char *name;
@@ -25,9 +25,9 @@ struct Operator {
     Hook infer_stype;
     DeviceHooks cpu;
     DeviceHooks gpu;
-    // How many random states its kernels have been seen to use, or -1 before their first run.
+    // Its kernels have been seen to use this many random states. It is -1 before their first run.
     int random_states_used = -1;
-    // The key of the forward, if any, that drew from states that had not been seeded for it.
+    // This is the key of the forward, if any, that drew from states that were not seeded for it.
     std::optional<uint64_t> unseeded_key;
 
     // As in MXNet, a stateful registration hides a stateless one.
@@ -51,14 +51,14 @@ inline MXTensor device_of(const OpdockCall *call) {
                                : MXTensor{.device_type = OPDOCK_CPU};
 }
 
-// Has `caller`, an export, run `hook` with the binding's attributes and then the `rest`.
+// Makes the export `caller` run `hook`, with the binding's attributes and then the `rest`.
 template <typename Caller, typename... Rest>
 int with_attrs(Caller *caller, Hook hook, const void *attrs, Rest... rest) {
     const auto *text = static_cast<const OpdockTextAttrs *>(attrs);
     return caller(hook, text->names, text->values, static_cast<int>(text->count), rest...);
 }
 
-// The inputs of a call, as inference and createOpState take them.
+// These are the inputs of a call, in the form that inference and createOpState take.
 struct Outlines {
     Outlines(const OpdockCall *call, OpResource *res);
     bool operator==(const Outlines &) const = default;
@@ -69,26 +69,26 @@ struct Outlines {
     std::vector<int> dtypes;
 };
 
-// These run under the library's lock, and throw Failed.
+// The functions below run under the library's lock, and throw Failed.
 
-// inference.cc
+// These are in inference.cc.
 void parse_attrs(OpdockSetup *setup, OpResource *res);
 void infer_shape(const OpdockCall *call, OpResource *res);
 void infer_type(const OpdockCall *call, OpResource *res);
 void infer_stype(const OpdockCall *call, OpResource *res);
-// The storage type of each gradient that backward writes, given the storage types that it reads.
+// Returns the storage types of the gradients that backward writes, given those that it reads.
 std::vector<int> infer_gradient_stypes(const OpdockCall *call, OpResource *res,
                                        std::span<const int> stypes);
 
-// state.cc
+// These are in state.cc.
 void create_state(const OpdockCall *call, OpResource *res, void **state);
 void destroy_state(void *state, void *user) noexcept;
 
-// compute.cc
+// These are in compute.cc.
 void forward(const OpdockCall *call, OpResource *res);
 void backward(const OpdockCall *call, OpResource *res);
 
-// gradient.cc
+// These are in gradient.cc.
 // Refuses to let backward write the gradient of `input` as `stype`, unless that can be projected.
 void check_projection(OpResource *res, const MXTensor &input, OpdockStorage stype);
 // Copies into `gradient`, which is zero, the values that `written` has at the positions it stores.

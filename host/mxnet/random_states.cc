@@ -5,8 +5,8 @@
 
 using Generator = std::mt19937;
 
-// Changes with every draw. A Mersenne Twister is its words and then its position among them: a draw
-// moves the position, and whenever that starts over, the words are rewritten.
+// The mark changes with every draw. A Mersenne Twister is its words and then its position among
+// them. A draw moves the position, and whenever that starts over, the words are rewritten.
 static uint64_t mark_of(const Generator &generator) {
     uint64_t first_word = 0;
     uint64_t position = 0;

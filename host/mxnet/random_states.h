@@ -1,8 +1,8 @@
-// The generators behind a library's get_cpu_rand_states().
+// These are the generators behind a library's get_cpu_rand_states().
 //
 // MXNet seeds its 1,024 generators once. Here a call's randomness must follow from its key, but to
 // seed them all takes a millisecond, and a library does not say which operators draw. So a call
-// seeds only as many as its operator has been seen to use, and afterwards looks which have moved.
+// seeds only as many as its operator has been seen to use, and afterwards checks which have moved.
 #pragma once
 
 #include <array>
@@ -12,10 +12,10 @@ class RandomStates {
   public:
     static constexpr int COUNT = 1024;
 
-    // The array for the library, in which generator i < `count` is now seeded with key + i.
+    // Seeds each generator i below `count` with key + i, and returns the array for the library.
     void *seeded(uint64_t key, int count);
 
-    // One more than the highest generator that has been drawn from since seeded(), or 0.
+    // Returns one more than the highest generator that has been drawn from since seeded(), or 0.
     int count_used();
 
   private:

@@ -27,8 +27,8 @@ State::~State() {
     }
 }
 
-// Is the same for a forward and its backward. The random key tells calls apart unless the caller
-// repeats a seed, so the inputs count too, where they can be read and forward leaves them alone.
+// A forward and its backward have the same fingerprint. The random key tells calls apart unless the
+// caller repeats a seed, so the inputs count too, if they are on the CPU and not mutated.
 static size_t fingerprint(const OpdockCall *call, const OpResource *res) {
     size_t mark = res->random_key;
     for (const MXTensor *input : std::span(call->inputs, call->num_inputs)) {

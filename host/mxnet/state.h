@@ -1,5 +1,3 @@
-// A stateful operator's state, and the calls that it can serve.
-//
 // MXNet makes a state for one set of shapes, and a library may save in it what the backward of its
 // last forward needs. A binding's state lives longer, so the adapter refuses the calls for which
 // the library would give a wrong answer.

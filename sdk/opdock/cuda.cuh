@@ -30,7 +30,7 @@ static inline OpdockStatus opdock_cuda_check(OpResource *res, const char *what,
                        "%s failed: %s (CUDA error %d)", what, cudaGetErrorString(result), result);
 }
 
-/* kernel<<<blocks, threads, 0, stream>>>(arguments...), checked. An empty grid does nothing. */
+/* Launches kernel<<<blocks, threads, 0, stream>>>(arguments...), unless the grid is empty. */
 template <typename... Parameters>
 static OpdockStatus opdock_launch(OpResource *res, void (*kernel)(Parameters...), dim3 blocks,
                                   dim3 threads, std::type_identity_t<Parameters>... arguments) {
@@ -43,7 +43,7 @@ static OpdockStatus opdock_launch(OpResource *res, void (*kernel)(Parameters...)
         cudaLaunchKernel(kernel, blocks, threads, addresses, 0, opdock_stream(res)));
 }
 
-/* The blocks that hold `count` items at `per_block` each, or as many as a grid can have. */
+/* Returns the blocks for `count` items at `per_block` each, or as many as a grid can have. */
 static inline unsigned opdock_blocks(int64_t count, int64_t per_block) {
     const int64_t blocks = count / per_block + (count % per_block != 0);
     return static_cast<unsigned>(blocks < INT32_MAX ? blocks : INT32_MAX);

@@ -1,5 +1,5 @@
-/* Help for plugin authors. <opdock/abi.h> is the contract; everything here is inline, so a plugin
- * links nothing and is free to do without it. A name that ends in an underscore is not for use. */
+/* This header helps plugin authors; <opdock/abi.h> is the contract. Everything here is inline, so a
+ * plugin links nothing and can do without it. A name that ends in an underscore is private. */
 #ifndef OPDOCK_PLUGIN_H
 #define OPDOCK_PLUGIN_H
 
@@ -54,8 +54,7 @@ typedef OpdockStatus OpdockHookFunction(const OpdockCall *call, OpResource *res)
 #define OPDOCK_NEEDS_ABI_MINOR 0
 #endif
 
-/* Define this before the #include to set OpdockPluginDef.hints. The plugin still loads in any host.
- */
+/* Define this before the #include to set OpdockPluginDef.hints. Older hosts ignore hints. */
 #ifndef OPDOCK_PLUGIN_HINTS
 #define OPDOCK_PLUGIN_HINTS 0
 #endif
@@ -82,7 +81,7 @@ OPDOCK_EXPORT const OpdockPluginDef *opdock_plugin(uint32_t abi_major, uint32_t 
 
 /* ---- Failing ------------------------------------------------------------------------------- */
 
-/* res->fail() with a printf format. Say what was expected, what came, and what to do. */
+/* Calls res->fail() with a printf format. Say what was expected, what came, and what to do. */
 __attribute__((format(printf, 3, 4))) static inline OpdockStatus
 opdock_fail(OpResource *res, OpdockStatus code, const char *format, ...) {
     char message[1024];
@@ -95,7 +94,7 @@ opdock_fail(OpResource *res, OpdockStatus code, const char *format, ...) {
 }
 
 #ifdef __cplusplus
-/* The status that work() returns, or the failure that it throws. */
+/* Returns the status that work() returns, or the failure that it throws. */
 template <typename Work> static OpdockStatus opdock_catch(OpResource *res, Work work) noexcept {
 #ifdef __cpp_exceptions
     try {
@@ -119,8 +118,8 @@ static OpdockStatus opdock_guarded(Subject subject, OpResource *res, Rest... res
     return opdock_catch(res, [&] { return hook(subject, res, rest...); });
 }
 
-/* res->parallel_for() for a lambda, body(begin, end, worker). The host lies between a loop's body
- * and its hook, so the hook's guard does not cover it; here an exception fails the call. */
+/* Runs res->parallel_for() on a lambda, body(begin, end, worker). The host calls the body, so the
+ * hook's guard does not cover it. Here an exception in the body fails the call. */
 template <typename Body>
 static OpdockStatus opdock_parallel_for(OpResource *res, int64_t length, int64_t grain,
                                         const Body &body) noexcept {
@@ -140,7 +139,7 @@ typedef struct OpdockShapeText {
     char text[OPDOCK_MAX_RANK * 21];
 } OpdockShapeText;
 
-/* A shape for a message, such as "3x4", "?x4" or "a scalar": opdock_shape_text(x).text. */
+/* opdock_shape_text(x).text spells a shape for a message, such as "3x4", "?x4" or "a scalar". */
 static inline OpdockShapeText opdock_shape_text(const MXTensor *tensor) {
     OpdockShapeText out = {"a scalar"};
     size_t used = 0;
@@ -155,7 +154,7 @@ static inline OpdockShapeText opdock_shape_text(const MXTensor *tensor) {
     return out;
 }
 
-/* Whether two dimensions are known to differ. Inference should compare them with this. */
+/* Returns whether two dimensions are known to differ. Inference should compare them with this. */
 static inline bool opdock_sizes_differ(int64_t a, int64_t b) {
     return a != b && a != OPDOCK_UNKNOWN && b != OPDOCK_UNKNOWN;
 }
@@ -168,8 +167,8 @@ static inline void opdock_set_matrix_shape(MXTensor *output, int64_t rows, int64
 
 /* ---- Elements ------------------------------------------------------------------------------ */
 
-/* Value i of a float32 or float64 tensor on the CPU. These let one plain loop serve both types; a
- * kernel that must be fast has a loop for each. */
+/* These read and write value i of a float32 or float64 tensor on the CPU. They let one plain loop
+ * serve both types; a kernel that must be fast has a loop for each. */
 static inline double opdock_value(const MXTensor *tensor, int64_t i) {
     return tensor->dtype == OPDOCK_FLOAT32 ? (double)((const float *)tensor->data)[i]
                                            : ((const double *)tensor->data)[i];
@@ -183,7 +182,7 @@ static inline void opdock_set_value(const MXTensor *tensor, int64_t i, double va
     }
 }
 
-/* Element i of an array of OPDOCK_INT32 or OPDOCK_INT64. */
+/* These read and write element i of an array of OPDOCK_INT32 or OPDOCK_INT64. */
 OPDOCK_INLINE int64_t opdock_index(const void *array, OpdockDType dtype, int64_t i) {
     return dtype == OPDOCK_INT32 ? ((const int32_t *)array)[i] : ((const int64_t *)array)[i];
 }
@@ -202,8 +201,8 @@ typedef struct OpdockRandomBits {
     uint32_t word[4];
 } OpdockRandomBits;
 
-/* Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): 128 random bits that depend only on the key
- * and a 128-bit counter, so they are the same on any device and in any order. */
+/* This is Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Its 128 random bits depend only on
+ * the key and a 128-bit counter, so they are the same on any device and in any order. */
 OPDOCK_INLINE OpdockRandomBits opdock_philox(uint64_t key, uint64_t low, uint64_t high) {
     OpdockRandomBits x = {
         {(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32)}};
@@ -222,7 +221,7 @@ OPDOCK_INLINE OpdockRandomBits opdock_philox(uint64_t key, uint64_t low, uint64_
     return x;
 }
 
-/* Number i of the key's sequence, uniform in [0, 1) with 53 random bits. */
+/* Returns number i of the key's sequence, uniform in [0, 1) with 53 random bits. */
 OPDOCK_INLINE double opdock_uniform(uint64_t key, int64_t i) {
     const OpdockRandomBits bits = opdock_philox(key, (uint64_t)i, 0);
     return (double)((((uint64_t)bits.word[0] << 32) | bits.word[1]) >> 11) * 0x1p-53;

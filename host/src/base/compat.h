@@ -1,5 +1,5 @@
-/* Reading structs and flags that a plugin or an embedder filled in, perhaps from another release's
- * header. */
+/* A plugin or an embedder may have been built with another release's header. These functions read
+ * the structs and flags that it filled in. */
 #pragma once
 
 #include <string.h>
@@ -40,12 +40,11 @@ static inline OpdockStatus check_struct(const char *name, const void *given, siz
 
 #define SIZE_THROUGH(Type, field) (offsetof(Type, field) + sizeof(__typeof__(((Type *)0)->field)))
 
-/* Checks a caller's struct that starts with its size, and in its first release ended with `last`.
- */
+/* Checks a struct that starts with its size, and whose last field in ABI 1.0 was `last`. */
 #define CHECK_STRUCT(given, last, error)                                                           \
     check_struct(#given, given, SIZE_THROUGH(__typeof__(*(given)), last), sizeof *(given), error)
 
-/* Also copies it. */
+/* Checks such a struct, and copies it into `to`. */
 #define READ_STRUCT(to, given, last, error)                                                        \
     (CHECK_STRUCT(given, last, error)                                                              \
          ?: (copy_extended(to, sizeof *(to), given, (given)->struct_size), OPDOCK_OK))

@@ -48,7 +48,7 @@ static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-/* Levenshtein's, without regard to case. */
+/* Returns the Levenshtein distance, ignoring case. */
 static size_t edit_distance(const char *a, const char *b) {
     const size_t width = strnlen(b, LONGEST_COMPARED);
     size_t row[LONGEST_COMPARED + 1];

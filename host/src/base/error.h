@@ -1,4 +1,5 @@
-/* Writing failures down. Every function takes a NULL error, and cuts a message that is too long. */
+/* A function of the host fails by returning FAIL(), and passes a failure up with OPDOCK_TRY().
+ * Everything here accepts a NULL error, and truncates a message that is too long. */
 #pragma once
 
 #include <inttypes.h>
@@ -8,7 +9,7 @@
 
 #include "macros.h"
 
-/* Describes a failure, and is its code. A macro, so that analysers see which code comes back. */
+/* Describes a failure and evaluates to its code. It is a macro so that analysers see that code. */
 #define FAIL(error, code, ...) (error_set(error, code, __VA_ARGS__), (code))
 
 __attribute__((cold))
@@ -34,5 +35,5 @@ typedef struct ShapeText {
     char text[OPDOCK_MAX_RANK * 21 + 1];
 } ShapeText;
 
-/* "3x4", "?x4" or "a scalar". */
+/* Returns "3x4", "?x4" or "a scalar". */
 ShapeText shape_text(const MXTensor *tensor);

@@ -1,5 +1,5 @@
-/* Sleeping on a word. Unlike a mutex or a condition variable, a word has no hidden state that a
- * fork could leave half changed. */
+/* Threads sleep on futexes. Unlike a mutex or a condition variable, a futex has no hidden state
+ * that a fork could leave half changed. */
 #pragma once
 
 #include <limits.h>
@@ -15,8 +15,7 @@ typedef struct Futex {
     _Atomic uint32_t sleepers;
 } Futex;
 
-/* Returns when the value is no longer `old`, when `limit` (which may be NULL) has passed, or for no
- * reason. */
+/* Returns when the value is not `old`, when `limit` (if not NULL) has passed, or spuriously. */
 static inline void futex_sleep(Futex *futex, uint32_t old, const struct timespec *limit) {
     futex->sleepers++;
     (void)syscall(SYS_futex, &futex->value, FUTEX_WAIT_PRIVATE, old, limit, NULL, 0);

@@ -1,18 +1,18 @@
-/* The dtypes and storage types that this host knows, and sets of them as bit masks. */
+/* The host holds a set of dtypes, or of storage types, as a bit mask. */
 #pragma once
 
 #include <stdbool.h>
 
 #include <opdock/host.h>
 
-/* What "*" stands for. These stay as they are when a later ABI adds names. */
+/* A "*" in a signature stands for these sets, even after a later ABI adds names. */
 #define DTYPES_OF_ABI_1_0 0x7FFFU
 #define STORAGES_OF_ABI_1_0 0xFU
 
-/* 0 for a dtype that is not known. */
+/* Returns 0 for an unknown dtype. */
 uint32_t dtype_bit(OpdockDType dtype);
 
-/* The most usual member of a set that is not empty. */
+/* Returns the most common dtype of a set that is not empty. */
 OpdockDType dtype_from_set(uint32_t set);
 
 static inline bool dtype_is_complex(OpdockDType dtype) {

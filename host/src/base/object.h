@@ -1,4 +1,4 @@
-/* What the host's objects have in common: reference counts and arenas. */
+/* The host's objects manage their lifetimes with reference counts and arenas. */
 #pragma once
 
 #include <stdatomic.h>
@@ -14,12 +14,12 @@ static inline void references_add(References *count) {
     atomic_fetch_add_explicit(count, 1, memory_order_relaxed);
 }
 
-/* Whether that was the last one. */
+/* Returns whether that was the last reference. */
 static inline bool references_drop(References *count) {
     return atomic_fetch_sub_explicit(count, 1, memory_order_acq_rel) == 1;
 }
 
-/* Zeroed allocations that are all freed together. A NULL list is an empty arena. */
+/* An arena is a list of zeroed allocations that are freed together. NULL is an empty one. */
 typedef struct Arena {
     struct Arena *next;
     max_align_t bytes[];

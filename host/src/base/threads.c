@@ -11,7 +11,7 @@
 #include "futex.h"
 #include "macros.h"
 
-/* About 100 microseconds: long enough to bridge the loops of one kernel, or calls in a row. */
+/* A worker spins for about 100 microseconds, which bridges the gap between two loops or calls. */
 enum { SPINS = 4096, SPINS_PER_YIELD = 256 };
 #define GATE_OPEN 0x80000000U
 
@@ -29,9 +29,9 @@ typedef struct Team {
     int32_t requested; /* workers, the caller included */
     int32_t size;      /* of those, how many could be started */
     atomic_bool stopping;
-    Futex round; /* changes when there is a job, or the team is stopping */
-    /* GATE_OPEN while workers may join the job, plus the number at work. The caller waits only for
-     * those, never for one that has yet to wake. */
+    Futex round; /* changes when there is a new loop, or the team is stopping */
+    /* This holds GATE_OPEN while workers may join the loop, plus the number at work. The caller
+     * waits only for those, never for one that has yet to wake. */
     Futex gate;
     OpdockTask task;
     void *arg;
@@ -170,7 +170,7 @@ void thread_pool_stop(ThreadPool *pool) {
 
 static bool run_on_team(ThreadPool *pool, int32_t num_workers, int64_t count, OpdockTask task,
                         void *arg) {
-    /* Any user but this process is an ancestor, whose thread did not survive the fork. */
+    /* If another process owns the pool, it is an ancestor whose thread did not survive the fork. */
     const pid_t pid = getpid();
     if (atomic_exchange(&pool->owner, pid) == pid) {
         return false;

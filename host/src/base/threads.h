@@ -1,4 +1,4 @@
-/* The host's thread pool. */
+/* The host runs parallel loops on this pool of threads. */
 #pragma once
 
 #include <pthread.h>
@@ -15,7 +15,7 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), 
 
 /* A zeroed pool is ready, and starts its threads when it first has work for them. */
 typedef struct ThreadPool {
-    _Atomic pid_t owner; /* the process, one of whose threads is running a job; or 0 */
+    _Atomic pid_t owner; /* the process that is running a loop on it, or 0 */
     struct Team *team;
 } ThreadPool;
 

@@ -1,4 +1,4 @@
-/* A thread that calls a function at intervals. */
+/* A ticker is a thread that calls a function at intervals. */
 #pragma once
 
 #include <pthread.h>
@@ -16,8 +16,7 @@ typedef struct Ticker {
     pthread_t thread;
 } Ticker;
 
-/* Starts the thread, unless this process has it already. If that fails, the next call tries again.
- */
+/* Starts the thread unless this process has it. If that fails, the next call tries again. */
 void ticker_start(Ticker *ticker);
 
 /* Waits for the thread to end. No other thread may be using the ticker. */

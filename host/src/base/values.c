@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* Both machines that we run on are little-endian, which the byte arithmetic here relies on. */
+/* The byte arithmetic here is for little-endian machines, as x86-64 and aarch64 both are. */
 
 /* ---- float16 and bfloat16 ------------------------------------------------------------------ */
 

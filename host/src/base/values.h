@@ -1,23 +1,23 @@
-/* The little that the host does to values, for any dtype. */
+/* These functions copy, sum and test values of any dtype. */
 #pragma once
 
 #include <string.h>
 
 #include "names.h"
 
-/* mempcpy(), with no call for the usual sizes of one value. */
+/* This is mempcpy(), but it makes no call for the usual sizes of one value. */
 static inline void *values_copy(void *to, const void *from, size_t bytes) {
     return bytes == 4   ? mempcpy(to, from, 4)
            : bytes == 8 ? mempcpy(to, from, 8)
                         : mempcpy(to, from, bytes);
 }
 
-/* A running sum of up to SUM_BYTES of values. Floating-point ones add as doubles, and are rounded
+/* A Sum accumulates up to SUM_BYTES of values. Floating-point ones add as doubles, and are rounded
  * to their own type once. Integers wrap around, and bools add as "or". */
 enum { SUM_BYTES = 128 };
 typedef struct Sum {
     OpdockDType dtype;
-    int64_t width; /* of a number, of which a complex value has two */
+    int64_t width; /* the bytes in one number; a complex value has two numbers */
     int64_t count; /* of numbers */
     union {
         double reals[SUM_BYTES];
@@ -29,5 +29,5 @@ void sum_start(Sum *sum, OpdockDType dtype, const void *first, int64_t bytes);
 void sum_add(Sum *sum, const void *terms);
 void sum_store(const Sum *sum, void *values);
 
-/* -0.0 is zero, and NaN is not. */
+/* Counts -0.0 as zero, and NaN as not zero. */
 bool values_are_zero(OpdockDType dtype, const void *values, int64_t count);

@@ -1,4 +1,4 @@
-/* Backward: the kernel that ran forward, with gradients shaped as it expects them. */
+/* Backward takes the same six steps as forward, and so reaches the kernel that ran forward. */
 #include "base/names.h"
 #include "steps/allocate.h"
 #include "steps/check.h"
@@ -89,7 +89,7 @@ static OpdockTensor *given_gradient(const Request *request, uint32_t i) {
     return request->gradients.output_grads ? request->gradients.output_grads[i] : NULL;
 }
 
-/* Also settles the index width, which must hold every pattern of the call. */
+/* This also picks the index width, which must hold every pattern of the call. */
 static OpdockStatus check_request(Frame *frame, const Request *request, bool *any_wanted) {
     OpdockError *error = &frame->resource.error;
     const OpdockInvocation *invocation = request->invocation;

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-/* cuda_kernels.cu, compiled; or NULL if the library was built without nvcc. */
+/* This is the compiled cuda_kernels.cu, or NULL if the library was built without nvcc. */
 extern const unsigned long long cuda_image[] __attribute__((weak, visibility("hidden")));
 
 struct Gpu {
@@ -16,11 +16,11 @@ struct Gpu {
     CudaContext context;
     CudaPool pool;
     _Atomic(CudaModule) module;
-    _Atomic CudaResult refusal; /* the latest but for a lack of memory, until it is explained */
+    _Atomic CudaResult refusal; /* the last unreported error, other than a lack of memory */
     _Atomic(const char *) refused;
 };
 
-/* The last use of a queue's memory on another stream. */
+/* The event marks the last use of a queue's memory on another stream. */
 typedef struct StreamUse {
     struct StreamUse *next;
     CudaStream stream;
@@ -45,7 +45,7 @@ static bool leave(const Gpu *gpu, bool succeeded) {
     return succeeded;
 }
 
-/* Whether a function of the driver succeeds in the GPU's context. */
+/* Calls a function of the driver in the GPU's context, and evaluates to whether it succeeded. */
 #define CALL(gpu, function, ...)                                                                   \
     (enter(gpu) && leave(gpu, note_result(gpu, #function, (gpu)->driver.function(__VA_ARGS__))))
 
@@ -57,7 +57,7 @@ static void gpu_close(Gpu *gpu) {
         (void)CALL(gpu, cuModuleUnload, gpu->module);
     }
     if (gpu->pool) {
-        (void)CALL(gpu, cuMemPoolDestroy, gpu->pool); /* which lasts until its frees have run */
+        (void)CALL(gpu, cuMemPoolDestroy, gpu->pool); /* the pool lasts until its frees have run */
     }
     if (gpu->context) {
         (void)gpu->driver.cuDevicePrimaryCtxRelease(gpu->device);
@@ -82,7 +82,7 @@ void gpus_empty_pools(Gpus *gpus) {
     }
 }
 
-/* A pool of our own, since the threshold of the device's default one is the application's. */
+/* The host makes its own pool, since the settings of the default one belong to the application. */
 static CudaResult create_pool(Gpu *gpu) {
     const CudaDriver *driver = &gpu->driver;
     const CudaPoolProperties properties = {.allocation_type = CUDA_ALLOCATION_PINNED,
@@ -141,8 +141,8 @@ static OpdockStatus gpu_find(Gpus *gpus, int32_t id, Gpu **found, OpdockError *e
 
 OpdockStatus queue_open(Gpus *gpus, int32_t device_id, void *stream, Queue *queue,
                         OpdockError *error) {
-    /* A thread's own default stream is another one on the thread that releases a tensor. CUDA
-     * orders the legacy default stream with all of those, so that can stand for them. */
+    /* The per-thread default stream would name another stream on the thread that releases a tensor.
+     * CUDA orders the legacy default stream with all of them, so the host uses that one instead. */
     const bool is_default = stream == CUDA_STREAM_LEGACY || stream == CUDA_STREAM_PER_THREAD;
     *queue = (Queue){.stream = is_default ? NULL : stream};
     return gpu_find(gpus, device_id, &queue->gpu, error);
@@ -279,7 +279,7 @@ void queue_record_use(Queue *owner, const Queue *user) {
     if (owner->stream == user->stream) {
         return;
     }
-    /* The wait is nothing to the stream that recorded the event. It matters if that stream was
+    /* The wait costs nothing on the stream that recorded the event. It matters if that stream was
      * destroyed with work under way, and this one has its address. */
     const StreamUse *use = find_use(owner, user->stream);
     if (!use || !CALL(owner->gpu, cuStreamWaitEvent, user->stream, use->event, 0) ||

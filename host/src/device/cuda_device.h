@@ -1,5 +1,5 @@
-/* GPUs, and queueing work on their streams. Everything happens in a device's primary context, which
- * torch, CuPy and CUDA's runtime use too. Each function makes that context current for itself. */
+/* These functions queue work on a GPU's streams. Each makes the device's primary context current
+ * for itself, which is the one that torch, CuPy and CUDA's runtime use too. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,7 +9,7 @@
 
 typedef struct Gpu Gpu;
 
-/* The GPUs that one host has used. They are opened on first use. */
+/* A host lists its GPUs here, and opens each on first use. */
 typedef struct Gpus {
     _Atomic(Gpu *) newest;
     uint64_t pool_bytes; /* the released memory that each may keep */
@@ -18,14 +18,13 @@ typedef struct Gpus {
     void *context;
 } Gpus;
 
-/* Waits for their work, and gives what their pools keep back to the driver. */
+/* Waits for the GPUs' work, and returns the unused memory of their pools to the driver. */
 void gpus_empty_pools(Gpus *gpus);
 
-/* Waits for their work. */
+/* Waits for the GPUs' work, and closes them. */
 void gpus_close(Gpus *gpus);
 
-/* A stream, as the owner of some device memory: that is allocated, and later freed, in its order.
- */
+/* A queue is a stream that owns device memory, which is allocated and freed in its order. */
 typedef struct Queue {
     Gpu *gpu;
     CudaStream stream;
@@ -37,12 +36,12 @@ OpdockStatus queue_open(Gpus *gpus, int32_t device_id, void *stream, Queue *queu
                         OpdockError *error);
 void queue_close(Queue *queue);
 
-/* Makes the device current for a plugin's code, and then the one that was current before. */
+/* The first makes the device current for a plugin's code. The second restores the previous one. */
 bool queue_enter(const Queue *queue);
 void queue_leave(const Queue *queue);
 
-/* These give NULL or false if the driver refuses, which callers report as a lack of memory.
- * queue_explain() then corrects that. None waits for the GPU but queue_finish(). */
+/* These return NULL or false if the driver refuses. Callers report that as a lack of memory, and
+ * queue_explain() then corrects the report. Only queue_finish() waits for the GPU. */
 void *queue_allocate(const Queue *queue, size_t bytes);
 void queue_free(const Queue *queue, void *block, size_t bytes);
 bool queue_copy(const Queue *queue, void *to, const void *from, size_t bytes);
@@ -57,14 +56,13 @@ OpdockStatus queue_explain(const Queue *queue, OpdockStatus status, OpdockError 
 
 /* ---- Between streams ----------------------------------------------------------------------- */
 
-/* Says that the work so far on `user` uses the memory of `owner`, which must not be freed before
- * that work is done. */
+/* Keeps the memory of `owner` from being freed before the work so far on `user` is done. */
 void queue_record_use(Queue *owner, const Queue *user);
 
 /* Makes later work on `queue` wait for the work so far on `earlier`. */
 bool queue_follow(const Queue *queue, const Queue *earlier);
 
-/* For what the caller cannot see, and so cannot order: a cache entry, say. After `writer` has
- * published it through its owner, a `user` on any stream awaits the owner before it reads. */
+/* These order the data that the caller cannot see, such as a cache entry. The `writer` publishes it
+ * through its owner, and a `user` on any stream awaits the owner before reading it. */
 bool queue_publish(Queue *owner, const Queue *writer);
 bool queue_await(const Queue *user, const Queue *owner);

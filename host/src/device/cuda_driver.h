@@ -1,5 +1,5 @@
-/* The part of CUDA's driver API that opdock uses. It is declared here so that nothing needs the
- * toolkit to build; tests/cuda/declarations.c holds each line to the toolkit's cuda.h. */
+/* This declares the part of CUDA's driver API that opdock uses, so that it builds without the
+ * toolkit. tests/cuda/declarations.c compares each line with the toolkit's cuda.h. */
 #pragma once
 
 #include <stddef.h>
@@ -33,7 +33,7 @@ enum {
 #define CUDA_STREAM_LEGACY ((CudaStream)1)
 #define CUDA_STREAM_PER_THREAD ((CudaStream)2)
 
-/* struct CUmemPoolProps_st */
+/* This has the layout of struct CUmemPoolProps_st. */
 typedef struct CudaPoolProperties {
     unsigned allocation_type;
     unsigned handle_types;
@@ -42,7 +42,7 @@ typedef struct CudaPoolProperties {
     uint64_t zeros[9];
 } CudaPoolProperties;
 
-/* X(name, the suffix of its symbol, parameters). All are in drivers for CUDA 11.2 and later. */
+/* A row is X(name, the suffix of its symbol, parameters). Drivers for CUDA 11.2 have them all. */
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(cuGetErrorString, , (CudaResult result, const char **text))                                  \
     X(cuInit, , (unsigned flags))                                                                  \
@@ -92,6 +92,6 @@ OpdockStatus cuda_driver_open(CudaDriver *driver, OpdockError *error);
 /* Refuses a device that the driver does not have. */
 OpdockStatus cuda_driver_check_device(const CudaDriver *driver, int32_t id, OpdockError *error);
 
-/* Describes `result`, unless it is success. `what` names the step that gave it. */
+/* Fails unless `result` is success. `what` names the step that returned it. */
 OpdockStatus cuda_driver_check(const CudaDriver *driver, const char *what, CudaResult result,
                                OpdockError *error);

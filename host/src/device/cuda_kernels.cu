@@ -1,5 +1,5 @@
-/* What the host does to tensors on a GPU. These kernels are embedded in libopdock as data, and
- * loaded through the driver when one is first needed. */
+/* These kernels convert tensors on a GPU. They are embedded in libopdock as data, and loaded
+ * through the driver when one is first needed. */
 #include <cuda_runtime.h>
 
 #include "cuda_kernels.h"
@@ -19,7 +19,7 @@ static __device__ int64_t at(const DeviceView &view, const void *array, int64_t 
                                             : static_cast<const int64_t *>(array)[i];
 }
 
-/* The first place in [low, high) that holds more than `value`, or `high`. */
+/* Returns the first position in [low, high) that holds more than `value`, or `high`. */
 static __device__ int64_t first_above(const DeviceView &view, const void *array, int64_t low,
                                       int64_t high, int64_t value) {
     while (low < high) {
@@ -45,7 +45,7 @@ static __device__ Place place_of(const DeviceView &view, int64_t row_length, int
     return view.stype == OPDOCK_CSR ? Place{line, index} : Place{index, line};
 }
 
-/* The number of the stored value at a place, or -1. */
+/* Returns the position of the value that is stored at a place, or -1. */
 static __device__ int64_t find(const DeviceView &view, int64_t row_length, Place place) {
     if (view.stype == OPDOCK_DENSE) {
         return place.row * row_length + place.column;

@@ -1,16 +1,15 @@
-/* The arguments of the host's own kernels, each of which takes a count of items and one of these.
- */
+/* Each of the host's own kernels takes a count of items and one of these structs. */
 #pragma once
 
 #include <opdock/abi.h>
 
-/* widen_indices */
+/* widen_indices copies 32-bit indices to 64-bit ones. */
 typedef struct WidenJob {
     int64_t *to;
     const int32_t *from;
 } WidenJob;
 
-/* A tensor in device memory. A sparse one is read as a matrix: its rows by all the rest. */
+/* This is a tensor in device memory, read as a matrix: its first dimension by all the others. */
 typedef struct DeviceView {
     char *data;
     const void *indptr;

@@ -22,13 +22,13 @@ enum { SLOTS = 32, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 /* The thread that frees idle blocks starts when a LARGE_BLOCK is released into a LARGE_POOL. */
 enum { LARGE_BLOCK = 128 << 10, LARGE_POOL = 16 << 20, DEFAULT_IDLE_MS = 1000 };
 
-/* The low bit of a slot, which says that the last sweep saw this block there. */
+/* The low bit of a slot says that the last sweep saw this block there. */
 #define IDLE ((uintptr_t)1)
 
 struct Memory {
     References references;
     Memory *cpu; /* itself on the CPU */
-    Queue queue; /* on a GPU, which has none of the fields below */
+    Queue queue; /* set only on a GPU, where the fields below are unused */
     Gpus gpus;
     void *(*allocate)(void *context, size_t bytes, size_t alignment);
     void (*deallocate)(void *context, void *block, size_t bytes);

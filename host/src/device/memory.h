@@ -1,8 +1,8 @@
-/* Where tensors and scratch get their memory: a bounded pool, or the embedder's allocator.
+/* Tensors and scratch get their memory from a bounded pool, or from the embedder's allocator.
  *
- * Reuse matters more than the cost of malloc: the first touch of fresh pages can take longer than
- * the kernel that fills them. So a thread of the pool's own frees only the blocks that lie idle.
- * The pool takes no locks, so it works in a forked child. */
+ * The first touch of fresh pages can take longer than the kernel that fills them. So the pool keeps
+ * released blocks, and its own thread frees only those that stay idle. The pool takes no locks, so
+ * it works in a forked child. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +13,7 @@
  * Each call or constructor on a GPU opens another, whose blocks are device memory of its stream. */
 typedef struct Memory Memory;
 
-/* Owned bytes; the pool aligns them to 64. A zeroed Block is empty. */
+/* A block owns its bytes, which the pool aligns to 64. A zeroed Block is empty. */
 typedef struct Block {
     void *data;
     size_t bytes;
@@ -30,22 +30,22 @@ void memory_note_threads(Memory *memory, int32_t count);
 /* Gives all released memory back to the system, on every device. */
 void memory_empty_cache(Memory *memory);
 
-/* A new reference to the same host's memory on a device. */
+/* Gives a new reference to the same host's memory on a device. */
 OpdockStatus memory_open(Memory *memory, OpdockDeviceType device_type, int32_t device_id,
                          void *stream, Memory **opened, OpdockError *error);
 void memory_release(Memory *memory);
 
 Memory *memory_of_cpu(Memory *memory);
 
-/* NULL on the CPU. */
+/* Returns NULL on the CPU. */
 Queue *memory_queue(Memory *memory);
 
-/* Passes on a status. What looks like a lack of memory on a GPU may have another cause, which this
- * then puts into `error` instead. */
+/* Returns `status`, unless it reports a lack of memory on a GPU and the driver gave another cause.
+ * That cause then replaces it, here and in `error`. */
 OpdockStatus memory_explain(Memory *memory, OpdockStatus status, OpdockError *error);
 
-/* An uninitialised object of the host's own, which keeps `memory` alive. It never comes from the
- * embedder's allocator. */
+/* Allocates an uninitialised struct for the host itself, which keeps `memory` alive. It never comes
+ * from the embedder's allocator. */
 void *memory_new_object(Memory *memory, size_t bytes);
 void memory_free_object(Memory *memory, void *object, size_t bytes);
 
@@ -55,5 +55,5 @@ bool block_resize(Memory *memory, Block *block, int64_t count, int64_t item_size
 void block_free(Memory *memory, Block *block);
 bool block_zero(Memory *memory, const Block *block);
 
-/* An aligned address for no bytes, since NULL means that values are withheld. */
+/* Returns an aligned address for an empty array, since NULL means that values are withheld. */
 void *empty_address(OpdockDeviceType where);

@@ -1,10 +1,10 @@
-/* An operator with its attributes. */
+/* A binding is an operator with its attributes. */
 #pragma once
 
 #include "plugin/plugin.h"
 #include "tensor/pattern.h"
 
-enum { KEPT_FRAMES = 32 }; /* concurrent callers that need no allocation */
+enum { KEPT_FRAMES = 32 }; /* this many callers at once need no allocation */
 
 /* Only the atomic fields change after opdock_bind(). */
 struct OpdockBinding {
@@ -22,7 +22,7 @@ struct OpdockBinding {
     _Atomic(struct Fallback *) fallbacks; /* those that have been logged */
 };
 
-/* Whether a run that stops halfway leaves no trace. */
+/* A pure binding can be stopped halfway, or run twice, without a trace. */
 static inline bool binding_is_pure(const OpdockBinding *binding) {
     return !binding->op.createOpState && !(binding->input_flags & OPDOCK_ARG_MUTATED);
 }
@@ -33,8 +33,8 @@ static inline bool binding_is_interruptible(const OpdockBinding *binding) {
            binding_is_pure(binding);
 }
 
-/* Whether a sparse result may start with 32-bit indices. If they prove too narrow, the kernel is
- * run again. */
+/* Returns whether a sparse result may start with 32-bit indices. If they prove too narrow, the
+ * kernel is run again. */
 static inline bool binding_may_try_index32(const OpdockBinding *binding, const MXTensor *result) {
     return fits_index32(result, 0) && binding_is_pure(binding);
 }

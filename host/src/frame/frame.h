@@ -1,5 +1,5 @@
-/* All that one call needs. A binding keeps its frames for the next call, with their plans, and the
- * steps of a warm call are inline here: it costs a few hundred instructions in all. */
+/* A frame holds all that one call needs, so concurrent calls share nothing that changes. A binding
+ * keeps its frames, with their plans, for the next call. */
 #pragma once
 
 #include "plan.h"
@@ -10,7 +10,7 @@
     "the kernel changed the shape, type, count or pointers of the %s '%s'; only inference and "    \
     "OpResource may set those"
 
-/* Backward holds up to 5 tensors for an input and its gradient, and 7 for an output and its. */
+/* Backward holds up to 5 tensors for each input, and 7 for each output, gradients included. */
 enum { MAX_HELD = 12 * OPDOCK_MAX_ARGS };
 
 /* Each view here is that of an OpdockTensor: the caller's, or one that the frame holds. */
@@ -22,9 +22,9 @@ typedef struct Frame {
     const OpdockExecutor *executor;
     OpdockDType index_dtype;
     uint32_t input_flags; /* the union of the TENSOR_ flags of the caller's inputs */
-    bool too_narrow;      /* alloc_sparse found 32-bit indices so */
+    bool too_narrow;      /* alloc_sparse() needed more than 32-bit indices */
     uint32_t num_held;
-    KernelBuffer *buffers; /* scratch, and what it cached for borrowed patterns */
+    KernelBuffer *buffers; /* scratch, and cache entries for borrowed patterns */
     const MXTensor *inputs[OPDOCK_MAX_ARGS];
     MXTensor *outputs[OPDOCK_MAX_ARGS];
     const MXTensor *output_grads[OPDOCK_MAX_ARGS];
@@ -34,7 +34,7 @@ typedef struct Frame {
     Outline outlines[];
 } Frame;
 
-/* The slow halves of the functions below. */
+/* These are the slow paths of frame_open() and frame_close(). */
 Frame *frame_take_spare(OpdockBinding *binding);
 void frame_store_spare(Frame *frame);
 void frame_release_held(Frame *frame);
@@ -66,14 +66,13 @@ static inline OpdockStatus frame_close(Frame *frame, OpdockStatus status, Opdock
 OpdockStatus frame_enter_gpu(Frame *frame, const OpdockInvocation *invocation,
                              OpdockTensor *const *output_grads);
 
-/* After a failure: whether the call is to be made again with 64-bit indices. If so, the frame is as
- * it was opened. */
+/* If a failed call needs 64-bit indices, this resets the frame and returns true. */
 bool frame_retry_wide(Frame *frame);
 
-/* Keeps a tensor that the call has made or retained until the call ends, and stores its view. NULL
- * fails the call, for want of memory for that `role` of the argument `name`. */
+/* Takes a reference until the call ends, and stores the tensor's view. If `tensor` is NULL, it
+ * reports that there was no memory for that `role` of the argument `name`. */
 OpdockStatus frame_hold(Frame *frame, OpdockTensor *tensor, const char *role, const char *name,
                         MXTensor **view);
 
-/* The pattern of one of the call's inputs or, in backward, outputs; else NULL. */
+/* Returns the pattern of one of the call's inputs or, in backward, outputs, and otherwise NULL. */
 Pattern *frame_pattern_of(const Frame *frame, const MXTensor *view);

@@ -1,14 +1,13 @@
-/* What inference and dispatch decided for inputs of some kinds and shapes. Each frame remembers
- * its last plan, so a repeated call only compares. */
+/* A plan is what the first three steps of a call decided for inputs of certain types and shapes.
+ * Each frame keeps its last plan, so a repeated call only compares its inputs with that. */
 #pragma once
 
 #include "binding.h"
 #include "tensor/tensor.h"
 
-/* A tensor as inference sees it. */
+/* An outline is a tensor without its values, as inference sees it. */
 typedef struct Outline {
-    uint64_t
-        type_key; /* 0 for an absent input; for an output, 0 unless it is dense and fully known */
+    uint64_t type_key; /* 0 for an absent input, and for an output that its kernel sizes */
     MXTensor view;
     int64_t shape[OPDOCK_MAX_RANK];
 } Outline;
@@ -19,14 +18,14 @@ typedef struct Plan {
     OpdockDType index_dtype;
     OpdockStorage preferred_stype; /* for outputs whose kernel allows several */
     bool falls_back;
-    bool inputs_ready; /* inputs with no flags can go to forward as they are */
+    bool inputs_ready; /* forward takes compact inputs as they are */
     OpdockDeviceType device_type;
     int32_t device_id;
     OpdockDeviceType requested_type; /* the invocation's, which may be 0 */
     int32_t requested_id;
     Outline *inputs;
     Outline *outputs;
-    OpdockCall call; /* on the outlines, for inference and createOpState */
+    OpdockCall call; /* points to the outlines, for inference and createOpState */
     const MXTensor *input_views[OPDOCK_MAX_ARGS];
     MXTensor *output_views[OPDOCK_MAX_ARGS];
 } Plan;
@@ -42,7 +41,8 @@ static inline bool outline_matches(const Outline *outline, const OpdockTensor *t
            same_dimensions(outline->shape, tensor->shape, tensor->view.ndim);
 }
 
-/* The same for a dense, compact tensor whose view a kernel has had: this trusts no field of it. */
+/* Returns whether the outline still describes a dense, compact tensor after a kernel has run. The
+ * kernel may have damaged the view, so this trusts none of its fields. */
 static inline bool outline_describes(const Outline *outline, const OpdockTensor *tensor) {
     const MXTensor *view = &tensor->view;
     const MXTensor *want = &outline->view;
@@ -52,7 +52,7 @@ static inline bool outline_describes(const Outline *outline, const OpdockTensor 
            same_dimensions(outline->shape, tensor->shape, view->ndim);
 }
 
-/* Whether a shape is fully known, and is the planned one wherever that is known. */
+/* Returns whether a shape is fully known, and is the planned one wherever that is known. */
 static inline bool shape_agrees(const MXTensor *view, const MXTensor *planned) {
     bool agrees = view->ndim == planned->ndim;
     for (int32_t d = 0; agrees && d < view->ndim; d++) {

@@ -1,4 +1,4 @@
-/* The table of services that a hook gets, and the failure that it may report through them. */
+/* A Resource is the table of services that a hook gets, and the failure reported through them. */
 #pragma once
 
 #include <pthread.h>
@@ -10,7 +10,7 @@
 typedef struct Resource {
     OpResource table; /* first, so that a service finds the rest */
     _Atomic OpdockStatus status;
-    bool in_kernel;              /* then this is the start of a Frame */
+    bool in_kernel;              /* if so, this Resource is the start of a Frame */
     _Atomic(struct Loop *) loop; /* the outermost parallel_for() under way */
     pthread_t thread;
     OpdockError error; /* written by whoever set `status`, or by the host between hooks */
@@ -21,7 +21,7 @@ void resource_init(Resource *resource, const OpResource *services);
 /* This is OpResource.fail, the one service that every hook may use. */
 OpdockStatus service_fail(OpResource *res, OpdockStatus code, const char *message);
 
-/* Fails the call, from any thread, and is `code`. The first failure stands. */
+/* This is FAIL() for a service. Any thread may call it, and the first failure stands. */
 __attribute__((cold)) PRINTF_LIKE(3) OpdockStatus
     resource_fail(Resource *resource, OpdockStatus code, const char *format, ...);
 
@@ -30,7 +30,7 @@ OpdockStatus resource_check_use(Resource *resource, const char *service);
 
 OpdockStatus resource_failure(Resource *resource, OpdockStatus returned, const char *hook);
 
-/* What a hook has come to. A reported failure counts whatever the hook returned. */
+/* Returns a hook's status. A failure that it reported counts, whatever it returned. */
 static inline OpdockStatus resource_result(Resource *resource, OpdockStatus returned,
                                            const char *hook) {
     return (returned | resource->status) == OPDOCK_OK ? OPDOCK_OK

@@ -58,7 +58,7 @@ static OpdockStatus choose_threads(OpdockHost *host, OpdockError *error) {
     return OPDOCK_OK;
 }
 
-/* Empty if it is not known. It never changes once the library has loaded. */
+/* This is set once, as the library loads. It is empty if the path is not known. */
 static char own_path[PATH_MAX];
 
 /* The loader may know the file by a relative path, which holds only until the first chdir(). */
@@ -69,7 +69,7 @@ __attribute__((constructor(101))) static void find_own_path(void) {
     }
 }
 
-/* Beside this library's own file, so that an installed tree can move. */
+/* Returns the folder `name` beside this library's file, so that an installed tree can move. */
 static const char *install_folder(OpdockHost *host, const char *name) {
     const char *slash = strrchr(own_path, '/');
     if (!slash) {
@@ -175,7 +175,7 @@ void opdock_host_set_seed(OpdockHost *host, uint64_t seed) {
     host->random_state = seed;
 }
 
-/* SplitMix64 (Steele, Lea and Flood, 2014), whose state is one atomic addition. */
+/* This is SplitMix64 (Steele, Lea and Flood, 2014), which advances by one atomic addition. */
 uint64_t host_draw_key(OpdockHost *host) {
     const uint64_t step = 0x9E3779B97F4A7C15U;
     uint64_t key = atomic_fetch_add(&host->random_state, step) + step;

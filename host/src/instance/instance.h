@@ -1,4 +1,4 @@
-/* The host object, from which everything else hangs. */
+/* An OpdockHost holds the settings, the memory and the threads that its plugins share. */
 #pragma once
 
 #include "base/error.h"

@@ -43,7 +43,7 @@ static bool list_has(char *list, const char *name) {
     return false;
 }
 
-/* The path of the process's group, within `line`; or NULL. A line is ID:CONTROLLERS:PATH. */
+/* Returns the path of the process's group, or NULL. Each line is ID:CONTROLLERS:PATH. */
 static const char *find_group(const Hierarchy *hierarchy, char line[PATH_MAX]) {
     FILE *file = fopen("/proc/self/cgroup", "re");
     if (!file) {
@@ -74,7 +74,7 @@ static char *unescape(char *path) {
     return path;
 }
 
-/* The first two numbers in a file, or 0 for each that it lacks. */
+/* Reads the first two numbers in a file, and stores 0 for each that it lacks. */
 static void read_numbers(const char *folder, const char *name, int64_t numbers[2]) {
     char text[PATH_MAX];
     numbers[0] = numbers[1] = 0;
@@ -90,7 +90,7 @@ static void read_numbers(const char *folder, const char *name, int64_t numbers[2
     }
 }
 
-/* No quota is "max" in version 2, and -1 in version 1. */
+/* A group without a quota has "max" in version 2, and -1 in version 1. */
 static int32_t limit_by_group(const Hierarchy *hierarchy, const char *folder, int32_t cpus) {
     int64_t numbers[2];
     read_numbers(folder, hierarchy->quota_file, numbers);

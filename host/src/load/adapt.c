@@ -16,7 +16,7 @@ static int is_module(const struct dirent *entry) {
     return fnmatch("*.so", entry->d_name, FNM_PERIOD) == 0;
 }
 
-/* An adapter that does not load hinders no other. That is only added to `error`. */
+/* If an adapter does not load, that is appended to `error`, and the others are still asked. */
 static OpdockStatus ask_adapter(const char *path, void *library, const OpdockPluginDef **def,
                                 OpdockError *error) {
     void *adapter = NULL;

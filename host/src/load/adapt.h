@@ -1,8 +1,8 @@
-/* Libraries written for other hosts, which adapters describe (see OpdockAdapterEntry). */
+/* An adapter describes a library that was written for another host (see OpdockAdapterEntry). */
 #pragma once
 
 #include <opdock/host.h>
 
-/* The descriptor that the first adapter in `folder`, by name, gives for an open library. */
+/* Asks the adapters in `folder`, in the order of their names, to describe an open library. */
 OpdockStatus adapt_library(const char *folder, void *library, const OpdockPluginDef **def,
                            OpdockError *error);

@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 
-/* With the process's number, since to a debugger /proc/self is the debugger. */
+/* The name has the process's number, since to a debugger /proc/self is the debugger. */
 static OpdockStatus name_descriptor(int descriptor, const char *suffix, char name[PATH_MAX],
                                     OpdockError *error) {
     char process[32] = "";
@@ -46,8 +46,8 @@ static OpdockStatus copy_file(int file, int *copy, OpdockError *error) {
                              : FAIL(error, OPDOCK_FAILED, "it cannot be copied into memory: %m");
 }
 
-/* Whether the name under which a library is loaded can matter: to the loader for $ORIGIN, to the
- * library itself through dladdr(), or to an adapter. */
+/* Returns whether the name under which a library is loaded can matter: to the loader for $ORIGIN,
+ * to the library itself through dladdr(), or to an adapter. */
 static bool name_may_matter(int copy, size_t size) {
     void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, copy, 0);
     if (bytes == MAP_FAILED) {

@@ -1,12 +1,12 @@
-/* Opening a library whose own path will not do for dlopen(). That expands $LIB, $ORIGIN and
- * $PLATFORM in a path, with no way to quote them, and it takes a file that was overwritten in place
- * for the one that it has loaded already. */
+/* An alias is another name for a library whose own path will not do for dlopen(). That function
+ * expands $LIB, $ORIGIN and $PLATFORM, with no way to quote them, and it mistakes a file that was
+ * overwritten in place for the one that it has loaded already. */
 #pragma once
 
 #include "library.h"
 
-/* The descriptors that a library's name under /proc refers to, or -1. A debugger reads symbols
- * through that name, so they stay open while the library is loaded. */
+/* A library's name under /proc refers to these file descriptors, each of which may be -1. A
+ * debugger reads symbols through that name, so they stay open while the library is loaded. */
 typedef struct Alias {
     int folder;
     int copy;
@@ -14,7 +14,7 @@ typedef struct Alias {
 
 #define NO_ALIAS ((Alias){-1, -1})
 
-/* A name for the folder of `path` that has no dollar sign, and ends with a slash. */
+/* Writes a name for the folder of `path` that has no dollar sign, and ends with a slash. */
 OpdockStatus alias_folder(Alias *alias, const char *path, char folder[PATH_MAX],
                           OpdockError *error);
 

@@ -59,7 +59,7 @@ static uintptr_t clamp(uintptr_t address, uintptr_t low, uintptr_t high) {
     return address < low ? low : address > high ? high : address;
 }
 
-/* Not memcpy(), which a sanitizer would stop at the gaps that it puts between variables. */
+/* This avoids memcpy(), which a sanitizer would stop at the gaps that it puts between variables. */
 __attribute__((no_sanitize("address", "thread"))) static void
 copy_words(uint64_t *to, const volatile uint64_t *from, size_t bytes) {
     for (size_t i = 0; i < bytes / sizeof *to; i++) {

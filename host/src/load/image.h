@@ -1,4 +1,4 @@
-/* A loaded library's memory, and cutting it loose from its file. */
+/* An image is a loaded library's memory. The host detaches it from the library's file. */
 #pragma once
 
 #include <elf.h>
@@ -15,11 +15,11 @@ typedef struct Image {
     char name[LIBRARY_NAME_BYTES]; /* as the loader knows it */
 } Image;
 
-/* Number 0 is a library that has just been loaded. The others came with it, and have names that
- * start with `folder`, as those found through $ORIGIN do. False if there is no such number. */
+/* Finds image `number`, and returns whether there is one. Number 0 is a library that has just been
+ * loaded. The others came with it from `folder`, as those found through $ORIGIN do. */
 bool image_find(void *library, const char *folder, int number, Image *image);
 
-/* An address within it. */
+/* Returns some address within the image. */
 const void *image_address(const Image *image);
 
 /* Replaces the pages that map the file with anonymous copies, at the same addresses. Writing to a

@@ -72,10 +72,10 @@ OpdockStatus library_check_file(int file, OpdockError *error) {
     return check_within(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), about.st_size, error);
 }
 
-/* dlopen() gives back whatever it once loaded under a name, even if the file has been replaced.
- * Under a new name it compares inodes, so spell the path in a way that belongs to this file: "./"
- * for each set bit of its identity and "/" for each other. $ORIGIN and debug symbols still resolve.
- */
+/* dlopen() returns whatever it once loaded under a name, even if the file has been replaced. Under
+ * a new name it compares inodes. So this spells the path in a way that belongs to this file, with
+ * "./" for each set bit of its identity and "/" for each other. $ORIGIN and debug symbols still
+ * resolve. */
 static void spell_for_file(const char *path, uint64_t identity, char spelling[LIBRARY_NAME_BYTES]) {
     const char *name = strrchr(path, '/') + 1;
     char *end = mempcpy(spelling, path, name - path);
@@ -119,8 +119,7 @@ static OpdockStatus explain_dlerror(const char *spelling, OpdockError *error) {
     return FAIL(error, OPDOCK_BAD_PLUGIN, "%s", repeats_name ? message + length + 2 : message);
 }
 
-/* The threads of an OpenMP runtime wait in its code for their next loop, so it must never unload.
- */
+/* An OpenMP runtime must never unload, since its idle threads wait in its code. */
 static void keep_openmp(void *library) {
     const void *function = dlsym(library, "omp_get_max_threads");
     Dl_info runtime;

@@ -1,4 +1,4 @@
-/* From a name or a path to a plugin. */
+/* opdock_plugin_load() finds a file by name or path, opens it and registers its descriptor. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>

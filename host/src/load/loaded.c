@@ -17,13 +17,13 @@
 /* A larger dependency, such as cuBLAS, goes on sharing its pages with other processes. */
 enum { LARGEST_DEPENDENCY = 64 << 20 };
 
-/* What a loaded library's file held. */
+/* A record says what a library's file held when it was loaded. */
 typedef struct Record {
     struct Record *next;
     struct stat file;
     uint64_t digest;
-    /* A mapping that is never read. The loader knows the library by its inode, whose number must
-     * not pass to another file when this one is deleted. */
+    /* This mapping is never read. The loader knows the library by its inode, whose number must not
+     * pass to another file when this one is deleted. */
     void *pin;
     Alias alias;
     const void *address;
@@ -35,10 +35,10 @@ typedef struct Record {
 /* Hosts share this list, as they share the loader's. Each change is one store, so a forked child
  * can take over the lock from a thread that it does not have. */
 static Record *records;
-static Futex owner; /* the process, one of whose threads has the lock; or 0 */
+static Futex owner; /* the process that has the lock, or 0 */
 static _Atomic pthread_t holder;
 
-/* False if this thread has it already: a library's constructor may load another. */
+/* Returns false if this thread has the lock already, since a constructor may load a library. */
 static bool lock(void) {
     const uint32_t pid = (uint32_t)getpid();
     while (atomic_exchange(&owner.value, pid) == pid) {
@@ -69,7 +69,7 @@ static void record_free(Record *record) {
     }
 }
 
-/* Any bytes that differ in one word have another digest, since each step can be undone. */
+/* Files that differ in one word have different digests, since each step is invertible. */
 static bool digest_file(int file, uint64_t *digest) {
     uint64_t words[2048];
     for (off_t offset = 0;;) {
@@ -86,7 +86,7 @@ static bool digest_file(int file, uint64_t *digest) {
     }
 }
 
-/* NULL with errno set, on failure. */
+/* Returns NULL and sets errno on failure. */
 static Record *record_new(int file) {
     Record *record = calloc(1, sizeof *record);
     if (!record) {

@@ -1,9 +1,9 @@
-/* The libraries that the hosts of this process have loaded. Their code runs from memory that no
+/* The hosts of a process share one list of loaded libraries. Their code runs from memory that no
  * change to a file can reach. */
 #pragma once
 
 #include <opdock/host.h>
 
-/* A dlopen() handle to the bytes that are now at an absolute path, with every symbol bound. */
+/* Opens the bytes that are now at an absolute path with dlopen(), and binds every symbol. */
 OpdockStatus loaded_open(const char *path, void **library, OpdockError *error);
 void loaded_close(void *library);

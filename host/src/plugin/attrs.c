@@ -30,8 +30,7 @@ static const struct {
     [OPDOCK_ATTR_INT_LIST] = {"const OpdockIntList *", sizeof(void *), {.pointer = NULL}},
 };
 
-/* ---- Scanning: each of these moves the text past what it read, and past spaces ----------------
- */
+/* ---- Scanning: each function moves the text past what it read, and past spaces ------------- */
 
 static bool scan_one_of(const char **text, const char *characters) {
     if (!**text || !strchr(characters, **text)) {

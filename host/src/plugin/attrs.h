@@ -1,4 +1,4 @@
-/* Attributes: from text to the author's struct. */
+/* Attributes are parsed here, from text into the author's struct. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* The host's own copy of a plugin's descriptor. */
+/* The host checks a plugin's descriptor, and works from its own copy. */
 #pragma once
 
 #include "instance/instance.h"
@@ -9,7 +9,7 @@
 typedef struct Descriptor {
     OpdockPluginDef def;
     Signature **signatures; /* [operator][kernel] */
-    Arena *arena;           /* to be freed even if copying fails */
+    Arena *arena;           /* the caller frees it, even if copying fails */
 } Descriptor;
 
 /* Copies and checks `given`. Skipped kernels are logged. */

@@ -1,4 +1,4 @@
-/* A plugin that the host has accepted, from a file or from memory. */
+/* An OpdockPlugin is a descriptor that the host has accepted, from a file or from memory. */
 #pragma once
 
 #include "descriptor.h"

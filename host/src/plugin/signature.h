@@ -1,4 +1,4 @@
-/* Kernel signatures, whose grammar is in <opdock/abi.h>. */
+/* This parses kernel signatures, whose grammar is in <opdock/abi.h>. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,7 +26,7 @@ typedef struct Signature {
 OpdockStatus signature_parse(const OpdockKernelDef *kernel, Signature *signature,
                              OpdockError *error);
 
-/* Whether the list can stand for that many arguments. */
+/* Returns whether the list can stand for that many arguments. */
 static inline bool arg_list_fits(const ArgList *list, uint32_t count) {
     return list->repeats ? count + 1 >= list->count : count == list->count;
 }

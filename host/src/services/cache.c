@@ -1,4 +1,4 @@
-/* OpResource.pattern_cache. */
+/* OpResource.pattern_cache keeps what a plugin has derived from a pattern. */
 #include "scratch.h"
 
 static KernelBuffer *find(KernelBuffer *list, const struct CacheKey *key) {
@@ -66,12 +66,12 @@ static OpdockStatus fill_entry(Frame *frame, const Pattern *pattern, const Kerne
         status = check_ordered(resource, queue_publish(owner, writer));
     }
     if (owner && status != OPDOCK_OK) {
-        queue_record_use(owner, writer); /* since the entry is about to be freed */
+        queue_record_use(owner, writer); /* the entry is about to be freed */
     }
     return status;
 }
 
-/* The bytes of an entry, which another stream may still be writing. */
+/* Returns `bytes`, after making the call's stream wait for any other that is writing them. */
 static const void *await_entry(Frame *frame, const Pattern *pattern, OpdockDeviceType where,
                                const void *bytes) {
     const bool ordered = where == OPDOCK_CPU ||

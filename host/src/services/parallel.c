@@ -1,4 +1,4 @@
-/* OpResource.parallel_for, on the host's threads or the embedder's. */
+/* OpResource.parallel_for runs a loop on the host's threads or the embedder's. */
 #include <fenv.h>
 
 #include "services.h"
@@ -10,8 +10,9 @@ typedef struct Loop {
     void *arg;
     femode_t mode;
     const OpdockHost *interrupter; /* the host, if its embedder may stop this loop */
-    /* Each worker's thread, or 0: a nested loop looks itself up here. Thread-local storage would
-     * allocate, or else could keep dlopen() from loading this library. */
+    /* This lists each worker's thread, or 0, so that a nested loop can find its worker.
+     * Thread-local storage would allocate, or else could keep dlopen() from loading this
+     * library. */
     _Atomic pthread_t *threads;
 } Loop;
 
@@ -42,8 +43,8 @@ static void run_task(void *arg, int64_t index, int32_t worker) {
     run_chunk(loop, index, worker);
 }
 
-/* The embedder's threads have floating-point modes of their own, and must get them back. One may be
- * another worker in its next task. */
+/* The embedder's threads have floating-point modes of their own, and must get them back. A thread
+ * may have another worker number in its next task. */
 static void run_task_for_embedder(void *arg, int64_t index, int32_t worker) {
     const Loop *loop = arg;
     if (worker < 0 || worker >= loop->resource->table.num_workers) {

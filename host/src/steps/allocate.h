@@ -1,6 +1,4 @@
-/* Step 4 of a call allocates the outputs, and copies any input that the kernel cannot read as it
- * is.
- */
+/* Step 4 of a call allocates the outputs, and copies the inputs that the kernel cannot read. */
 #pragma once
 
 #include "frame/frame.h"

@@ -7,7 +7,7 @@ typedef struct Fallback {
     uint8_t types[OPDOCK_MAX_ARGS + 1]; /* the device's, then the inputs' storage */
 } Fallback;
 
-/* With no memory to remember it, the same fallback is logged again next time. */
+/* If there is no memory to remember a fallback, it is logged again next time. */
 static bool is_new(OpdockBinding *binding, const Plan *plan) {
     Fallback now = {.next = binding->fallbacks, .types = {(uint8_t)plan->device_type}};
     for (uint32_t i = 0; i < binding->op.inputs_count; i++) {

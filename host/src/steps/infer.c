@@ -1,6 +1,6 @@
 #include "infer.h"
 
-/* What outputs are like unless inference says otherwise. */
+/* Returns the outline that each output has unless inference changes it. */
 static MXTensor default_output(const Plan *plan, const OpdockOpDef *op) {
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         if (plan->input_views[i] && !(op->inputs[i].flags & OPDOCK_ARG_GRAPH)) {

@@ -3,7 +3,7 @@
 #include "base/names.h"
 #include "infer.h"
 
-/* How much of a plan a kernel is held against. */
+/* These flags say how a kernel is compared with a plan. */
 enum { WITH_OUTPUTS = 1, DENSIFIED = 2, ANY_DTYPE = 4 };
 
 static bool takes_dtype(const Signature *signature, ArgTypes types, OpdockDType dtype,
@@ -47,7 +47,7 @@ static bool matches(const Plan *plan, const OpdockOpDef *op, const Signature *si
     return true;
 }
 
-/* The place of the first kernel on the plan's device that matches, or -1. */
+/* Returns the position of the first kernel on the plan's device that matches, or -1. */
 static int first_match(const Plan *plan, const OpdockBinding *binding, int how) {
     const OpdockOpDef *op = &binding->op;
     for (int i = 0; i < (int)op->kernels_count; i++) {
@@ -113,7 +113,7 @@ static void suggest_casts(const Plan *plan, const OpdockOpDef *op, const Signatu
         }
         const OpdockDType dtype = dtype_from_set(set);
         if (plan->input_views[i]->dtype == OPDOCK_BOOL && !dtype_is_floating(dtype)) {
-            /* Cast, a mask would pass for the ids 0 and 1, and give a wrong result in silence. */
+            /* A cast would turn a mask into the ids 0 and 1, and silently give a wrong result. */
             error_append(error, "; %s takes integers, so for a mask pass where it is true",
                          op->inputs[i].name);
             lead = "; and cast";

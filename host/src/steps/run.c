@@ -6,7 +6,7 @@ typedef struct State {
     struct State *next;
     OpdockDeviceType device_type;
     int32_t device_id;
-    Futex owner; /* the process, one of whose threads has the state; or 0 */
+    Futex owner; /* the process that is using the state, or 0 */
     bool created;
     void *value;
     Queue queue; /* on a GPU, the stream of the last call, for which the next one waits */
@@ -33,7 +33,7 @@ static State *state_for(OpdockBinding *binding, const Plan *plan) {
     }
 }
 
-/* False if its owner is an ancestor's thread, which will never let go in this process. */
+/* Returns false if the lock was held at a fork, so that no thread here will release it. */
 static bool lock(State *state) {
     const uint32_t pid = (uint32_t)getpid();
     for (uint32_t owner = 0; !atomic_compare_exchange_strong(&state->owner.value, &owner, pid);

@@ -6,7 +6,7 @@
 #include "instance/instance.h"
 #include "validate_indices.h"
 
-/* The entries as compressed storage sees them, checked against the shape. */
+/* These are the caller's entries, checked against the shape, as lines and indices. */
 typedef struct GivenEntries {
     MXTensor view;
     MXSparse sparse;         /* indptr is NULL for coordinates too */
@@ -21,8 +21,7 @@ typedef struct Entry {
     int64_t position; /* a graph's edge number, else the place of its value among the line's */
 } Entry;
 
-/* A sorted copy in the making. It is sorted where it is to stay, so that the only other memory is
- * for one line. */
+/* The copy is sorted in its final place, so the only other memory is for one line. */
 typedef struct SortedCopy {
     const GivenEntries *source;
     Memory *memory;
@@ -96,8 +95,8 @@ static void count_lines(const GivenEntries *source, const MXSparse *sparse) {
     }
 }
 
-/* A stable counting sort by line. Entries in random order would miss the cache at every step, so
- * it fetches a line's slot of indptr early, and then the place that the slot points to. */
+/* This is a stable counting sort by line. Entries in random order would miss the cache at every
+ * step, so it prefetches a line's slot of indptr, and then the place that the slot points to. */
 static void group_by_line(const SortedCopy *copy) {
     enum { AHEAD = 16, FAR_AHEAD = 2 * AHEAD };
     const GivenEntries source = *copy->source;
@@ -132,7 +131,7 @@ static void group_by_line(const SortedCopy *copy) {
 
 /* ---- Entries that are in order ------------------------------------------------------------- */
 
-/* With room for all the entries. */
+/* Makes a pattern with room for all the entries. */
 static Pattern *pattern_for(Memory *memory, const GivenEntries *source, bool with_edge_ids) {
     Pattern *pattern = pattern_allocate(memory, source->copy_dtype, lines_of(&source->view),
                                         source->sparse.nnz, with_edge_ids);
@@ -176,7 +175,7 @@ static int compare_entries(const void *first, const void *second) {
                                 : (a->position > b->position) - (a->position < b->position);
 }
 
-/* Stable. Insertion is quick for lines that are short or nearly sorted, which most are. */
+/* The sort is stable. Insertion is quick for lines that are short or nearly sorted, as most are. */
 static void sort_line(Entry *entries, int64_t count) {
     int64_t moves_left = 16 * count;
     for (int64_t i = 1; i < count; i++) {
@@ -299,7 +298,7 @@ static bool sort_into(OpdockTensor *tensor, const GivenEntries *source,
             (pattern_resize(pattern, copy.stored, false) && tensor_resize_values(tensor)));
 }
 
-/* NULL if there is no memory. */
+/* Returns NULL if there is no memory. */
 static OpdockTensor *sort_and_sum(Memory *memory, const GivenEntries *source,
                                   OpdockTensor *values) {
     OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;

@@ -1,4 +1,3 @@
-/* The public constructors of tensors, but for opdock_tensor_sparse(). */
 #include "construct.h"
 
 #include "base/compat.h"
@@ -24,7 +23,7 @@ OpdockStatus opdock_tensor_zeros(OpdockHost *host, OpdockDType dtype, int32_t nd
     return deliver_tensor(tensor_zeros(host->memory, &view, NULL), &view, tensor, error);
 }
 
-/* Records where the values of an array that is not empty lie. */
+/* Records the strides and the span of addresses of an array that is not empty. */
 static void record_layout(OpdockTensor *tensor, const int64_t *strides) {
     const int64_t width = OPDOCK_DTYPE_BYTES(tensor->view.dtype);
     const uintptr_t start = (uintptr_t)tensor->view.data;

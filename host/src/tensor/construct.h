@@ -1,4 +1,4 @@
-/* What the public constructors of tensors share. */
+/* construct.c has the public constructors of tensors. The other constructors use these parts. */
 #pragma once
 
 #include "tensor.h"
@@ -11,6 +11,6 @@ OpdockStatus deliver_tensor(OpdockTensor *made, const MXTensor *view, OpdockTens
 OpdockStatus check_values(const MXTensor *view, int64_t nnz, const OpdockTensor *values,
                           OpdockError *error);
 
-/* A tensor like `view` that takes `pattern` and shares `values`, or a compact copy of them; with
- * NULL for those, it has none. NULL if there is no memory, or `pattern` is NULL. */
+/* Makes a tensor like `view` that takes `pattern`, and shares `values` (which may be NULL) or a
+ * compact copy of them. Returns NULL if there is no memory or `pattern` is NULL. */
 OpdockTensor *tensor_from_parts(const MXTensor *view, Pattern *pattern, OpdockTensor *values);

@@ -24,7 +24,7 @@ static DeviceView device_view(const MXTensor *view) {
                         .index_dtype = sparse->index_dtype};
 }
 
-/* A tensor like `outline`, with `pattern`, which it takes, and the source's values. */
+/* Makes a tensor like `outline` that takes `pattern`, and has the source's values there. */
 static OpdockTensor *project_on_gpu(Memory *memory, const OpdockTensor *source,
                                     const MXTensor *outline, Pattern *pattern) {
     OpdockTensor *result = tensor_uninitialised(memory, outline, pattern);
@@ -52,7 +52,7 @@ static OpdockTensor *project_on_gpu(Memory *memory, const OpdockTensor *source,
 
 enum { TILE = 32 };
 
-/* In tiles, since the source is often a transpose, whose rows each touch many cache lines. */
+/* Copies in tiles, since each row of a transposed source touches many cache lines. */
 static void copy_strided_matrix(char *to, const char *from, const int64_t *shape,
                                 const int64_t *strides, int64_t width) {
     const int64_t run = strides[1] == width ? shape[1] : 1; /* values that lie together */
@@ -141,7 +141,7 @@ OpdockTensor *convert_to_dense(Memory *memory, OpdockTensor *source) {
 
 /* ---- To a pattern -------------------------------------------------------------------------- */
 
-/* Where the value at (row, column) is stored, or NULL. A strided source is a matrix. */
+/* Returns the address of the value at (row, column), or NULL. A strided source must be a matrix. */
 static const char *locate(const OpdockTensor *source, int64_t columns, int64_t row,
                           int64_t column) {
     const MXTensor *view = &source->view;

@@ -1,17 +1,15 @@
-/* Moving values between layouts. The host needs these for strided inputs, gradients and the
- * fallback; the plugin `sparse` has the fast conversions. Each gives a new reference, to the source
- * itself if that will do, or NULL if there is no memory. `memory` is on the source's device. */
+/* These functions move values between layouts, for strided inputs, gradients and the fallback. The
+ * plugin `sparse` has the fast conversions. Each returns a new reference, to the source itself if
+ * that will do, or NULL if there is no memory. `memory` is on the source's device. */
 #pragma once
 
 #include "tensor.h"
 
-/* Dense and compact. */
+/* The result is dense and compact. */
 OpdockTensor *convert_to_dense(Memory *memory, OpdockTensor *source);
 
-/* The values of a compact dense tensor on the CPU that are not zero. */
+/* The result stores the nonzero values of a compact dense tensor on the CPU. */
 OpdockTensor *convert_to_sparse(OpdockTensor *dense, OpdockStorage stype);
 
-/* The source's values at the positions that `target`, of the same shape, stores; 0 where it has
- * none.
- */
+/* The result has the pattern of `target`, and there the values of the source, or else 0. */
 OpdockTensor *convert_to_pattern(Memory *memory, OpdockTensor *source, const OpdockTensor *target);

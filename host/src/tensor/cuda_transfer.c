@@ -4,7 +4,7 @@
 #include "instance/instance.h"
 #include "validate_indices.h"
 
-/* A copy between the CPU and a GPU, in either direction. */
+/* A transfer is a copy between the CPU and a GPU, in either direction. */
 typedef struct Transfer {
     Memory *from, *to; /* references; one of them has the queue */
     const Queue *queue;
@@ -52,7 +52,7 @@ static bool follow_source(const Transfer *transfer, const OpdockTensor *source) 
            (!of_pattern || queue_follow(transfer->queue, of_pattern));
 }
 
-/* NULL if that fails. It waits even then, since the stream may still be using CPU memory. */
+/* Returns NULL on failure. It waits even then, since the stream may still be using CPU memory. */
 static OpdockTensor *copy_tensor(const Transfer *transfer, OpdockTensor *source) {
     if (!follow_source(transfer, source)) {
         return NULL;
@@ -116,7 +116,7 @@ OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDeviceType devi
     if (device_type == OPDOCK_CPU || source->view.device_type == OPDOCK_CPU) {
         return transfer(source, device_type, device_id, stream, tensor, error);
     }
-    /* Between two GPUs, by way of the CPU, which needs no access from one to the other. */
+    /* A copy between two GPUs goes through the CPU, so neither needs access to the other. */
     OpdockTensor *staged = NULL;
     OPDOCK_TRY(transfer(source, OPDOCK_CPU, 0, NULL, &staged, error));
     const OpdockStatus status = transfer(staged, device_type, device_id, stream, tensor, error);

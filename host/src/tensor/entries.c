@@ -50,7 +50,7 @@ static OpdockStatus check_form(const OpdockEntries *given, const MXTensor *view,
 
 /* ---- Entries on a GPU ---------------------------------------------------------------------- */
 
-/* The CPU's copies of the caller's arrays, and the tensor that it has made of them. */
+/* These are the CPU's copies of the caller's arrays, and the tensor that is made of them. */
 enum { INDPTR, INDICES, ROWS, COLUMNS, VALUES, RESULT, NUM_STAGED };
 
 /* Points one of the entries' arrays at a copy on the CPU. */
@@ -92,7 +92,7 @@ static OpdockStatus build_on_cpu(OpdockHost *host, const OpdockEntries *entries,
     return compress_entries(host, &local, staged[VALUES], &staged[RESULT], error);
 }
 
-/* Where the CPU's tensor shares its copy of the values, the GPU's shares the caller's. */
+/* If the CPU's tensor shares its copy of the values, the GPU's tensor shares the caller's. */
 static OpdockStatus send_back(const OpdockEntries *entries, OpdockTensor *values,
                               OpdockTensor **staged, OpdockTensor **tensor, OpdockError *error) {
     OpdockTensor *built = staged[RESULT];

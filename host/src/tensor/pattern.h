@@ -1,14 +1,14 @@
-/* Patterns: the index arrays of sparse tensors, shared and, once made, never changed. */
+/* A pattern is the index arrays of a sparse tensor. Tensors share it, and it never changes. */
 #pragma once
 
 #include "base/object.h"
 #include "device/memory.h"
 
-/* Pattern.lines for row_sparse, which has no indptr. */
+/* This is Pattern.lines for row_sparse, which has no indptr. */
 #define NO_LINES (-1)
 
-/* Stands for one load of a plugin. Patterns outlive plugins and pass between hosts, so each cache
- * entry keeps this alive, and no later load can have its address. */
+/* A CacheOwner identifies one load of a plugin. Patterns outlive plugins and pass between hosts, so
+ * each cache entry keeps its owner alive, and no later load can have the same address. */
 typedef struct CacheOwner {
     References references;
     atomic_bool unloaded;
@@ -16,7 +16,7 @@ typedef struct CacheOwner {
 
 void cache_owner_release(CacheOwner *owner);
 
-/* Bytes that a plugin derived from a pattern, or with no pattern in the key, a kernel's scratch. */
+/* A kernel asked for these bytes, as a cache entry or, if the key has no pattern, as scratch. */
 typedef struct KernelBuffer {
     struct KernelBuffer *next;
     struct CacheKey {
@@ -27,21 +27,21 @@ typedef struct KernelBuffer {
         OpdockDeviceType where;
     } key;
     Block block;
-    atomic_bool emptied; /* since its owner was unloaded */
+    atomic_bool emptied; /* its bytes were freed, because its owner was unloaded */
 } KernelBuffer;
 
 typedef struct Pattern {
     MXSparse view;
     References references;
     Memory *memory;
-    int64_t lines; /* the rows of csr or the columns of csc: what indptr divides the indices into */
+    int64_t lines; /* the number of rows for csr, or of columns for csc */
     bool is_graph;
     Block indptr, indices, edge_ids; /* empty where the view has the caller's arrays */
-    _Atomic(struct Pattern *) wide;  /* its twin with 64-bit indices, once a kernel needed one */
+    _Atomic(struct Pattern *) wide;  /* a copy with 64-bit indices, once a kernel needs one */
     _Atomic(KernelBuffer *) cache;
 } Pattern;
 
-/* A prepared pattern with no arrays yet. This and those below give NULL or false for no memory. */
+/* Makes a prepared pattern with no arrays. These functions return NULL or false for no memory. */
 Pattern *pattern_new(Memory *memory, OpdockDType index_dtype, int64_t lines);
 
 /* Makes room for indptr and `nnz` indices (and edge ids), and keeps the contents. */
@@ -51,13 +51,13 @@ bool pattern_resize(Pattern *pattern, int64_t nnz, bool with_edge_ids);
 Pattern *pattern_allocate(Memory *memory, OpdockDType index_dtype, int64_t lines, int64_t nnz,
                           bool with_edge_ids);
 
-/* A prepared copy, whose indices must fit `index_dtype`. */
+/* Makes a prepared copy. The indices must fit `index_dtype`. */
 Pattern *pattern_copy(const Pattern *source, OpdockDType index_dtype);
 
-/* A new reference that a result may keep: to the pattern itself, unless its arrays are borrowed. */
+/* Returns a reference that a result may keep. That is a copy if the arrays are borrowed. */
 Pattern *pattern_keep(Pattern *pattern);
 
-/* A new reference to the pattern with indices of that type, which may only be wider. */
+/* Returns a reference to the pattern with indices of that type, which must not be narrower. */
 Pattern *pattern_widened(Pattern *pattern, OpdockDType index_dtype);
 
 static inline Pattern *pattern_retain(Pattern *pattern) {
@@ -81,13 +81,13 @@ static inline void set_index(void *array, OpdockDType dtype, int64_t i, int64_t 
     }
 }
 
-/* Where a line's positions start. Without indptr, all are in line 0. */
+/* Returns a line's first position. Without indptr, all positions are in line 0. */
 static inline int64_t line_start(const MXSparse *sparse, int64_t line) {
     return sparse->indptr ? index_at(sparse->indptr, sparse->index_dtype, line)
                           : line * sparse->nnz;
 }
 
-/* How many lines a sparse tensor has, and what its indices stay below. */
+/* These return the number of a sparse tensor's lines, and the bound on its indices. */
 static inline int64_t lines_of(const MXTensor *tensor) {
     return tensor->stype == OPDOCK_ROW_SPARSE ? NO_LINES
                                               : tensor->shape[tensor->stype == OPDOCK_CSC];

@@ -1,4 +1,4 @@
-/* Tensors that own their values and patterns. Hooks get pointers to their views. */
+/* An OpdockTensor owns its values and its pattern. Hooks get a pointer to its view. */
 #pragma once
 
 #include "base/error.h"
@@ -7,17 +7,17 @@
 /* OpdockTensor.flags */
 enum {
     TENSOR_NO_VALUES = 1,
-    TENSOR_STRIDED = 2, /* or misaligned: `strides` holds, and kernels get a copy */
+    TENSOR_STRIDED = 2, /* or misaligned; `strides` is valid, and kernels get a copy */
     TENSOR_READ_ONLY = 4,
     TENSOR_BORROWS_PATTERN = 8,
     TENSOR_KERNEL_SIZES = 16,   /* the running kernel has to ask for its memory */
-    TENSOR_SHARES_PATTERN = 32, /* and did so with share_pattern() */
+    TENSOR_SHARES_PATTERN = 32, /* the running kernel has called share_pattern() for it */
 };
 
 struct OpdockTensor {
     MXTensor view;                  /* first, so that a view leads back to its tensor */
     int64_t shape[OPDOCK_MAX_RANK]; /* zero past the rank */
-    /* Never 0. Equal kinds have the same rank, dtype, storage type, device and sort of pattern. */
+    /* This packs the rank, dtype, storage type, device and sort of pattern. It is never 0. */
     uint64_t type_key;
     uint32_t flags;
     uintptr_t low, high; /* the addresses that its values span; `high` is 0 if there are none */
@@ -25,7 +25,7 @@ struct OpdockTensor {
 
     References references;
     Memory *memory;
-    Block values; /* if it owns them; otherwise they last until release(owner) */
+    Block values; /* empty if they belong to `owner`, until release(owner) */
     void (*release)(void *owner);
     void *owner;
     int64_t strides[OPDOCK_MAX_RANK];
@@ -35,11 +35,11 @@ static inline OpdockTensor *tensor_of(const MXTensor *view) {
     return (OpdockTensor *)view;
 }
 
-/* With the shape, dtype, storage type and device of `outline`, but no values or pattern. This and
- * those below give NULL or false for no memory. */
+/* Makes a tensor with the shape, dtype, storage type and device of `outline`, but no values or
+ * pattern. It and those below return NULL or false if there is no memory. */
 OpdockTensor *tensor_new(Memory *memory, const MXTensor *outline);
 
-/* Like `source` and with its values, if `with_values`, but with this pattern, which it takes. */
+/* Makes a tensor that takes `pattern`, and shares the compact `values` unless that is NULL. */
 OpdockTensor *tensor_alias(Memory *memory, const MXTensor *outline, Pattern *pattern,
                            OpdockTensor *values);
 
@@ -49,18 +49,18 @@ void tensor_set_pattern(OpdockTensor *tensor, Pattern *pattern);
 /* Makes room for as many values as the shape and pattern now call for, and keeps the contents. */
 bool tensor_resize_values(OpdockTensor *tensor);
 
-/* A new tensor with room for its values. It takes `pattern`, which is NULL if it is dense. */
+/* These make a tensor with room for values. It takes `pattern`, which is NULL if it is dense. */
 OpdockTensor *tensor_uninitialised(Memory *memory, const MXTensor *outline, Pattern *pattern);
 OpdockTensor *tensor_zeros(Memory *memory, const MXTensor *outline, Pattern *pattern);
 
-/* Keeps a GPU tensor's memory from being freed before the work so far on the stream of `user`,
+/* Keeps a GPU tensor's memory from being freed before the work so far on the stream of `memory`,
  * which is on the same device. */
 void tensor_record_use(const OpdockTensor *tensor, Memory *memory);
 
 uint64_t tensor_type_key(const MXTensor *view, const Pattern *pattern);
 
-/* The values that a tensor with `nnz` indices has, or OPDOCK_UNKNOWN if a dimension is unknown or
- * their bytes overflow. */
+/* Returns the number of values in a tensor with `nnz` indices, or OPDOCK_UNKNOWN if a dimension is
+ * unknown or their bytes overflow. */
 int64_t count_values(const MXTensor *view, int64_t nnz);
 
 OpdockStatus check_device(OpdockDeviceType type, int32_t id, OpdockError *error);
@@ -68,7 +68,7 @@ OpdockStatus check_device(OpdockDeviceType type, int32_t id, OpdockError *error)
 /* Checks a caller's description: rank, dimensions, dtype, storage type and device. */
 OpdockStatus check_description(const MXTensor *view, bool unknown_allowed, OpdockError *error);
 
-/* For a shape that a hook has had, and whose rank has been checked since. */
+/* Zeroes what a hook may have written past the rank, which the caller must have checked. */
 static inline void clear_past_rank(const MXTensor *view) {
     memset(view->shape + view->ndim, 0, (OPDOCK_MAX_RANK - view->ndim) * sizeof *view->shape);
 }
@@ -77,7 +77,7 @@ static inline bool tensors_overlap(const OpdockTensor *a, const OpdockTensor *b)
     return a->low < b->high && b->low < a->high;
 }
 
-/* Whether its rank, types and device are still the host's, and its shape is safe to read. */
+/* Returns whether a kernel has left its rank, types, device and shape pointer alone. */
 static inline bool tensor_type_is_unchanged(const OpdockTensor *tensor) {
     return tensor_type_key(&tensor->view, tensor->pattern) == tensor->type_key &&
            tensor->view.shape == tensor->shape;

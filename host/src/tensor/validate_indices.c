@@ -62,8 +62,8 @@ typedef struct PatternScan {
     atomic_bool invalid;
 } PatternScan;
 
-/* The descents that are allowed: those at the start of a line. Moves *line past the lines that
- * start before `end`. Empty lines come at random, so there is no branch for them. */
+/* Counts the descents at the start of a line, which are allowed, and moves *line past the lines
+ * that start before `end`. Empty lines come at random, so there is no branch for them. */
 ALWAYS_INLINE int64_t descents_between_lines(const PatternScan *state, OpdockDType dtype,
                                              int64_t *line, int64_t end) {
     const void *indptr = state->sparse->indptr;
