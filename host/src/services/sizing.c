@@ -21,8 +21,9 @@ static OpdockStatus find_target(OpResource *res, const char *service, const MXTe
         i++;
     }
     if (!view || i == count) {
-        return resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s needs one of call->%s", service,
-                             backward ? "input_grads" : "outputs");
+        resource_fail(resource, OPDOCK_BAD_PLUGIN, "%s needs one of call->%s", service,
+                      backward ? "input_grads" : "outputs");
+        return OPDOCK_BAD_PLUGIN;
     }
     *target = (Target){tensor_of(view), (backward ? op->inputs : op->outputs)[i].name};
     if (!tensor_type_is_unchanged(target->tensor)) {
@@ -62,7 +63,7 @@ static OpdockStatus no_memory(OpResource *res, const Target *target, int64_t nnz
 }
 
 OpdockStatus service_alloc_dense(OpResource *res, MXTensor *output) {
-    Target target = {0};
+    Target target;
     OPDOCK_TRY(find_target(res, "alloc_dense", output, false, &target));
     return !(target.tensor->flags & TENSOR_KERNEL_SIZES) || tensor_resize_values(target.tensor)
                ? OPDOCK_OK
@@ -70,7 +71,7 @@ OpdockStatus service_alloc_dense(OpResource *res, MXTensor *output) {
 }
 
 OpdockStatus service_alloc_sparse(OpResource *res, MXTensor *output, int64_t nnz) {
-    Target target = {0};
+    Target target;
     OPDOCK_TRY(find_target(res, "alloc_sparse", output, true, &target));
     Frame *frame = (Frame *)res;
     Resource *resource = &frame->resource;
@@ -99,7 +100,7 @@ OpdockStatus service_alloc_sparse(OpResource *res, MXTensor *output, int64_t nnz
 }
 
 OpdockStatus service_share_pattern(OpResource *res, MXTensor *output, const MXTensor *input) {
-    Target target = {0};
+    Target target;
     OPDOCK_TRY(find_target(res, "share_pattern", output, true, &target));
     Frame *frame = (Frame *)res;
     Resource *resource = &frame->resource;

@@ -95,8 +95,9 @@ static OpdockStatus transfer(OpdockTensor *source, OpdockDeviceType device_type,
     if (device_type == OPDOCK_CPU && copy->pattern && !copy->pattern->is_graph &&
         validate_pattern(&copy->view, error) != OPDOCK_OK) {
         opdock_tensor_release(copy);
-        return error_wrap(error, OPDOCK_BAD_PLUGIN,
-                          "the CUDA kernel that made this tensor gave it a broken pattern: ");
+        error_wrap(error, OPDOCK_BAD_PLUGIN,
+                   "the CUDA kernel that made this tensor gave it a broken pattern: ");
+        return OPDOCK_BAD_PLUGIN;
     }
     *tensor = copy;
     return OPDOCK_OK;
