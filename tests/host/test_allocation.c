@@ -125,7 +125,7 @@ static OpdockStatus compute(const Story *story, const Cast *cast) {
                                        .input_grads = made + 1};
     const OpdockStatus status = opdock_forward(cast->binding, &call, &error)
                                     ?: opdock_backward(cast->binding, &call, &gradients, &error);
-    for (size_t i = 0; i < COUNT(made); i++) {
+    for (size_t i = 0; i < COUNT_OF(made); i++) {
         opdock_tensor_release(made[i]);
     }
     return status;
@@ -141,7 +141,7 @@ static void dismiss(const Cast *cast) {
 }
 
 static void each_allocation_can_fail_with_no_leak(void **state) {
-    for (const Story *story = stories; story < stories + COUNT(stories); story++) {
+    for (const Story *story = stories; story < stories + COUNT_OF(stories); story++) {
         int64_t failures = 0;
         doomed = -1;
         do {
@@ -165,7 +165,7 @@ static void each_allocation_can_fail_with_no_leak(void **state) {
 }
 
 static void a_warm_call_allocates_nothing(void **state) {
-    for (const Story *story = stories; story < stories + COUNT(stories); story++) {
+    for (const Story *story = stories; story < stories + COUNT_OF(stories); story++) {
         Cast cast = {0};
         OK(prepare(story, 0, &cast));
         for (int round = 0; round < 4; round++) {
@@ -183,13 +183,13 @@ static void the_pool_is_bounded(void **state) {
     OpdockTensor *tensors[8];
     OK(opdock_host_create(&options, &bounded, &error));
     const int64_t before = live;
-    for (size_t i = 0; i < COUNT(tensors); i++) {
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
         OK(opdock_tensor_zeros(bounded, OPDOCK_INT8, 1, (int64_t[]){2 << 20}, &tensors[i], &error));
     }
-    for (size_t i = 0; i < COUNT(tensors); i++) {
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
         opdock_tensor_release(tensors[i]);
     }
-    assert_int_equal(live - before, COUNT(tensors) + 2); /* the handles, and two blocks */
+    assert_int_equal(live - before, COUNT_OF(tensors) + 2); /* the handles, and two blocks */
     opdock_host_release(bounded);
 }
 

@@ -35,7 +35,7 @@ static OpdockOpDef *op_with(const OpdockAttrDef *attrs, uint32_t count) {
 }
 
 static const Attrs *parsed(const char *text) {
-    bind_op(op_with(schema, COUNT(schema)), text);
+    bind_op(op_with(schema, COUNT_OF(schema)), text);
     return seen;
 }
 
@@ -52,7 +52,7 @@ static void every_type_is_parsed(void **state) {
                 attrs->rate == 0.25);
     assert_string_equal(attrs->label, "a=\"b\"");
     const char *const lists[] = {"axes=[3,-8]", "axes=(3,-8,)", "axes=3,-8"};
-    for (size_t i = 0; i < COUNT(lists); i++) {
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
         const OpdockIntList *axes = parsed(lists[i])->axes;
         assert_true(axes->count == 2 && axes->items[0] == 3 && axes->items[1] == -8);
     }
@@ -81,8 +81,8 @@ static void wrong_values_are_refused(void **state) {
         {"size=1 size=1", "given twice"},
     };
     OpdockPlugin *plugin = NULL;
-    OK(try_register(op_with(schema, COUNT(schema)), &plugin));
-    for (size_t i = 0; i < COUNT(cases); i++) {
+    OK(try_register(op_with(schema, COUNT_OF(schema)), &plugin));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         FAILS(try_bind(plugin, cases[i][0], NULL), OPDOCK_INVALID, cases[i][1]);
     }
     FAILS(try_bind(plugin, "lable=x", NULL), OPDOCK_NOT_FOUND, "did you mean 'label'?");
@@ -112,7 +112,7 @@ static void wrong_schemas_are_refused(void **state) {
         {{{OPDOCK_ATTR(Attrs, flag, BOOL)}, {"b", OPDOCK_ATTR_BOOL, 1, 0, 1, .flags = 0}},
          "overlaps that of 'flag'"},
     };
-    for (size_t i = 0; i < COUNT(cases); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         FAILS(try_register(op_with(cases[i].attrs, cases[i].attrs[1].name ? 2 : 1), NULL),
               OPDOCK_BAD_PLUGIN, cases[i].text);
     }

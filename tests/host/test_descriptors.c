@@ -47,7 +47,7 @@ static void kernels_with_unknown_names_are_skipped_and_logged(void **state) {
     };
     Unary *u = unary(NULL, NULL);
     u->op.kernels = kernels;
-    u->op.kernels_count = COUNT(kernels);
+    u->op.kernels_count = COUNT_OF(kernels);
     Call *call = CALL(bind_op(&u->op, ""), MATRIX(1, 1, 5));
     EQUAL(result(call), MATRIX(1, 1, 5));
     assert_string_equal(call->invocation.kernel->name, kernels[3].signature);
@@ -81,7 +81,7 @@ static void a_registered_plugin_is_released_once_and_only_if_accepted(void **sta
     OpdockPlugin *plugin = NULL;
     int releases = 0;
     const char *const versions[] = {NULL, "", "1.0", "v1.0.0", "1.0.0.0", "1.0.0 beta"};
-    for (size_t i = 0; i < COUNT(versions); i++) {
+    for (size_t i = 0; i < COUNT_OF(versions); i++) {
         def.version = versions[i];
         FAILS(opdock_plugin_register(host, &def, count_release, &releases, &plugin, &error),
               OPDOCK_BAD_PLUGIN, "semantic version");

@@ -30,7 +30,7 @@ static void the_first_matching_kernel_runs(void **state) {
     };
     Unary *u = unary(NULL, NULL);
     u->op.kernels = kernels;
-    u->op.kernels_count = COUNT(kernels);
+    u->op.kernels_count = COUNT_OF(kernels);
     OpdockBinding *binding = bind_op(&u->op, "");
     for (OpdockStorage stype = 0; stype < 4; stype++) {
         OpdockTensor *x = stored_as(stype, random_matrix(3, 4), 0);
@@ -71,7 +71,7 @@ static void inference_runs_again_only_for_unlike_inputs(void **state) {
         MATRIX(1, 2, 1, 0), MATRIX(2, 1, 1, 0), zeros(OPDOCK_FLOAT32, 2, (int64_t[]){2, 1}),
         stored_as(OPDOCK_CSR, MATRIX(2, 1, 1, 0), 0), stored_as(OPDOCK_CSR, MATRIX(2, 1, 1, 1), 0)};
     runs = 0;
-    for (size_t i = 0; i < 3 * COUNT(inputs); i++) {
+    for (size_t i = 0; i < 3 * COUNT_OF(inputs); i++) {
         EQUAL(result(CALL(binding, inputs[i / 3])), inputs[i / 3]);
         assert_true(runs == (int)(i / 3 + 1) && !seen.data && !seen.sparse);
     }
@@ -99,10 +99,10 @@ static void the_invocation_names_the_device_of_a_call_with_no_inputs(void **stat
     Unary *u = unary(NULL, NULL);
     u->input.flags = OPDOCK_ARG_OPTIONAL;
     u->op.kernels = kernels;
-    u->op.kernels_count = COUNT(kernels);
+    u->op.kernels_count = COUNT_OF(kernels);
     OpdockBinding *binding = bind_op(&u->op, "");
     const int32_t devices[][2] = {{0, 0}, {OPDOCK_CUDA, 0}, {OPDOCK_CUDA, 3}, {0, 0}};
-    for (size_t i = 0; i < COUNT(devices); i++) {
+    for (size_t i = 0; i < COUNT_OF(devices); i++) {
         Call *call = CALL(binding, NULL);
         call->invocation.device_type = devices[i][0];
         call->invocation.device_id = devices[i][1];
@@ -209,7 +209,7 @@ static void the_callers_output_must_fit_and_stand_apart(void **state) {
         {wrap(memory + 4, 2, 2, (int64_t[]){8, 16}, 0), "strided"},
         {wrap(memory + 4, 2, 2, NULL, OPDOCK_ARRAY_READ_ONLY), "read-only"},
     };
-    for (size_t i = 0; i < COUNT(cases); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         call->outputs[0] = cases[i].output;
         FAILS(forward(call), OPDOCK_INVALID, cases[i].text);
     }

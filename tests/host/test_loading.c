@@ -100,14 +100,14 @@ static void a_foreign_file_is_refused(void **state) {
 
 static void a_rebuilt_file_loads_afresh_beside_the_old(void **state) {
     OpdockBinding *bindings[6];
-    for (size_t i = 0; i < COUNT(bindings); i++) {
+    for (size_t i = 0; i < COUNT_OF(bindings); i++) {
         replace_copy(read_file(i % 2 ? FIXTURE("two") : FIXTURE("one")));
         bindings[i] = load_and_bind(COPY);
         if (i == 3) { /* the plain spelling of the path is free again */
             opdock_binding_release(bindings[0]);
         }
     }
-    for (size_t i = 1; i < COUNT(bindings); i++) {
+    for (size_t i = 1; i < COUNT_OF(bindings); i++) {
         assert_int_equal(version_of(bindings[i]), 1 + i % 2);
         opdock_binding_release(bindings[i]);
     }
@@ -133,7 +133,7 @@ static void names_are_sought_in_the_path_and_never_the_current_folder(void **sta
     replace_copy(read_file(FIXTURE("one")));
     assert_int_equal(chdir(FOLDER), 0);
     const char *const paths[] = {"", ":", "/nowhere::", "/nowhere:" FOLDER};
-    for (size_t i = 0; i < COUNT(paths); i++) {
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
         opdock_host_release(host);
         assert_int_equal(setenv("OPDOCK_PLUGIN_PATH", paths[i], 1), 0);
         OK(opdock_host_create(NULL, &host, &error));
@@ -150,7 +150,7 @@ static void bad_settings_are_refused_by_name(void **state) {
                                            {"OPDOCK_NUM_THREADS", "1025"},
                                            {"OPDOCK_ISA", "sse"}};
     OpdockHost *other = NULL;
-    for (size_t i = 0; i < COUNT(cases); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(setenv(cases[i][0], cases[i][1], 1), 0);
         FAILS(opdock_host_create(NULL, &other, &error), OPDOCK_INVALID, cases[i][0]);
         assert_int_equal(unsetenv(cases[i][0]), 0);

@@ -36,7 +36,7 @@ static int64_t asked;
 
 HOOK(ask_for_scratch) {
     char *blocks[40];
-    for (size_t i = 0; i < COUNT(blocks); i++) {
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         blocks[i] = res->alloc_cpu(res, asked, 8);
         if (!blocks[i]) {
             return OPDOCK_FAILED;
@@ -44,7 +44,7 @@ HOOK(ask_for_scratch) {
         assert_int_equal((uintptr_t)blocks[i] % 64, 0);
         memset(blocks[i], (int)i, asked * 8);
     }
-    for (size_t i = 0; asked && i < COUNT(blocks); i++) {
+    for (size_t i = 0; asked && i < COUNT_OF(blocks); i++) {
         assert_true(blocks[i][0] == (char)i && blocks[i][asked * 8 - 1] == (char)i);
     }
     return OPDOCK_OK;
@@ -135,7 +135,7 @@ static void a_broken_result_blames_the_operator(void **state) {
         {{0, 1, 2, 0, 3}, "there are 3 columns"},
         {{0, 1, 1, 0, 1}, "indptr ends at 1"},
     };
-    for (size_t i = 0; i < COUNT(cases); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         given = cases[i].arrays;
         FAILS(run("csr->csr", write_given_pattern, csr()), OPDOCK_BAD_PLUGIN, cases[i].text);
     }

@@ -82,7 +82,7 @@ static void a_longer_struct_passes_unless_it_sets_an_unknown_field(void **state)
         {pass_entries, sizeof(OpdockEntries)},     {pass_invocation, sizeof(OpdockInvocation)},
         {pass_executor, sizeof(OpdockExecutor)},   {pass_gradients, sizeof(OpdockGradients)},
     };
-    for (size_t i = 0; i < COUNT(structs); i++) {
+    for (size_t i = 0; i < COUNT_OF(structs); i++) {
         Given given = {.bytes = {0}};
         FAILS(structs[i].pass(&given), OPDOCK_INVALID, "struct_size is 0");
         given.struct_size = sizeof(void *); /* the size of the pointer, by mistake */

@@ -210,7 +210,7 @@ static void indices_are_copied_and_narrowed_unless_borrowed(void **state) {
 
 static void any_strides_give_the_same_values(void **state) {
     static int16_t memory[40000];
-    for (size_t i = 0; i < COUNT(memory); i++) {
+    for (size_t i = 0; i < COUNT_OF(memory); i++) {
         memory[i] = (int16_t)i;
     }
     for (int round = 0; round < 400; round++) {
@@ -221,7 +221,7 @@ static void any_strides_give_the_same_values(void **state) {
             shape[d] = random_below(ndim < 3 ? 70 : 5);
             strides[d] = random_below(3) ? random_below(200) - 100 : 2;
         }
-        const char *start = (char *)(memory + COUNT(memory) / 2) + random_below(2);
+        const char *start = (char *)(memory + COUNT_OF(memory) / 2) + random_below(2);
         const OpdockArray array = {.struct_size = sizeof array,
                                    .ndim = ndim,
                                    .shape = shape,

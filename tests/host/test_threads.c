@@ -7,12 +7,12 @@
 
 #include "support.h"
 
-typedef struct Job {
+typedef struct LoopState {
     OpResource *res;
     double *y;
     int64_t grain;
     atomic_bool busy[16];
-} Job;
+} LoopState;
 
 typedef struct Chunk {
     double *y;
@@ -27,7 +27,7 @@ static void add_one(void *arg, int64_t begin, int64_t end, int32_t worker) {
 }
 
 static void visit(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    Job *job = arg;
+    LoopState *job = arg;
     if (worker >= job->res->num_workers || atomic_exchange(&job->busy[worker], true) ||
         begin % job->grain || end - begin > job->grain) {
         job->res->fail(job->res, OPDOCK_FAILED, "a wrong chunk or worker");
@@ -44,7 +44,7 @@ static void visit(void *arg, int64_t begin, int64_t end, int32_t worker) {
 static OpdockStatus visit_all(const OpdockCall *call, OpResource *res) {
     const MXTensor *y = call->outputs[0];
     memset(y->data, 0, y->count * sizeof(double));
-    Job job = {.res = res, .y = y->data, .grain = (int64_t)opdock_value(call->inputs[0], 0)};
+    LoopState job = {.res = res, .y = y->data, .grain = (int64_t)opdock_value(call->inputs[0], 0)};
     return res->parallel_for(res, y->count, job.grain, visit, &job);
 }
 

@@ -275,7 +275,7 @@ Call *call_with(OpdockBinding *binding, uint32_t count, OpdockTensor *const *inp
 OpdockStatus forward(Call *call) {
     const Call before = *call;
     const OpdockStatus status = opdock_forward(call->binding, &call->invocation, &error);
-    for (size_t i = 0; i < COUNT(call->outputs); i++) {
+    for (size_t i = 0; i < COUNT_OF(call->outputs); i++) {
         if (call->outputs[i] != before.outputs[i]) {
             assert_true(status == OPDOCK_OK && !before.outputs[i]);
             keep(call->outputs[i]);
@@ -285,7 +285,7 @@ OpdockStatus forward(Call *call) {
 }
 
 OpdockStatus backward(Call *call, const char *wanted) {
-    uint8_t forms[COUNT(call->inputs)] = {0};
+    uint8_t forms[COUNT_OF(call->inputs)] = {0};
     for (size_t i = 0; wanted[i]; i++) {
         forms[i] = (uint8_t)(wanted[i] - '0');
     }
@@ -296,7 +296,7 @@ OpdockStatus backward(Call *call, const char *wanted) {
     memset(call->input_grads, 0, sizeof call->input_grads);
     const OpdockStatus status =
         opdock_backward(call->binding, &call->invocation, &gradients, &error);
-    for (size_t i = 0; i < COUNT(call->input_grads); i++) {
+    for (size_t i = 0; i < COUNT_OF(call->input_grads); i++) {
         keep(call->input_grads[i]);
     }
     return status;

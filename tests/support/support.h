@@ -14,7 +14,7 @@
 #include <cmocka.h>
 #undef fail /* OpResource has a field of that name */
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 extern OpdockHost *host;
 extern OpdockError error;

@@ -8,7 +8,7 @@ static void check_dot(OpdockTensor *lhs, OpdockTensor *rhs) {
 
 static void dot_at_every_kind_of_width(void **state) {
     const int64_t widths[] = {0, 1, 2, 3, 4, 16, 17, 64, 68, 130};
-    for (size_t i = 0; i < COUNT(widths); i++) {
+    for (size_t i = 0; i < COUNT_OF(widths); i++) {
         const OpdockDType dtype = i % 3 == 2 ? OPDOCK_FLOAT64 : OPDOCK_FLOAT32;
         check_dot(skewed(OPDOCK_CSR, dtype, 9, 21, 30),
                   skewed(OPDOCK_DENSE, dtype, 21, widths[i], 100));
@@ -18,7 +18,7 @@ static void dot_at_every_kind_of_width(void **state) {
 /* Each mean length of a row gives teams of another shape, and the rows fill several blocks. */
 static void dot_with_every_shape_of_team(void **state) {
     const int64_t widths[] = {1, 2, 3, 5, 7, 8, 9, 12, 20, 33, 44, 100, 129, 132};
-    for (size_t i = 0; i < COUNT(widths); i++) {
+    for (size_t i = 0; i < COUNT_OF(widths); i++) {
         for (int percent = 1; percent < 100; percent *= 7) {
             check_dot(skewed(OPDOCK_CSR, OPDOCK_FLOAT32, percent == 1 ? 300 : 40, 270, percent),
                       skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 270, widths[i], 100));
@@ -29,7 +29,7 @@ static void dot_with_every_shape_of_team(void **state) {
 /* The second row is full. */
 static void dot_with_rows_around_the_length_of_a_piece(void **state) {
     const int64_t lengths[] = {127, 128, 129, 256, 257, 1500};
-    for (size_t i = 0; i < COUNT(lengths); i++) {
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
         for (int percent = 0; percent <= 100; percent += 50) {
             check_dot(skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 4, lengths[i], percent),
                       skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, lengths[i], percent ? 8 : 3, 100));
@@ -40,7 +40,7 @@ static void dot_with_rows_around_the_length_of_a_piece(void **state) {
 /* The scale is a power of two, so each result is still exact, or else infinite. */
 static void dot_with_sums_that_overflow_on_the_way(void **state) {
     const int64_t widths[] = {1, 8, 33};
-    for (size_t i = 0; i < COUNT(widths); i++) {
+    for (size_t i = 0; i < COUNT_OF(widths); i++) {
         OpdockTensor *rhs = skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 300, widths[i], 100);
         for (int64_t k = 0; k < VIEW(rhs)->count; k++) {
             ((float *)VIEW(rhs)->data)[k] *= 0x1p123F;

@@ -58,7 +58,7 @@ static void a_cache_entry_is_ready_on_every_stream(void **state) {
                                    {NULL, streams[0], streams[1]},
                                    {streams[0], streams[0], streams[1]},
                                    {streams[0], streams[1], streams[0]}};
-    for (size_t i = 0; i < COUNT(order); i++) {
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
         const Call *gpu = call_on_gpu(cpu, order[i][0]);
         OpdockTensor *filling = result(call_on_gpu(gpu, order[i][1]));
         OpdockTensor *finding = result(call_on_gpu(gpu, order[i][2]));
@@ -161,16 +161,16 @@ static void threads_share_a_pattern_and_a_binding(void **state) {
     Call *cpu = transposed_product("dense");
     const Call *gpu = call_on_gpu(cpu, NULL);
     const CudaStream theirs[] = {streams[0], streams[1], streams[1], CUDA_STREAM_PER_THREAD};
-    Call *calls[COUNT(theirs)];
-    pthread_t threads[COUNT(theirs)];
-    for (size_t i = 0; i < COUNT(theirs); i++) {
+    Call *calls[COUNT_OF(theirs)];
+    pthread_t threads[COUNT_OF(theirs)];
+    for (size_t i = 0; i < COUNT_OF(theirs); i++) {
         calls[i] = call_on_gpu(gpu, theirs[i]);
         assert_int_equal(pthread_create(&threads[i], NULL, call_repeatedly, calls[i]), 0);
     }
-    for (size_t i = 0; i < COUNT(theirs); i++) {
+    for (size_t i = 0; i < COUNT_OF(theirs); i++) {
         assert_int_equal(pthread_join(threads[i], NULL), 0);
     }
-    for (size_t i = 0; i < COUNT(theirs); i++) {
+    for (size_t i = 0; i < COUNT_OF(theirs); i++) {
         assert_non_null(keep(calls[i]->outputs[0]));
         assert_same(cpu->outputs[0], calls[i]->outputs[0], theirs[i]);
     }

@@ -57,7 +57,7 @@ static void strided_arrays_are_compacted_where_they_are(void **state) {
                    {3, {2, 5, 3}, {96, 0, 8}, 4},
                    {1, {9}, {4}, 0},
                    {0, {0}, {0}, 0}};
-    for (size_t i = 0; i < COUNT(layouts); i++) {
+    for (size_t i = 0; i < COUNT_OF(layouts); i++) {
         const OpdockArray array = {
             .ndim = layouts[i].ndim, .shape = layouts[i].shape, .strides = layouts[i].strides};
         const int64_t offset = layouts[i].offset + (i >= 3); /* misaligned */

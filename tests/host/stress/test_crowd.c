@@ -44,7 +44,7 @@ OPDOCK_EXPORT int dlclose(void *handle) {
 }
 #endif
 
-static Job **jobs;
+static StressJob **jobs;
 static pthread_t crowd[THREADS];
 static pthread_barrier_t barrier;
 
@@ -62,7 +62,7 @@ static void join_crowd(void) {
     assert_int_equal(pthread_barrier_destroy(&barrier), 0);
 }
 
-static void compute(const Job *job, OpdockBinding *binding, OpdockTensor *const *inputs) {
+static void compute(const StressJob *job, OpdockBinding *binding, OpdockTensor *const *inputs) {
     uint64_t digest = 0;
     MUST(perform, job, host, binding, inputs, &digest);
     if (digest != job->digest) {
@@ -72,7 +72,7 @@ static void compute(const Job *job, OpdockBinding *binding, OpdockTensor *const 
 }
 
 /* The binding is all that keeps this load of the plugin. */
-static OpdockBinding *load_and_bind(const Job *job) {
+static OpdockBinding *load_and_bind(const StressJob *job) {
     OpdockPlugin *plugin = NULL;
     OpdockBinding *binding = NULL;
     MUST(opdock_plugin_load, host, job->path, &plugin);
@@ -113,7 +113,7 @@ static void release_plugin(void *plugin) {
 }
 
 /* The shared plugin has just the job's operator and kernel. */
-static void load_lingering(const Job *job) {
+static void load_lingering(const StressJob *job) {
     OpdockPlugin *loaded = NULL;
     const OpdockOpDef *found = NULL;
     MUST(opdock_plugin_load, host, job->path, &loaded);
@@ -131,7 +131,7 @@ static void load_lingering(const Job *job) {
     MUST(opdock_plugin_register, host, &def, release_plugin, loaded, &shared.plugin);
 }
 
-static void set_stage(const Job *job) {
+static void set_stage(const StressJob *job) {
     opdock_binding_release(shared.binding);
     opdock_plugin_release(shared.plugin); /* which unloads it */
     if (!job) {
@@ -150,7 +150,7 @@ static void set_stage(const Job *job) {
 
 /* Four threads share a binding, and two bind the shared plugin. Two load it for themselves, the
  * first of them twice, so that entries in the caches lose their owner while others are read. */
-static void play(const Job *job, intptr_t role, OpdockTensor *const *inputs) {
+static void play(const StressJob *job, intptr_t role, OpdockTensor *const *inputs) {
     for (int turn = 0; turn < (role == 0 ? 2 : 1); turn++) {
         OpdockBinding *own = role < 2 ? load_and_bind(job) : NULL;
         if (role == 2 || role == 3) {
@@ -167,7 +167,7 @@ static void play(const Job *job, intptr_t role, OpdockTensor *const *inputs) {
 
 static void *share_each_job(void *number) {
     const intptr_t thread = (intptr_t)number;
-    for (Job **job = jobs; *job; job++) {
+    for (StressJob **job = jobs; *job; job++) {
         const intptr_t role = (thread + (job - jobs)) % THREADS;
         (void)pthread_barrier_wait(&barrier);
         if (role == 0) {
@@ -191,7 +191,7 @@ static void threads_share_every_operator_and_its_inputs(void **state) {
 /* Nothing else keeps a plugin loaded, so one thread unloads it while another loads it. */
 static void *load_call_and_unload(void *number) {
     for (int round = 0; round < 4; round++) {
-        for (Job **job = jobs; *job; job++) {
+        for (StressJob **job = jobs; *job; job++) {
             if ((*job)->is_first) {
                 OpdockTensor *inputs[OPDOCK_MAX_ARGS] = {0};
                 OpdockBinding *binding = load_and_bind(*job);
@@ -284,12 +284,12 @@ static void threads_reload_a_file_that_is_being_rebuilt(void **state) {
 
 /* ---- Forking ------------------------------------------------------------------------------- */
 
-static const Job *forked_job;
+static const StressJob *forked_job;
 
 /* The largest of the jobs of sparse.dot, which has work for several threads. */
-static const Job *large_product(void) {
-    const Job *largest = NULL;
-    for (Job **job = jobs; *job; job++) {
+static const StressJob *large_product(void) {
+    const StressJob *largest = NULL;
+    for (StressJob **job = jobs; *job; job++) {
         if (strcmp((*job)->name, "dot") == 0 && (!largest || (*job)->size > largest->size)) {
             largest = *job;
         }

@@ -2,7 +2,7 @@
 #include "support.h"
 #include "workload.h"
 
-static Job **jobs;
+static StressJob **jobs;
 static int64_t questions, doomed = -1;
 
 static int32_t is_doomed(void *context) {
@@ -11,7 +11,7 @@ static int32_t is_doomed(void *context) {
 
 /* Fresh inputs, so that the interruption also reaches the loops that fill a pattern's cache. The
  * same call then runs again, with whatever the first left there. Returns whether it was stopped. */
-static bool interrupt(const Job *job, OpdockBinding *binding, int64_t question) {
+static bool interrupt(const StressJob *job, OpdockBinding *binding, int64_t question) {
     OpdockTensor *inputs[OPDOCK_MAX_ARGS] = {0};
     uint64_t digest = 0;
     OK(draw_inputs(job, host, inputs, &error));
@@ -34,7 +34,7 @@ static void an_interrupted_call_leaves_no_trace(void **state) {
     OK(opdock_host_create(&options, &host, &error));
     OpdockPlugin *plugin = NULL;
     int64_t stopped = 0;
-    for (Job **job = jobs; *job; job++) {
+    for (StressJob **job = jobs; *job; job++) {
         if ((*job)->is_first) {
             opdock_plugin_release(plugin);
             OK(opdock_plugin_load(host, (*job)->path, &plugin, &error));

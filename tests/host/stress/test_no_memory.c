@@ -76,7 +76,7 @@ static int64_t blocks_in_use(void) {
 
 /* ---- Stories ------------------------------------------------------------------------------- */
 
-static Job **jobs;
+static StressJob **jobs;
 
 /* What a story has made so far. */
 typedef struct Props {
@@ -89,7 +89,7 @@ typedef struct Props {
 } Props;
 
 /* With no pool, each block is an allocation. */
-static OpdockStatus load(const Job *job, Props *props) {
+static OpdockStatus load(const StressJob *job, Props *props) {
     const OpdockHostOptions options = {.struct_size = sizeof options, .pool_bytes = -1};
     OPDOCK_TRY(props->host ? OPDOCK_OK : opdock_host_create(&options, &props->host, &error));
     OPDOCK_TRY(opdock_host_set_threads(props->host, 3, &error));
@@ -98,7 +98,7 @@ static OpdockStatus load(const Job *job, Props *props) {
 }
 
 /* Goes on from where it last failed, with the handles that it then had. */
-static OpdockStatus tell(const Job *job, Props *props) {
+static OpdockStatus tell(const StressJob *job, Props *props) {
     OPDOCK_TRY(load(job, props));
     if (!props->binding) {
         OPDOCK_TRY(bind_job(job, props->plugin, &props->binding, &error));
@@ -122,7 +122,7 @@ typedef struct Tally {
     int64_t jobs, refused, survived;
 } Tally;
 
-static void expect(bool holds, const char *what, const Job *job, int64_t doomed) {
+static void expect(bool holds, const char *what, const StressJob *job, int64_t doomed) {
     if (!holds) {
         print_error("%s %s, when allocation %" PRId64 " fails: %s (%d, \"%s\")\n", job->name,
                     job->description, doomed, what, error.code, error.message);
@@ -131,8 +131,8 @@ static void expect(bool holds, const char *what, const Job *job, int64_t doomed)
 }
 
 /* Fails `span` allocations from that one on. Returns whether the story got as far. */
-static bool tell_with_failure(const Job *job, const Props *given, int64_t doomed, int64_t span,
-                              Tally *tally) {
+static bool tell_with_failure(const StressJob *job, const Props *given, int64_t doomed,
+                              int64_t span, Tally *tally) {
     const int64_t before = blocks_in_use();
     Props props = *given;
     first_doomed = allocations + doomed;
@@ -155,7 +155,7 @@ static bool tell_with_failure(const Job *job, const Props *given, int64_t doomed
 }
 
 /* Each allocation fails once alone, and once with all that follow it. */
-static void fail_each_allocation(const Job *job, const Props *given, Tally *tally) {
+static void fail_each_allocation(const StressJob *job, const Props *given, Tally *tally) {
     Props props = *given;
     OK(tell(job, &props)); /* starts the threads, and whatever the C library keeps for good */
     release_beyond(given, &props);
@@ -176,7 +176,7 @@ static void show(Tally tally) {
  * plugins has them open beforehand. */
 static void from_creating_the_host_on(void **state) {
     Tally tally = {0};
-    for (Job **job = jobs; *job; job++) {
+    for (StressJob **job = jobs; *job; job++) {
         if ((*job)->is_first) {
             void *held = LINKS_CUDART ? dlopen((*job)->path, RTLD_NOW) : NULL;
             fail_each_allocation(*job, &(Props){0}, &tally);
@@ -189,7 +189,7 @@ static void from_creating_the_host_on(void **state) {
 static void from_binding_on_for_every_kernel(void **state) {
     Tally tally = {0};
     Props given = {0};
-    for (Job **job = jobs; *job; job++) {
+    for (StressJob **job = jobs; *job; job++) {
         if ((*job)->is_first) {
             opdock_plugin_release(given.plugin);
             given.plugin = NULL;

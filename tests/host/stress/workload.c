@@ -7,13 +7,13 @@
 #include "samples/values.h"
 
 typedef struct WholeJob {
-    Job job;
+    StressJob job;
     Draft draft;
     Sample sample; /* of these two, a draft needs only the operator's name */
     OpdockOpDef op;
 } WholeJob;
 
-static const Draft *draft_of(const Job *job) {
+static const Draft *draft_of(const StressJob *job) {
     return &((const WholeJob *)job)->draft;
 }
 
@@ -26,12 +26,12 @@ void release_all(OpdockTensor **tensors, uint32_t count) {
     }
 }
 
-OpdockStatus bind_job(const Job *job, OpdockPlugin *plugin, OpdockBinding **binding,
+OpdockStatus bind_job(const StressJob *job, OpdockPlugin *plugin, OpdockBinding **binding,
                       OpdockError *error) {
     return draft_bind(draft_of(job), plugin, binding, error);
 }
 
-OpdockStatus draw_inputs(const Job *job, OpdockHost *host, OpdockTensor **inputs,
+OpdockStatus draw_inputs(const StressJob *job, OpdockHost *host, OpdockTensor **inputs,
                          OpdockError *error) {
     Random random = {(uint64_t)job->number};
     for (uint32_t i = 0; i < job->num_inputs; i++) {
@@ -81,8 +81,8 @@ static OpdockStatus copy_dense(OpdockHost *host, const OpdockTensor *source, Opd
 
 /* The jobs take turns at the forms of an output's gradient: the output itself, a dense copy for the
  * host to project, or none. */
-static OpdockStatus choose_output_grads(const Job *job, const OpdockOpDef *op, Tensors *tensors,
-                                        OpdockError *error) {
+static OpdockStatus choose_output_grads(const StressJob *job, const OpdockOpDef *op,
+                                        Tensors *tensors, OpdockError *error) {
     for (uint32_t i = 0; i < op->outputs_count && job->number % 5 != 4; i++) {
         OpdockTensor *output = tensors->outputs[i];
         if (OPDOCK_AT(op, outputs, i)->flags & OPDOCK_ARG_SAVED ||
@@ -98,7 +98,7 @@ static OpdockStatus choose_output_grads(const Job *job, const OpdockOpDef *op, T
     return OPDOCK_OK;
 }
 
-static uint8_t choose_input_grad(const Job *job, const OpdockOpDef *op, uint32_t place) {
+static uint8_t choose_input_grad(const StressJob *job, const OpdockOpDef *op, uint32_t place) {
     const DraftTensor *input = &draft_of(job)->inputs[place];
     const uint32_t flags = input_flags(op, place);
     if (!input->dtype || dtype_is_whole(input->dtype) || !(flags & OPDOCK_ARG_DIFFERENTIABLE)) {
@@ -110,7 +110,7 @@ static uint8_t choose_input_grad(const Job *job, const OpdockOpDef *op, uint32_t
                : OPDOCK_GRAD_LIKE_INPUT;
 }
 
-static OpdockStatus run_both_ways(const Job *job, OpdockHost *host, OpdockBinding *binding,
+static OpdockStatus run_both_ways(const StressJob *job, OpdockHost *host, OpdockBinding *binding,
                                   Tensors *tensors, OpdockError *error) {
     const OpdockOpDef *op = opdock_binding_op(binding);
     uint8_t wanted[OPDOCK_MAX_ARGS] = {0};
@@ -139,7 +139,7 @@ static OpdockStatus run_both_ways(const Job *job, OpdockHost *host, OpdockBindin
     return opdock_backward(binding, &invocation, &gradients, error);
 }
 
-OpdockStatus perform(const Job *job, OpdockHost *host, OpdockBinding *binding,
+OpdockStatus perform(const StressJob *job, OpdockHost *host, OpdockBinding *binding,
                      OpdockTensor *const *inputs, uint64_t *digest, OpdockError *error) {
     const uint32_t num_inputs = job->num_inputs;
     const uint32_t num_outputs = opdock_binding_op(binding)->outputs_count;
@@ -164,12 +164,12 @@ static Journal journal;
 static Monitor monitor = {.journal = &journal, .device.type = OPDOCK_CPU};
 
 typedef struct JobList {
-    Job **jobs;
+    StressJob **jobs;
     size_t count;
 } JobList;
 
 static OpdockStatus rehearse(WholeJob *whole, Call *call, OpdockError *error) {
-    Job *job = &whole->job;
+    StressJob *job = &whole->job;
     SET_TEXT(job->name, "%s", call->op->name);
     draft_describe(&whole->draft, job->description, sizeof job->description);
     job->kernel = call->kernel;
@@ -184,7 +184,7 @@ static OpdockStatus rehearse(WholeJob *whole, Call *call, OpdockError *error) {
 }
 
 /* NULL if the operator refuses the call, as it may any that its samples do not promise. */
-static Job *plan_job(const Rig *rig, const Samples *samples, int number) {
+static StressJob *plan_job(const Rig *rig, const Samples *samples, int number) {
     WholeJob *whole = calloc(1, sizeof *whole);
     Random random = random_stream(1, number);
     Call call;
@@ -206,10 +206,10 @@ static Job *plan_job(const Rig *rig, const Samples *samples, int number) {
     return NULL;
 }
 
-static void add_job(JobList *list, Job *job, const char *path) {
+static void add_job(JobList *list, StressJob *job, const char *path) {
     job->path = path;
     job->is_first = !list->count || list->jobs[list->count - 1]->path != path;
-    list->jobs = reallocarray(list->jobs, list->count + 2, sizeof(Job *));
+    list->jobs = reallocarray(list->jobs, list->count + 2, sizeof(StressJob *));
     if (!list->jobs) {
         give_up(&journal, "out of memory");
     }
@@ -225,7 +225,7 @@ static void plan_for_operator(const Rig *rig, const char *path, int rounds, JobL
         count += OPDOCK_AT(rig->op, kernels, k)->device_type == OPDOCK_CPU ? rounds : 0;
     }
     for (int number = 0; number < count; number++) {
-        Job *job = plan_job(rig, &samples, number);
+        StressJob *job = plan_job(rig, &samples, number);
         if (job) {
             add_job(list, job, path);
         }
@@ -233,7 +233,7 @@ static void plan_for_operator(const Rig *rig, const char *path, int rounds, JobL
     samples_free(&samples);
 }
 
-Job **plan_jobs(int count, char **words) {
+StressJob **plan_jobs(int count, char **words) {
     JobList list = {0};
     Rig rig = {.monitor = &monitor, .device = monitor.device};
     REQUIRE(&journal, opdock_host_create, NULL, &rig.host);
@@ -254,8 +254,8 @@ Job **plan_jobs(int count, char **words) {
     return list.jobs;
 }
 
-void free_jobs(Job **jobs) {
-    for (Job **job = jobs; *job; job++) {
+void free_jobs(StressJob **jobs) {
+    for (StressJob **job = jobs; *job; job++) {
         free(*job);
     }
     free(jobs);

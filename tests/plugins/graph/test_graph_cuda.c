@@ -50,7 +50,7 @@ static OpdockTensor *draw_values(OpdockDType dtype, int32_t ndim, const int64_t 
     return tensor;
 }
 #define VALUES(dtype, ...)                                                                         \
-    draw_values(dtype, COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
+    draw_values(dtype, COUNT_OF(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
 
 static OpdockTensor *draw_ids(int64_t count, int64_t lowest, int64_t limit) {
     OpdockTensor *tensor = zeros(random_below(2) ? OPDOCK_INT32 : OPDOCK_INT64, 1, &count);
@@ -112,8 +112,8 @@ static void compare(Call *call, const char *wanted) {
 
 /* Each pair of targets meets each op and each reducer. */
 static void every_op_with_every_reducer(void **state) {
-    for (size_t i = 0; i < 3 * COUNT(ops) * COUNT(reducers); i++) {
-        const size_t op = i % COUNT(ops);
+    for (size_t i = 0; i < 3 * COUNT_OF(ops) * COUNT_OF(reducers); i++) {
+        const size_t op = i % COUNT_OF(ops);
         const size_t pair = (i / 30 * 3 + i / 5 % 3 + op) % 9;
         const Graph graph = draw_graph(12, 0);
         const OpdockDType dtype = draw_dtype();
@@ -126,7 +126,7 @@ static void every_op_with_every_reducer(void **state) {
 }
 
 static void mappings(void **state) {
-    for (size_t i = 0; i < 3 * COUNT(reducers); i++) {
+    for (size_t i = 0; i < 3 * COUNT_OF(reducers); i++) {
         const Graph graph = draw_graph(i < 6 ? 300 : i < 12 ? 9 : 0, 0);
         const bool none = i % 6 == 5;
         const int64_t edges = graph.counts[EDGE];
@@ -144,11 +144,11 @@ static void mappings(void **state) {
 
 static void hubs_and_tuned_kernels(void **state) {
     const int64_t widths[] = {1, 4, 19, 66};
-    for (size_t i = 0; i < COUNT(widths); i++) {
+    for (size_t i = 0; i < COUNT_OF(widths); i++) {
         const Graph graph = widths[i] < 10 ? draw_graph(1200, 1100) : draw_graph(20, 0);
         const OpdockDType dtype = widths[i] < 10 ? OPDOCK_FLOAT64 : OPDOCK_FLOAT32;
         OpdockTensor *x = VALUES(dtype, graph.counts[SRC], widths[i]);
-        for (size_t r = 0; r < COUNT(reducers); r++) {
+        for (size_t r = 0; r < COUNT_OF(reducers); r++) {
             compare(CALL(bind_graph("copy_reduce", "reducer=%s", reducers[r]), graph.tensor, x),
                     "01");
         }
@@ -190,7 +190,7 @@ static void zeros_infinities_and_nan(void **state) {
     const Graph graph = draw_graph(16, 0);
     OpdockTensor *x = sprinkle(VALUES(OPDOCK_FLOAT32, graph.counts[EDGE], 12), 5, 0);
     sprinkle(sprinkle(sprinkle(x, 3, -INFINITY), 12, INFINITY), 12, NAN);
-    for (size_t r = 0; r < COUNT(reducers); r++) {
+    for (size_t r = 0; r < COUNT_OF(reducers); r++) {
         compare(
             CALL(bind_graph("copy_reduce", "target=edge empty=identity reducer=%s", reducers[r]),
                  graph.tensor, x),
@@ -207,7 +207,7 @@ static void softmax_and_attention(void **state) {
     const int64_t sizes[][4] = {/* edges, hub, heads, width */
                                 {1200, 1100, 2, 4}, {20, 0, 1, 7}, {20, 0, 9, 8},
                                 {20, 0, 5, 1},      {0, 0, 2, 2},  {5, 0, 2, 0}};
-    for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         const int64_t *size = sizes[i / 2];
         const Graph graph = draw_graph(size[0], size[1]);
         const OpdockDType dtype = i % 2 ? OPDOCK_FLOAT32 : OPDOCK_FLOAT64;

@@ -91,7 +91,7 @@ static uint32_t any_entry_flags(void) {
 
 static int64_t any_size(void) {
     static const int64_t sizes[] = {0, 1, 1, 2, 3, 5, 8, 13, 21};
-    return sizes[random_below(COUNT(sizes))];
+    return sizes[random_below(COUNT_OF(sizes))];
 }
 
 /* ---- dot ----------------------------------------------------------------------------------- */

@@ -1,5 +1,5 @@
-/* What the simulated driver's files share. One lock guards it all, and is held while kernels run.
- */
+/* The simulated driver's files share this state. One lock guards all of it, and is held while
+ * kernels run. */
 #ifndef OPDOCK_SIMULATED_INTERNAL_H
 #define OPDOCK_SIMULATED_INTERNAL_H
 

@@ -1,6 +1,5 @@
-/* The simulated driver's one module: whatever image libopdock loads, it gets its kernels built for
- * the CPU.
- */
+/* The simulated driver has one module. Whatever image libopdock loads, it gets the library's own
+ * kernels, built for the CPU. */
 #include "../../../../host/src/device/cuda_kernels.cu"
 
 extern "C" const SimulatedKernel *find_host_kernel(const char *name) {
