@@ -63,7 +63,7 @@ def folders_of(part: str) -> list[str]:
 
 def read(root: Path, name: str) -> Source:
     text = (root / name).read_text()
-    includes = set()
+    includes: set[str] = set()
     for quote, header in INCLUDE.findall(text):
         folders = [os.path.dirname(name)] * (quote == '"') + INCLUDE_PATH
         found = [f"{folder}/{header}" for folder in folders if (root / folder / header).is_file()]
