@@ -1,5 +1,5 @@
-/* An operator refuses an id that is out of range by its position and value. These find the first.
- */
+/* An operator refuses an id that is out of range by its position and value. This search finds the
+ * first such id. */
 #ifndef OPDOCK_COMMON_IDS_H
 #define OPDOCK_COMMON_IDS_H
 

@@ -10,7 +10,7 @@
 
 #include "shrink.h"
 
-/* parallel_for(), which also sets *overflowed if any arithmetic in `body` overflows. */
+/* Calls parallel_for(), and sets *overflowed if any arithmetic in `body` overflows. */
 OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain,
                                   OpdockLoopBody body, void *arg, bool *overflowed);
 

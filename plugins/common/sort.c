@@ -19,7 +19,7 @@ static void insertion_sort(Pair *pairs, int64_t count) {
     }
 }
 
-/* A counting sort by `bits` bits of key - least, from bit `shift` up. */
+/* Does a counting sort by `bits` bits of key - least, from bit `shift` up. */
 static void sort_by_digit(const Pair *from, Pair *to, int64_t count, int64_t least, int shift,
                           int bits) {
     const int64_t mask = (1 << bits) - 1;
@@ -54,7 +54,7 @@ Pair *sort_pairs(Pair *pairs, int64_t count) {
     if (sorted) {
         return pairs;
     }
-    /* Digits of equal width, with about as many values as there are pairs. */
+    /* The digits have equal widths, and about as many values as there are pairs. */
     const int width = bit_width(most - least);
     const int64_t passes = ceil_div(width, min64(bit_width(count), MOST_DIGIT_BITS));
     const int bits = (int)ceil_div(width, passes);

@@ -1,4 +1,4 @@
-/* Small helpers for sizes, and for moving values of any dtype. */
+/* These helpers compute sizes, and move values of any dtype. */
 #ifndef OPDOCK_COMMON_VALUES_H
 #define OPDOCK_COMMON_VALUES_H
 
@@ -6,7 +6,7 @@
 
 #include <opdock/plugin.h>
 
-/* For a function whose callers pass constants, each to get a loop of its own. */
+/* This marks a function whose callers pass constants, so that each gets a loop of its own. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
 enum { CACHE_LINE = 64 };
@@ -24,7 +24,7 @@ static inline int64_t max64(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-/* For a >= 0 and b > 0. */
+/* This needs a >= 0 and b > 0. */
 static inline int64_t ceil_div(int64_t a, int64_t b) {
     return a / b + (a % b != 0);
 }
@@ -33,7 +33,7 @@ static inline int64_t round_up(int64_t a, int64_t multiple) {
     return ceil_div(a, multiple) * multiple;
 }
 
-/* For sizes. One that overflows becomes INT64_MAX, which no allocator grants. */
+/* A size that overflows becomes INT64_MAX, which no allocator grants. */
 static inline int64_t saturating_add(int64_t a, int64_t b) {
     int64_t sum;
     return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
@@ -44,13 +44,13 @@ static inline int64_t saturating_multiply(int64_t a, int64_t b) {
     return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
 }
 
-/* The grain that makes each chunk of a parallel loop worth a thread's while, if one step of the
- * loop touches `bytes`. */
+/* Returns the grain that makes each chunk of a parallel loop worth a thread's while, if one step of
+ * the loop touches `bytes`. */
 static inline int64_t grain_for(int64_t bytes) {
     return max64(1, (128 << 10) / max64(1, bytes));
 }
 
-/* to[i] = from[j], for elements of `size` bytes. */
+/* Sets to[i] = from[j], for elements of `size` bytes. */
 SPECIALISED void copy_value(void *to, int64_t i, const void *from, int64_t j, int64_t size) {
     if (size == 4) {
         memcpy((char *)to + i * 4, (const char *)from + j * 4, 4);
@@ -61,17 +61,20 @@ SPECIALISED void copy_value(void *to, int64_t i, const void *from, int64_t j, in
     }
 }
 
-/* The bits of a value, or of each half of a complex128, that are all clear only in a zero. */
+/* Returns the bits of a value, or of each half of a complex128, that are all clear only in a
+ * zero. */
 uint64_t magnitude_bits(OpdockDType dtype);
 
-/* Whether any of data[first] to data[first + count - 1] is not zero. -0.0 is zero; NaN is not. */
+/* Returns whether any of data[first] to data[first + count - 1] is not zero. -0.0 is zero; NaN is
+ * not. */
 bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count);
 
-/* memcpy() and memset() on the host's threads. The pointers may be NULL if `bytes` is 0. */
+/* These run memcpy() and memset() on the host's threads. The pointers may be NULL if `bytes` is
+ * 0. */
 OpdockStatus copy_bytes(OpResource *res, void *to, const void *from, int64_t bytes);
 OpdockStatus zero_bytes(OpResource *res, void *to, int64_t bytes);
 
-/* Whether two shapes are known to differ. */
+/* Returns whether two shapes are known to differ. */
 static inline bool shapes_differ(const MXTensor *a, const MXTensor *b) {
     bool differ = a->ndim != b->ndim;
     for (int32_t d = 0; !differ && d < a->ndim; d++) {
@@ -80,7 +83,7 @@ static inline bool shapes_differ(const MXTensor *a, const MXTensor *b) {
     return differ;
 }
 
-/* The size of a tensor's stored values. */
+/* Returns the size of a tensor's stored values. */
 static inline int64_t value_bytes(const MXTensor *tensor) {
     return tensor->count * OPDOCK_DTYPE_BYTES(tensor->dtype);
 }

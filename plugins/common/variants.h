@@ -1,4 +1,4 @@
-/* Chooses among the builds of a kernel.
+/* These macros choose among the builds of a kernel.
  *
  * A file of inner loops, NAME_kernel.c, is compiled once for each instruction set and float type.
  * It includes vector.h and defines VARIANT(name). Its header says DECLARE_VARIANTS(Type, name), and
@@ -27,8 +27,8 @@
 #define PICK_VARIANT(name, isa, dtype, width) PICK_FOR_ISA(name##_baseline, dtype)
 #endif
 
-/* The best instruction set up to `isa` whose vectors are no longer than `width` values. So only a
- * baseline build ever meets a row that is shorter than its vector. */
+/* Returns the best instruction set up to `isa` whose vectors are no longer than `width` values. So
+ * only a baseline build ever meets a row that is shorter than its vector. */
 static inline OpdockIsa fitting_isa(OpdockIsa isa, OpdockDType dtype, int64_t width) {
     while (isa > OPDOCK_ISA_BASELINE && width < (16 << isa) / OPDOCK_DTYPE_BYTES(dtype)) {
         isa--;

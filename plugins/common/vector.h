@@ -1,5 +1,6 @@
-/* The types of one build of a kernel (see variants.h). The build defines VARIANT_SUFFIX, REAL and
- * VECTOR_BYTES. These are the compiler's generic vectors, so any size compiles for any target. */
+/* These are the types of one build of a kernel (see variants.h). The build defines VARIANT_SUFFIX,
+ * REAL and VECTOR_BYTES. These are the compiler's generic vectors, so any size compiles for any
+ * target. */
 #ifndef OPDOCK_COMMON_VECTOR_H
 #define OPDOCK_COMMON_VECTOR_H
 
@@ -11,7 +12,7 @@
 
 typedef REAL Real;
 typedef Real Vector __attribute__((vector_size(VECTOR_BYTES)));
-/* What comparing two vectors gives: all ones in each lane where it holds. */
+/* Comparing two vectors gives a Mask, with all ones in each lane where it holds. */
 typedef __typeof__((Vector){0} < (Vector){0}) Mask;
 typedef Real LooseVector
     __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Real)), may_alias));
@@ -20,7 +21,7 @@ typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
 
 enum { LANES = VECTOR_BYTES / sizeof(Real), SHORT_LANES = 16 / sizeof(Real) };
 
-/* Before a loop of a constant few steps, so that the arrays that it indexes become registers. */
+/* This unrolls a short loop of constant length, so that the arrays it indexes become registers. */
 #define UNROLLED _Pragma("GCC unroll 16")
 
 SPECIALISED Vector load(const Real *from) {
@@ -37,8 +38,8 @@ SPECIALISED void store(Real *to, Vector vector) {
     *(LooseVector *)to = vector;
 }
 
-/* A store that bypasses the caches, to an address that is aligned to the vector. The thread must
- * call finish_streaming() before another reads what it wrote. */
+/* This is a store that bypasses the caches, to an address that is aligned to the vector. The thread
+ * must call finish_streaming() before another reads what it wrote. */
 SPECIALISED void stream(Real *to, Vector vector) {
 #if VECTOR_BYTES == 64 && defined(__AVX512F__) && !defined(__clang__)
     __builtin_ia32_movntps512((float *)to, (Floats)vector);
@@ -59,7 +60,7 @@ SPECIALISED void finish_streaming(void) {
 #endif
 }
 
-/* All ones in the first `count` lanes, for a count from 0 to LANES. */
+/* Returns all ones in the first `count` lanes, for a count from 0 to LANES. */
 SPECIALISED Mask first_lanes(int64_t count) {
     static const union {
         int64_t words[16];
@@ -76,7 +77,7 @@ SPECIALISED Short keep_first(Short vector, int64_t count) {
     return (Short)((__typeof__(mask))vector & mask);
 }
 
-/* Two vectors that hold a[0], b[0], a[1], b[1] and so on. */
+/* Writes two vectors that hold a[0], b[0], a[1], b[1] and so on. */
 SPECIALISED void interleave(Short *to, Short a, Short b) {
     typedef float Words __attribute__((vector_size(16)));
     enum { SECOND = SHORT_LANES == 4 ? 4 : 1, THIRD = 5 - SECOND };

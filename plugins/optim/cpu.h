@@ -1,4 +1,4 @@
-/* The optimisers' kernel on the CPU. */
+/* This is the optimisers' kernel on the CPU. */
 #ifndef OPDOCK_OPTIM_CPU_H
 #define OPDOCK_OPTIM_CPU_H
 

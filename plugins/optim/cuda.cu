@@ -1,4 +1,4 @@
-/* The optimisers' kernel on a GPU. */
+/* This is the optimisers' kernel on a GPU. */
 #include "common/cuda/reduce.cuh"
 #include "update.h"
 
@@ -6,7 +6,7 @@ namespace {
 
 constexpr int64_t CHUNK = 8 * int64_t{gpu::WARP}; /* values of the gradient for one warp */
 
-/* Where the gradient's values belong in the weight. */
+/* This finds where the gradient's values belong in the weight. */
 struct Places {
     gpu::Indices indptr; /* with no data unless it is csr or csc */
     gpu::Indices indices;

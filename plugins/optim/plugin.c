@@ -1,4 +1,4 @@
-/* Optimisers that touch a weight and its state only where the gradient stores a value. The
+/* These optimisers touch a weight and its state only where the gradient stores a value. The
  * formulas are in update.h. */
 #include <float.h>
 

@@ -1,4 +1,4 @@
-/* One step of an optimiser, as the kernels of every device see it. */
+/* The kernels of both devices read one step of an optimiser as this plain data. */
 #ifndef OPDOCK_OPTIM_STEP_H
 #define OPDOCK_OPTIM_STEP_H
 
@@ -9,7 +9,7 @@
 /* OpdockOpDef.user points to one of these. */
 typedef enum Rule { SGD_MOMENTUM, ADAGRAD, ADADELTA, ADAM } Rule;
 
-/* The attributes of all four optimisers. Each declares those that it reads. */
+/* All four optimisers share these attributes, and each declares those that it reads. */
 typedef struct Settings {
     double lr;
     double eps;
@@ -20,7 +20,7 @@ typedef struct Settings {
     bool unit_gain;
 } Settings;
 
-/* Places among the inputs. */
+/* These are the places of the inputs. */
 enum { WEIGHT, GRAD, FIRST_STATE, SECOND_STATE, STEP_COUNT };
 
 typedef struct Step {
@@ -32,7 +32,8 @@ typedef struct Step {
     int64_t *counter; /* adam's count of steps, else NULL */
     const void *grad;
     int64_t count; /* of the gradient's values */
-    /* A dense or row_sparse gradient is rows of `width` values. Dense, it is one row with no id. */
+    /* A dense or row_sparse gradient is rows of `width` values. A dense one is one row with no
+     * id. */
     int64_t width;
     const void *row_ids;
     OpdockDType index_dtype;
@@ -57,7 +58,7 @@ static inline Step step_of(const OpdockCall *call) {
     return step;
 }
 
-/* Where a row of a dense or row_sparse gradient starts in the weight. */
+/* Returns where a row of a dense or row_sparse gradient starts in the weight. */
 OPDOCK_INLINE int64_t step_row_start(const Step *step, int64_t row) {
     return step->row_ids ? opdock_index(step->row_ids, step->index_dtype, row) * step->width : 0;
 }
@@ -74,7 +75,7 @@ static inline OpdockStatus adam_correct_bias(OpResource *res, Settings *s, int64
     return OPDOCK_OK;
 }
 
-/* What adagrad returns, given the sum of its multipliers. */
+/* Returns adagrad's output, given the sum of its multipliers. */
 OPDOCK_INLINE double adagrad_mean(const Step *step, double sum) {
     return step->count ? sum / (double)step->count : 1;
 }

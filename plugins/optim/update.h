@@ -1,4 +1,4 @@
-/* What the optimisers do to one value. The CPU and CUDA kernels differ only in how they walk. */
+/* These functions update one value. The CPU and CUDA kernels differ only in how they walk. */
 #ifndef OPDOCK_OPTIM_UPDATE_H
 #define OPDOCK_OPTIM_UPDATE_H
 
@@ -14,7 +14,8 @@
 #define FOR_EACH_REAL
 #endif
 
-/* factor * x, also for a factor that is too small for float32, such as a rate that has decayed. */
+/* Computes factor * x, also for a factor that is too small for float32, such as a rate that has
+ * decayed. */
 FOR_EACH_REAL OPDOCK_INLINE Real times(double factor, Real x) {
     const bool tiny = factor > 0 && factor < FLT_MIN;
     return tiny ? (Real)(factor * x) : (Real)factor * x;
@@ -41,7 +42,7 @@ FOR_EACH_REAL OPDOCK_INLINE void update_adadelta(const Settings *s, Real g, Real
     *w += (Real)s->lr * d;
 }
 
-/* After adam_correct_bias(). */
+/* This expects settings that adam_correct_bias() has corrected. */
 FOR_EACH_REAL OPDOCK_INLINE void update_adam(const Settings *s, Real g, Real *w, Real *m, Real *v) {
     *m += (Real)(1 - s->beta1) * (g - *m);
     /* The square of g alone could overflow where its share of v does not. */

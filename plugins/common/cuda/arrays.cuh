@@ -1,5 +1,6 @@
-/* Arrays in device memory, as values that a kernel or a lambda can take. Integer width and element
- * size are looked at when a kernel runs: that costs a GPU little, and keeps the kernels few. */
+/* These structs describe arrays in device memory, as values that a kernel or a lambda can take.
+ * Integer width and element size are looked at when a kernel runs: that costs a GPU little, and
+ * keeps the kernels few. */
 #ifndef OPDOCK_COMMON_CUDA_ARRAYS_CUH
 #define OPDOCK_COMMON_CUDA_ARRAYS_CUH
 
@@ -35,7 +36,7 @@ __device__ inline int64_t thread_number() {
 
 /* ---- Integers ------------------------------------------------------------------------------ */
 
-/* An array of int32 or int64. With no data it reads as 0, 1, 2 and so on. */
+/* This is an array of int32 or int64. With no data it reads as 0, 1, 2 and so on. */
 struct Indices {
     void *data;
     OpdockDType dtype;
@@ -66,7 +67,7 @@ struct Indices {
         opdock_set_index(data, dtype, i, value);
     }
 
-    /* How many of the first `count`, which ascend, are below `value`. */
+    /* Returns how many of the first `count`, which ascend, are below `value`. */
     __device__ int64_t count_below(int64_t value, int64_t count) const {
         int64_t low = 0;
         while (low < count) {
@@ -81,12 +82,13 @@ struct Indices {
     }
 };
 
-/* The values of an integer tensor. An optional input that was left out reads as 0, 1, 2... */
+/* Returns the values of an integer tensor. An optional input that was left out reads as 0, 1,
+ * 2... */
 inline Indices ids_of(const MXTensor *tensor) {
     return tensor ? Indices{tensor->data, tensor->dtype} : Indices{};
 }
 
-/* The indices of a sparse tensor. A dense one, which stores every row, gives 0, 1, 2... */
+/* Returns the indices of a sparse tensor. A dense one, which stores every row, gives 0, 1, 2... */
 inline Indices indices_of(const MXTensor *tensor) {
     const MXSparse *sparse = tensor->sparse;
     return sparse ? Indices{sparse->indices, sparse->index_dtype} : Indices{};
@@ -96,7 +98,7 @@ inline Indices indptr_of(const MXTensor *matrix) {
     return {matrix->sparse->indptr, matrix->sparse->index_dtype};
 }
 
-/* to[i] = from[i] for each i below `count`. */
+/* Sets to[i] = from[i] for each i below `count`. */
 OpdockStatus copy_indices(OpResource *res, Indices to, Indices from, int64_t count);
 
 /* ---- Values of any dtype ------------------------------------------------------------------- */
@@ -105,7 +107,7 @@ struct Values {
     void *data;
     int64_t size; /* of one value, in bytes */
 
-    /* this[i] = from[j] */
+    /* Sets this[i] = from[j] */
     __device__ void copy(int64_t i, const Values &from, int64_t j) const {
         if (size == 4) {
             copy_as<uint32_t>(i, from, j);
@@ -132,7 +134,7 @@ inline OpdockStatus zero_values(OpResource *res, const MXTensor *tensor) {
     return zero_bytes(res, tensor->data, tensor->count * OPDOCK_DTYPE_BYTES(tensor->dtype));
 }
 
-/* to[to_places[i]] = from[from_places[i]] for each i below `count`. */
+/* Sets to[to_places[i]] = from[from_places[i]] for each i below `count`. */
 OpdockStatus move_values(OpResource *res, Values to, Indices to_places, Values from,
                          Indices from_places, int64_t count);
 
@@ -142,7 +144,7 @@ OpdockStatus transpose_dense(OpResource *res, Values to, Values from, int64_t ro
 
 /* ---- Vector loads -------------------------------------------------------------------------- */
 
-/* N neighbouring values, which one instruction loads or stores. */
+/* This is N neighbouring values, which one instruction loads or stores. */
 template <typename T, int N> struct alignas(N * sizeof(T)) Pack { T at[N]; };
 
 template <typename T, int N> __device__ Pack<T, N> operator*(Pack<T, N> pack, T factor) {
@@ -154,7 +156,8 @@ template <typename T, int N> __device__ Pack<T, N> operator*(Pack<T, N> pack, T 
 
 template <typename T> constexpr int WIDEST = 16 / sizeof(T);
 
-/* Whether rows of `width` values in each of these arrays are whole, aligned Pack<T, WIDEST<T>>. */
+/* Returns whether rows of `width` values in each of these arrays are whole, aligned Pack<T,
+ * WIDEST<T>>. */
 template <typename T, typename... Pointers> bool fits_packs(int64_t width, Pointers... arrays) {
     return width % WIDEST<T> == 0 && (reinterpret_cast<uintptr_t>(arrays) | ...) % 16 == 0;
 }

@@ -16,7 +16,7 @@ struct Cutter {
     }
 };
 
-/* A block of `count` indices from the cache. fill(block) writes it if it is not there yet. */
+/* Gives a block of `count` indices from the cache. fill(block) writes it if it is not there yet. */
 template <typename Fill>
 static OpdockStatus derive(OpResource *res, const MXTensor *matrix, uint64_t tag,
                            OpdockDeviceType where, OpdockDType dtype, int64_t count, Indices *block,

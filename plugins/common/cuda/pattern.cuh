@@ -1,4 +1,4 @@
-/* A sparse pattern in device memory, read row by row: the counterpart of common/pattern.h. What is
+/* A Pattern is read row by row in device memory, like that of common/pattern/pattern.h. What is
  * derived from a tensor's pattern goes into the host's cache, so a prepared tensor pays once. */
 #ifndef OPDOCK_COMMON_CUDA_PATTERN_CUH
 #define OPDOCK_COMMON_CUDA_PATTERN_CUH
@@ -7,7 +7,7 @@
 
 namespace gpu {
 
-/* What the cache holds. The tags lie above those of common/pattern.h. */
+/* These tags say what the cache holds. They lie above those of the CPU's patterns. */
 enum Derivation : uint64_t {
     STORED = uint64_t{0xC0DA} << 48,
     ROWS_OF_ENTRIES,
@@ -17,7 +17,7 @@ enum Derivation : uint64_t {
     SCHEDULE = 0x80, /* added to the tag of a pattern */
 };
 
-/* pattern_cache(), with a lambda that fills the block. */
+/* Calls pattern_cache() with a lambda that fills the block. */
 template <typename Fill>
 void *cached(OpResource *res, const MXTensor *matrix, uint64_t tag, OpdockDeviceType where,
              int64_t count, int64_t item_size, Fill fill) {
@@ -42,7 +42,8 @@ struct Pattern {
         return indptr.count_below(position + 1, rows) - 1;
     }
 
-    /* The row that had the number `id`. It is negative if `id` is, or if that row was left out. */
+    /* Returns the row that had the number `id`. It is negative if `id` is, or if that row was left
+     * out. */
     __device__ int64_t find_row(int64_t id) const {
         if (!row_ids.data) {
             return id;
@@ -52,19 +53,21 @@ struct Pattern {
     }
 };
 
-/* The pattern of a csr or csc tensor as it is stored, so that a csc's columns are its rows. */
+/* Returns the pattern of a csr or csc tensor as it is stored, so that a csc's columns are its
+ * rows. */
 Pattern pattern_of(const MXTensor *matrix);
 
-/* The rows of a csr or csc matrix, or if `transposed`, its columns. Repeats keep their order. */
+/* Gives the rows of a csr or csc matrix, or if `transposed`, its columns. Repeats keep their
+ * order. */
 OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool transposed,
                              Pattern *result);
 
-/* The same without the empty ones, at a cost that does not grow with them. Unless the answer is
- * cached, this waits for the stream to learn how many are left. */
+/* Gives only the rows or columns that have entries, at a cost that does not grow with them. Unless
+ * the answer is cached, this waits for the stream to learn how many are left. */
 OpdockStatus pattern_compact(OpResource *res, const MXTensor *matrix, bool transposed,
                              Pattern *result);
 
-/* The row of pattern_of(matrix) that holds each position. */
+/* Gives the row of pattern_of(matrix) that holds each position. */
 OpdockStatus rows_of_entries(OpResource *res, const MXTensor *matrix, Indices *rows);
 
 /* Groups the numbers below `count` by their keys, which lie in [0, groups). Row k of the result has

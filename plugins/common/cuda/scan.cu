@@ -5,7 +5,7 @@ namespace gpu {
 constexpr int PER_THREAD = 4;
 constexpr int64_t PER_BLOCK = int64_t{THREADS} * PER_THREAD;
 
-/* The sum of `value` over the threads before this one in its block. */
+/* Returns the sum of `value` over the threads before this one in its block. */
 static __device__ int64_t sum_before(int64_t value) {
     __shared__ int64_t warp_sums[THREADS / WARP];
     const unsigned lane = threadIdx.x % WARP;

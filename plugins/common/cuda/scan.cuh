@@ -1,4 +1,4 @@
-/* Prefix sums, and the searches and selections built on them. */
+/* These functions take prefix sums, select numbers by a test, and search ids. */
 #ifndef OPDOCK_COMMON_CUDA_SCAN_CUH
 #define OPDOCK_COMMON_CUDA_SCAN_CUH
 
@@ -14,7 +14,7 @@ namespace gpu {
  * more at the end, of any value. */
 OpdockStatus exclusive_scan(OpResource *res, int64_t *numbers, int64_t count);
 
-/* Some of the numbers below a count. */
+/* This is some of the numbers below a count. */
 struct Selection {
     uint32_t *bits;  /* one for each number */
     int64_t *before; /* the bits that are set in earlier words */
@@ -24,7 +24,7 @@ struct Selection {
         return bits[i / WARP] >> (i % WARP) & 1;
     }
 
-    /* How many of them are below i, which may be the count itself. */
+    /* Returns how many of them are below i, which may be the count itself. */
     __device__ int64_t rank(int64_t i) const {
         return before[i / WARP] + __popc(bits[i / WARP] & ((1U << (i % WARP)) - 1));
     }

@@ -1,5 +1,6 @@
-/* A radix sort, lowest digit first. For each digit, every warp counts the digits in its stretch of
- * the keys; a scan turns the counts into places; and the warps move their keys there, in order. */
+/* This radix sort takes the lowest digit first. For each digit, every warp counts the digits in its
+ * stretch of the keys; a scan turns the counts into places; and the warps move their keys there, in
+ * order. */
 #include "sort.cuh"
 
 #include "scan.cuh"
@@ -10,8 +11,8 @@ constexpr int DIGIT_BITS = 8;
 constexpr unsigned DIGITS = 1 << DIGIT_BITS;
 constexpr int64_t STRETCH = 512;
 
-/* One warp a block. `places` has a row for each digit and a column for each block. If `to` has no
- * arrays this writes the counts there, else it reads the places. */
+/* Each block is one warp. `places` has a row for each digit and a column for each block. If `to`
+ * has no arrays this writes the counts there, else it reads the places. */
 static __global__ void radix_pass(Sorted from, Sorted to, int64_t count, int shift,
                                   int64_t *places) {
     __shared__ int64_t next[DIGITS + 1]; /* the last is for lanes past the end */

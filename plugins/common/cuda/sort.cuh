@@ -1,4 +1,4 @@
-/* A stable sort of integers. */
+/* This is a stable sort of integers on a GPU. */
 #ifndef OPDOCK_COMMON_CUDA_SORT_CUH
 #define OPDOCK_COMMON_CUDA_SORT_CUH
 
@@ -6,7 +6,7 @@
 
 namespace gpu {
 
-/* Both are scratch. */
+/* Both arrays are scratch. */
 struct Sorted {
     Indices keys;
     Indices order; /* where each key came from; of equal keys, the earlier comes first */

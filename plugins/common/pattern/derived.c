@@ -4,13 +4,13 @@
 #include "common/values.h"
 #include "transpose.h"
 
-/* The cache entry of a compact pattern. */
+/* This is the cache entry of a compact pattern. */
 typedef struct Compact {
     int64_t rows;
     char arrays[];
 } Compact;
 
-/* Where the arrays of a derived pattern lie in its cache entry. */
+/* These point to where the arrays of a derived pattern lie in its cache entry. */
 typedef struct Arrays {
     char *indptr;
     char *row_ids;
@@ -71,7 +71,7 @@ OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool trans
 
 /* ---- Leaving out empty rows ---------------------------------------------------------------- */
 
-/* A cache entry with room for `most_rows` starts and ids, and `more` indices after them. */
+/* Returns a cache entry with room for `most_rows` starts and ids, and `more` indices after them. */
 static const Compact *derive_compact(OpResource *res, const Pattern *pattern, Derivation kind,
                                      int64_t most_rows, int64_t more, OpdockCacheFill fill) {
     const int64_t size = OPDOCK_DTYPE_BYTES(pattern->index_dtype);

@@ -5,17 +5,18 @@
 
 #include "pattern.h"
 
-/* The rows of a csr or csc matrix, or if `transposed`, its columns. */
+/* Gives the rows of a csr or csc matrix, or if `transposed`, its columns. */
 OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool transposed,
                              Pattern *result);
 
-/* The columns as rows. Repeated entries keep their order. */
+/* Gives the columns as rows. Repeated entries keep their order. */
 OpdockStatus pattern_transpose(OpResource *res, const Pattern *pattern, Pattern *result);
 
-/* The rows that have entries. */
+/* Gives the rows that have entries. */
 OpdockStatus pattern_compact(OpResource *res, const Pattern *pattern, Pattern *result);
 
-/* The columns that have entries, as rows, at a cost that does not grow with the other columns. */
+/* Gives the columns that have entries, as rows, at a cost that does not grow with the other
+ * columns. */
 OpdockStatus pattern_transpose_compact(OpResource *res, const Pattern *pattern, Pattern *result);
 
 #endif

@@ -1,7 +1,5 @@
-/* A sparse pattern read row by row, and the patterns that can be derived from one.
- *
- * Kernels know only rows: csc is the csr of the transposed matrix. Whatever is derived from a
- * tensor's pattern goes into the host's pattern cache, so a prepared tensor pays for it once. */
+/* A Pattern is the positions of a sparse matrix's entries, read row by row. Kernels know only rows,
+ * because a csc matrix is the csr of its transpose. */
 #ifndef OPDOCK_COMMON_PATTERN_PATTERN_H
 #define OPDOCK_COMMON_PATTERN_PATTERN_H
 
@@ -14,41 +12,44 @@ typedef struct Pattern {
     OpdockDType index_dtype; /* of all four arrays */
     const void *indptr;
     const void *indices;
-    /* Where each entry's value is kept: its position in the tensor, or in a graph its edge number.
-     * NULL if that is the entry's own position. */
+    /* A slot says where an entry's value is kept: at its position in the tensor, or in a graph at
+     * its edge number. With NULL, each slot is the entry's own position. */
     const void *slots;
-    /* In a compact pattern, which leaves out empty rows, the number that each row had before. */
+    /* A compact pattern leaves out empty rows, and lists here the number that each row had
+     * before. */
     const void *row_ids;
-    /* Whose cache holds what is derived from this pattern, and the derivations that led here. A
-     * pattern made by hand has no owner, and what is derived from it lasts for the call. */
+    /* The owner's cache holds what is derived from this pattern, and `lineage` lists the
+     * derivations that led here. A pattern made by hand has no owner, and what is derived from it
+     * lasts for the call. */
     const MXTensor *owner;
     uint64_t lineage;
 } Pattern;
 
-/* Whether a dimension is so much larger than the entries along it that it is cheaper to sort and
- * search them than to keep something for each row or column. */
+/* Returns whether a dimension is so much larger than the entries along it that it is cheaper to
+ * sort and search them than to keep something for each row or column. */
 static inline bool is_mostly_unused(int64_t size, int64_t entries) {
     return size / 16 > entries;
 }
 
-/* The pattern of a csr or csc tensor as it is stored, so that a csc's columns are its rows. */
+/* Returns the pattern of a csr or csc tensor as it is stored, so that a csc's columns are its
+ * rows. */
 Pattern pattern_of(const MXTensor *matrix);
 
-/* Whether what is derived from a pattern outlives the call. */
+/* Returns whether what is derived from a pattern outlives the call. */
 static inline bool pattern_is_prepared(const Pattern *pattern) {
     return pattern->owner && pattern->owner->sparse->flags & OPDOCK_PATTERN_PREPARED;
 }
 
-/* Whether the stored rows of a csr or csc `matrix` are the rows of op(matrix). */
+/* Returns whether the stored rows of a csr or csc `matrix` are the rows of op(matrix). */
 static inline bool stored_by_rows(const MXTensor *matrix, bool transposed) {
     return (matrix->stype == OPDOCK_CSC) == transposed;
 }
 
-/* Every position of a dense row-major matrix. */
+/* Gives every position of a dense row-major matrix. */
 OpdockStatus pattern_full(OpResource *res, int64_t rows, int64_t columns, Pattern *result);
 
-/* What may be derived from a pattern: at most 15 kinds. Every cache tag that they lead to is below
- * 2^63, which leaves the rest to code that calls pattern_cache() itself. */
+/* There can be at most 15 kinds of derivation. Every cache tag that they lead to is below 2^63,
+ * which leaves the rest to code that calls pattern_cache() itself. */
 typedef enum Derivation {
     DERIVED_TRANSPOSE = 1,
     DERIVED_COMPACT,
@@ -57,16 +58,16 @@ typedef enum Derivation {
     DERIVED_STENCIL,
 } Derivation;
 
-/* The lineage of what `kind` derives from a pattern, which is also its tag in the cache. */
+/* Returns the lineage of what `kind` derives from a pattern, which is also its tag in the cache. */
 static inline uint64_t lineage_after(const Pattern *pattern, Derivation kind) {
     return pattern->lineage << 4 | kind;
 }
 
-/* pattern_cache() for a Pattern. `fill` gets the pattern as its argument. */
+/* Calls pattern_cache() for a Pattern. `fill` gets the pattern as its argument. */
 const void *pattern_derive(OpResource *res, const Pattern *pattern, Derivation kind, int64_t count,
                            int64_t item_size, OpdockCacheFill fill);
 
-/* The position of a row's first entry. Row `rows` starts at nnz. */
+/* Returns the position of a row's first entry. Row `rows` starts at nnz. */
 static inline int64_t pattern_start(const Pattern *pattern, int64_t row) {
     return opdock_index(pattern->indptr, pattern->index_dtype, row);
 }

@@ -10,7 +10,8 @@ enum {
     SEEN_BITS = 16,
 };
 
-/* The entries in a window whose column came up before in it, and a few that only hash alike. */
+/* Returns the entries in a window whose column came up before in it, and a few that only hash
+ * alike. */
 static int64_t repeats_in_window(const Pattern *pattern, int64_t begin) {
     uint64_t seen[(1 << SEEN_BITS) / 64] = {0};
     int64_t repeats = 0;

@@ -1,4 +1,5 @@
-/* How a pattern reuses the dense rows that its entries gather, which decides how to fetch them. */
+/* The way that a pattern reuses the dense rows that its entries gather decides how to fetch
+ * them. */
 #ifndef OPDOCK_COMMON_PATTERN_REUSE_H
 #define OPDOCK_COMMON_PATTERN_REUSE_H
 
@@ -10,10 +11,11 @@ typedef enum Reuse {
     REUSE_EVEN,   /* any row is as likely as another */
 } Reuse;
 
-/* Judges from a sample of the entries. The answer depends on nothing but the arguments. */
+/* Judges the reuse from a sample of the entries. The answer depends on nothing but the
+ * arguments. */
 Reuse reuse_of(const Pattern *pattern, int64_t row_bytes);
 
-/* How many entries ahead of itself a kernel should prefetch rows. 0 if that would only slow it. */
+/* Returns how many entries ahead a kernel should prefetch rows, or 0 if that would slow it. */
 int64_t prefetch_distance(Reuse reuse, int64_t row_bytes);
 
 #endif

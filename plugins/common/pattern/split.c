@@ -1,6 +1,7 @@
 #include "split.h"
 
-/* A split as the cache keeps it, without pointers. The long rows follow the room for spans. */
+/* This is a split as the cache keeps it, without pointers. The long rows follow the room for
+ * spans. */
 typedef struct StoredSplit {
     int64_t num_spans;
     int64_t num_long_rows;
@@ -14,7 +15,7 @@ static int64_t most_spans(const Pattern *pattern) {
     return 3 * ((pattern->nnz + pattern->rows) / SPAN_ENTRIES) + 2;
 }
 
-/* The last row from `low` to `high` for which start + row_cost * row is at most `limit`. */
+/* Returns the last row from `low` to `high` for which start + row_cost * row is at most `limit`. */
 static int64_t last_row_within(const Pattern *pattern, int64_t low, int64_t high, int64_t row_cost,
                                int64_t limit) {
     while (low < high) {

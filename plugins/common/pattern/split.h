@@ -1,4 +1,4 @@
-/* Splits a pattern into spans of about equal work, counting entries and rows.
+/* A split cuts a pattern into spans of about equal work, counting entries and rows.
  *
  * The split depends on indptr alone, so what is computed span by span is the same on any number of
  * threads. A row too long for one span is cut into pieces, counted from its own start: reduce each
@@ -12,7 +12,7 @@
 /* No span has more entries than this, or more rows. */
 enum { SPAN_ENTRIES = 1024 };
 
-/* Some whole rows, or a piece of one long row. */
+/* This is some whole rows, or a piece of one long row. */
 typedef struct Span {
     int64_t first_row;
     int64_t end_row;
@@ -37,18 +37,18 @@ typedef struct Split {
 
 OpdockStatus split_of(OpResource *res, const Pattern *pattern, Split *split);
 
-/* The grain for a parallel loop over spans, if the work on an entry touches `bytes`. */
+/* Returns the grain for a parallel loop over spans, if the work on an entry touches `bytes`. */
 static inline int64_t span_grain(int64_t bytes) {
     return max64(1, grain_for(bytes) / SPAN_ENTRIES);
 }
 
-/* Where the part of `row` that lies in the span ends. The first row's part starts at span->begin,
- * and each other where the one before ended. */
+/* Returns where the part of `row` that lies in the span ends. The first row's part starts at
+ * span->begin, and each other where the one before ended. */
 static inline int64_t span_row_end(const Pattern *pattern, const Span *span, int64_t row) {
     return min64(span->end, pattern_start(pattern, row + 1));
 }
 
-/* The row of the entry at `position`, by bisection. */
+/* Returns the row of the entry at `position`, by bisection. */
 int64_t row_holding(const Pattern *pattern, int64_t position);
 
 #endif

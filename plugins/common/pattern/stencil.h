@@ -1,5 +1,5 @@
-/* Finds the rows of a pattern that repeat the row above, one column further right. A structured
- * mesh is mostly such rows, and a kernel need not read their indices. */
+/* A stencil marks the rows of a pattern that repeat the row above, one column further right. A
+ * structured mesh is mostly such rows, and a kernel need not read their indices. */
 #ifndef OPDOCK_COMMON_PATTERN_STENCIL_H
 #define OPDOCK_COMMON_PATTERN_STENCIL_H
 

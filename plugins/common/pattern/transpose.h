@@ -1,4 +1,4 @@
-/* Transposes into memory that the caller provides, for values of any size. */
+/* These transposes write into memory that the caller provides, for values of any size. */
 #ifndef OPDOCK_COMMON_PATTERN_TRANSPOSE_H
 #define OPDOCK_COMMON_PATTERN_TRANSPOSE_H
 
@@ -10,7 +10,8 @@
 OpdockStatus transpose_entries(OpResource *res, const Pattern *pattern, const void *values,
                                int64_t size, void *indptr, void *indices, void *moved);
 
-/* to (columns x rows) = the transpose of from (rows x columns), for elements of `size` bytes. */
+/* Sets to (columns x rows) = the transpose of from (rows x columns), for elements of `size`
+ * bytes. */
 OpdockStatus transpose_dense(OpResource *res, void *to, const void *from, int64_t rows,
                              int64_t columns, int64_t size);
 

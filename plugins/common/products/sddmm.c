@@ -2,7 +2,6 @@
 
 #include "common/overflow.h"
 #include "common/pattern/reuse.h"
-#include "sddmm_kernel.h"
 
 typedef struct SddmmPlan {
     const Pattern *pattern;
@@ -19,7 +18,7 @@ static void dot_spans(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
-/* Takes again each product that is not finite. */
+/* Recomputes each product that is not finite. */
 static void mend_entries(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const SddmmPlan *plan = arg;
     const Pattern *pattern = plan->pattern;

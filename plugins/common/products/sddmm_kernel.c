@@ -59,7 +59,7 @@ SPECIALISED void dot_head(const Real *a, const Real *const *b, int64_t begin, in
     dot_block(a, b, begin, end, sums);
 }
 
-/* The `count` entries from position p. The last of them fills up the group. */
+/* Multiplies the `count` entries from position p. The last of them fills up the group. */
 SPECIALISED void dot_group(const Pattern *pattern, const Sddmm *dot, const Real *a, int64_t p,
                            int64_t count) {
     const int64_t head_width = dot->width / dot->heads;

@@ -1,13 +1,23 @@
-/* The inner loops of sddmm(). */
+/* These are the inner loops of sddmm(). */
 #ifndef OPDOCK_COMMON_PRODUCTS_SDDMM_KERNEL_H
 #define OPDOCK_COMMON_PRODUCTS_SDDMM_KERNEL_H
 
 #include "common/pattern/split.h"
 #include "common/variants.h"
-#include "sddmm.h"
 
-/* Needs at least one head, of at least one value. Prefetches the rows of the entries that are
- * `ahead` places on, unless that is 0. */
+typedef struct Sddmm {
+    OpdockIsa isa;
+    OpdockDType dtype; /* float32 or float64 */
+    int64_t width;
+    /* A row is this many equal parts, and each entry gets a product for each. 0 means 1. */
+    int64_t heads;
+    const void *by_row;    /* rows x width */
+    const void *by_column; /* columns x width */
+    void *out;             /* nnz x heads; all of it is written */
+} Sddmm;
+
+/* The kernel needs at least one head of at least one value. It prefetches the rows of the entries
+ * that are `ahead` places on, unless that is 0. */
 typedef void SddmmKernel(const Pattern *pattern, const Span *span, const Sddmm *dot, int64_t ahead);
 DECLARE_VARIANTS(SddmmKernel, sddmm_span);
 

@@ -25,8 +25,8 @@ typedef struct SpmmPlan {
     bool by_slot;   /* the kernel looks up each weight itself */
     char *partials; /* a row for each piece of a long row */
     char *gathered; /* weights in the order of their entries */
-    /* The columns now being summed and, unless they are all, a compact copy of the source's,
-     * whose rows are whole cache lines. */
+    /* These columns are being summed now. Unless they are all, `panel` is a compact copy of the
+     * source's, whose rows are whole cache lines. */
     int64_t first_column;
     int64_t end_column;
     char *panel;
@@ -129,7 +129,7 @@ SPECIALISED void divide_rows(const SpmmPlan *plan, int64_t first_row, int64_t en
     }
 }
 
-/* Runs for rows whose sums are complete, while they are still in the cache. */
+/* This runs for rows whose sums are complete, while they are still in the cache. */
 static void finish_rows(const SpmmPlan *plan, int64_t first_row, int64_t end_row) {
     if (plan->sum.mean) {
         plan->sum.dtype == OPDOCK_FLOAT32 ? divide_rows(plan, first_row, end_row, OPDOCK_FLOAT32)

@@ -1,6 +1,6 @@
-/* out[i] = the sum, over the entries p of row i, of weights[slot(p)] * source[column(p)],
- * where out[i] and source[j] are rows of `width` values: a sparse matrix times a dense one. A
- * partial sum that overflows does no harm to a result that fits. */
+/* SpMM is a sparse matrix times a dense one. It sets out[i] to the sum, over the entries p of row
+ * i, of weights[slot(p)] * source[column(p)], where out[i] and source[j] are rows of `width`
+ * values. A partial sum that overflows does no harm to a result that fits. */
 #ifndef OPDOCK_COMMON_PRODUCTS_SPMM_H
 #define OPDOCK_COMMON_PRODUCTS_SPMM_H
 
@@ -16,7 +16,7 @@ typedef struct Spmm {
     const void *source;  /* columns x width */
     void *out;           /* rows x width; all of it is written */
     bool mean;           /* whether to divide each row by the number of its entries */
-    /* Two optional hints, which change no bit. */
+    /* These two hints are optional, and change no bit of the result. */
     const uint8_t *repeats; /* from stencil_of() */
     bool slots_ascend;      /* by one down each column, as in the transpose of a plain pattern */
 } Spmm;
@@ -25,7 +25,7 @@ typedef struct Spmm {
  * the split, so a caller may swap in other `indices` (with their `columns`) and `slots`. */
 OpdockStatus spmm(OpResource *res, const Pattern *pattern, const Spmm *sum);
 
-/* The instruction set that spmm() uses, which is less than `isa` for narrow rows. */
+/* Returns the instruction set that spmm() uses, which is less than `isa` for narrow rows. */
 OpdockIsa spmm_isa(const Spmm *sum);
 
 #endif

@@ -18,7 +18,7 @@ typedef Real Half __attribute__((vector_size(VECTOR_BYTES / 2), aligned(sizeof(R
 typedef uint32_t LowBits __attribute__((may_alias));
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an index starts with its low bits");
 
-/* A walk along the entries of a span. Steps and strides count bytes. */
+/* This is a walk along the entries of a span. Steps and strides count bytes. */
 typedef struct Cursor {
     const char *index;
     int64_t index_step;
@@ -45,7 +45,7 @@ SPECIALISED Cursor first_entry(const SpanSpmm *sum, bool by_slot) {
                     .source_stride = sum->source_stride * (int64_t)sizeof(Real)};
 }
 
-/* The source row that the index `ahead` bytes further on names. */
+/* Returns the source row that the index `ahead` bytes further on names. */
 SPECIALISED const Real *source_row(const Cursor *at, int64_t ahead) {
     return (const Real *)(at->source + *(const LowBits *)(at->index + ahead) * at->source_stride);
 }
@@ -61,7 +61,7 @@ SPECIALISED void advance(Cursor *at) {
 
 /* ---- Rows of whole vectors ----------------------------------------------------------------- */
 
-/* What a loop is specialised for. */
+/* A loop is specialised for these constants. */
 typedef struct Tile {
     int vectors;
     bool prefetches;
@@ -115,7 +115,7 @@ SPECIALISED void sum_vectors(const SpanSpmm *sum, Tile tile, int64_t last) {
 
 /* ---- Narrower rows ------------------------------------------------------------------------- */
 
-/* From half a vector to less than one, as two halves. */
+/* Sums rows of at least half a vector but less than a whole one, as two halves. */
 SPECIALISED void sum_halves(const SpanSpmm *sum, bool by_slot) {
     const Pattern pattern = *sum->pattern;
     const Span span = sum->span;
@@ -138,7 +138,8 @@ SPECIALISED void sum_halves(const SpanSpmm *sum, bool by_slot) {
 
 /* ---- Tiles --------------------------------------------------------------------------------- */
 
-/* A function for each kind of loop: in one that holds them all, gcc spills registers in some. */
+/* Each kind of loop has its own function, because gcc spills registers in one that holds them
+ * all. */
 #define APART static __attribute__((noinline))
 
 /* `tile` has the most vectors that `width` may need. */
@@ -177,7 +178,7 @@ static void sum_tile(const SpanSpmm *sum, int64_t width) {
     }
 }
 
-/* The widest tile that can start at a column of a head. */
+/* Returns the widest tile that can start at a column of a head. */
 static int64_t tile_width(const SpanSpmm *sum, int64_t head, int64_t column) {
     const int64_t widest = (int64_t)MOST_VECTORS * LANES;
     const int64_t left = sum->head_width - column;

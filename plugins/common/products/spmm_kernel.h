@@ -1,11 +1,11 @@
-/* The inner loops of spmm(). */
+/* These are the inner loops of spmm(). */
 #ifndef OPDOCK_COMMON_PRODUCTS_SPMM_KERNEL_H
 #define OPDOCK_COMMON_PRODUCTS_SPMM_KERNEL_H
 
 #include "common/pattern/split.h"
 #include "common/variants.h"
 
-/* The sums of one span, over some adjacent columns. Strides count values. */
+/* This describes the sums of one span over some adjacent columns. Strides count values. */
 typedef struct SpanSpmm {
     const Pattern *pattern;
     Span span;
@@ -25,9 +25,9 @@ typedef struct SpanSpmm {
 
 typedef void SpmmKernel(const SpanSpmm *sum);
 DECLARE_VARIANTS(SpmmKernel, spmm_span);
-DECLARE_VARIANTS(SpmmKernel, spmv_span); /* the first */
+DECLARE_VARIANTS(SpmmKernel, spmv_span); /* for one column */
 
-/* Copies of the source's columns from `first` to `end`, as panels that lie one after another. */
+/* Panels are copies of the source's columns from `first` to `end`, which lie one after another. */
 typedef struct Panels {
     const void *source;
     int64_t rows;
@@ -44,7 +44,7 @@ static inline int64_t panel_end(const Panels *panels, int64_t first) {
     return panels->width - first < panels->step * 3 / 2 ? panels->width : first + panels->step;
 }
 
-/* The body of a loop over the rows of Panels. */
+/* This is the body of a loop over the rows of Panels. */
 typedef void PackRows(void *panels, int64_t begin, int64_t end, int32_t worker);
 DECLARE_VARIANTS(PackRows, pack_rows);
 

@@ -1,4 +1,4 @@
-/* The inner loops of spmm_scatter(). */
+/* These are the inner loops of spmm_scatter(). */
 #ifndef OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_KERNEL_H
 #define OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_KERNEL_H
 

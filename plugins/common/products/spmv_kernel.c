@@ -1,12 +1,12 @@
-/* spmm() for one column. Entry k of a row goes to total k % SHORT_LANES, and the totals are
+/* SpMV is spmm() for one column. Entry k of a row goes to total k % SHORT_LANES, and the totals are
  * added last, whether a vector runs along the row or across the rows of a stencil. */
 #include "common/vector.h"
 #include "spmm_kernel.h"
 
 enum { STENCIL_AHEAD_BYTES = 2048 }; /* of weights */
 
-/* What the loops read. Positions count from the start of the span. Some fields are constants in
- * each copy of the loops. */
+/* Positions count from the start of the span. Some fields are constants in each copy of the
+ * loops. */
 typedef struct Operands {
     const void *indices;
     OpdockDType index_dtype;
@@ -35,7 +35,7 @@ SPECIALISED Short load_strided(const Real *from, int64_t stride) {
 
 /* ---- Along a row --------------------------------------------------------------------------- */
 
-/* The entries from position p. Loads are what this runs short of, so each gets two indices. */
+/* Loads the entries from position p. Loads are the bottleneck, so each one fetches two indices. */
 SPECIALISED Terms load_terms(const Operands *in, int64_t p) {
     const int64_t size = OPDOCK_DTYPE_BYTES(in->index_dtype);
     Short values = {0};
@@ -92,7 +92,8 @@ SPECIALISED void load_transposed(Short *columns, const Real *from, int64_t strid
     }
 }
 
-/* The sums of SHORT_LANES rows, from the one that lies `shift` below the row at position p. */
+/* Returns the sums of SHORT_LANES rows, from the one that lies `shift` below the row at position
+ * p. */
 SPECIALISED Short sum_across(const Operands *in, int64_t p, int64_t length, int64_t shift) {
     const Real *weights = in->weights + p + shift * length;
     Short totals[SHORT_LANES] = {0};

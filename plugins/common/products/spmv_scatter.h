@@ -1,5 +1,5 @@
-/* out[j] = the sum, over the entries p of column j, of weights[slot(p)] * source[row(p)], for
- * vectors: the transpose of a sparse matrix times a vector. */
+/* This multiplies the transpose of a sparse matrix by a vector. It sets out[j] to the sum, over the
+ * entries p of column j, of weights[slot(p)] * source[row(p)]. */
 #ifndef OPDOCK_COMMON_PRODUCTS_SPMV_SCATTER_H
 #define OPDOCK_COMMON_PRODUCTS_SPMV_SCATTER_H
 

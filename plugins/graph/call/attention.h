@@ -1,4 +1,4 @@
-/* A call of attention as plain data, for the CPU and CUDA.
+/* The kernels of both devices read a call of attention as this plain data.
  *
  * For an edge from u to v and one head, with z = src_score[u] + dst_score[v]:
  *
@@ -39,7 +39,7 @@ typedef struct Attention {
     const void *value;
     void *out;
     void *normalisers; /* for each destination, its peaks and then its scales */
-    /* Backward only. A gradient that is not wanted is NULL. */
+    /* Only backward has these. A gradient that is not wanted is NULL. */
     const void *out_gradient;
     void *score_gradients[2];
     void *value_gradient;
@@ -47,7 +47,7 @@ typedef struct Attention {
 
 enum { HEADS_PER_DRAW = 4 };
 
-/* Word head % HEADS_PER_DRAW of these bits decides an edge's fate in that head. */
+/* Word head % HEADS_PER_DRAW of these bits decides whether that head drops the edge. */
 OPDOCK_INLINE OpdockRandomBits dropout_bits(const Attention *attention, int64_t edge,
                                             int64_t head) {
     return opdock_philox(attention->key, (uint64_t)edge, (uint64_t)head / HEADS_PER_DRAW);

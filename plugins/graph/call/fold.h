@@ -8,11 +8,11 @@
 #include "common/shrink.h"
 #include "messages.h"
 
-/* A graph's edges in groups, which are the rows of `pattern`. */
+/* This is a graph's edges in groups, which are the rows of `pattern`. */
 typedef struct Walk {
     Pattern pattern;
-    /* Whether the pattern is the graph by sources or by destinations. If neither (TARGET_EDGE),
-     * its indices are edge ids, whose ends are listed below. */
+    /* This says whether the pattern is the graph by sources or by destinations. If neither
+     * (TARGET_EDGE), its indices are edge ids, whose ends are listed below. */
     int32_t by;
     bool edge_by_edge; /* each edge is a group of its own instead, numbered as the edge is */
     Ids sources;
@@ -42,19 +42,19 @@ typedef struct Fold {
     int32_t side; /* whose rows are written: OUT, or the operand that gets a gradient */
     Walk walk;    /* of that side */
     void *result;
-    /* For a gradient, if the reducer needs them: */
+    /* A gradient has these two if its reducer needs them. */
     Walk by_output;
     const Tally *tallies;
 } Fold;
 
-/* Whether an output that is not finite may only have overflowed on the way. A sum of float32
- * messages cannot, since it is taken in double. */
+/* Returns whether an output that is not finite may only have overflowed on the way. A sum of
+ * float32 messages cannot, since it is taken in double. */
 OPDOCK_INLINE bool may_overflow(const Messages *messages) {
     return messages->dtype == OPDOCK_FLOAT64 &&
            (messages->reducer == REDUCE_SUM || messages->reducer == REDUCE_MEAN);
 }
 
-/* Takes one such output again, with room for its sum. */
+/* Recomputes such an output with scaled terms, so that its sum cannot overflow. */
 OPDOCK_INLINE double mended_output(const Fold *fold, int64_t group, int64_t place) {
     const Pattern *pattern = &fold->walk.pattern;
     const Ids starts = {pattern->indptr, pattern->index_dtype};

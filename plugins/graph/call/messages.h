@@ -1,6 +1,6 @@
-/* A call of binary_reduce or copy_reduce as plain data, and all the arithmetic that it does on one
- * edge. The CPU and CUDA share this file, and differ only in how they loop. Both compute in double
- * and round once, when they store. */
+/* This is a call of binary_reduce or copy_reduce as plain data, and all the arithmetic that it does
+ * on one edge. The CPU and CUDA share this file, and differ only in how they loop. Both compute in
+ * double and round once, when they store. */
 #ifndef OPDOCK_GRAPH_CALL_MESSAGES_H
 #define OPDOCK_GRAPH_CALL_MESSAGES_H
 
@@ -8,19 +8,20 @@
 
 #include "targets.h"
 
-/* In the order of the attributes' choices. */
+/* These are in the order of the attributes' choices. */
 enum { OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_DOT, OP_COPY };
 enum { REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN, REDUCE_PROD, REDUCE_NONE };
 
 enum { LHS, RHS, OUT, SIDES };
 
-/* An array of int32 or int64. With no data it reads as 0, 1, 2 and so on. */
+/* This is an array of int32 or int64. With no data it reads as 0, 1, 2 and so on. */
 typedef struct Ids {
     const void *data;
     OpdockDType dtype;
 } Ids;
 
-/* An operand or the output: rows of `width` values, of which each edge picks one. */
+/* A side is an operand or the output. It has rows of `width` values, of which each edge picks
+ * one. */
 typedef struct Side {
     const char *name;
     const char *mapping_name;
@@ -60,7 +61,7 @@ OPDOCK_INLINE int64_t id_at(Ids ids, int64_t i) {
     return ids.data ? opdock_index(ids.data, ids.dtype, i) : i;
 }
 
-/* -1 if out_mapping skips the edge. */
+/* Returns the edge's row of a side, or -1 if out_mapping skips the edge. */
 OPDOCK_INLINE int64_t row_of(const Side *side, Edge edge) {
     return id_at(side->mapping, side->target == TARGET_SRC   ? edge.source
                                 : side->target == TARGET_DST ? edge.destination
@@ -71,7 +72,7 @@ static inline bool is_broadcast(const Messages *messages, int32_t side) {
     return messages->sides[side].width != messages->columns && messages->sides[side].width > 0;
 }
 
-/* Where a column falls in a row that has only these axes of the broadcast shape. */
+/* Returns where a column falls in a row that has only these axes of the broadcast shape. */
 OPDOCK_INLINE int64_t place_of(const Messages *messages, uint32_t axes, int64_t column) {
     int64_t place = 0;
     int64_t stride = 1;
@@ -100,7 +101,7 @@ OPDOCK_INLINE void set_value_at(void *data, OpdockDType dtype, int64_t i, double
 
 /* ---- Forward ------------------------------------------------------------------------------- */
 
-/* One column of a message, or under dot, one term of it. */
+/* Returns one column of a message, or under dot, one term of it. */
 OPDOCK_INLINE double apply_op(int32_t op, double lhs, double rhs) {
     switch (op) {
     case OP_ADD:
@@ -116,7 +117,7 @@ OPDOCK_INLINE double apply_op(int32_t op, double lhs, double rhs) {
     }
 }
 
-/* One value of an edge's message, straight from the operands. It is slow. */
+/* Computes one value of an edge's message, straight from the operands. It is slow. */
 OPDOCK_INLINE double message_at(const Messages *messages, Edge edge, int64_t place) {
     double sum = 0;
     for (int64_t j = place * messages->depth; j < (place + 1) * messages->depth; j++) {
@@ -154,7 +155,7 @@ OPDOCK_INLINE double combine(int32_t reducer, double total, double message) {
     }
 }
 
-/* The output of a row whose `count` messages have been combined. */
+/* Returns the output of a row whose `count` messages have been combined. */
 OPDOCK_INLINE double conclude(const Messages *messages, double total, int64_t count) {
     return count == 0                         ? messages->empty
            : messages->reducer == REDUCE_MEAN ? total / (double)count
@@ -172,9 +173,10 @@ OPDOCK_INLINE bool gradient_reads_operands(int32_t op, int32_t reducer) {
     return needs_tallies(reducer) || op == OP_MUL || op == OP_DIV || op == OP_DOT;
 }
 
-/* What backward must know of the messages behind one output value. For max and min, the best and
- * its edge. For prod, their product in a form that any one factor can be taken out of again: the
- * regular ones as value * 2^number, and the others counted, up to 2 of each kind. */
+/* A tally is what backward must know of the messages behind one output value. For max and min, it
+ * is the best message and its edge. For prod, it is their product in a form that any one factor can
+ * be taken out of again: the regular ones as value * 2^number, and the others counted, up to 2 of
+ * each kind. */
 typedef struct Tally {
     double value;
     int64_t number;
@@ -184,7 +186,7 @@ typedef struct Tally {
 } Tally;
 
 OPDOCK_INLINE Tally tally_of(const Messages *messages, double message, int64_t edge) {
-    /* Rounded, so that messages tie if they would have given the same output. */
+    /* The message is rounded, so that messages tie if they would have given the same output. */
     Tally tally = {messages->dtype == OPDOCK_FLOAT32 ? (float)message : message, edge, 0, 0, 0};
     if (messages->reducer == REDUCE_PROD) {
         int exponent = 0;
@@ -233,7 +235,8 @@ OPDOCK_INLINE double product_without(const Tally *all, const Tally *own) {
     return zero ? 0 : infinite ? fraction * INFINITY : ldexp(fraction, (int)exponent);
 }
 
-/* Under a reducer that needs tallies, the gradient of a message, given that of its output. */
+/* Computes under a reducer that needs tallies, the gradient of a message, given that of its
+ * output. */
 OPDOCK_INLINE double tallied_gradient(const Messages *messages, double gradient, const Tally *all,
                                       double message, int64_t edge) {
     if (messages->reducer != REDUCE_PROD) {
@@ -243,8 +246,8 @@ OPDOCK_INLINE double tallied_gradient(const Messages *messages, double gradient,
     return gradient * product_without(all, &own);
 }
 
-/* What one column of a message, with this gradient, adds to the gradient of the LHS or RHS. Under
- * max and min a message that lost adds nothing, even if its operands are infinite. */
+/* Returns what one column of a message, with this gradient, adds to the gradient of the LHS or RHS.
+ * Under max and min a message that lost adds nothing, even if its operands are infinite. */
 OPDOCK_INLINE double operand_gradient(int32_t op, bool extreme, int32_t side, double lhs,
                                       double rhs, double gradient) {
     if (extreme && gradient == 0) {

@@ -1,4 +1,5 @@
-/* Inference and the kernels of both devices read a call of binary_reduce or copy_reduce so. */
+/* Inference and the kernels of both devices share this reading of a call of binary_reduce or
+ * copy_reduce. */
 #ifndef OPDOCK_GRAPH_CALL_REDUCE_H
 #define OPDOCK_GRAPH_CALL_REDUCE_H
 
@@ -16,7 +17,7 @@ typedef struct ReduceAttrs {
 
 enum { EMPTY_ZERO, EMPTY_IDENTITY };
 
-/* An operand or the output, as the call has it. */
+/* This is an operand or the output, as the call has it. */
 typedef struct Argument {
     const char *name;
     const char *mapping_name;
@@ -28,7 +29,8 @@ typedef struct Argument {
 
 Argument argument_of(const OpdockCall *call, int side);
 
-/* The size of a row's axis, counted from its last. An axis that the row lacks has size 1. */
+/* Returns the size of a row's axis, counted from its last. An axis that the row lacks has size
+ * 1. */
 int64_t size_from_end(const MXTensor *tensor, int32_t back);
 
 /* Gives the fold of the output, or in backward that of a gradient. Its walks are still unset. */

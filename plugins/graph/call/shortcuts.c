@@ -1,6 +1,6 @@
 #include "shortcuts.h"
 
-/* Whether a row has one value for each run of adjacent columns. */
+/* Returns whether a row has one value for each run of adjacent columns. */
 static bool has_leading_axes(const Messages *messages, const Side *side) {
     bool broadcast = false;
     for (int32_t axis = 0; axis < messages->rank; axis++) {
@@ -37,7 +37,7 @@ bool is_spmm_or_sddmm(const Fold *fold, SparseProduct *product) {
         product->factors[side->target] = side->data;
         product->heads = on_edges ? side->width : product->heads;
     }
-    /* The row kernels take one head at a time, which does not pay for very narrow ones. */
+    /* SpMM and SDDMM take one head at a time, which does not pay for very narrow ones. */
     return targets >> TARGET_SRC & 1 &&
            (product->heads == 1 || messages->columns >= 4 * product->heads);
 }

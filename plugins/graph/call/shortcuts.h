@@ -4,23 +4,23 @@
 
 #include "fold.h"
 
-/* The commonest calls are the three faces of one sum over edges (u, v), heads h and columns j,
+/* The commonest calls are three views of one sum over edges (u, v), heads h and columns j,
  *
  *     edge[h] * source[u][h][j] * destination[v][h][j],
  *
- * and the gradient of one face is another: each finds one factor from the other two, with the row
- * kernels of sparse matrix products. */
+ * and the gradient of one is another: each finds one factor from the other two, by SpMM
+ * or SDDMM. */
 typedef struct SparseProduct {
     int32_t result; /* the target to find */
     int64_t heads;
     const void *factors[3]; /* by target; a copy has NULL for TARGET_EDGE */
 } SparseProduct;
 
-/* Whether the fold is such a product, apart from the division of a mean. */
+/* Returns whether the fold is such a product, apart from the division of a mean. */
 bool is_spmm_or_sddmm(const Fold *fold, SparseProduct *product);
 
-/* Whether the call takes the maximum or minimum of its sources' own rows, which have 16 bytes or
- * more, along edges whose numbers fit an int32. */
+/* Returns whether the call takes the maximum or minimum of its sources' own rows, which have 16
+ * bytes or more, along edges whose numbers fit an int32. */
 bool copies_extremes(const Messages *messages);
 
 #endif

@@ -1,18 +1,18 @@
-/* The three things that a row of features can belong to. */
+/* A row of features belongs to one of three targets: a source, a destination or an edge. */
 #ifndef OPDOCK_GRAPH_CALL_TARGETS_H
 #define OPDOCK_GRAPH_CALL_TARGETS_H
 
 #include <opdock/plugin.h>
 
-/* In the order of the attributes' choices. The first two are also the axes of a graph. */
+/* These are in the order of the attributes' choices. The first two are also the axes of a graph. */
 enum { TARGET_SRC, TARGET_DST, TARGET_EDGE };
 
-/* How many sources, destinations or edges a graph has. */
+/* Returns how many sources, destinations or edges a graph has. */
 static inline int64_t count_of(const MXTensor *graph, int32_t target) {
     return target == TARGET_EDGE ? graph->count : graph->shape[target];
 }
 
-/* Whether the rows of a csr or csc graph's stored pattern are sources or destinations. */
+/* Returns whether the rows of a csr or csc graph's stored pattern are sources or destinations. */
 static inline int32_t stored_by(const MXTensor *graph) {
     return graph->stype == OPDOCK_CSR ? TARGET_SRC : TARGET_DST;
 }
@@ -21,7 +21,8 @@ OPDOCK_INLINE int32_t opposite(int32_t end) {
     return end == TARGET_SRC ? TARGET_DST : TARGET_SRC;
 }
 
-/* The memory for an input's gradient. It is NULL in forward, or if there is nothing to write. */
+/* Returns the memory for an input's gradient. It is NULL in forward, or if there is nothing to
+ * write. */
 static inline void *gradient_of(const OpdockCall *call, int input) {
     const MXTensor *gradient = call->input_grads ? call->input_grads[input] : NULL;
     return gradient && gradient->count > 0 ? gradient->data : NULL;

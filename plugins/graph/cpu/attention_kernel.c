@@ -12,7 +12,7 @@ enum {
     BLOCK = 64, /* edges; see differentiate_node() */
 };
 
-/* A vector's worth of a row. The last of a head overlaps the one before it. */
+/* This is a vector's worth of a row. The last of a head overlaps the one before it. */
 typedef struct Slice {
     int64_t column;
     int64_t head;
@@ -28,14 +28,14 @@ typedef struct AttentionPass {
     int64_t num_slices;
     const Real *gathered; /* the neighbours' rows: value, or when by sources, out_gradient */
     Real *alignments;     /* out_gradient . out, for each destination and head */
-    /* What the pass writes for each node, either of which backward may leave out. A piece of a hub
-     * writes the two one after the other. */
+    /* The pass writes these two for each node, either of which backward may leave out. A piece of a
+     * hub writes the two one after the other. */
     Real *rows;
     Real *notes; /* normalisers, or a score's gradient */
     int64_t num_notes;
 } AttentionPass;
 
-/* The edges of one node, or some of them. */
+/* This is the edges of one node, or some of them. */
 typedef struct Edges {
     int64_t node;
     int64_t count;
@@ -194,7 +194,8 @@ static void find_alignments(void *arg, int64_t begin, int64_t end, int32_t worke
     }
 }
 
-/* Stores a k in `kept` and a k l in `sloped`, and returns the sum of a l (g . out). */
+/* In the terms of attention.h, stores a k in `kept` and a k l in `sloped`, and returns the sum of a
+ * l (g . out). */
 static Vector weigh_again(const AttentionPass *restrict pass, const Edges *restrict edges,
                           int64_t head, Real *kept, Real *sloped) {
     const Attention *attention = &pass->attention;
@@ -279,7 +280,7 @@ static void visit_span(const void *arg, const Span *span, void *partial, void *m
     }
 }
 
-/* The sum of one value of each piece, times its factor if there are any. */
+/* Returns the sum of one value of each piece, times its factor if there are any. */
 static Real sum_pieces(const AttentionPass *pass, const Real *values, const Real *factors,
                        int64_t count) {
     const int64_t stride = pass->columns + pass->num_notes;

@@ -134,7 +134,7 @@ static void reduce_span(const void *arg, const Span *span, void *partial, void *
     }
 }
 
-/* Pairwise, which keeps the sum over a hub accurate. */
+/* Merging by pairs keeps the sum over a hub accurate. */
 static Vector merge_pieces(const ExtremePass *pass, const Real *pieces, int64_t count) {
     const int64_t half = count / 2;
     return count == 1 ? load(pieces)

@@ -15,7 +15,7 @@ typedef struct FoldPlan {
     int64_t buffer_length;
 } FoldPlan;
 
-/* Some consecutive entries of the walk. Each buffer has a row for each edge. */
+/* This is some consecutive entries of the walk. Each buffer has a row for each edge. */
 typedef struct Batch {
     int64_t count;
     Edge edges[MOST_EDGES];
@@ -69,7 +69,7 @@ static void gather_operands(const FoldPlan *plan, Batch *batch) {
 #define WITH_CONSTANT_OP(value)                                                                    \
     _Pragma("GCC unroll 8") for (int32_t op = OP_ADD; op <= OP_COPY; op++) if (op == (value))
 
-/* From gathered operands. */
+/* Computes the messages from the gathered operands. */
 static double *compute_messages(const FoldPlan *plan, Batch *batch) {
     const Messages *messages = &plan->fold.messages;
     const double *lhs = batch->values[LHS];
@@ -290,7 +290,7 @@ static Batch batch_in(const FoldPlan *plan, double *workspace) {
                    .messages = workspace + 3 * length};
 }
 
-/* For a walk in which each edge is a group. */
+/* This serves a walk in which each edge is a group. */
 static void map_span(const void *arg, const Span *span, void *partial, void *workspace) {
     const FoldPlan *plan = arg;
     Batch batch = batch_in(plan, workspace);

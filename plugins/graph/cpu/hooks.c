@@ -39,7 +39,7 @@ static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t targ
 
 #define ENDS_TAG (UINT64_C(1) << 63)
 
-/* The source of each edge, and then the destination of each. */
+/* Writes the source of each edge, and then the destination of each. */
 static OpdockStatus fill_ends(void *arg, OpResource *res, void *ends) {
     const Walk walk = {.pattern = pattern_of(arg), .by = stored_by(arg)};
     const Pattern *pattern = &walk.pattern;
@@ -54,7 +54,8 @@ static OpdockStatus fill_ends(void *arg, OpResource *res, void *ends) {
     return OPDOCK_OK;
 }
 
-/* A counting sort. Counts are kept two places up, so that filling moves each start into place. */
+/* This is a counting sort. Counts are kept two places up, so that filling moves each start into
+ * place. */
 static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *side,
                                Walk *walk) {
     const int64_t edges = graph->count;

@@ -1,4 +1,4 @@
-/* The CPU's vector code, which is built for each instruction set and float type. */
+/* The CPU's vector code is built for each instruction set and float type. */
 #ifndef OPDOCK_GRAPH_CPU_KERNELS_H
 #define OPDOCK_GRAPH_CPU_KERNELS_H
 
@@ -7,8 +7,8 @@
 #include "graph/call/fold.h"
 #include "graph/call/softmax.h"
 
-/* The Device.shortcut for the max or min of the sources' rows. It needs edge ids that fit an int32,
- * and rows no shorter than a vector. Forward gives up if a message may be NaN. */
+/* This kernel takes the max or min of the sources' rows. It needs edge ids that fit an int32, and
+ * rows no shorter than a vector. Forward gives up if a message may be NaN. */
 typedef OpdockStatus CopyExtremes(OpResource *res, const Fold *fold, const void *output,
                                   bool *done);
 

@@ -1,4 +1,4 @@
-/* Arithmetic on the vectors of one build of a kernel (see common/variants.h). */
+/* These functions do arithmetic on the vectors of one build of a kernel (see common/variants.h). */
 #ifndef OPDOCK_GRAPH_CPU_LANES_H
 #define OPDOCK_GRAPH_CPU_LANES_H
 
@@ -6,7 +6,7 @@
 
 #include "common/vector.h"
 
-/* An integer as wide as a Real, and a vector of them. */
+/* A Whole is an integer as wide as a Real, and Bits is a vector of them. */
 typedef __typeof__(_Generic((Real)0, float : INT32_C(0), default : INT64_C(0))) Whole;
 typedef Whole Bits __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -41,8 +41,9 @@ SPECIALISED Vector smaller(Vector a, Vector b) {
     return result;
 }
 
-/* e^x for x up to 0, to about one unit in the last place, and 0 where that would be subnormal. It
- * is 2^n e^r, for the whole n that leaves |r| < ln(2) / 2, with Taylor's series for e^r. */
+/* Returns e^x for x up to 0, to about one unit in the last place, and 0 where that would be
+ * subnormal. It is 2^n e^r, for the whole n that leaves |r| < ln(2) / 2, with Taylor's series for
+ * e^r. */
 SPECIALISED Vector exponential(Vector x) {
     static const double inverse_factorials[] = {1,
                                                 1,
@@ -66,7 +67,7 @@ SPECIALISED Vector exponential(Vector x) {
     const Bits vanishes = x < (Real)(IS_FLOAT32 ? -87 : -708);
     const Vector shifted = x * (Real)1.4426950408889634 + shift;
     const Vector n = shifted - shift;
-    /* ln(2) in two parts, the first so short that its product with n is exact. */
+    /* ln(2) is in two parts, the first so short that its product with n is exact. */
     const Vector r = x - n * (Real)0.693359375 + n * (Real)2.1219444005469058e-4;
     Vector series = splat((Real)inverse_factorials[degree]);
     UNROLLED for (int k = degree - 1; k >= 0; k--) {

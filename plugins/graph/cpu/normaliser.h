@@ -18,8 +18,8 @@ static inline Real scale_for(double total) {
     return total == 0 ? 0 : (Real)(1 / total);
 }
 
-/* The normaliser of a group whose pieces, `stride` Reals apart, were each normalised alone. Each
- * piece's scale becomes the factor that corrects it. */
+/* Returns the normaliser of a group whose pieces, `stride` Reals apart, were each normalised alone.
+ * Each piece's scale becomes the factor that corrects it. */
 static inline Normaliser join_normalisers(Real *peaks, Real *scales, int64_t count,
                                           int64_t stride) {
     double peak = LOWEST;

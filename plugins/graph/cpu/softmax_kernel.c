@@ -11,7 +11,7 @@ typedef struct Workspace {
     Real terms[SPAN_ENTRIES + LANES];
 } Workspace;
 
-/* Where a row's entries end, counted from the span's first. */
+/* Returns where a row's entries end, counted from the span's first. */
 static int64_t row_end(const Softmax *softmax, const Span *span, int64_t row) {
     return span_row_end(&softmax->groups, span, row) - span->begin;
 }
@@ -20,7 +20,7 @@ static void list_places(const Softmax *softmax, const Span *span, SpanList place
     list_span(&softmax->groups, span, softmax->groups.slots, softmax->width, places);
 }
 
-/* values[i] onwards, with `filler` from values[end] on. */
+/* Loads values[i] onwards, with `filler` from values[end] on. */
 SPECIALISED Vector load_up_to(const Real *values, int64_t i, int64_t end, Real filler) {
     return choose((Bits)first_lanes(min64(LANES, end - i)), load(values + i), splat(filler));
 }

@@ -1,5 +1,6 @@
-/* Runs a reduction over the rows of a pattern on the host's threads, with the same result on any
- * number of them. A long row is reduced piece by piece, and its partial results are then joined. */
+/* A sweep runs a reduction over the rows of a pattern on the host's threads, with the same result
+ * on any number of them. A long row is reduced piece by piece, and its partial results are then
+ * joined. */
 #ifndef OPDOCK_GRAPH_CPU_SWEEP_H
 #define OPDOCK_GRAPH_CPU_SWEEP_H
 
@@ -10,21 +11,22 @@ typedef struct Sweep {
     int64_t entry_bytes;     /* about how many the work on one entry touches */
     int64_t partial_bytes;   /* of a piece's result */
     int64_t workspace_bytes; /* for each thread */
-    /* Reduces whole rows, if `partial` is NULL, and otherwise one piece. */
+    /* This reduces whole rows if `partial` is NULL, and otherwise one piece. */
     void (*reduce)(const void *job, const Span *span, void *partial, void *workspace);
-    /* Optional. Finishes a long row from its `count` partial results, which it may overwrite. */
+    /* If given, this finishes a long row from its `count` partial results, which it may
+     * overwrite. */
     void (*join)(const void *job, int64_t row, void *partials, int64_t count);
-    /* Optional. Runs for each piece afterwards, with what join left in its partial result. */
+    /* If given, this runs for each piece afterwards, with what join left in its partial result. */
     void (*revisit)(const void *job, const Span *span, const void *partial);
 } Sweep;
 
 OpdockStatus sweep_rows(OpResource *res, const Pattern *pattern, const Sweep *sweep);
 
-/* How many entries ahead of its work a kernel asks for the rows that it will gather. */
+/* A kernel prefetches the rows that it will gather this many entries ahead. */
 enum { LOOK_AHEAD = 20 };
 
-/* A span's part of one of the pattern's arrays (NULL reads as positions), times `scale`. The list
- * ends with LOOK_AHEAD zeros. */
+/* This lists a span's part of one of the pattern's arrays (NULL reads as positions), times `scale`.
+ * The list ends with LOOK_AHEAD zeros. */
 typedef int64_t SpanList[SPAN_ENTRIES + LOOK_AHEAD];
 void list_span(const Pattern *pattern, const Span *span, const void *array, int64_t scale,
                SpanList list);

@@ -1,4 +1,4 @@
-/* What the plugin's CUDA files share. */
+/* The plugin's CUDA files share these ways to reach a graph's edges. */
 #ifndef OPDOCK_GRAPH_CUDA_EDGES_CUH
 #define OPDOCK_GRAPH_CUDA_EDGES_CUH
 
@@ -8,7 +8,7 @@ extern "C" {
 #include "graph/call/shortcuts.h"
 }
 
-/* A Device hands patterns around as the C struct, with device pointers in it. */
+/* A Walk holds its pattern as the C struct, with device pointers in it. */
 inline gpu::Pattern gpu_pattern(const Pattern &pattern) {
     const auto array = [&](const void *data) {
         return gpu::Indices{const_cast<void *>(data), pattern.index_dtype};
@@ -18,7 +18,7 @@ inline gpu::Pattern gpu_pattern(const Pattern &pattern) {
             pattern.columns,        pattern.lineage};
 }
 
-/* A graph's edges in storage order, for work that takes each edge alone. */
+/* This is a graph's edges in storage order, for work that takes each edge alone. */
 struct StoredEdges {
     int64_t count;
     gpu::Indices sources;

@@ -12,7 +12,8 @@ namespace {
 
 /* ---- The general path ---------------------------------------------------------------------- */
 
-/* A Fold with nothing of the host in it, and tables in place of the arithmetic of broadcasting. */
+/* This is a Fold with nothing of the host in it, and tables in place of the arithmetic of
+ * broadcasting. */
 struct DeviceFold : Fold {
     int64_t width;      /* of the result */
     Ids places[SIDES];  /* place_of() each column */
@@ -63,7 +64,7 @@ struct DeviceFold : Fold {
     }
 };
 
-/* An output or a gradient. */
+/* This is an output or a gradient. */
 struct ValueFold : DeviceFold {
     using State = double;
 

@@ -6,7 +6,7 @@ namespace {
 
 /* ---- Products ------------------------------------------------------------------------------ */
 
-/* to = from, with each destination's row divided by the number of its edges. */
+/* Sets to = from, with each destination's row divided by the number of its edges. */
 OpdockStatus divide_by_degree(OpResource *res, const Messages &messages, Walk by_destination,
                               const void *from, void *to) {
     const int64_t width = messages.columns;
@@ -85,7 +85,7 @@ template <typename T> struct FindExtremes {
     }
 };
 
-/* The lowest edge that attains each extreme. */
+/* This finds the lowest edge that attains each extreme. */
 template <typename T> struct FindWinners {
     using State = Edges<T>;
 

@@ -1,4 +1,4 @@
-/* edge_softmax and attention on a GPU. Both first find each group's peak and scale, as in
+/* edge_softmax and attention run here on a GPU. Both first find each group's peak and scale, as in
  * normaliser.h, from which any thread can then compute any edge's weight. */
 #include "edges.cuh"
 
@@ -12,7 +12,7 @@ extern "C" {
 
 namespace {
 
-/* The logits of edge_softmax, or else those of attention. */
+/* These are the logits of edge_softmax, or else those of attention. */
 template <typename T> struct Logits {
     const T *of_edges;
     const T *of_sources;
@@ -129,7 +129,7 @@ template <typename T> struct Layer : Logits<T> {
         return static_cast<T>(dropout_factor(&attention, bits.word[head % HEADS_PER_DRAW]));
     }
 
-    /* Of one head of two rows, each given by its number among all heads. */
+    /* Returns the dot product of one head of two rows, each given by its number among all heads. */
     __device__ T dot(const void *a, int64_t i, const void *b, int64_t j) const {
         const int64_t width = attention.width;
         T sum = 0;
@@ -142,7 +142,7 @@ template <typename T> struct Layer : Logits<T> {
     }
 };
 
-/* out = the sum of a k times the rows of each node's neighbours. */
+/* Computes out = the sum of a k times the rows of each node's neighbours. */
 template <typename T, int N>
 OpdockStatus sum_packs(OpResource *res, const MXTensor *graph, Layer<T> layer,
                        const gpu::Pattern &pattern, int32_t by, const void *rows, void *out) {

@@ -1,4 +1,4 @@
-/* The operators of the plugin, which plugin.c lists, and what their declarations share. */
+/* These are the operators that plugin.c lists, and the macros that their descriptors share. */
 #ifndef OPDOCK_GRAPH_OPS_OPERATORS_H
 #define OPDOCK_GRAPH_OPS_OPERATORS_H
 

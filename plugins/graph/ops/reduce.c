@@ -5,7 +5,8 @@
 #include "graph/call/reduce.h"
 #include "operators.h"
 
-/* More than memory holds, and few enough that the size of no buffer of columns overflows. */
+/* This is more than memory holds, and so few that no buffer of columns has a size that
+ * overflows. */
 #define MOST_COLUMNS (INT64_C(1) << 48)
 
 /* ---- Inference ----------------------------------------------------------------------------- */

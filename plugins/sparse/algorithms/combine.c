@@ -13,7 +13,7 @@ typedef struct Sum {
 
 /* ---- Values -------------------------------------------------------------------------------- */
 
-/* Of `count` adjacent values from each of three positions. A negative `in_b` leaves out b. */
+/* Combines `count` adjacent values from each of three positions. A negative `in_b` leaves out b. */
 SPECIALISED void combine_run_as(const Sum *sum, OpdockDType dtype, int64_t in_a, int64_t in_b,
                                 int64_t in_out, int64_t count) {
     const double alpha = sum->alpha;
@@ -60,12 +60,12 @@ OpdockStatus addend_gradient(OpResource *res, double weight, const MXTensor *out
     return scale_values(res, weight, gradient);
 }
 
-/* Whether `part` stores all that `line` does, in adjacent values. */
+/* Returns whether `part` stores all that `line` does, in adjacent values. */
 static bool fills(const Line *part, const Line *line) {
     return part->count == line->count && !part->slots && part->step == 1;
 }
 
-/* The weighted value of entry *next if that has `index`, and then moves on. Else zero. */
+/* If entry *next has `index`, returns its weighted value and advances. Otherwise returns zero. */
 SPECIALISED double take_term(double weight, const Lines *lines, const Line *line, int64_t index,
                              int64_t *next) {
     if (*next == line->count || line_index(line, *next) != index) {

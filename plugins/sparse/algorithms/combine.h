@@ -1,11 +1,11 @@
-/* Weighted sums of two tensors. */
+/* These functions take weighted sums of two tensors. */
 #ifndef OPDOCK_SPARSE_ALGORITHMS_COMBINE_H
 #define OPDOCK_SPARSE_ALGORITHMS_COMBINE_H
 
 #include "sparse/view/lines.h"
 
-/* out = alpha a + beta b, value by value, for arrays as long as that of `out`, which may be one of
- * them. Without `b`, out = alpha a. */
+/* Computes out = alpha a + beta b, value by value, for arrays as long as that of `out`, which may
+ * be one of them. Without `b`, out = alpha a. */
 OpdockStatus combine_values(OpResource *res, double alpha, const void *a, double beta,
                             const void *b, const MXTensor *out);
 
@@ -14,7 +14,7 @@ static inline OpdockStatus scale_values(OpResource *res, double alpha, const MXT
     return !out || alpha == 1 ? OPDOCK_OK : combine_values(res, alpha, out->data, 0, NULL, out);
 }
 
-/* The gradient, unless it is NULL, of a term that has `weight` in a sum. */
+/* Writes the gradient, unless it is NULL, of a term that has `weight` in a sum. */
 OpdockStatus addend_gradient(OpResource *res, double weight, const MXTensor *out_grad,
                              const MXTensor *gradient);
 
@@ -23,7 +23,7 @@ OpdockStatus addend_gradient(OpResource *res, double weight, const MXTensor *out
 /* Sizes a sparse `out` for all that a or b stores, and writes its pattern. */
 OpdockStatus store_union(OpResource *res, const Lines *a, const Lines *b, MXTensor *out);
 
-/* out = alpha a + beta b, where `out` stores at least their union. */
+/* Computes out = alpha a + beta b, where `out` stores at least their union. */
 OpdockStatus combine_lines(OpResource *res, double alpha, const Lines *a, double beta,
                            const Lines *b, const MXTensor *out);
 

@@ -11,12 +11,12 @@ Matmul matmul_of(const OpdockCall *call) {
                     .rhs_grad = call->input_grads ? call->input_grads[first + 1] : NULL};
 }
 
-/* The size of op(operand) along `axis`. A vector has one size, which is the inner one. */
+/* Returns the size of op(operand) along `axis`. A vector has one size, which is the inner one. */
 static int64_t size_along(const MXTensor *operand, bool transposed, int axis) {
     return operand->shape[operand->ndim == 2 && axis != transposed];
 }
 
-/* What to try when the inner sizes differ. */
+/* Suggests what to try when the inner sizes differ. */
 static const char *mismatch_hint(const Matmul *matmul) {
     const bool transpose_a = matmul->transpose_a;
     const bool transpose_b = matmul->transpose_b;

@@ -1,5 +1,5 @@
 /* dot, addmm and sampled_dot all take the product op(lhs) op(rhs) of their last two inputs, where
- * op transposes its matrix if an attribute says so. The kernels of both devices read a call so. */
+ * op transposes its matrix if an attribute says so. The kernels of both devices share this file. */
 #ifndef OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
 #define OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
 

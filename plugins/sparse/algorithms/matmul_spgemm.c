@@ -3,8 +3,8 @@
 #include "matmul.h"
 #include "spgemm.h"
 
-/* Which dimension of each tensor numbers the rows of op(lhs), op(rhs) and the product. The lines of
- * a vector make it a column, as rhs is meant to be. */
+/* These say which dimension of each tensor numbers the rows of op(lhs), op(rhs) and the product.
+ * The lines of a vector make it a column, as rhs is meant to be. */
 typedef struct RowDims {
     int lhs;
     int rhs;
@@ -35,8 +35,8 @@ OpdockStatus matmul_spgemm(const OpdockCall *call, OpResource *res) {
     return spgemm(res, by_columns ? &rhs : &lhs, by_columns ? &lhs : &rhs, out);
 }
 
-/* The gradient of one operand, where the product is taken by its lines along `dim`, those of the
- * other operand along `other_dim` and those of the result along `out_dim`. */
+/* Computes the gradient of one operand, where the product is taken by its lines along `dim`, those
+ * of the other operand along `other_dim` and those of the result along `out_dim`. */
 static OpdockStatus sampled_gradient(OpResource *res, const MXTensor *operand, int dim,
                                      const MXTensor *other, int other_dim, const MXTensor *out_grad,
                                      int out_dim, const MXTensor *gradient) {
@@ -61,7 +61,7 @@ static OpdockStatus rhs_gradient(OpResource *res, const Matmul *matmul, const MX
         return sampled_gradient(res, rhs, !dims.rhs, matmul->lhs, !dims.lhs, out_grad, !dims.out,
                                 gradient);
     }
-    /* The rows are full, so they can be made whole, and only those that lhs names cost anything. */
+    /* Here rhs has full rows, so only those that lhs names cost anything. */
     Lines left;
     Lines right;
     OPDOCK_TRY(lines_along(res, matmul->lhs, !dims.lhs, &left));

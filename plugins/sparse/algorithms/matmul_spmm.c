@@ -58,7 +58,7 @@ static OpdockStatus find_form(const OpdockCall *call, OpResource *res, Form *for
     return OPDOCK_OK;
 }
 
-/* The values of a matrix of `rows` x form->width, row by row. */
+/* Gives the values of a matrix of `rows` x form->width, row by row. */
 static OpdockStatus row_major(OpResource *res, const Form *form, const MXTensor *matrix,
                               bool transposed, int64_t rows, const void **values) {
     *values = matrix->data;
@@ -72,7 +72,8 @@ static OpdockStatus row_major(OpResource *res, const Form *form, const MXTensor 
                 : OPDOCK_NO_MEMORY;
 }
 
-/* Whether a result stores only the rows that S gives it. Any other row_sparse one stores all. */
+/* Returns whether a result stores only the rows that S gives it. Any other row_sparse one stores
+ * all. */
 static bool is_compact(const Form *form, const MXTensor *result, bool transposed) {
     return result->stype == OPDOCK_ROW_SPARSE && !transposed && form->s->stype != OPDOCK_DENSE;
 }
@@ -102,7 +103,7 @@ static OpdockStatus spmm_transposed_copy(OpResource *res, const Pattern *pattern
     return spmm(res, &transposed, &sum);
 }
 
-/* For a given width, every way gives the same bits. */
+/* For a given width, every method here gives the same bits. */
 static OpdockStatus spmm_any_way(OpResource *res, const Pattern *pattern, bool transpose,
                                  Spmm sum) {
     if (!transpose || sum.width == 0) {
@@ -122,7 +123,8 @@ static OpdockStatus spmm_any_way(OpResource *res, const Pattern *pattern, bool t
     return spmm(res, &transposed, &sum);
 }
 
-/* result = op(pattern) source, with the values of S, or its transpose if `result_transposed`. */
+/* Computes result = op(pattern) source, with the values of S, or its transpose if
+ * `result_transposed`. */
 static OpdockStatus spmm_into(OpResource *res, const Form *form, Pattern pattern, bool transpose,
                               const void *source, MXTensor *result, bool result_transposed) {
     const bool compact = is_compact(form, result, result_transposed);
@@ -170,7 +172,7 @@ OpdockStatus matmul_spmm_backward(const OpdockCall *call, OpResource *res) {
     OPDOCK_TRY(find_form(call, res, &form));
     OPDOCK_TRY(row_major(res, &form, out_grad, form.y_transposed, form.rows, &dy));
 
-    /* A compact dY is numbered like the compact S, which then stands in for S. */
+    /* A compact dY is numbered like the compact S, which then replaces S. */
     Pattern pattern = form.stored;
     bool transposed = form.s_transposed;
     if (is_compact(&form, out_grad, form.y_transposed)) {

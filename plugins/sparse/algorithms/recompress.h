@@ -1,5 +1,5 @@
-/* Stores a csr or csc matrix along its other axis. That is csr to csc and back if the shape stays,
- * and a transpose if the storage type does. */
+/* Recompressing stores a csr or csc matrix along its other axis. That is csr to csc and back if the
+ * shape stays, and a transpose if the storage type does. */
 #ifndef OPDOCK_SPARSE_ALGORITHMS_RECOMPRESS_H
 #define OPDOCK_SPARSE_ALGORITHMS_RECOMPRESS_H
 
@@ -8,7 +8,7 @@
 /* Sizes and fills `out`. */
 OpdockStatus recompress(OpResource *res, const MXTensor *x, MXTensor *out);
 
-/* The way back for values: `x_grad` has the pattern of x, and `out_grad` that of out. */
+/* Moves the values back: `x_grad` has the pattern of x, and `out_grad` that of out. */
 OpdockStatus recompress_backward(OpResource *res, const MXTensor *x, const MXTensor *out_grad,
                                  MXTensor *x_grad);
 

@@ -1,5 +1,4 @@
-/* index_select, gather and range_select share their kernels, which read a call so on both devices.
- */
+/* index_select, gather and range_select share their kernels, and both devices share this file. */
 #ifndef OPDOCK_SPARSE_ALGORITHMS_SELECT_CALL_H
 #define OPDOCK_SPARSE_ALGORITHMS_SELECT_CALL_H
 

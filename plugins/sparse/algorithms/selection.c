@@ -28,7 +28,7 @@ typedef struct Selection {
 
 /* ---- Whole lines --------------------------------------------------------------------------- */
 
-/* Lines in random order miss the cache, so each is asked for some time before it is copied. */
+/* Lines in random order miss the cache, so each is prefetched some time before it is copied. */
 static void copy_lines(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Selection job = *(const Selection *)arg;
     const int64_t index_size = OPDOCK_DTYPE_BYTES(job.x.index_dtype);
@@ -109,12 +109,12 @@ SPECIALISED int64_t start_of(const Lines *lines, OpdockDType dtype, int64_t line
     return opdock_index(lines->indptr, dtype, line);
 }
 
-/* For a walk through `array` that has reached item i. */
+/* Prefetches for a walk through `array` that has reached item i. */
 SPECIALISED void prefetch_ahead(const void *array, int64_t i, int64_t size) {
     prefetch_run(array, i + ENTRIES_AHEAD, 64, size);
 }
 
-/* A line's words of job->picked. Each line starts on a word of its own. */
+/* Returns a line's words of job->picked. Each line starts on a word of its own. */
 SPECIALISED uint64_t *picked_words(const Selection *job, int64_t line, int64_t first) {
     return job->picked + line + (first >> 6);
 }
@@ -290,9 +290,6 @@ OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, M
 
 OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
                                     const MXTensor *x_grad) {
-    if (!x_grad) {
-        return OPDOCK_OK;
-    }
     if (!map->index) {
         const Map reverse = map_reversed(*map, out_grad);
         return gather_values(res, &reverse, out_grad, x_grad);

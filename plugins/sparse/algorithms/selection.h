@@ -3,11 +3,11 @@
 
 #include "sparse/view/map.h"
 
-/* Row or column k of `out` = its source in x, or nothing. `out` has the storage type of x, and is
- * sized here. Any dtype will do. */
+/* Sets row or column k of `out` to its source in x, or leaves it empty. `out` has the storage type
+ * of x, and is sized here. The values may have any dtype. */
 OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out);
 
-/* Its gradient, unless `x_grad` is NULL. For an index, that takes float32 or float64. */
+/* Writes the gradient of x. If the map has an index, the values must be float32 or float64. */
 OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
                                     const MXTensor *x_grad);
 

@@ -3,7 +3,7 @@
 #include "sparse/view/index_set.h"
 #include "sparse/view/renumber.h"
 
-/* Before counting this many entries, find out whether there is room for them. */
+/* Before it counts this many entries, spgemm() finds out whether there is room for them. */
 #define MANY_ENTRIES ((int64_t)1 << 28)
 
 typedef struct Spgemm {
@@ -18,13 +18,14 @@ typedef struct Spgemm {
     IndexSet *sets;
 } Spgemm;
 
-/* Whether these are the stored lines of a csr or csc with narrow indices, the case to be fast. */
+/* Returns whether these are the stored lines of a csr or csc with narrow indices, the case to be
+ * fast. */
 static bool is_plain(const Lines *lines) {
     return lines->indptr && lines->index_dtype == OPDOCK_INT32 && !lines->slots && lines->values &&
            lines->stored == lines->size;
 }
 
-/* Plain lines, in a form that tells the compiler so. */
+/* Returns plain lines in a form that tells the compiler so. */
 SPECIALISED Lines as_plain(const Lines *lines, OpdockDType dtype) {
     if (!lines->indptr || !lines->indices || !lines->values) {
         __builtin_unreachable();
@@ -40,7 +41,7 @@ SPECIALISED Lines as_plain(const Lines *lines, OpdockDType dtype) {
 
 /* ---- The products of one line -------------------------------------------------------------- */
 
-/* What a pass over the products of a line does with them. It is a constant wherever it is used. */
+/* This says what a pass does with the products of a line. It is a constant wherever it is used. */
 typedef enum Pass { COUNT, SUM, SUM_AND_LIST } Pass;
 
 typedef struct Tally {
@@ -51,7 +52,7 @@ typedef struct Tally {
     IndexSet set;
 } Tally;
 
-/* Whether a sum is still +0. On the bits, this is one instruction fewer, and one branch. */
+/* Returns whether a sum is still +0. On the bits, this is one instruction fewer, and one branch. */
 SPECIALISED bool is_clear(double sum) {
     uint64_t bits;
     memcpy(&bits, &sum, sizeof bits);
@@ -127,7 +128,7 @@ static void write_values(const void *arg, const Line *line, int64_t worker) {
     move_sums(job, *line, tally.sums);
 }
 
-/* The team for about `entries` times a line of `right`. */
+/* Returns the team for about `entries` times a line of `right`. */
 static Team team_of(OpResource *res, const Spgemm *job, int64_t entries) {
     const int64_t products =
         saturating_multiply(entries, ceil_div(job->right->count, max64(1, job->right->size)));
@@ -179,7 +180,8 @@ static void write_line(const void *arg, const Line *line, int64_t worker) {
     move_sums(job, *line, tally.sums);
 }
 
-/* The longest line of `right` that a line of `left` names: the least that the result can have. */
+/* Returns the length of the longest line of `right` that a line of `left` names. The result's line
+ * has at least that many entries. */
 static int64_t longest_term(const Spgemm *job, const Line *left) {
     int64_t longest = 0;
     for (int64_t i = 0; i < left->count; i++) {

@@ -1,20 +1,22 @@
-/* Products of matrices in any storage, line by line (Gustavson, 1978). They cost by the scalar
- * products that stored entries make, and sum in double. Lines without values hold ones. */
+/* SpGEMM multiplies matrices of any storage type line by line (Gustavson, 1978). Its cost follows
+ * the scalar products that stored entries make, and it sums in double. Lines without values hold
+ * ones. */
 #ifndef OPDOCK_SPARSE_ALGORITHMS_SPGEMM_H
 #define OPDOCK_SPARSE_ALGORITHMS_SPGEMM_H
 
 #include "sparse/view/lines.h"
 
-/* Line i of `out`, as it is stored = the sum of left[i, k] * line k of `right`.
+/* Sets stored line i of `out` to the sum of left[i, k] * line k of `right`.
  *
  * A sparse `out` is sized here: it stores the positions, or the rows, that some product reaches. */
 OpdockStatus spgemm(OpResource *res, const Lines *left, const Lines *right, MXTensor *out);
 
-/* The same into lines that exist. Each must store every position that a product reaches in it. */
+/* Does the same into lines that exist. Each must store every position that a product reaches in
+ * it. */
 OpdockStatus spgemm_into(OpResource *res, const Lines *left, const Lines *right, const Lines *out);
 
-/* out[i, k] = line i of `left` . line k of `right`, at each position that `out` stores. Line i must
- * store all that those lines k store: this is the gradient of spgemm() for its `left`. */
+/* Sets out[i, k] = line i of `left` . line k of `right`, at each position that `out` stores. Line i
+ * must store all that those lines k store: this is the gradient of spgemm() for its `left`. */
 OpdockStatus masked_spgemm(OpResource *res, const Lines *left, const Lines *right,
                            const Lines *out);
 

@@ -21,7 +21,7 @@ static Line factor_line(const TermLoop *loop, const Line *line) {
     return find_line(&loop->factor, loop->terms.factor ? line->id : -1);
 }
 
-/* `value` times the factor at entry i of a line, which has `index`. */
+/* Returns `value` times the factor at entry i of a line, which has `index`. */
 SPECIALISED double with_factor(const TermLoop *loop, const Line *factor, int64_t i, int64_t index,
                                double value) {
     if (!loop->terms.factor) {

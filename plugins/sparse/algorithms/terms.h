@@ -1,4 +1,4 @@
-/* Sums of stored values by row, by column or in all, and the adjoint, which spreads a vector or a
+/* sum_terms() adds up stored values by row, by column or in all. Its adjoint spreads a vector or a
  * scalar over stored positions.
  *
  * Both may multiply each term by the value that `factor`, of the same shape and any storage type,
@@ -16,10 +16,10 @@ typedef struct Terms {
 
 enum { NO_DIM = -1 };
 
-/* sums[k] = alpha times the sum of x * factor over row or column k, added up in double. */
+/* Computes sums[k] = alpha times the sum of x * factor over row or column k, added up in double. */
 OpdockStatus sum_terms(OpResource *res, Terms terms, const MXTensor *x, const MXTensor *sums);
 
-/* out = alpha * vector[k] * factor, at each position that it stores in row or column k. */
+/* Computes out = alpha * vector[k] * factor, at each position that it stores in row or column k. */
 OpdockStatus spread_terms(OpResource *res, Terms terms, const MXTensor *vector,
                           const MXTensor *out);
 

@@ -11,7 +11,7 @@ extern "C" {
 
 namespace {
 
-/* A tensor, and whether the formula means its transpose. */
+/* A factor is a tensor, which the formula may mean transposed. */
 struct Factor {
     const MXTensor *tensor;
     bool transposed;
@@ -38,7 +38,8 @@ Form form_of(const Matmul &matmul) {
                               : form_of(transpose(rhs), transpose(lhs), true);
 }
 
-/* Room for a tensor's values in the formula's order: its own, unless that is another order. */
+/* Gives room for a tensor's values in the formula's order. That is its own memory if the orders
+ * agree. */
 OpdockStatus room_for(OpResource *res, Factor factor, int64_t width, gpu::Values *room) {
     *room = gpu::values_of(factor.tensor);
     if (factor.transposed && width > 1 && factor.tensor->count > width) {
@@ -48,7 +49,7 @@ OpdockStatus room_for(OpResource *res, Factor factor, int64_t width, gpu::Values
     return OPDOCK_OK;
 }
 
-/* The values of a factor with `width` columns, row by row. */
+/* Gives the values of a factor with `width` columns, row by row. */
 OpdockStatus read_rows(OpResource *res, Factor factor, int64_t width, gpu::Values *rows) {
     const gpu::Values stored = gpu::values_of(factor.tensor);
     OPDOCK_TRY(room_for(res, factor, width, rows));
@@ -57,7 +58,8 @@ OpdockStatus read_rows(OpResource *res, Factor factor, int64_t width, gpu::Value
                : gpu::transpose_dense(res, *rows, stored, width, factor.tensor->count / width);
 }
 
-/* Whether a tensor stores only the rows in which S has entries. Other row_sparse ones store all. */
+/* Returns whether a tensor stores only the rows in which S has entries. Other row_sparse ones store
+ * all. */
 bool is_compact(Factor factor) {
     return factor.tensor->sparse && !factor.transposed;
 }
@@ -78,7 +80,7 @@ OpdockStatus renumber(OpResource *res, Factor source, int64_t count, gpu::Indice
     });
 }
 
-/* result = s source, where `source_rows` are the values of `source`, row by row. */
+/* Computes result = s source, where `source_rows` are the values of `source`, row by row. */
 OpdockStatus spmm_into(OpResource *res, Factor s, const void *weights, Factor source,
                        gpu::Values source_rows, int64_t width, MXTensor *result,
                        bool result_transposed) {
@@ -102,7 +104,7 @@ OpdockStatus spmm_into(OpResource *res, Factor s, const void *weights, Factor so
                : gpu::transpose_dense(res, gpu::values_of(result), rows, pattern.rows, width);
 }
 
-/* dS = dY D' at the entries of S. */
+/* Computes dS = dY D' at the entries of S. */
 OpdockStatus sddmm_into(OpResource *res, const Form &form, Factor dy, gpu::Values dy_rows,
                         MXTensor *s_grad) {
     const MXTensor *s = form.s.tensor;
@@ -125,7 +127,8 @@ OpdockStatus sddmm_into(OpResource *res, const Form &form, Factor dy, gpu::Value
     return gpu::entry_dot(res, dot);
 }
 
-/* The gradient of an operand of sampled_dot, with `other` as D and the output's gradient as S. */
+/* Computes the gradient of an operand of sampled_dot, with `other` as D and the output's gradient
+ * as S. */
 OpdockStatus sampled_gradient(const OpdockCall *call, OpResource *res, bool by_columns,
                               Factor other, MXTensor *gradient, bool transposed) {
     if (!gradient) {

@@ -1,6 +1,7 @@
-/* selection.h on a GPU, for csr and csc. A thread makes one entry of the result, so long and short
- * lines cost alike. Across the compressed axis, a range is a slice of each line. For an index,
- * lines are taken from the cached transpose, and the entries are then put back in order. */
+/* These kernels select rows or columns of a csr or csc on a GPU. A thread makes one entry of the
+ * result, so long and short lines cost alike. Across the compressed axis, a range is a slice of
+ * each line. For an index, lines are taken from the cached transpose, and the entries are then put
+ * back in order. */
 #include "combine.cuh"
 #include "common/cuda/pattern.cuh"
 #include "common/cuda/scan.cuh"
@@ -23,13 +24,13 @@ struct Map {
     }
 };
 
-/* The selected lines, one after another. */
+/* This is the selected lines, one after another. */
 struct Selected {
     Map map;
     gpu::Pattern lines;  /* to select from */
     gpu::Pattern result; /* only rows, nnz and indptr */
 
-    /* Where `lines` has entry q of the result, which lies in line k. */
+    /* Returns where `lines` has entry q of the result, which lies in line k. */
     __device__ int64_t position(int64_t k, int64_t q) const {
         return lines.indptr[lines.find_row(map.source(k))] + q - result.indptr[k];
     }
@@ -48,7 +49,7 @@ OpdockStatus measure(OpResource *res, Map map, gpu::Pattern lines, int64_t size,
     return opdock_read_back(res, starts + size, &selected->result.nnz);
 }
 
-/* The entries of the result, grouped by their index. */
+/* Gives the entries of the result, grouped by their index. */
 OpdockStatus regroup(OpResource *res, Selected selected, int64_t groups, gpu::Pattern *order) {
     int64_t *keys;
     OPDOCK_TRY(gpu::scratch(res, selected.result.nnz, &keys));
@@ -58,7 +59,7 @@ OpdockStatus regroup(OpResource *res, Selected selected, int64_t groups, gpu::Pa
     return gpu::pattern_group(res, {keys, OPDOCK_INT64}, selected.result.nnz, groups, order);
 }
 
-/* The position of a line's first entry whose index is at least `index`. */
+/* Returns the position of a line's first entry whose index is at least `index`. */
 __device__ int64_t first_from(const gpu::Pattern &pattern, int64_t line, int64_t index) {
     const int64_t first = pattern.indptr[line];
     const gpu::Indices indices = {static_cast<char *>(pattern.indices.data) +
@@ -103,18 +104,19 @@ OpdockStatus find_targets(OpResource *res, const MXTensor *index, int64_t size,
     return gpu::sort(res, {keys, OPDOCK_INT64}, index->count, size + (size < INT64_MAX), targets);
 }
 
-/* Finds the copies of x's entries in the result. */
+/* This finds the copies of x's entries in the result. */
 struct Copies {
     gpu::Pattern x;
     gpu::Pattern out;
     bool along;
 
-    /* The row or column, whichever was selected by, of entry p of x, which lies in `line`. */
+    /* Returns the row or column (whichever is being selected) of entry p of x, which lies in
+     * `line`. */
     __device__ int64_t id(int64_t line, int64_t p) const {
         return along ? line : x.indices[p];
     }
 
-    /* The position of that entry's copy in row or column k of the result. */
+    /* Returns the position of that entry's copy in row or column k of the result. */
     __device__ int64_t position(int64_t line, int64_t p, int64_t k) const {
         return along ? out.indptr[k] + p - x.indptr[line] : first_from(out, line, k);
     }
@@ -204,8 +206,7 @@ OpdockStatus select_backward_cuda(const OpdockCall *call, OpResource *res) {
     const MXTensor *x_grad = call->input_grads[0];
     const MXTensor *index;
     OPDOCK_TRY(checked_index(call, res, find_stray_id_cuda, &index));
-    OPDOCK_TRY(x_grad ? select_mapped_backward(res, attrs->dim, index, attrs->start,
-                                               call->output_grads[0], x_grad)
-                      : OPDOCK_OK);
+    OPDOCK_TRY(select_mapped_backward(res, attrs->dim, index, attrs->start, call->output_grads[0],
+                                      x_grad));
     return scale_values(res, attrs->alpha, x_grad);
 }

@@ -1,4 +1,5 @@
-/* cast_storage and transpose on a GPU. A "block" is a tensor of whole rows, dense or row_sparse. */
+/* cast_storage and transpose run here on a GPU. A "block" is a tensor of whole rows, dense or
+ * row_sparse. */
 #include "common/cuda/pattern.cuh"
 #include "common/cuda/scan.cuh"
 
@@ -20,7 +21,7 @@ struct Block {
     int64_t length;
     uint64_t magnitude;
 
-    /* Where the values of `row`, which it must store, begin. */
+    /* Returns where the values of `row` begin. The block must store that row. */
     __device__ int64_t start_of(int64_t row) const {
         return (row_ids.data ? row_ids.count_below(row, rows) : row) * length;
     }
@@ -40,7 +41,7 @@ Block block_of(const MXTensor *tensor) {
 
 /* ---- Between csr and csc ------------------------------------------------------------------- */
 
-/* The stored columns of a csr or csc matrix, as rows. */
+/* Gives the stored columns of a csr or csc matrix, as rows. */
 OpdockStatus turned(OpResource *res, const MXTensor *matrix, gpu::Pattern *pattern) {
     return gpu::pattern_by_rows(res, matrix, matrix->stype == OPDOCK_CSR, pattern);
 }
@@ -157,7 +158,7 @@ OpdockStatus copy_shared(OpResource *res, const MXTensor *from, const MXTensor *
     });
 }
 
-/* Between blocks that are matrices: to[j, i] = from[i, j] where both rows are stored, else 0. */
+/* For blocks that are matrices, sets to[j, i] = from[i, j] where both rows are stored, else 0. */
 OpdockStatus cross(OpResource *res, const MXTensor *from, const MXTensor *to) {
     const Block source = block_of(from);
     const Block target = block_of(to);
@@ -197,9 +198,6 @@ OpdockStatus cast_storage_cuda(const OpdockCall *call, OpResource *res) {
 OpdockStatus cast_storage_backward_cuda(const OpdockCall *call, OpResource *res) {
     const MXTensor *from = call->output_grads[0];
     const MXTensor *to = call->input_grads[0];
-    if (!to) {
-        return OPDOCK_OK;
-    }
     if (from->stype == to->stype) {
         return gpu::copy_bytes(res, to->data, from->data, value_bytes(to));
     }
@@ -217,9 +215,6 @@ OpdockStatus transpose_cuda(const OpdockCall *call, OpResource *res) {
 }
 
 OpdockStatus transpose_backward_cuda(const OpdockCall *call, OpResource *res) {
-    if (!call->input_grads[0]) {
-        return OPDOCK_OK;
-    }
     return is_block(call->inputs[0]) ? cross(res, call->output_grads[0], call->input_grads[0])
                                      : recompress_backward(res, call);
 }

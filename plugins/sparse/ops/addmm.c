@@ -13,7 +13,7 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     return check_same_shape(res, "c", call->inputs[0], "the product", call->outputs[0]);
 }
 
-/* A row_sparse tensor in scratch. */
+/* This is a row_sparse tensor in scratch. */
 typedef struct Block {
     MXTensor tensor;
     MXSparse sparse;

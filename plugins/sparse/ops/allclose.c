@@ -40,7 +40,7 @@ static void compare_line(const void *arg, const Line *line, int64_t worker) {
     }
 }
 
-/* Holds what each tensor stores against the other. */
+/* Compares what each tensor stores with the other tensor. */
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     atomic_bool differ = false;
     for (int i = 0; i < 2 && !differ; i++) {

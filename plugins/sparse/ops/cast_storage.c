@@ -148,9 +148,6 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     const MXTensor *out_grad = call->output_grads[0];
     MXTensor *x_grad = call->input_grads[0];
-    if (!x_grad) {
-        return OPDOCK_OK;
-    }
     if (out_grad->stype == x_grad->stype) {
         return copy_bytes(res, x_grad->data, out_grad->data, value_bytes(x_grad));
     }

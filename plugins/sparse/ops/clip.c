@@ -55,14 +55,14 @@ static void clip_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     }
 }
 
-/* A bound as the dtype has it, so that a float32 value can lie right at 0.1. A finite bound
- * stays finite. Without `volatile`, gcc 12 vectorises two such round trips and then drops them. */
+/* Rounds a bound to the dtype, so that a float32 value can lie right at 0.1. A finite bound stays
+ * finite. Without `volatile`, gcc 12 vectorises two such round trips and then drops them. */
 static double rounded(double bound, OpdockDType dtype) {
     const volatile float narrow = (float)bound;
     return dtype == OPDOCK_FLOAT32 && !isinf(narrow) ? narrow : bound;
 }
 
-/* Forward or backward, whichever the call is. */
+/* Runs forward or backward, whichever the call is. */
 static OpdockStatus run(const OpdockCall *call, OpResource *res, Clip job) {
     job.x = call->inputs[0];
     job.low = rounded(job.low, job.x->dtype);
@@ -74,8 +74,7 @@ static OpdockStatus run(const OpdockCall *call, OpResource *res, Clip job) {
         OPDOCK_TRY(store_like(res, call->outputs[0], job.x));
         job.result = call->outputs[0];
     }
-    return job.result ? res->parallel_for(res, job.x->count, grain_for(8), clip_chunk, &job)
-                      : OPDOCK_OK;
+    return res->parallel_for(res, job.x->count, grain_for(8), clip_chunk, &job);
 }
 
 static const OpdockArgDef inputs[] = {

@@ -6,7 +6,7 @@
 #include "sparse/view/lines.h"
 #include "sparse/view/positions.h"
 
-/* Where x keeps the source of each item of the result. */
+/* Finds where x keeps the source of each item of the result. */
 static OpdockStatus find_sources(const OpdockCall *call, OpResource *res,
                                  const int64_t **positions) {
     const MXTensor *x = call->inputs[0];
@@ -31,9 +31,6 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     const MXTensor *out_grad = call->output_grads[0];
     const MXTensor *x_grad = call->input_grads[0];
-    if (!x_grad) {
-        return OPDOCK_OK;
-    }
     const int64_t *positions;
     OPDOCK_TRY(find_sources(call, res, &positions));
     Pair *reads = res->alloc_cpu(res, out_grad->count, 2 * sizeof *reads);

@@ -152,9 +152,6 @@ static OpdockStatus scatter_forward(const OpdockCall *call, OpResource *res) {
 
 static OpdockStatus scatter_backward(const OpdockCall *call, OpResource *res) {
     const MXTensor *x_grad = call->input_grads[0];
-    if (!x_grad) {
-        return OPDOCK_OK;
-    }
     Map map;
     OPDOCK_TRY(scatter_map(call, res, &map));
     OPDOCK_TRY(gather_values(res, &map, call->output_grads[0], x_grad));

@@ -85,9 +85,6 @@ static void differentiate_chunk(void *arg, int64_t begin, int64_t end, int32_t w
 }
 
 static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    if (!call->input_grads[0]) {
-        return OPDOCK_OK;
-    }
     Norm norm = norm_of(call);
     norm.x_grad = *call->input_grads[0];
     norm.out_grad = opdock_value(call->output_grads[0], 0);

@@ -1,8 +1,7 @@
-/* The operators of the plugin, which plugin.c lists, and what their descriptors share. */
+/* These are the operators that plugin.c lists, and the macros that their descriptors share. */
 #ifndef OPDOCK_SPARSE_OPS_OPERATORS_H
 #define OPDOCK_SPARSE_OPS_OPERATORS_H
 
-#include "common/cuda/hooks.h"
 #include "sparse/cuda/hooks.h"
 
 extern const OpdockOpDef add_op;
@@ -33,18 +32,21 @@ extern const OpdockOpDef transpose_op;
 #define SPARSE "row_sparse|csr|csc"
 #define IDS "dense:int32|int64"
 
-/* The rest of an OpdockKernelDef. Every kernel here takes both index widths, and its backward
+/* This completes an OpdockKernelDef. Every kernel here takes both index widths, and its backward
  * writes the whole of each gradient. */
 #define RUNS(forward_hook, backward_hook)                                                          \
     .flags = OPDOCK_KERNEL_INDEX32 | OPDOCK_KERNEL_WRITES_GRADS, .forward = (forward_hook),        \
     .backward = (backward_hook)
+#define CUDA_HOOKS(forward, backward) .device_type = OPDOCK_CUDA, RUNS(forward, backward)
 
-/* The lists of an OpdockOpDef that has its file to itself, and so names its arrays after them. */
+/* These are the lists of an OpdockOpDef that has its file to itself, and so names its arrays after
+ * them. */
 #define LISTS_OF_THIS_FILE                                                                         \
     OPDOCK_LIST(inputs, inputs), OPDOCK_LIST(outputs, outputs), OPDOCK_LIST(attrs, attrs),         \
         OPDOCK_LIST(kernels, kernels)
 
-/* An input in which the operator is linear, so that backward does not need its values. */
+/* This flags an input in which the operator is linear, so that backward does not need its
+ * values. */
 #define LINEAR_INPUT (OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD)
 
 #define X_WITH_DIM .name = "x", .doc = "A matrix, or for dim 0 any tensor that has rows."

@@ -22,7 +22,7 @@ static OpdockStatus infer_type(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
-/* The stored lines of a tensor; for row_sparse, as a csr with the same order of values. */
+/* Gives the stored lines of a tensor; for row_sparse, as a csr with the same order of values. */
 static OpdockStatus pattern_of_any(OpResource *res, const MXTensor *tensor, Pattern *pattern) {
     if (is_compressed(tensor)) {
         *pattern = pattern_of(tensor);
@@ -44,7 +44,7 @@ static OpdockStatus pattern_of_any(OpResource *res, const MXTensor *tensor, Patt
     return OPDOCK_OK;
 }
 
-/* Whether the memory of lhs (dim 0) or rhs (dim 1) holds the transpose of its side. */
+/* Returns whether the memory of lhs (dim 0) or rhs (dim 1) holds the transpose of its side. */
 static bool is_transposed(const OpdockCall *call, int dim) {
     const MatmulAttrs *attrs = call->attrs;
     return dim ? !attrs->transpose_b : attrs->transpose_a;

@@ -14,7 +14,8 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     return check_same_shape(res, "rows", inputs[ROWS], "values", inputs[VALUES]);
 }
 
-/* Pairs of a line's id and an index, in the order of both. `pairs` has room to sort them. */
+/* Returns pairs of a line's id and an index, in the order of both. `pairs` has room to sort
+ * them. */
 static const Pair *sort_coordinates(const MXTensor *ids, const MXTensor *indices, Pair *pairs) {
     for (int64_t k = 0; k < ids->count; k++) {
         pairs[k] = (Pair){opdock_index(indices->data, indices->dtype, k),
@@ -27,7 +28,7 @@ static const Pair *sort_coordinates(const MXTensor *ids, const MXTensor *indices
     return sort_pairs(pairs, ids->count);
 }
 
-/* The positions that are written, each once, as lines like those of x. */
+/* Gives the positions that are written, each once, as lines like those of x. */
 static OpdockStatus written_lines(const OpdockCall *call, OpResource *res, Lines *lines) {
     const MXTensor *x = call->inputs[X];
     const int64_t count = call->inputs[ROWS]->count;

@@ -49,9 +49,7 @@ static OpdockStatus sum_forward(const OpdockCall *call, OpResource *res) {
 }
 
 static OpdockStatus sum_backward(const OpdockCall *call, OpResource *res) {
-    return call->input_grads[0]
-               ? spread_terms(res, times(call, NULL), call->output_grads[0], call->input_grads[0])
-               : OPDOCK_OK;
+    return spread_terms(res, times(call, NULL), call->output_grads[0], call->input_grads[0]);
 }
 
 static const OpdockArgDef sum_inputs[] = {

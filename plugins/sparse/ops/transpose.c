@@ -24,8 +24,7 @@ static OpdockStatus dense_forward(const OpdockCall *call, OpResource *res) {
 }
 
 static OpdockStatus dense_backward(const OpdockCall *call, OpResource *res) {
-    return call->input_grads[0] ? dense(res, call->output_grads[0], call->input_grads[0])
-                                : OPDOCK_OK;
+    return dense(res, call->output_grads[0], call->input_grads[0]);
 }
 
 static OpdockStatus compressed_forward(const OpdockCall *call, OpResource *res) {
@@ -33,12 +32,10 @@ static OpdockStatus compressed_forward(const OpdockCall *call, OpResource *res) 
 }
 
 static OpdockStatus compressed_backward(const OpdockCall *call, OpResource *res) {
-    return call->input_grads[0] ? recompress_backward(res, call->inputs[0], call->output_grads[0],
-                                                      call->input_grads[0])
-                                : OPDOCK_OK;
+    return recompress_backward(res, call->inputs[0], call->output_grads[0], call->input_grads[0]);
 }
 
-/* Between row_sparse matrices: to[j, i] = from[i, j] where both rows are stored, else 0. */
+/* For row_sparse matrices, sets to[j, i] = from[i, j] where both rows are stored, else 0. */
 static OpdockStatus cross_rows(OpResource *res, const MXTensor *from, MXTensor *to) {
     const MXSparse *sources = from->sparse;
     const MXSparse *targets = to->sparse;
@@ -78,8 +75,7 @@ static OpdockStatus row_sparse_forward(const OpdockCall *call, OpResource *res) 
 }
 
 static OpdockStatus row_sparse_backward(const OpdockCall *call, OpResource *res) {
-    return call->input_grads[0] ? cross_rows(res, call->output_grads[0], call->input_grads[0])
-                                : OPDOCK_OK;
+    return cross_rows(res, call->output_grads[0], call->input_grads[0]);
 }
 
 static const OpdockArgDef inputs[] = {

@@ -1,4 +1,4 @@
-/* Refusals that several operators share. `name` is the argument's, for the message. */
+/* Several operators share these checks. `name` is the argument's name, for the message. */
 #ifndef OPDOCK_SPARSE_VIEW_CHECKS_H
 #define OPDOCK_SPARSE_VIEW_CHECKS_H
 
@@ -9,10 +9,11 @@
 OpdockStatus check_matrix(OpResource *res, const char *name, const MXTensor *tensor);
 OpdockStatus check_vector(OpResource *res, const char *name, const MXTensor *tensor);
 
-/* That x has rows (dim 0), as all but a scalar have, or columns (dim 1), as only a matrix has. */
+/* Checks that x has rows (dim 0), as all but a scalar have, or columns (dim 1), as only a matrix
+ * has. */
 OpdockStatus check_dim(OpResource *res, const MXTensor *x, int64_t dim);
 
-/* That `vector` has one item for each row (dim 0) or column (dim 1) of x. */
+/* Checks that `vector` has one item for each row (dim 0) or column (dim 1) of x. */
 OpdockStatus check_one_each(OpResource *res, const char *name, const MXTensor *vector,
                             const MXTensor *x, int64_t dim);
 
@@ -27,8 +28,9 @@ static inline const char *dim_noun(int64_t dim) {
 
 typedef enum Negatives { REFUSE_NEGATIVES, ALLOW_NEGATIVES } Negatives;
 
-/* That each id names a row (dim 0) or column (dim 1) of `tensor`. Backward must check again, since
- * the caller may have changed the ids. `advice` ends the message for an id that is too large. */
+/* Checks with `find` that each id names a row (dim 0) or column (dim 1) of `tensor`. Backward must
+ * check again, since the caller may have changed the ids. `advice` ends the message for an id that
+ * is too large. */
 OpdockStatus check_ids(OpResource *res, FindStrayId *find, const char *name, const MXTensor *ids,
                        Negatives negatives, const MXTensor *tensor, int64_t dim,
                        const char *advice);

@@ -1,13 +1,14 @@
-/* A set of indices that gives them back in ascending order, at a cost that follows their number
- * and not their range. It is a bitmap, a second one that says which words of the first are in use,
- * and a list of the words in use in the second. */
+/* An IndexSet gives its indices back in ascending order, at a cost that follows their number and
+ * not their range. It is a bitmap, a second one that says which words of the first are in use, and
+ * a list of the words in use in the second. */
 #ifndef OPDOCK_SPARSE_VIEW_INDEX_SET_H
 #define OPDOCK_SPARSE_VIEW_INDEX_SET_H
 
 #include "common/sort.h"
 #include "common/values.h"
 
-/* Fill a copy, which can live in registers. Once that is emptied, the original is valid again. */
+/* A caller fills a copy, which can live in registers. Once that is emptied, the original is valid
+ * again. */
 typedef struct IndexSet {
     uint64_t *bits;
     uint64_t *words;
@@ -15,7 +16,7 @@ typedef struct IndexSet {
     int64_t num_groups;
 } IndexSet;
 
-/* Empty sets for indices below `limit`, in scratch. */
+/* Makes empty sets for indices below `limit`, in scratch. */
 OpdockStatus index_sets(OpResource *res, int64_t count, int64_t limit, IndexSet **sets);
 
 SPECIALISED void index_set_add(IndexSet *set, int64_t index) {

@@ -1,4 +1,4 @@
-/* A tensor of any storage type, read line by line: by its rows, or by its columns.
+/* Lines read a tensor of any storage type by its rows, or by its columns.
  *
  * Operators are written against this view, and so serve every storage type with one loop. A dense
  * or row_sparse tensor is a "block", whose stored rows are full. One that is no matrix counts as
@@ -42,7 +42,7 @@ static inline bool is_compressed(const MXTensor *tensor) {
     return tensor->stype == OPDOCK_CSR || tensor->stype == OPDOCK_CSC;
 }
 
-/* Whether two tensors of one shape are known to keep each position at the same place. */
+/* Returns whether two tensors of one shape are known to keep each position at the same place. */
 static inline bool share_layout(const MXTensor *a, const MXTensor *b) {
     return a->stype == b->stype && a->count == b->count &&
            (!a->sparse ||
@@ -50,23 +50,24 @@ static inline bool share_layout(const MXTensor *a, const MXTensor *b) {
              a->sparse->indices == b->sparse->indices));
 }
 
-/* The dimension that numbers the lines of stored_lines(). */
+/* Returns the dimension that numbers the lines of stored_lines(). */
 static inline int major_dim(const MXTensor *tensor) {
     return tensor->stype == OPDOCK_CSC;
 }
 
-/* The columns of a csc, else the rows. The values of such a line are adjacent. */
+/* Returns the columns of a csc, and otherwise the rows. The values of such a line are adjacent. */
 Lines stored_lines(const MXTensor *tensor);
 
-/* The rows (dim 0) or columns (dim 1). If that goes against the grain of a csr or csc, `tensor`
- * must be one that pattern_cache() takes. */
+/* Gives the rows (dim 0) or columns (dim 1). If that goes against the grain of a csr or csc,
+ * `tensor` must be one that pattern_cache() takes. */
 OpdockStatus lines_along(OpResource *res, const MXTensor *tensor, int dim, Lines *lines);
 
-/* The rows of a pattern, or its columns. They have no values. */
+/* Gives the rows of a pattern, or its columns. They have no values. */
 Lines pattern_rows(const Pattern *pattern);
 OpdockStatus pattern_columns(OpResource *res, const Pattern *pattern, Lines *lines);
 
-/* The same lines with the values of a tensor that is laid out like theirs, such as a gradient. */
+/* Returns the same lines with the values of a tensor that is laid out like theirs, such as a
+ * gradient. */
 static inline Lines with_values(Lines lines, const MXTensor *tensor) {
     lines.dtype = tensor->dtype;
     lines.values = tensor->data;
@@ -75,7 +76,7 @@ static inline Lines with_values(Lines lines, const MXTensor *tensor) {
 
 /* ---- Reading ------------------------------------------------------------------------------- */
 
-/* Of float32 or float64 values. */
+/* These two need float32 or float64 values. */
 SPECIALISED double value_at(const Lines *lines, int64_t position) {
     return opdock_value(&(MXTensor){.data = lines->values, .dtype = lines->dtype}, position);
 }
@@ -84,7 +85,7 @@ SPECIALISED void set_value_at(const Lines *lines, int64_t position, double value
     opdock_set_value(&(MXTensor){.data = lines->values, .dtype = lines->dtype}, position, value);
 }
 
-/* copy_value() for `count` adjacent values. */
+/* Copies `count` adjacent values. */
 SPECIALISED void copy_run(void *to, int64_t i, const void *from, int64_t j, int64_t count,
                           int64_t size) {
     memcpy((char *)to + i * size, (const char *)from + j * size, (size_t)(count * size));
@@ -97,13 +98,13 @@ SPECIALISED void prefetch_run(const void *array, int64_t first, int64_t count, i
     prefetch_past(array, (first + count) * size - 1);
 }
 
-/* copy_value(), or zero if `position` is negative. */
+/* Copies a value, or writes zero if `position` is negative. */
 SPECIALISED void take_value(void *to, int64_t i, const void *from, int64_t position, int64_t size) {
     static const char zero[16];
     copy_value(to, i, position < 0 ? zero : from, max64(0, position), size);
 }
 
-/* The place of `key` among `count` ascending indices, or -1. */
+/* Returns the place of `key` among `count` ascending indices, or -1. */
 static inline int64_t bisect(const void *indices, OpdockDType dtype, int64_t count, int64_t key) {
     int64_t low = 0;
     for (int64_t left = count; left > 1; left -= left / 2) {
@@ -112,7 +113,7 @@ static inline int64_t bisect(const void *indices, OpdockDType dtype, int64_t cou
     return count > 0 && opdock_index(indices, dtype, low) == key ? low : -1;
 }
 
-/* Line `place` of those that are stored. */
+/* Returns line `place` of those that are stored. */
 SPECIALISED Line stored_line(const Lines *lines, int64_t place) {
     const OpdockDType dtype = lines->index_dtype;
     Line line = {.id = lines->stored < lines->size ? opdock_index(lines->ids, dtype, place) : place,
@@ -132,7 +133,7 @@ SPECIALISED Line stored_line(const Lines *lines, int64_t place) {
     return line;
 }
 
-/* Row or column `id`. It has no entries if it is not stored, or if `id` is negative. */
+/* Returns row or column `id`. It has no entries if it is not stored, or if `id` is negative. */
 SPECIALISED Line find_line(const Lines *lines, int64_t id) {
     const int64_t place = lines->stored < lines->size
                               ? bisect(lines->ids, lines->index_dtype, lines->stored, id)
@@ -149,7 +150,7 @@ SPECIALISED int64_t line_position(const Line *line, int64_t i) {
                        : line->first + i * line->step;
 }
 
-/* The position of the entry with `index`, or -1. The search starts with entry `guess`. */
+/* Returns the position of the entry with `index`, or -1. The search starts with entry `guess`. */
 SPECIALISED int64_t line_find(const Line *line, int64_t index, int64_t guess) {
     int64_t i = line->indices ? guess : index;
     if (line->indices && (i >= line->count || line_index(line, i) != index)) {
@@ -158,12 +159,13 @@ SPECIALISED int64_t line_find(const Line *line, int64_t index, int64_t guess) {
     return i >= 0 && i < line->count ? line_position(line, i) : -1;
 }
 
-/* A list of ascending ids, as the indices of a line. */
+/* Returns a list of ascending ids, as the indices of a line. */
 static inline Line id_list(const int64_t *ids, int64_t count) {
     return (Line){.count = count, .index_dtype = OPDOCK_INT64, .indices = ids};
 }
 
-/* The ids of the lines that have entries (in a block, that are stored), as a line's indices. */
+/* Gives the ids of the lines that have entries (in a block, that are stored), as a line's
+ * indices. */
 OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids);
 
 /* ---- Loops --------------------------------------------------------------------------------- */
@@ -172,16 +174,16 @@ OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids);
 typedef void ChunkBody(const void *job, int64_t begin, int64_t end, int64_t worker);
 typedef void LineBody(const void *job, const Line *line, int64_t worker);
 
-/* The threads for a loop over lines. */
+/* A team is the threads that run a loop over lines. */
 typedef struct Team {
     int64_t work;    /* about how many entries the loop touches */
     int64_t workers; /* a single one takes the lines in order */
 } Team;
 
-/* As many workers as the work repays, if each needs a workspace of `workspace` items. */
+/* Returns as many workers as the work repays, if each needs a workspace of `workspace` items. */
 Team team_for(const OpResource *res, int64_t work, int64_t workspace);
 
-/* parallel_for(), on the workers of a team. */
+/* Calls parallel_for() on the workers of a team. */
 OpdockStatus team_run(OpResource *res, Team team, int64_t length, ChunkBody *body, const void *job);
 
 /* Both run `body` in parallel for each stored line that has entries. */
@@ -191,7 +193,7 @@ OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, cons
 
 /* ---- Making results ------------------------------------------------------------------------ */
 
-/* Scratch that is all zero. */
+/* Gives scratch that is all zero. */
 OpdockStatus alloc_zeros(OpResource *res, int64_t count, int64_t item_size, void **block);
 
 /* Sizes a csr or csc result whose lines have `counts` entries, and writes its indptr. */

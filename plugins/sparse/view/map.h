@@ -16,7 +16,7 @@ typedef struct Map {
     int64_t offset; /* or else k + offset, if the whole has that */
 } Map;
 
-/* Negative if there is none. */
+/* Returns the source of k, which is negative if k has none. */
 SPECIALISED int64_t map_source(const Map *map, int64_t k) {
     if (map->index) {
         return opdock_index(map->index->data, map->index->dtype, k);
@@ -27,7 +27,7 @@ SPECIALISED int64_t map_source(const Map *map, int64_t k) {
     return k < map->size - map->offset ? k + map->offset : -1;
 }
 
-/* The way back from the whole to `part`, for a map without an index. */
+/* Returns the map from the whole to `part`, for a map without an index. */
 static inline Map map_reversed(Map map, const MXTensor *part) {
     map.size = part->shape[map.dim];
     map.offset = -map.offset;
@@ -38,7 +38,7 @@ static inline Map map_reversed(Map map, const MXTensor *part) {
  * it only counts. Returns the number of entries. */
 int64_t list_ones(const MXTensor *index, int64_t size, const MXSparse *pattern);
 
-/* S, for a map with an index. */
+/* Makes S, for a map with an index. */
 OpdockStatus map_pattern(OpResource *res, const Map *map, OpdockDType index_dtype,
                          Pattern *pattern);
 
@@ -47,7 +47,7 @@ OpdockStatus map_pattern(OpResource *res, const Map *map, OpdockDType index_dtyp
 OpdockStatus gather_values(OpResource *res, const Map *map, const MXTensor *whole,
                            const MXTensor *part);
 
-/* The factors whose product by lines is `part` scattered, in the storage type of `part`. */
+/* Gives two factors whose SpGEMM is `part` scattered, in the storage type of `part`. */
 OpdockStatus scatter_factors(OpResource *res, const Map *map, const MXTensor *part, Lines *left,
                              Lines *right);
 

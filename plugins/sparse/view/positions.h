@@ -1,19 +1,20 @@
-/* Single elements of a matrix, named by a vector of rows and one of columns. */
+/* These functions reach single elements of a matrix, which are named by a vector of rows and one of
+ * columns. */
 #ifndef OPDOCK_SPARSE_VIEW_POSITIONS_H
 #define OPDOCK_SPARSE_VIEW_POSITIONS_H
 
 #include <opdock/plugin.h>
 
-/* For inference: that x is a matrix, and that `rows` and `cols` are vectors of one length. */
+/* Checks in inference that x is a matrix, and that `rows` and `cols` are vectors of one length. */
 OpdockStatus check_coordinates(OpResource *res, const MXTensor *x, const MXTensor *rows,
                                const MXTensor *cols);
 
-/* That each coordinate lies within x. */
+/* Checks that each coordinate lies within x. */
 OpdockStatus check_within(OpResource *res, const MXTensor *x, const MXTensor *rows,
                           const MXTensor *cols);
 
-/* Where x keeps each of `count` elements, or -1. Without `rows` and `cols`, they are those of the
- * diagonal. The result is scratch. */
+/* Finds where x keeps each of `count` elements, or -1. Without `rows` and `cols`, they are those of
+ * the diagonal. The result is scratch. */
 OpdockStatus find_positions(OpResource *res, const MXTensor *x, const MXTensor *rows,
                             const MXTensor *cols, int64_t count, const int64_t **positions);
 

@@ -1,4 +1,5 @@
-/* Lets an algorithm that keeps something for each index cost by the entries of very long lines. */
+/* Some algorithms keep something for each index of a line. Renumbering makes their cost follow the
+ * entries, however long the lines are. */
 #ifndef OPDOCK_SPARSE_VIEW_RENUMBER_H
 #define OPDOCK_SPARSE_VIEW_RENUMBER_H
 
