@@ -104,6 +104,56 @@ static void products_in_every_orientation(void **state) {
     }
 }
 
+/* A hook that two devices shared would have to choose between them by itself. */
+static void no_hook_serves_two_devices(void **state) {
+    static const char *const names[] = {"sparse", "graph", "optim"};
+    for (int p = 0; p < 3; p++) {
+        OpdockPlugin *plugin = NULL;
+        OK(opdock_plugin_load(host, names[p], &plugin, &error));
+        const OpdockPluginDef *def = opdock_plugin_def(plugin);
+        int pairs = 0;
+        for (uint32_t i = 0; i < def->ops_count; i++) {
+            const OpdockOpDef *op = OPDOCK_AT(def, ops, i);
+            for (uint32_t k = 0; k < op->kernels_count * op->kernels_count; k++) {
+                const OpdockKernelDef *a = OPDOCK_AT(op, kernels, k / op->kernels_count);
+                const OpdockKernelDef *b = OPDOCK_AT(op, kernels, k % op->kernels_count);
+                if (a->device_type != b->device_type) {
+                    assert_true(a->forward != b->forward);
+                    assert_true(!a->backward || a->backward != b->backward);
+                    pairs++;
+                }
+            }
+        }
+        assert_true(pairs > 0);
+        opdock_plugin_release(plugin);
+    }
+}
+
+/* Only a CUDA kernel launches anything, and a CPU kernel cannot touch the device's memory. */
+static void the_reported_device_does_the_work(void **state) {
+    OpdockTensor *x = skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 6, 6, 50);
+    OpdockTensor *dense = skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 6, 6, 100);
+    Call *calls[] = {CALL(bind_sparse("dot", ""), x, dense),
+                     CALL(bind_sparse("dot", ""), dense, x),
+                     CALL(bind_sparse("addmm", ""), dense, x, dense),
+                     CALL(bind_sparse("sampled_dot", ""), x, dense, dense),
+                     CALL(bind_sparse("gather", ""), x, random_ids(OPDOCK_INT64, 9, 0, 6)),
+                     CALL(bind_sparse("range_select", "end=3"), x),
+                     CALL(bind_sparse("cast_storage", "stype=dense"), x),
+                     CALL(bind_sparse("transpose", ""), x),
+                     NULL};
+    for (Call **cpu = calls; *cpu; cpu++) {
+        Call *gpu = call_on_gpu(*cpu, streams[0]);
+        const int64_t before = counts().launches;
+        OK(forward(*cpu));
+        assert_int_equal((*cpu)->invocation.kernel->device_type, OPDOCK_CPU);
+        assert_int_equal(counts().launches, before);
+        OK(forward(gpu));
+        assert_int_equal(gpu->invocation.kernel->device_type, OPDOCK_CUDA);
+        assert_true(counts().launches > before);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         GPU_TEST(selection_along_and_across_the_compressed_axis),
@@ -111,6 +161,8 @@ int main(void) {
         GPU_TEST(factors_and_partial_sums_beyond_float32),
         GPU_TEST(a_stray_id_is_named),
         GPU_TEST(products_in_every_orientation),
+        GPU_TEST(no_hook_serves_two_devices),
+        GPU_TEST(the_reported_device_does_the_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -240,12 +240,68 @@ static void cast_storage_joins_any_two_types(void **state) {
           "csr and csc need a matrix, but the shape of x is 2x2x2");
 }
 
+/* A first row of [2^24, 1, 1], times ones, tells the two algorithms apart. SpMM adds in float32,
+ * which loses both ones, and SpGEMM adds in double. */
+enum { BY_SPMM = 1 << 24, BY_SPGEMM = BY_SPMM + 2 };
+
+static Call *telling_product(OpdockBinding *binding, OpdockStorage lhs, OpdockStorage rhs) {
+    OpdockTensor *operands[] = {zeros(OPDOCK_FLOAT32, 2, (int64_t[]){4, 3}),
+                                zeros(OPDOCK_FLOAT32, 2, (int64_t[]){3, 4})};
+    for (int side = 0; side < 2; side++) {
+        char attrs[32];
+        for (int64_t i = 0; i < VIEW(operands[side])->count; i++) {
+            opdock_set_value(VIEW(operands[side]), i, side == 0 && i == 0 ? BY_SPMM : 1);
+        }
+        (void)snprintf(attrs, sizeof attrs, "stype=%s", opdock_storage_name(side ? rhs : lhs));
+        operands[side] = run("cast_storage", attrs, operands[side], NULL)->outputs[0];
+    }
+    Call *call = CALL(binding, operands[0], operands[1]);
+    OK(forward(call));
+    return call;
+}
+
+static int64_t expected_of(const char *kernel) {
+    const bool spmm = !strcmp(kernel, "sparse_dense") || !strcmp(kernel, "sparse_dense_rows") ||
+                      !strcmp(kernel, "dense_sparse") || !strcmp(kernel, "dense_dense");
+    return spmm ? BY_SPMM : BY_SPGEMM;
+}
+
+static void dot_runs_the_kernel_that_is_reported(void **state) {
+    for (int i = 0; i < 4 * 4 * 4; i++) {
+        char attrs[32];
+        (void)snprintf(attrs, sizeof attrs, "forward_stype=%s", opdock_storage_name(i / 16));
+        const Call *call = telling_product(bind_sparse("dot", attrs), i % 4, i / 4 % 4);
+        assert_int_equal((int64_t)opdock_value(VIEW(call->outputs[0]), 0),
+                         expected_of(call->invocation.kernel->name));
+    }
+}
+
+/* Both algorithms can multiply a csr by a dense matrix, so any kernel can be offered that call. */
+static void no_kernel_of_dot_chooses_again(void **state) {
+    const OpdockOpDef *dot = NULL;
+    OK(opdock_plugin_op(sparse, "dot", &dot, &error));
+    for (uint32_t k = 0; k < dot->kernels_count; k++) {
+        OpdockKernelDef kernel = *OPDOCK_AT(dot, kernels, k);
+        OpdockOpDef alone = *dot;
+        kernel.signature = "csr,dense->dense";
+        alone.kernels = &kernel;
+        alone.kernels_count = 1;
+        if (kernel.device_type == OPDOCK_CPU) {
+            const Call *call = telling_product(bind_op(&alone, ""), OPDOCK_CSR, OPDOCK_DENSE);
+            assert_int_equal((int64_t)opdock_value(VIEW(call->outputs[0]), 0),
+                             expected_of(kernel.name));
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(dot_matches_plain_loops),
         TEST(dot_takes_vectors),
         TEST(an_absent_entry_times_infinity_is_zero),
         TEST(dot_explains_what_does_not_fit),
+        TEST(dot_runs_the_kernel_that_is_reported),
+        TEST(no_kernel_of_dot_chooses_again),
         TEST(transpose_keeps_the_storage_type),
         TEST(cast_storage_joins_any_two_types),
     };
