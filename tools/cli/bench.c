@@ -4,7 +4,7 @@
 
 #include "io/element.h"
 #include "io/text.h"
-#include "job.h"
+#include "request.h"
 #include "json.h"
 #include "samples/draw.h"
 

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CLI_COLUMNS_H
 #define OPDOCK_CLI_COLUMNS_H
 
-#include "job.h"
+#include "request.h"
 
 /* If inference refuses the job's inputs but takes them with some of `columns` (a bit for each
  * input) as vectors, makes those vectors. Otherwise the inputs stay as they are, for the call to

@@ -6,12 +6,12 @@ cli_sources = files(
   'config.c',
   'input_types.c',
   'inspect.c',
-  'job.c',
   'json.c',
   'list.c',
   'main.c',
   'new.c',
   'preview.c',
+  'request.c',
   'results.c',
   'run.c',
 )

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CLI_RESULTS_H
 #define OPDOCK_CLI_RESULTS_H
 
-#include "job.h"
+#include "request.h"
 
 typedef struct Result {
     const char *name;

@@ -1,4 +1,4 @@
-#include "job.h"
+#include "request.h"
 
 #include <ctype.h>
 #include <string.h>

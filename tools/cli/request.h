@@ -4,8 +4,8 @@
  *
  * The first three return an exit status, having reported any failure.
  */
-#ifndef OPDOCK_CLI_JOB_H
-#define OPDOCK_CLI_JOB_H
+#ifndef OPDOCK_CLI_REQUEST_H
+#define OPDOCK_CLI_REQUEST_H
 
 #include <stdio.h>
 
