@@ -9,10 +9,10 @@ _Static_assert(sizeof(Survey) <= sizeof((Journal *)0)->answer &&
                    sizeof(Plan) <= sizeof((Journal *)0)->answer,
                "each answer fits the journal");
 
-/* What the cases of an operator have made of one kernel. */
+/* This records whether an operator's cases have run one of its kernels. */
 typedef struct KernelUse {
     bool has_run;
-    Record refusal; /* the last, if num_cases is not 0 */
+    Record refusal; /* This is the last one, if its num_cases is not 0. */
 } KernelUse;
 
 typedef struct Checker {
@@ -24,13 +24,13 @@ typedef struct Checker {
     bool admits_breaking;
     bool is_out_of_memory;
 
-    /* The operator in hand. */
+    /* The rest is about the operator that is being checked. */
     int op;
     Subject subject;
     char *samples;
     KernelUse *kernels;
     int num_cases;
-    int num_jobs; /* the cases, and then as many comparisons with an older plugin */
+    int num_jobs; /* With an older plugin, each case has a second job. */
     int num_done;
 } Checker;
 
@@ -52,7 +52,7 @@ static Record make_record(const Checker *checker, const Finding *finding, int ca
     return record;
 }
 
-/* Of the cases that fail one check the first is kept, in whichever order they end. */
+/* If several cases fail one check, this keeps the one with the lowest number. */
 static void add_record(Checker *checker, Record record) {
     Report *report = checker->report;
     for (int i = 0; record.case_number != EVERY_CASE && i < report->num_records; i++) {
@@ -117,7 +117,7 @@ static void finish(const Checker *checker) {
 
 /* ---- The file ------------------------------------------------------------------------------ */
 
-/* As the host would, but without loading it. */
+/* Finds a plugin as the host would, but does not load it. */
 static OpdockStatus find_plugin(OpdockHost *host, const char *given, char *path, size_t room,
                                 OpdockError *error) {
     const char *ending = strrchr(given, '.');
@@ -133,7 +133,7 @@ static OpdockStatus find_plugin(OpdockHost *host, const char *given, char *path,
         }
     }
     OpdockPlugin *none = NULL;
-    return opdock_plugin_load(host, given, &none, error); /* for its message */
+    return opdock_plugin_load(host, given, &none, error); /* The host words the failure. */
 }
 
 static OpdockStatus find_plugins(Checker *checker, OpdockError *error) {
@@ -279,7 +279,8 @@ static OpdockStatus run_cases(Checker *checker, int first, int count, OpdockErro
     return jobs_run(&checker->monitor, &jobs, &checker->limits, error);
 }
 
-/* Running nothing is no pass. A run that is cut short may have only been unlucky with a kernel. */
+/* An operator that never ran has not passed. If the cases were cut short, a kernel may only have
+ * been unlucky. */
 static void note_unchecked(Checker *checker, bool is_complete) {
     const OpReport *op = &checker->report->ops[checker->op];
     for (int k = 0; (is_complete || op->cases == 0) && k < op->kernels; k++) {
@@ -367,7 +368,7 @@ OpdockStatus check_plugin(const CheckOptions *options, Report *report, OpdockErr
                        .limits = options->limits,
                        .op = -1,
                        .subject = {.path = report->path, .seed = options->seed}};
-    checker.limits.may_print = true; /* until it is known that the plugin was written for opdock */
+    checker.limits.may_print = true; /* It is not yet known whether the plugin is adapted. */
     const OpdockStatus status = check_all(&checker, error);
     monitor_release(&checker.monitor);
     report->seconds = seconds_now() - started;

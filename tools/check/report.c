@@ -67,8 +67,8 @@ Replay replay_command(const Report *report, const Record *record) {
 
 /* ---- Text ---------------------------------------------------------------------------------- */
 
-/* A plugin's messages are any bytes: what is not printable UTF-8 becomes "?". In XML, markup is
- * escaped; elsewhere, further lines are indented. */
+/* A plugin's messages may hold any bytes, so what is not printable UTF-8 becomes "?". In XML this
+ * escapes markup, and elsewhere it indents further lines. */
 static void put_text(FILE *file, const char *text, bool as_xml) {
     for (size_t length = 0; *text; text += length ?: 1) {
         length = printable_length(text);

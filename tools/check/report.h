@@ -9,25 +9,25 @@
 #define EVERY_CASE (-1)
 
 typedef struct CheckOptions {
-    const char *program; /* as the user called it */
-    const char *plugin;  /* a name or a path */
-    const char *against; /* likewise, or NULL */
-    const char *op;      /* NULL for all */
-    const char *samples; /* further lines, or NULL */
+    const char *program; /* The user called the command by this name. */
+    const char *plugin;  /* This and `against` are names or paths. */
+    const char *against; /* This may be NULL. */
+    const char *op;      /* With NULL, all operators are checked. */
+    const char *samples; /* These lines are added, unless this is NULL. */
     Device device;
     uint64_t seed;
-    int max_cases; /* for each operator; 0 for no limit */
-    int only_case; /* or EVERY_CASE */
+    int max_cases; /* Each operator gets at most so many, unless this is 0. */
+    int only_case; /* This may be EVERY_CASE. */
     JobLimits limits;
     bool is_quiet; /* Nothing is printed while the checker runs. */
 } CheckOptions;
 
-/* A finding, and where it was made. An operator has one for each check that it fails. */
+/* A record says where a finding was made. An operator has one for each check that it fails. */
 typedef struct Record {
     Finding finding;
-    bool is_fault;   /* and not only a warning */
-    int op;          /* its place in the report, or -1 for the plugin as a whole */
-    int case_number; /* the first that shows it, or EVERY_CASE if it needs none */
+    bool is_fault;   /* Otherwise it is a warning. */
+    int op;          /* This is a place in the report, or -1 for the plugin as a whole. */
+    int case_number; /* This is the first case that shows it, or EVERY_CASE if it needs none. */
     int num_cases;
     char kernel[KERNEL_NAME_BYTES];
     char call[CALL_TEXT_BYTES];
@@ -35,8 +35,8 @@ typedef struct Record {
 
 typedef struct OpReport {
     char *name;
-    int cases;   /* that ran and were checked */
-    int refused; /* by the operator, as it may */
+    int cases;   /* So many ran and were checked. */
+    int refused; /* The operator refused so many, as it may. */
     int kernels;
     int kernels_run;
     bool samples_are_guessed;
@@ -46,7 +46,7 @@ typedef struct OpReport {
 typedef struct Report {
     const CheckOptions *options;
     char path[PATH_MAX];
-    char name[256]; /* empty if the plugin does not load */
+    char name[256]; /* This is empty if the plugin does not load. */
     char version[256];
     char glibc[32];
     OpReport *ops;
@@ -68,7 +68,7 @@ typedef struct Replay {
     char text[16384];
 } Replay;
 
-/* The shell command that shows a record again, in one process under gdb. */
+/* Returns the shell command that shows a record again, in one process under gdb. */
 Replay replay_command(const Report *report, const Record *record);
 
 /* These print to standard output, with colour and progress on a terminal. print_finished() takes

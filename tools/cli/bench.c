@@ -1,40 +1,36 @@
-/* opdock bench: times an operator, on files or on inputs drawn from a sample. */
+/* `opdock bench` times an operator, on files or on inputs drawn from a sample. */
 #include <limits.h>
-#include <string.h>
 
-#include "io/element.h"
-#include "io/text.h"
-#include "request.h"
 #include "json.h"
+#include "request.h"
 #include "samples/draw.h"
 
 #define DEFAULT_MILLISECONDS 500
 #define MIN_BATCHES 3
 #define MAX_BATCHES 1000
 
-/* Seconds for one call. */
+/* The times are seconds for one call. */
 typedef struct Timing {
-    double first; /* which fills caches and pools */
+    double first; /* The first call fills caches and pools. */
     double median;
     double fastest;
-    int64_t calls; /* 0 if there is nothing to time */
+    int64_t calls; /* This is 0 if there is nothing to time. */
 } Timing;
 
 typedef struct Bench {
     const Arguments *arguments;
-    Job job;
+    Request request;
     uint64_t seed;
     uint64_t milliseconds;
-    json_t *results; /* with --json */
-    bool has_called; /* so the words and the sample were in order */
-    OpdockInvocation invocation;
-    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+    json_t *results; /* --json prints these. */
+    bool has_called; /* The words and the sample were in order. */
     uint8_t wanted[OPDOCK_MAX_ARGS];
     OpdockError error;
 } Bench;
 
 /* ---- Timing -------------------------------------------------------------------------------- */
 
+/* A timed call releases only the places that it uses. */
 static void release_all(OpdockTensor **tensors, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
         opdock_tensor_release(tensors[i]);
@@ -43,19 +39,20 @@ static void release_all(OpdockTensor **tensors, uint32_t count) {
 }
 
 static OpdockStatus call_forward(Bench *bench) {
-    release_all(bench->outputs, bench->invocation.num_outputs);
-    return opdock_forward(bench->job.binding, &bench->invocation, &bench->error);
+    release_all(bench->request.outputs, bench->request.invocation.num_outputs);
+    return opdock_forward(bench->request.binding, &bench->request.invocation, &bench->error);
 }
 
 /* Each output serves as its own gradient. */
 static OpdockStatus call_backward(Bench *bench) {
     OpdockTensor *input_grads[OPDOCK_MAX_ARGS];
     const OpdockGradients gradients = {.struct_size = sizeof gradients,
-                                       .output_grads = bench->outputs,
+                                       .output_grads = bench->request.outputs,
                                        .wanted = bench->wanted,
                                        .input_grads = input_grads};
-    OPDOCK_TRY(opdock_backward(bench->job.binding, &bench->invocation, &gradients, &bench->error));
-    release_all(input_grads, bench->invocation.num_inputs);
+    OPDOCK_TRY(opdock_backward(bench->request.binding, &bench->request.invocation, &gradients,
+                               &bench->error));
+    release_all(input_grads, bench->request.invocation.num_inputs);
     return OPDOCK_OK;
 }
 
@@ -65,7 +62,7 @@ static OpdockStatus time_batch(Bench *bench, OpdockStatus (*call)(Bench *), int6
     for (int64_t i = 0; i < calls; i++) {
         OPDOCK_TRY(call(bench));
     }
-    OPDOCK_TRY(job_wait(&bench->job, &bench->error));
+    OPDOCK_TRY(request_wait(&bench->request, &bench->error));
     *each = (seconds_now() - started) / (double)calls;
     return OPDOCK_OK;
 }
@@ -99,13 +96,13 @@ static OpdockStatus measure(Bench *bench, OpdockStatus (*call)(Bench *), Timing 
 
 static bool want_gradients(Bench *bench) {
     bool wants_any = false;
-    for (uint32_t i = 0; i < bench->invocation.num_inputs; i++) {
-        const OpdockTensor *input = bench->job.inputs[i];
-        bench->wanted[i] = input && input_flags(bench->job.op, i) & OPDOCK_ARG_DIFFERENTIABLE &&
+    for (uint32_t i = 0; i < bench->request.invocation.num_inputs; i++) {
+        const OpdockTensor *input = bench->request.inputs[i];
+        bench->wanted[i] = input && input_flags(bench->request.op, i) & OPDOCK_ARG_DIFFERENTIABLE &&
                            !dtype_is_whole(opdock_tensor_view(input)->dtype);
         wants_any |= bench->wanted[i];
     }
-    return wants_any && bench->invocation.kernel->backward;
+    return wants_any && bench->request.invocation.kernel->backward;
 }
 
 /* ---- Results ------------------------------------------------------------------------------- */
@@ -139,44 +136,36 @@ static json_t *timing_json(const Timing *timing) {
 /* `sample` is NULL for files. */
 static void deliver(Bench *bench, const char *sample, const Timing *forward,
                     const Timing *backward) {
-    const Job *job = &bench->job;
-    const OpdockInvocation *invocation = &bench->invocation;
+    const Request *request = &bench->request;
+    const OpdockInvocation *invocation = &bench->request.invocation;
     if (option_text(bench->arguments, "json")) {
         bench->results = json_with(
             bench->results,
             json_pack("{s:o, s:o, s:s, s:s, s:i, s:b, s:o, s:o}", "sample", json_text(sample),
-                      "kernel", json_text(invocation->kernel->name), "device", job_device(job).text,
-                      "isa", opdock_isa_name(invocation->isa), "threads",
-                      opdock_host_threads(job->host), "fallback", invocation->fell_back, "forward",
-                      timing_json(forward), "backward", timing_json(backward)));
+                      "kernel", json_text(invocation->kernel->name), "device",
+                      request_device(request).text, "isa", opdock_isa_name(invocation->isa),
+                      "threads", opdock_host_threads(request->host), "fallback",
+                      invocation->fell_back, "forward", timing_json(forward), "backward",
+                      timing_json(backward)));
         return;
     }
     if (sample) {
         print_text(stdout, sample);
         putchar('\n');
     } else {
-        print_inputs(stdout, job);
+        print_inputs(stdout, request);
     }
-    print_kernel(stdout, job, invocation);
+    print_kernel(stdout, request);
     print_timing("forward", forward);
     print_timing("backward", backward);
     (void)fflush(stdout);
 }
 
-static OpdockStatus time_job(Bench *bench, const char *sample) {
+static OpdockStatus time_request(Bench *bench, const char *sample) {
     Timing forward = {0};
     Timing backward = {0};
     bench->has_called = true;
-    bench->invocation = (OpdockInvocation){
-        .struct_size = sizeof(OpdockInvocation),
-        .flags = option_text(bench->arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
-        .inputs = bench->job.inputs,
-        .outputs = bench->outputs,
-        .num_inputs = bench->job.op->inputs_count,
-        .num_outputs = bench->job.op->outputs_count,
-        .device_type = bench->job.device_type,
-        .device_id = bench->job.device_id};
-    OPDOCK_TRY(job_move_inputs(&bench->job, &bench->error));
+    OPDOCK_TRY(request_prepare(bench->arguments, &bench->request, &bench->error));
     OPDOCK_TRY(measure(bench, call_forward, &forward));
     if (want_gradients(bench)) {
         OPDOCK_TRY(measure(bench, call_backward, &backward));
@@ -188,26 +177,29 @@ static OpdockStatus time_job(Bench *bench, const char *sample) {
 /* ---- Samples ------------------------------------------------------------------------------- */
 
 static OpdockStatus time_sample(Bench *bench, const Sample *sample) {
-    Job *job = &bench->job;
+    Request *request = &bench->request;
     Random random = random_stream(bench->seed, 0);
     Draft draft;
     OPDOCK_TRY(
         draft_from_sample(&draft, sample, (Recipe){.sizing = SIZES_BENCH}, &random, &bench->error));
-    OPDOCK_TRY(draft_bind(&draft, job->plugin, &job->binding, &bench->error));
-    job->op = opdock_binding_op(job->binding);
-    if (draft.num_inputs > job->op->inputs_count) {
+    OPDOCK_TRY(draft_bind(&draft, request->plugin, &request->binding, &bench->error));
+    request->op = opdock_binding_op(request->binding);
+    if (draft.num_inputs > request->op->inputs_count) {
         return io_malformed(&bench->error, "%s takes %u inputs, but the sample \"%s\" has %u",
-                            job->op->name, job->op->inputs_count, sample->line, draft.num_inputs);
+                            request->op->name, request->op->inputs_count, sample->line,
+                            draft.num_inputs);
     }
     for (uint32_t i = 0; i < draft.num_inputs; i++) {
         DraftTensor *input = &draft.inputs[i];
-        input->dtype =
-            job->dtype && input->dtype && !dtype_is_whole(input->dtype) ? job->dtype : input->dtype;
-        OPDOCK_TRY(draw_input(job->host, &draft, i, &random, &job->inputs[i], &bench->error));
+        input->dtype = request->dtype && input->dtype && !dtype_is_whole(input->dtype)
+                           ? request->dtype
+                           : input->dtype;
+        OPDOCK_TRY(
+            draw_input(request->host, &draft, i, &random, &request->inputs[i], &bench->error));
     }
     char described[SAMPLE_MAX_LENGTH];
     draft_describe(&draft, described, sizeof described);
-    return time_job(bench, described);
+    return time_request(bench, described);
 }
 
 /* The words NAME=VALUE go before the line, and so overrule what it says of the same names. */
@@ -224,10 +216,7 @@ static OpdockStatus time_line(Bench *bench, const OpdockOpDef *op, const char *l
         status = time_sample(bench, samples.lines[0]);
     }
     samples_free(&samples);
-    release_all(bench->outputs, OPDOCK_MAX_ARGS);
-    release_all(bench->job.inputs, OPDOCK_MAX_ARGS);
-    opdock_binding_release(bench->job.binding);
-    bench->job.binding = NULL;
+    request_unbind(&bench->request);
     return status;
 }
 
@@ -261,15 +250,15 @@ static int time_lines(Bench *bench, const OpdockOpDef *op, const char *text, boo
 static int time_all(Bench *bench) {
     const Arguments *arguments = bench->arguments;
     const char *sample = option_text(arguments, "sample");
-    OPDOCK_TRY(job_load(arguments, &bench->job));
-    const OpdockOpDef *op = bench->job.op;
-    if (job_names_files(arguments, &bench->job)) {
+    OPDOCK_TRY(request_load(arguments, &bench->request));
+    const OpdockOpDef *op = bench->request.op;
+    if (request_names_files(arguments, &bench->request)) {
         if (sample) {
             return usage_error(arguments, "give either input files or --sample");
         }
-        OPDOCK_TRY(job_bind(arguments, &bench->job));
-        OPDOCK_TRY(job_read_inputs(arguments, &bench->job));
-        return time_job(bench, NULL) == OPDOCK_OK ? EXIT_SUCCESS : report_error(&bench->error);
+        OPDOCK_TRY(request_bind(arguments, &bench->request));
+        OPDOCK_TRY(request_read_inputs(arguments, &bench->request));
+        return time_request(bench, NULL) == OPDOCK_OK ? EXIT_SUCCESS : report_error(&bench->error);
     }
     if (!sample) {
         return time_lines(bench, op, op->samples, option_text(arguments, "all") != NULL);
@@ -290,8 +279,7 @@ static int run_bench(const Arguments *arguments) {
         status = print_json(json_incref(bench.results));
     }
     json_decref(bench.results);
-    release_all(bench.outputs, OPDOCK_MAX_ARGS);
-    job_release(&bench.job);
+    request_release(&bench.request);
     return status;
 }
 

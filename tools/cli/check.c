@@ -1,12 +1,9 @@
-/* opdock check: finds a plugin's faults. */
+/* `opdock check` finds a plugin's faults. */
 #include <elf.h>
-#include <errno.h>
 #include <limits.h>
-#include <string.h>
 
 #include "check/check.h"
 #include "command.h"
-#include "io/destination.h"
 #include "io/output.h"
 #include "json.h"
 

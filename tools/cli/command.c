@@ -1,10 +1,8 @@
 #include "command.h"
 
 #include <stdarg.h>
-#include <stdlib.h>
 
 #include "io/number.h"
-#include "io/text.h"
 
 #define MAX_THREADS 1024
 
@@ -61,7 +59,7 @@ static void print_help(const Command *command) {
     print_option(&help_option);
 }
 
-/* Whether `word` is this option. *value is then what is joined to it: --name=value or -nvalue. */
+/* Says whether `word` is this option, and finds a value joined to it: --name=value or -nvalue. */
 static bool is_option(const Option *option, const char *word, const char **value) {
     if (word[1] != '-') {
         *value = word[2] ? word + 2 : NULL;

@@ -1,4 +1,4 @@
-/* What the subcommands of `opdock` share: how each is declared, its options, and how it fails. */
+/* The subcommands of `opdock` share how they are declared, read their options and fail. */
 #ifndef OPDOCK_CLI_COMMAND_H
 #define OPDOCK_CLI_COMMAND_H
 
@@ -6,36 +6,37 @@
 
 #include "io/text.h"
 
-/* Beside EXIT_SUCCESS, and EXIT_FAILURE for work that failed. */
+/* Work that fails ends with EXIT_FAILURE, and wrong usage with this. */
 #define EXIT_USAGE 2
 
 typedef struct Option {
-    const char *name;  /* "threads", for --threads */
-    char letter;       /* its short form, or 0 */
-    const char *value; /* what the help calls its value, or NULL if it takes none */
-    const char *help;  /* one line */
+    const char *name;  /* This is "threads" for --threads. */
+    char letter;       /* This is 0 if the option has no short form. */
+    const char *value; /* The help calls its value so. It is NULL if the option takes none. */
+    const char *help;
 } Option;
 
 typedef struct Arguments Arguments;
 
-/* A subcommand. The table in main.c lists them all; each gets --help for free. */
+/* The table in main.c lists every subcommand, and each gets --help. `details` and `options` may be
+ * NULL. */
 typedef struct Command {
     const char *name;
-    const char *usage;     /* its words: "PLUGIN OP INPUT... [NAME=VALUE...]" */
-    const char *summary;   /* one line */
-    const char *details;   /* paragraphs for --help, each line ended; may be NULL */
-    const Option *options; /* ended by one with no name; may be NULL */
+    const char *usage;     /* This reads like "PLUGIN OP INPUT... [NAME=VALUE...]". */
+    const char *summary;
+    const char *details;   /* --help prints these paragraphs, which end with a newline. */
+    const Option *options; /* An option with no name ends the list. */
     int min_words;
-    int max_words;                          /* or INT_MAX */
-    int (*run)(const Arguments *arguments); /* returns the exit status */
+    int max_words;
+    int (*run)(const Arguments *arguments); /* This returns the exit status. */
 } Command;
 
 typedef struct GivenOption {
     const char *name;
-    const char *value; /* "" if the option takes none */
+    const char *value; /* This is "" if the option takes none. */
 } GivenOption;
 
-/* A subcommand's part of the command line. Options may stand anywhere among the words. */
+/* This is a subcommand's part of the command line. Options may stand anywhere among the words. */
 struct Arguments {
     const Command *command;
     const char **words;
@@ -47,10 +48,10 @@ struct Arguments {
 /* Parses argv, whose first element is the subcommand's name, and runs the subcommand. */
 int command_main(const Command *command, int argc, char **argv);
 
-/* The value that an option was last given, or NULL. */
+/* Returns the value that an option was last given, or NULL. */
 const char *option_text(const Arguments *arguments, const char *name);
 
-/* The value that a repeatable option was given the nth time, counting from 0, or NULL. */
+/* Returns the value that an option was given the nth time, counting from 0, or NULL. */
 const char *option_nth(const Arguments *arguments, const char *name, int nth);
 
 /* Reads a whole number from `least` to `most`, and leaves *value alone if the option is absent.

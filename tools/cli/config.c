@@ -1,5 +1,5 @@
-/* opdock config: compiler flags. Every path is found from where the command and its library are
- * now, so an installed tree can move. */
+/* `opdock config` prints compiler flags. It finds every path from where the command and its library
+ * are now, so an installed tree can move. */
 #include <dlfcn.h>
 #include <libgen.h>
 #include <limits.h>
@@ -72,7 +72,7 @@ static OpdockStatus print_setting(const char *name, OpdockError *error) {
     OPDOCK_TRY(find_library_folder(folder, error));
     if (strcmp(name, "libs") == 0) {
         print_flag("-L", folder, " ");
-        /* By its full name, since a wheel cannot hold the link libopdock.so. */
+        /* The library goes by its full name, since a wheel cannot hold the link libopdock.so. */
         print_flag("-Wl,-rpath,", folder, " -l:libopdock.so.1");
     } else {
         printf("%s/opdock/plugins", folder);

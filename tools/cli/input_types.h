@@ -1,4 +1,4 @@
-/* The dtype and storage type in which a file is given to an operator. */
+/* The command chooses the dtype, storage type and rank in which an operator gets a file. */
 #ifndef OPDOCK_CLI_INPUT_TYPES_H
 #define OPDOCK_CLI_INPUT_TYPES_H
 
@@ -11,5 +11,11 @@ void choose_dtypes(const OpdockOpDef *op, const Contents *files, OpdockDType for
 
 /* No file has row_sparse and only SciPy's have csc, yet an operator may take nothing else. */
 OpdockStorage choose_storage(const OpdockOpDef *op, uint32_t input, const Contents *file);
+
+/* Matrix Market has no vectors, so everyone stores one as a column. If inference refuses the inputs
+ * but takes them with some of `columns` (a bit for each input) as vectors, this makes those
+ * vectors. */
+OpdockStatus take_columns_as_vectors(OpdockHost *host, OpdockBinding *binding,
+                                     OpdockTensor **inputs, uint64_t columns, OpdockError *error);
 
 #endif

@@ -1,10 +1,7 @@
-/* opdock inspect: describes a plugin. The text is printed from the JSON, so both say the same. */
-#include <stdio.h>
-#include <string.h>
-
+/* `opdock inspect` describes a plugin. The text is printed from the JSON, so both say the same. */
 #include "command.h"
-#include "io/text.h"
 #include "json.h"
+#include "samples/sample.h"
 
 /* ---- From the descriptor to JSON ----------------------------------------------------------- */
 
@@ -58,11 +55,10 @@ static json_t *describe_arg(const void *item) {
 
 static json_t *describe_attr(const void *item) {
     const OpdockAttrDef *attr = item;
-    const bool known = attr->type < sizeof attr_types / sizeof *attr_types;
-    const bool required = !attr->default_value && !(attr->flags & OPDOCK_ATTR_OPTIONAL);
+    const bool known = attr->type < (uint32_t)COUNT_OF(attr_types);
     return json_pack("{so so sb so so so so}", "name", json_text(attr->name), "type",
-                     json_text(known ? attr_types[attr->type] : "unknown"), "required", required,
-                     "default", json_text(attr->default_value), "choices",
+                     json_text(known ? attr_types[attr->type] : "unknown"), "required",
+                     attr_is_required(attr), "default", json_text(attr->default_value), "choices",
                      describe_parts(attr->choices, "|"), "range", json_text(attr->range), "doc",
                      json_text(attr->doc));
 }
@@ -100,7 +96,7 @@ static json_t *describe_op(const void *item) {
                      describe_parts(op->samples, "\n"));
 }
 
-/* With only one operator, unless that is NULL. */
+/* Describes all operators, or the one that `only` points to. */
 static json_t *describe_plugin(const OpdockPlugin *plugin, const OpdockOpDef *only) {
     const OpdockPluginDef *def = opdock_plugin_def(plugin);
     return json_pack(
@@ -127,7 +123,7 @@ static void print_field(const char *before, const json_t *object, const char *ke
     }
 }
 
-/* Likewise for a list of strings, or of objects that have names. */
+/* Prints a list of strings, or of objects that have names, in the same way. */
 static void print_list(const char *before, const json_t *object, const char *key,
                        const char *between, const char *after) {
     const json_t *list = json_object_get(object, key);

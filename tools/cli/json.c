@@ -1,7 +1,6 @@
 #include "json.h"
 
 #include <ctype.h>
-#include <string.h>
 
 #include "command.h"
 

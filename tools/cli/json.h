@@ -1,10 +1,10 @@
-/* JSON for standard output. */
+/* The subcommands print JSON with these functions. */
 #ifndef OPDOCK_CLI_JSON_H
 #define OPDOCK_CLI_JSON_H
 
 #include <jansson.h>
 
-/* A string, or null for NULL. JSON is Unicode, so text that is not UTF-8 keeps only its ASCII. */
+/* Returns a string, or null for NULL. Text that is not UTF-8 keeps only its ASCII. */
 json_t *json_text(const char *text);
 
 /* Appends `item` and returns the array. If either is NULL, releases both and returns NULL. */

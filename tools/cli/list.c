@@ -1,11 +1,8 @@
-/* opdock list: the plugins that can be loaded by name. */
+/* `opdock list` shows the plugins that can be loaded by name. */
 #include <dirent.h>
 #include <limits.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "command.h"
-#include "io/text.h"
 #include "json.h"
 
 #define SUFFIX ".so"

@@ -1,18 +1,8 @@
-/* The `opdock` command: finds the subcommand and runs it. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
+/* The `opdock` command finds the subcommand and runs it. */
 #include "command.h"
-#include "io/text.h"
 
-extern const Command bench_command;
-extern const Command check_command;
-extern const Command config_command;
-extern const Command inspect_command;
-extern const Command list_command;
-extern const Command new_command;
-extern const Command run_command;
+extern const Command bench_command, check_command, config_command, inspect_command, list_command,
+    new_command, run_command;
 
 static const Command *const commands[] = {
     &new_command, &config_command, &list_command,  &inspect_command,

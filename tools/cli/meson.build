@@ -1,7 +1,6 @@
 cli_sources = files(
   'bench.c',
   'check.c',
-  'columns.c',
   'command.c',
   'config.c',
   'input_types.c',

@@ -1,8 +1,5 @@
-/* opdock new: writes a plugin project from the SDK's template, which is compiled in. */
-#include <errno.h>
+/* `opdock new` writes a plugin project from the SDK's template, which is compiled in. */
 #include <limits.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,8 +11,8 @@
 enum { LONGEST_NAME = 64 };
 
 typedef struct File {
-    const char *name; /* this and the text may hold the placeholder */
-    const char *text; /* NULL for a folder */
+    const char *name; /* This and the text may hold the placeholder. */
+    const char *text; /* A folder has NULL. */
 } File;
 
 static const File plain_files[] = {
@@ -91,7 +88,7 @@ static int check_name(const Arguments *arguments, const char *name) {
                            "%d at most",
                            name, LONGEST_NAME);
     }
-    for (size_t i = 0; i < sizeof kept_by_meson / sizeof kept_by_meson[0]; i++) {
+    for (int i = 0; i < COUNT_OF(kept_by_meson); i++) {
         if (strcmp(name, kept_by_meson[i]) == 0) {
             return usage_error(arguments, "Meson keeps the name \"%s\" for itself; try my_%s", name,
                                name);

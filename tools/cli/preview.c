@@ -7,7 +7,7 @@
 #include "io/entries.h"
 #include "io/text.h"
 
-#define CORNER 6 /* rows and columns */
+#define CORNER 6 /* A preview shows so many rows and columns. */
 #define FIRST_ENTRIES 10
 #define DIGITS 6
 
@@ -56,8 +56,7 @@ static void print_statistics(const MXTensor *tensor) {
     printf("\n");
 }
 
-/* Of a higher rank, this shows the corner of the first matrix; of row_sparse, of the stored rows.
- */
+/* This shows the corner of a tensor's first matrix, or of a row_sparse tensor's stored rows. */
 static void print_corner(const MXTensor *tensor) {
     const MXSparse *stored = tensor->sparse;
     int64_t columns = tensor->ndim > 0 ? tensor->shape[tensor->ndim - 1] : 1;

@@ -1,13 +1,11 @@
 #include "request.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "columns.h"
 #include "input_types.h"
-#include "io/text.h"
 #include "preview.h"
+#include "samples/values.h"
 
 /* ---- Words --------------------------------------------------------------------------------- */
 
@@ -24,7 +22,7 @@ bool has_name(const char *word, const char *name) {
     return strlen(name) == length && strncmp(name, word, length) == 0;
 }
 
-/* The input that NAME=FILE names, or else the number of inputs. */
+/* Returns the input that NAME=FILE names, or else the number of inputs. */
 static uint32_t named_input(const OpdockOpDef *op, const char *word) {
     uint32_t i = 0;
     while (i < op->inputs_count && !has_name(word, OPDOCK_AT(op, inputs, i)->name)) {
@@ -37,8 +35,8 @@ static bool is_attribute(const OpdockOpDef *op, const char *word) {
     return name_length(word) && named_input(op, word) == op->inputs_count;
 }
 
-static int bind_attributes(const Arguments *arguments, Job *job) {
-    const OpdockOpDef *op = job->op;
+static int bind_attributes(const Arguments *arguments, Request *request) {
+    const OpdockOpDef *op = request->op;
     OpdockError error;
     const char **attrs = calloc((size_t)arguments->num_words, sizeof *attrs);
     if (!attrs) {
@@ -52,132 +50,133 @@ static int bind_attributes(const Arguments *arguments, Job *job) {
         }
     }
     const OpdockStatus status =
-        opdock_bind(job->plugin, op->name, attrs, num_attrs, &job->binding, &error);
+        opdock_bind(request->plugin, op->name, attrs, num_attrs, &request->binding, &error);
     free(attrs);
     if (status != OPDOCK_OK) {
         return report_refusal(arguments, &error);
     }
-    job->op = opdock_binding_op(job->binding);
+    request->op = opdock_binding_op(request->binding);
     return EXIT_SUCCESS;
 }
 
-static int assign_named_files(const Arguments *arguments, Job *job) {
+static int assign_named_files(const Arguments *arguments, Request *request) {
     for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
         const char *word = arguments->words[w];
-        const uint32_t input = named_input(job->op, word);
-        if (input == job->op->inputs_count) {
+        const uint32_t input = named_input(request->op, word);
+        if (input == request->op->inputs_count) {
             continue;
         }
-        if (job->paths[input]) {
+        if (request->paths[input]) {
             return usage_error(arguments, "%s names an input that already has a file", word);
         }
-        job->paths[input] = word + name_length(word) + 1;
-        job->num_files++;
+        request->paths[input] = word + name_length(word) + 1;
     }
     return EXIT_SUCCESS;
 }
 
-/* They go, in order, to the inputs that were not named. */
-static int assign_other_files(const Arguments *arguments, Job *job) {
+/* The other files go, in order, to the inputs that were not named. */
+static int assign_other_files(const Arguments *arguments, Request *request) {
     uint32_t input = 0;
     for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
         const char *word = arguments->words[w];
         if (name_length(word)) {
             continue;
         }
-        while (input < job->op->inputs_count && job->paths[input]) {
+        while (input < request->op->inputs_count && request->paths[input]) {
             input++;
         }
-        if (input == job->op->inputs_count) {
+        if (input == request->op->inputs_count) {
             return usage_error(arguments, "%s takes %u input%s, so %s is one too many",
-                               job->op->name, input, input == 1 ? "" : "s", word);
+                               request->op->name, input, input == 1 ? "" : "s", word);
         }
-        job->paths[input] = word;
-        job->num_files++;
+        request->paths[input] = word;
     }
     return EXIT_SUCCESS;
 }
 
-int job_load(const Arguments *arguments, Job *job) {
+int request_load(const Arguments *arguments, Request *request) {
     const char *dtype = option_text(arguments, "dtype");
-    *job = (Job){.dtype = dtype ? opdock_dtype_named(dtype) : 0};
-    if (dtype && !job->dtype) {
+    *request = (Request){.dtype = dtype ? opdock_dtype_named(dtype) : 0};
+    if (dtype && !request->dtype) {
         return usage_error(arguments, "--dtype must be a name such as float32 or int64, not \"%s\"",
                            dtype);
     }
-    OPDOCK_TRY(option_device(arguments, &job->device_type, &job->device_id));
-    OPDOCK_TRY(open_host(arguments, &job->host));
+    OPDOCK_TRY(option_device(arguments, &request->device_type, &request->device_id));
+    OPDOCK_TRY(open_host(arguments, &request->host));
     OpdockError error;
-    if (opdock_plugin_load(job->host, arguments->words[PLUGIN_WORD], &job->plugin, &error)) {
+    if (opdock_plugin_load(request->host, arguments->words[PLUGIN_WORD], &request->plugin,
+                           &error)) {
         return report_error(&error);
     }
-    if (opdock_plugin_op(job->plugin, arguments->words[OP_WORD], &job->op, &error)) {
+    if (opdock_plugin_op(request->plugin, arguments->words[OP_WORD], &request->op, &error)) {
         return report_refusal(arguments, &error);
     }
     return EXIT_SUCCESS;
 }
 
-bool job_names_files(const Arguments *arguments, const Job *job) {
+bool request_names_files(const Arguments *arguments, const Request *request) {
     bool found = false;
     for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
-        found |= !is_attribute(job->op, arguments->words[w]);
+        found |= !is_attribute(request->op, arguments->words[w]);
     }
     return found;
 }
 
-int job_bind(const Arguments *arguments, Job *job) {
-    OPDOCK_TRY(bind_attributes(arguments, job));
-    OPDOCK_TRY(assign_named_files(arguments, job));
-    return assign_other_files(arguments, job);
+int request_bind(const Arguments *arguments, Request *request) {
+    OPDOCK_TRY(bind_attributes(arguments, request));
+    OPDOCK_TRY(assign_named_files(arguments, request));
+    return assign_other_files(arguments, request);
 }
 
 /* ---- Files --------------------------------------------------------------------------------- */
 
-static OpdockStatus make_input(Job *job, uint32_t input, Contents *file, OpdockDType dtype,
+static OpdockStatus make_input(Request *request, uint32_t input, Contents *file, OpdockDType dtype,
                                OpdockError *error) {
-    const bool is_graph = OPDOCK_AT(job->op, inputs, input)->flags & OPDOCK_ARG_GRAPH;
+    const bool is_graph = OPDOCK_AT(request->op, inputs, input)->flags & OPDOCK_ARG_GRAPH;
     if (!is_graph) {
         OPDOCK_TRY(contents_cast(file, dtype, error));
     }
-    file->stype = choose_storage(job->op, input, file);
-    return contents_to_tensor(file, job->host, is_graph ? OPDOCK_ENTRIES_GRAPH : 0,
-                              &job->inputs[input], error);
+    file->stype = choose_storage(request->op, input, file);
+    return contents_to_tensor(file, request->host, is_graph ? OPDOCK_ENTRIES_GRAPH : 0,
+                              &request->inputs[input], error);
 }
 
-static OpdockStatus read_files(Job *job, Contents *files, OpdockError *error) {
+static OpdockStatus read_files(Request *request, Contents *files, OpdockError *error) {
     FILE *progress = isatty(STDERR_FILENO) ? stderr : NULL;
-    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
-        if (job->paths[i]) {
-            OPDOCK_TRY(io_read_file(job->paths[i], progress, &files[i], error));
+    for (uint32_t i = 0; i < request->op->inputs_count; i++) {
+        if (request->paths[i]) {
+            OPDOCK_TRY(io_read_file(request->paths[i], progress, &files[i], error));
         }
     }
     OpdockDType dtypes[OPDOCK_MAX_ARGS];
-    choose_dtypes(job->op, files, job->dtype, dtypes);
+    choose_dtypes(request->op, files, request->dtype, dtypes);
     uint64_t columns = 0;
-    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
+    for (uint32_t i = 0; i < request->op->inputs_count; i++) {
         Contents *file = &files[i];
-        if (job->paths[i]) {
+        if (request->paths[i]) {
             const bool is_column = file->is_text && file->stype == OPDOCK_DENSE &&
                                    file->ndim == 2 && file->shape[1] == 1;
             columns |= (uint64_t)is_column << i;
-            OPDOCK_TRY(io_locate(make_input(job, i, file, dtypes[i], error), job->paths[i], error));
+            OPDOCK_TRY(io_locate(make_input(request, i, file, dtypes[i], error), request->paths[i],
+                                 error));
             contents_free(file);
         }
     }
-    return take_columns_as_vectors(job, columns, error);
+    return take_columns_as_vectors(request->host, request->binding, request->inputs, columns,
+                                   error);
 }
 
-int job_read_inputs(const Arguments *arguments, Job *job) {
-    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
-        const OpdockArgDef *input = OPDOCK_AT(job->op, inputs, i);
-        if (!job->paths[i] && !(input->flags & OPDOCK_ARG_OPTIONAL)) {
-            return usage_error(arguments, "%s needs a file for its input %s", job->op->name,
+int request_read_inputs(const Arguments *arguments, Request *request) {
+    for (uint32_t i = 0; i < request->op->inputs_count; i++) {
+        const OpdockArgDef *input = OPDOCK_AT(request->op, inputs, i);
+        if (!request->paths[i] && !(input->flags & OPDOCK_ARG_OPTIONAL)) {
+            return usage_error(arguments, "%s needs a file for its input %s", request->op->name,
                                input->name);
         }
     }
     Contents files[OPDOCK_MAX_ARGS] = {0};
     OpdockError error;
-    const OpdockStatus status = read_files(job, files, &error);
+    const OpdockStatus status = read_files(request, files, &error);
     for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
         contents_free(&files[i]);
     }
@@ -194,57 +193,74 @@ OpdockStatus move_tensor(OpdockTensor **tensor, OpdockDeviceType type, int32_t i
     return OPDOCK_OK;
 }
 
-OpdockStatus job_move_inputs(Job *job, OpdockError *error) {
-    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
-        if (job->inputs[i]) {
-            OPDOCK_TRY(move_tensor(&job->inputs[i], job->device_type, job->device_id, error));
+OpdockStatus request_prepare(const Arguments *arguments, Request *request, OpdockError *error) {
+    request->invocation =
+        (OpdockInvocation){.struct_size = sizeof(OpdockInvocation),
+                           .flags = option_text(arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
+                           .inputs = request->inputs,
+                           .outputs = request->outputs,
+                           .num_inputs = request->op->inputs_count,
+                           .num_outputs = request->op->outputs_count,
+                           .device_type = request->device_type,
+                           .device_id = request->device_id};
+    for (uint32_t i = 0; i < request->op->inputs_count; i++) {
+        if (request->inputs[i]) {
+            OPDOCK_TRY(
+                move_tensor(&request->inputs[i], request->device_type, request->device_id, error));
         }
     }
     return OPDOCK_OK;
 }
 
-OpdockStatus job_wait(const Job *job, OpdockError *error) {
-    return opdock_stream_synchronize(job->host, job->device_type, job->device_id, NULL, error);
+OpdockStatus request_wait(const Request *request, OpdockError *error) {
+    return opdock_stream_synchronize(request->host, request->device_type, request->device_id, NULL,
+                                     error);
 }
 
-DeviceText job_device(const Job *job) {
+DeviceText request_device(const Request *request) {
     DeviceText name = {"cpu"};
-    if (job->device_type != OPDOCK_CPU) {
-        (void)snprintf(name.text, sizeof name.text, "cuda:%d", job->device_id);
+    if (request->device_type != OPDOCK_CPU) {
+        (void)snprintf(name.text, sizeof name.text, "cuda:%d", request->device_id);
     }
     return name;
 }
 
 /* ---- Reports ------------------------------------------------------------------------------- */
 
-void print_inputs(FILE *file, const Job *job) {
-    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
-        if (job->inputs[i]) {
-            print_outline(file, OPDOCK_AT(job->op, inputs, i)->name,
-                          opdock_tensor_view(job->inputs[i]));
+void print_inputs(FILE *file, const Request *request) {
+    for (uint32_t i = 0; i < request->op->inputs_count; i++) {
+        if (request->inputs[i]) {
+            print_outline(file, OPDOCK_AT(request->op, inputs, i)->name,
+                          opdock_tensor_view(request->inputs[i]));
         }
     }
 }
 
-void print_kernel(FILE *file, const Job *job, const OpdockInvocation *invocation) {
-    const int32_t threads = opdock_host_threads(job->host);
-    (void)fprintf(file, "%s.%s ran kernel \"", opdock_plugin_def(job->plugin)->name, job->op->name);
+void print_kernel(FILE *file, const Request *request) {
+    const OpdockInvocation *invocation = &request->invocation;
+    const int32_t threads = opdock_host_threads(request->host);
+    (void)fprintf(file, "%s.%s ran kernel \"", opdock_plugin_def(request->plugin)->name,
+                  request->op->name);
     print_text(file, invocation->kernel->name);
     (void)fprintf(file, "\" (%s) on %s",
                   invocation->fell_back ? "fallback to dense copies" : "native",
-                  job_device(job).text);
-    if (job->device_type == OPDOCK_CPU) {
+                  request_device(request).text);
+    if (request->device_type == OPDOCK_CPU) {
         (void)fprintf(file, ", %s, %d thread%s", opdock_isa_name(invocation->isa), threads,
                       threads == 1 ? "" : "s");
     }
     (void)fputc('\n', file);
 }
 
-void job_release(Job *job) {
-    for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
-        opdock_tensor_release(job->inputs[i]);
-    }
-    opdock_binding_release(job->binding);
-    opdock_plugin_release(job->plugin);
-    opdock_host_release(job->host);
+void request_unbind(Request *request) {
+    release_tensors(request->outputs);
+    release_tensors(request->inputs);
+    opdock_binding_release(request->binding);
+    request->binding = NULL;
+}
+
+void request_release(Request *request) {
+    request_unbind(request);
+    opdock_plugin_release(request->plugin);
+    opdock_host_release(request->host);
 }

@@ -1,31 +1,28 @@
-/* From the words PLUGIN OP INPUT... NAME=VALUE... to a bound operator and its input tensors.
+/* A request turns the words PLUGIN OP INPUT... NAME=VALUE... into a call.
  *
- *   job_load -> job_bind -> job_read_inputs -> opdock_forward(job.binding, ...) -> job_release
+ *   request_load -> request_bind -> request_read_inputs -> request_prepare -> opdock_forward
  *
- * The first three return an exit status, having reported any failure.
- */
+ * The first three return an exit status, having reported any failure. */
 #ifndef OPDOCK_CLI_REQUEST_H
 #define OPDOCK_CLI_REQUEST_H
-
-#include <stdio.h>
 
 #include "command.h"
 
 enum { PLUGIN_WORD, OP_WORD, FIRST_FREE_WORD };
 
-typedef struct Job {
+typedef struct Request {
     OpdockHost *host;
     OpdockPlugin *plugin;
     OpdockBinding *binding;
-    const OpdockOpDef *op;        /* as bound, once it is */
-    OpdockDType dtype;            /* from --dtype, or 0 */
-    OpdockDeviceType device_type; /* from --device */
+    const OpdockOpDef *op; /* Binding replaces this with the bound operator. */
+    OpdockDType dtype;     /* This is 0 without --dtype. */
+    OpdockDeviceType device_type;
     int32_t device_id;
-    /* One of each for every input of `op`; NULL where no file was named. */
-    const char *paths[OPDOCK_MAX_ARGS];
+    const char *paths[OPDOCK_MAX_ARGS]; /* An input for which no file was named has NULL. */
     OpdockTensor *inputs[OPDOCK_MAX_ARGS];
-    int num_files;
-} Job;
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+    OpdockInvocation invocation;
+} Request;
 
 /* Returns the length of NAME in NAME=VALUE, or 0 if the word is a path. */
 size_t name_length(const char *word);
@@ -33,38 +30,40 @@ size_t name_length(const char *word);
 /* Says whether the word is `name`=VALUE. */
 bool has_name(const char *word, const char *name);
 
-/* Sets up `job`, which needs job_release() even after a failure: opens a host as open_host() does,
- * loads the plugin and finds the operator. */
-int job_load(const Arguments *arguments, Job *job);
+/* Sets up `request`, which needs request_release() even after a failure: opens a host as
+ * open_host() does, loads the plugin and finds the operator. */
+int request_load(const Arguments *arguments, Request *request);
 
-bool job_names_files(const Arguments *arguments, const Job *job);
+bool request_names_files(const Arguments *arguments, const Request *request);
 
 /* Binds the operator and gives each file to an input. It reads no file. */
-int job_bind(const Arguments *arguments, Job *job);
+int request_bind(const Arguments *arguments, Request *request);
 
 /* Reads the files, in the dtypes and storage types that the operator takes. */
-int job_read_inputs(const Arguments *arguments, Job *job);
+int request_read_inputs(const Arguments *arguments, Request *request);
 
-/* Replaces each input with its copy on the job's device. */
-OpdockStatus job_move_inputs(Job *job, OpdockError *error);
+/* Moves the inputs to the request's device, and fills in the invocation. */
+OpdockStatus request_prepare(const Arguments *arguments, Request *request, OpdockError *error);
 
-/* Waits for the job's GPU, if it has one, and so learns whether its kernels have failed. */
-OpdockStatus job_wait(const Job *job, OpdockError *error);
+/* Waits for the request's GPU, if it has one, and so learns whether its kernels have failed. */
+OpdockStatus request_wait(const Request *request, OpdockError *error);
 
 /* Replaces a tensor with its copy on a device. */
 OpdockStatus move_tensor(OpdockTensor **tensor, OpdockDeviceType type, int32_t id,
                          OpdockError *error);
 
-/* "cpu", or as in "cuda:0". */
+/* The text is "cpu", or such as "cuda:0". */
 typedef struct DeviceText {
     char text[24];
 } DeviceText;
-DeviceText job_device(const Job *job);
+DeviceText request_device(const Request *request);
 
-/* A line for each input, and one that names the kernel that ran. */
-void print_inputs(FILE *file, const Job *job);
-void print_kernel(FILE *file, const Job *job, const OpdockInvocation *invocation);
+/* These print a line for each input, and one that names the kernel that ran. */
+void print_inputs(FILE *file, const Request *request);
+void print_kernel(FILE *file, const Request *request);
 
-void job_release(Job *job);
+/* Releases the tensors and the binding, so that the request can be bound again. */
+void request_unbind(Request *request);
+void request_release(Request *request);
 
 #endif

@@ -1,23 +1,22 @@
 #include "results.h"
 
-#include <string.h>
-
-#include "io/destination.h"
+#include "io/output.h"
 #include "preview.h"
 
-static void list_results(Job *job, OpdockTensor **outputs, Results *results) {
+static void list_results(Request *request, Results *results) {
     results->count = 0;
-    for (uint32_t i = 0; i < job->op->outputs_count; i++) {
-        const OpdockArgDef *output = OPDOCK_AT(job->op, outputs, i);
+    for (uint32_t i = 0; i < request->op->outputs_count; i++) {
+        const OpdockArgDef *output = OPDOCK_AT(request->op, outputs, i);
         if (!(output->flags & OPDOCK_ARG_SAVED)) {
-            results->items[results->count++] = (Result){output->name, &outputs[i], NULL, NULL};
+            results->items[results->count++] =
+                (Result){output->name, &request->outputs[i], NULL, NULL};
         }
     }
-    for (uint32_t i = 0; i < job->op->inputs_count; i++) {
-        const OpdockArgDef *input = OPDOCK_AT(job->op, inputs, i);
-        if ((input->flags & OPDOCK_ARG_MUTATED) && job->paths[i]) {
+    for (uint32_t i = 0; i < request->op->inputs_count; i++) {
+        const OpdockArgDef *input = OPDOCK_AT(request->op, inputs, i);
+        if ((input->flags & OPDOCK_ARG_MUTATED) && request->paths[i]) {
             results->items[results->count++] =
-                (Result){input->name, &job->inputs[i], job->paths[i], NULL};
+                (Result){input->name, &request->inputs[i], request->paths[i], NULL};
         }
     }
 }
@@ -120,8 +119,8 @@ static int check_path(const Arguments *arguments, const Results *results, const 
     return EXIT_SUCCESS;
 }
 
-int results_plan(const Arguments *arguments, Job *job, OpdockTensor **outputs, Results *results) {
-    list_results(job, outputs, results);
+int results_plan(const Arguments *arguments, Request *request, Results *results) {
+    list_results(request, results);
     OPDOCK_TRY(assign_paths(arguments, results));
     for (int i = 0; i < results->count; i++) {
         const Result *result = &results->items[i];

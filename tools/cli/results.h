@@ -1,4 +1,4 @@
-/* What a call leaves for the user, and which file each result goes to. */
+/* A result is a tensor that a call leaves for the user, with the file that it goes to. */
 #ifndef OPDOCK_CLI_RESULTS_H
 #define OPDOCK_CLI_RESULTS_H
 
@@ -17,9 +17,9 @@ typedef struct Results {
     Result items[2 * OPDOCK_MAX_ARGS];
 } Results;
 
-/* Lists the results of a bound job, and gives each -o to one. It refuses a file that cannot be
+/* Lists the results of a bound request, and gives each -o to one. It refuses a file that cannot be
  * written, or whose writing would lose data. It returns an exit status. */
-int results_plan(const Arguments *arguments, Job *job, OpdockTensor **outputs, Results *results);
+int results_plan(const Arguments *arguments, Request *request, Results *results);
 
 /* Writes the results that have a file, and summarises the others. It returns an exit status. */
 int results_deliver(const Results *results, bool verbose);

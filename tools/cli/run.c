@@ -1,58 +1,45 @@
-/* opdock run: calls an operator on files. */
+/* `opdock run` calls an operator on files. */
 #include <limits.h>
 
 #include "results.h"
 
-static int report_failed_call(const Job *job, const OpdockInvocation *invocation,
-                              const OpdockError *error) {
+static int report_failed_call(const Request *request, const OpdockError *error) {
     report_error(error);
-    if (error->code == OPDOCK_UNSUPPORTED && !invocation->kernel) {
+    if (error->code == OPDOCK_UNSUPPORTED && !request->invocation.kernel) {
         (void)fprintf(stderr, "--dtype casts the inputs%s.\n",
-                      job->op->flags & OPDOCK_OP_ZERO_IS_ABSENT
+                      request->op->flags & OPDOCK_OP_ZERO_IS_ABSENT
                           ? ", and --fallback allows dense copies of sparse ones"
                           : "");
     }
     return EXIT_FAILURE;
 }
 
-static int run_job(const Arguments *arguments, Job *job, OpdockTensor **outputs) {
+static int run_request(const Arguments *arguments, Request *request) {
     const bool verbose = option_text(arguments, "verbose") != NULL;
     Results results;
-    OPDOCK_TRY(job_load(arguments, job));
-    OPDOCK_TRY(job_bind(arguments, job));
-    OPDOCK_TRY(results_plan(arguments, job, outputs, &results));
-    OPDOCK_TRY(job_read_inputs(arguments, job));
+    OPDOCK_TRY(request_load(arguments, request));
+    OPDOCK_TRY(request_bind(arguments, request));
+    OPDOCK_TRY(results_plan(arguments, request, &results));
+    OPDOCK_TRY(request_read_inputs(arguments, request));
     if (verbose) {
-        print_inputs(stderr, job);
+        print_inputs(stderr, request);
     }
-    OpdockInvocation invocation = {
-        .struct_size = sizeof invocation,
-        .flags = option_text(arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
-        .inputs = job->inputs,
-        .outputs = outputs,
-        .num_inputs = job->op->inputs_count,
-        .num_outputs = job->op->outputs_count,
-        .device_type = job->device_type,
-        .device_id = job->device_id};
     OpdockError error;
-    if (job_move_inputs(job, &error) || opdock_forward(job->binding, &invocation, &error) ||
-        job_wait(job, &error)) {
-        return report_failed_call(job, &invocation, &error);
+    if (request_prepare(arguments, request, &error) ||
+        opdock_forward(request->binding, &request->invocation, &error) ||
+        request_wait(request, &error)) {
+        return report_failed_call(request, &error);
     }
     if (verbose) {
-        print_kernel(stderr, job, &invocation);
+        print_kernel(stderr, request);
     }
     return results_deliver(&results, verbose);
 }
 
 static int run(const Arguments *arguments) {
-    Job job;
-    OpdockTensor *outputs[OPDOCK_MAX_ARGS] = {0};
-    const int status = run_job(arguments, &job, outputs);
-    for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
-        opdock_tensor_release(outputs[i]);
-    }
-    job_release(&job);
+    Request request;
+    const int status = run_request(arguments, &request);
+    request_release(&request);
     return status;
 }
 

@@ -60,18 +60,18 @@ def has_cuda(plugins: list[Record]) -> bool:
 
 
 def without_cuda(page: str) -> str:
-    """What a page has in common with one from a build that lacks CUDA."""
+    """Returns what a page has in common with one from a build that lacks CUDA."""
     page = re.sub(rf"^\| {CUDA} \|.*\n", "", page, flags=re.MULTILINE)
     return re.sub(r"^(\| \[`.*\|)[^|]*\|$", r"\1", page, flags=re.MULTILINE)
 
 
 def prose(text: str | None) -> str:
-    """A descriptor's plain text, as Markdown that shows the same on one line."""
+    """Turns a descriptor's plain text into Markdown that shows the same on one line."""
     return re.sub(r"([\\*<|`])", r"\\\1", " ".join((text or "").split()))
 
 
 def code(text: str) -> str:
-    """For a cell of a table, where even code must escape a bar."""
+    """Formats code for a cell of a table, where even code must escape a bar."""
     return "`" + text.replace("|", r"\|") + "`"
 
 

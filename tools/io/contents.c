@@ -33,7 +33,7 @@ OpdockStatus contents_start_sparse(Contents *contents, OpdockStorage stype, int6
 }
 
 OpdockStatus contents_dense_count(const Contents *contents, int64_t *count, OpdockError *error) {
-    int64_t bytes = OPDOCK_DTYPE_BYTES(OPDOCK_COMPLEX128); /* a cast may widen the values */
+    int64_t bytes = OPDOCK_DTYPE_BYTES(OPDOCK_COMPLEX128); /* A cast may widen the values. */
     *count = 1;
     for (int32_t d = 0; d < contents->ndim; d++) {
         /* An empty array too must have strides that fit. */

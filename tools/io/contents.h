@@ -1,10 +1,10 @@
-/* How readers fill Contents. Memory follows the data that has arrived, never a header's claim. */
+/* Readers fill Contents as the data arrives, and never allocate on a header's claim alone. */
 #ifndef OPDOCK_IO_CONTENTS_H
 #define OPDOCK_IO_CONTENTS_H
 
 #include "io.h"
 
-/* How many more rows (for csc, columns) than entries a sparse matrix may have. Each takes memory,
+/* A sparse matrix may have so many more rows (for csc, columns) than entries. Each takes memory,
  * though nothing in the file stands behind it. */
 #define MAX_EMPTY_ROWS ((int64_t)1 << 27)
 OpdockStatus contents_check_empty_rows(const Contents *contents, int64_t count, OpdockError *error);

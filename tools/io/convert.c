@@ -1,4 +1,4 @@
-/* From a file's contents to the tensor that the caller wants. */
+/* This file turns a file's contents into the tensor that the caller wants. */
 #include <stdlib.h>
 
 #include <opdock/plugin.h>

@@ -1,4 +1,5 @@
-#include "destination.h"
+/* This file finds where a write to a path would land, whether or not a file is there yet. */
+#include "output.h"
 
 #include <stdlib.h>
 #include <unistd.h>

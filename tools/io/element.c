@@ -34,7 +34,7 @@ static uint16_t narrow(double value, int fraction) {
     return (uint16_t)(signbit(value) ? bits | 0x8000 : bits);
 }
 
-/* The dtypes that C has. */
+/* C has a type for each of these dtypes. */
 #define EACH_PLAIN_DTYPE(CASE)                                                                     \
     CASE(OPDOCK_INT8, int8_t)                                                                      \
     CASE(OPDOCK_INT16, int16_t)                                                                    \

@@ -1,4 +1,4 @@
-/* Single values of any dtype. */
+/* An element is a single value of any dtype. */
 #ifndef OPDOCK_IO_ELEMENT_H
 #define OPDOCK_IO_ELEMENT_H
 
@@ -6,7 +6,7 @@
 
 #include <opdock/abi.h>
 
-/* DLPack's type codes. */
+/* These are DLPack's type codes. */
 typedef enum Kind {
     KIND_INT = 0,
     KIND_UINT = 1,
@@ -40,7 +40,7 @@ typedef struct ElementText {
     char text[64];
 } ElementText;
 
-/* For people: "3", "0.25" or "1+2j". Floats get up to `digits` digits. */
+/* Returns text for people, such as "3", "0.25" or "1+2j". Floats get up to `digits` digits. */
 ElementText element_text(Element value, OpdockDType dtype, int digits);
 
 #endif

@@ -7,8 +7,17 @@
 
 #include <opdock/plugin.h>
 
+/* Returns the product of a shape, or INT64_MAX if that overflows. */
+static inline int64_t shape_elements(int32_t ndim, const int64_t *shape) {
+    int64_t product = 1;
+    for (int32_t d = 0; d < ndim; d++) {
+        product = __builtin_mul_overflow(product, shape[d], &product) ? INT64_MAX : product;
+    }
+    return product;
+}
+
 typedef struct Entry {
-    int64_t position; /* among the values */
+    int64_t position; /* This is its place among the stored values. */
     int64_t row;
     int64_t column;
 } Entry;

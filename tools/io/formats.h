@@ -1,5 +1,5 @@
-/* The reader and writer of each format. A reader starts from empty contents, which its caller frees
- * if it fails. A writer leaves the errors of `file` for its caller to find. */
+/* Each format has a reader and a writer. A reader starts from empty contents, which its caller
+ * frees if it fails. A writer leaves the errors of `file` for its caller to find. */
 #ifndef OPDOCK_IO_FORMATS_H
 #define OPDOCK_IO_FORMATS_H
 

@@ -1,4 +1,4 @@
-/* Tensors in files: Matrix Market, NumPy's .npy and SciPy's .npz, plain or packed.
+/* The tools read and write tensors as Matrix Market, NumPy's .npy and SciPy's .npz, plain or packed.
  *
  *   file -> io_read -> Contents -> contents_cast -> contents_to_tensor -> io_write_files -> file
  *
@@ -27,18 +27,18 @@ static inline double seconds_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-/* What a file holds. Zero is an empty value that can be freed. */
+/* Contents are what a file holds. Zeros make empty contents, which can be freed. */
 typedef struct Contents {
     int64_t shape[OPDOCK_MAX_RANK];
     int32_t ndim;
-    OpdockStorage stype; /* dense, or the one of csr and csc that the file suggests */
+    OpdockStorage stype; /* This is dense, or whichever of csr and csc the file suggests. */
     /* Text gives float64, complex128, int64 or uint64, and a pattern gives ones as int8. */
     OpdockDType dtype;
     bool is_text;
     bool is_pattern;
     int64_t count;
-    void *values; /* row-major, or one for each entry */
-    /* Where the entries are: from 0, in range, in the file's order and with its repeats. */
+    void *values; /* These are row-major, or one for each entry. */
+    /* The entries' positions count from 0, are in range, and keep the file's order and repeats. */
     OpdockDType index_dtype;
     void *rows;
     void *columns;

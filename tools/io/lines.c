@@ -17,7 +17,7 @@ static OpdockStatus refill(Lines *lines) {
     if (stream->ended) {
         return OPDOCK_OK;
     }
-    lines->whole -= lines->whole[-1] == '\r'; /* its LF may be still to come */
+    lines->whole -= lines->whole[-1] == '\r'; /* Its LF may be still to come. */
     while (lines->whole > stream->next && !ends_line(lines->whole[-1])) {
         lines->whole--;
     }

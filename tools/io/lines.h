@@ -7,9 +7,9 @@
 #include "stream.h"
 
 typedef struct Lines {
-    Stream *stream; /* its `next` is the cursor */
-    char *whole;    /* where the last whole line in the window ends */
-    int64_t number; /* of the current line, from 1 */
+    Stream *stream; /* Its `next` is the cursor. */
+    char *whole;    /* The last whole line in the window ends here. */
+    int64_t number; /* The current line has this number, from 1. */
     OpdockError *error;
 } Lines;
 

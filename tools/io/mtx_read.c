@@ -30,7 +30,7 @@ typedef struct Header {
     int format;
     int field;
     int symmetry;
-    int64_t count; /* of the lines that are to follow */
+    int64_t count; /* So many lines are to follow. */
     int64_t size_line;
 } Header;
 
@@ -220,7 +220,7 @@ static OpdockStatus mirror_entries(const Header *header, Contents *contents, Opd
     return OPDOCK_OK;
 }
 
-/* From the lower triangle, column by column, to the whole matrix. */
+/* Expands the lower triangle, which is stored column by column, to the whole matrix. */
 static OpdockStatus mirror_array(const Header *header, Contents *contents, OpdockError *error) {
     const int64_t order = contents->shape[0];
     const int64_t size = OPDOCK_DTYPE_BYTES(contents->dtype);

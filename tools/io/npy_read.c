@@ -1,4 +1,4 @@
-/* NumPy's .npy: a magic string, a version, the length of a header, the header, and the values. The
+/* A .npy file has a magic string, a version, the length of a header, the header, and the values. The
  * header is a Python dict: {'descr': '<f8', 'fortran_order': False, 'shape': (3, 4), } */
 #include <ctype.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ static const char kind_letters[] = NPY_KIND_LETTERS;
 typedef struct Header {
     Excerpt descr;
     bool fortran_order;
-    int64_t ndim; /* may pass OPDOCK_MAX_RANK, though the shape then stops there */
+    int64_t ndim; /* This may pass OPDOCK_MAX_RANK, though the shape then stops there. */
     int64_t shape[OPDOCK_MAX_RANK];
 } Header;
 
@@ -53,7 +53,7 @@ static bool take_shape(char **cursor, Header *header) {
         if (header->ndim < OPDOCK_MAX_RANK) {
             header->shape[header->ndim] = size;
         }
-        take(cursor, "L"); /* Python 2 */
+        take(cursor, "L"); /* Python 2 wrote this suffix. */
         may_go_on = take(cursor, ",");
     }
     return true;
@@ -211,7 +211,7 @@ OpdockStatus npy_read(Stream *stream, Contents *contents, OpdockError *error) {
                            : "");
     }
     OPDOCK_TRY(read_values(stream, &header, contents, error));
-    if (contents->dtype == OPDOCK_BOOL) { /* NumPy takes any byte but 0 as true */
+    if (contents->dtype == OPDOCK_BOOL) { /* NumPy takes any byte but 0 as true. */
         uint8_t *flags = contents->values;
         for (int64_t i = 0; i < contents->count; i++) {
             flags[i] = flags[i] != 0;

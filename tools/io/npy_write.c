@@ -108,10 +108,7 @@ static OpdockStatus write_columns(FILE *file, const MXTensor *tensor, int64_t wi
 }
 
 static OpdockStatus write_sparse(FILE *file, const MXTensor *tensor, OpdockError *error) {
-    int64_t total = 1;
-    for (int32_t d = 0; d < tensor->ndim; d++) {
-        total = __builtin_mul_overflow(total, tensor->shape[d], &total) ? INT64_MAX : total;
-    }
+    const int64_t total = shape_elements(tensor->ndim, tensor->shape);
     if (total > MAX_VALUES) {
         return io_fail(error, OPDOCK_UNSUPPORTED,
                        "as a dense array, a result of %s has 2^59 values or more; use .npz or .mtx",

@@ -14,7 +14,7 @@ static const char *const member_names[OTHER] = {"format.npy",  "shape.npy",  "da
                                                 "row.npy",     "col.npy",    "coords.npy"};
 
 typedef struct Saved {
-    Contents members[NUM_MEMBERS]; /* with no values where the zip lacks one */
+    Contents members[NUM_MEMBERS]; /* A member that the zip lacks has no values. */
     int64_t num_files;
     /* A sparse vector is saved as one row, and read as one column. */
     bool is_vector;
@@ -70,7 +70,7 @@ static OpdockStatus expect(const Saved *saved, int which, int32_t ndim, int64_t 
     return OPDOCK_OK;
 }
 
-/* Likewise, and makes sure that opdock_index() can read it. */
+/* Checks a member in the same way, and makes sure that opdock_index() can read it. */
 static OpdockStatus expect_indices(Saved *saved, int which, int32_t ndim, int64_t length) {
     OPDOCK_TRY(expect(saved, which, ndim, length));
     Contents *member = &saved->members[which];

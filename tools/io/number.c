@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXACT_DIGITS 19 /* any number of so many digits fits 64 bits */
-#define EXACT_POWER 27  /* and so does 5 to this power */
+#define EXACT_DIGITS 19 /* Any number of so many digits fits 64 bits. */
+#define EXACT_POWER 27  /* So does 5 to this power. */
 
 static const uint64_t powers_of_five[EXACT_POWER + 1] = {1,
                                                          5,
@@ -98,8 +98,8 @@ static double power_of_two(int exponent) {
     return power;
 }
 
-/* digits x 10^power, with a single rounding: 10^power is 5^power x 2^power, whose first factor is
- * applied in exact integers and whose second only moves the exponent. */
+/* Returns digits x 10^power with a single rounding. 10^power is 5^power x 2^power, whose first
+ * factor is applied in exact integers and whose second only moves the exponent. */
 static double scale(uint64_t digits, int power) {
     if (power >= 0) {
         return (double)((__uint128_t)digits * powers_of_five[power]) * power_of_two(power);
@@ -116,7 +116,7 @@ static double scale(uint64_t digits, int power) {
            power_of_two(power + divisor_shift - digits_shift - 62);
 }
 
-/* For what is rare: inf, nan, long numbers and large exponents. */
+/* This reads what is rare: inf, nan, long numbers and large exponents. */
 static Scan scan_slowly(char **cursor, bool has_digits, double *value) {
     char *end = NULL;
     *value = strtod(*cursor, &end);
@@ -156,7 +156,7 @@ Scan scan_double(char **cursor, double *value) {
         if (scan != SCAN_OK) {
             return scan;
         }
-        *at |= 1; /* from D to E, in either case, for strtod() */
+        *at |= 1; /* This turns D into E, in either case, for strtod(). */
         at = after;
     }
     if (num_digits > EXACT_DIGITS || exponent < -EXACT_POWER - power ||

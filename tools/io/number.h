@@ -1,5 +1,5 @@
-/* Decimal numbers in text. Each scanner reads as much of a number as there is at *cursor, and moves
- * the cursor past it if it succeeds. Some other character must follow the number. */
+/* Each scanner reads as much of a decimal number as there is at *cursor, and moves the cursor past
+ * it if it succeeds. Some other character must follow the number. */
 #ifndef OPDOCK_IO_NUMBER_H
 #define OPDOCK_IO_NUMBER_H
 

@@ -1,13 +1,9 @@
 #include "output.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
-
-#include "destination.h"
 
 #define DRAFT_NAME ".opdock-XXXXXX"
 
@@ -53,7 +49,7 @@ static OpdockStatus create_draft(Output *output, int *descriptor, OpdockError *e
     if (*descriptor < 0) {
         return io_cannot(error, "create");
     }
-    (void)fchmod(*descriptor, output->target.mode); /* not every file system has permissions */
+    (void)fchmod(*descriptor, output->target.mode); /* Not every file system has permissions. */
     return OPDOCK_OK;
 }
 

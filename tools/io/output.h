@@ -1,5 +1,5 @@
-/* Files that appear whole or not at all: each is written under another name in the same folder, and
- * all are renamed at the end.
+/* An output file appears whole or not at all. Each is written under another name in the same
+ * folder, and all are renamed at the end.
  *
  *   output_open -> writes to the file -> output_close, for each; then outputs_finish
  *
@@ -7,7 +7,23 @@
 #ifndef OPDOCK_IO_OUTPUT_H
 #define OPDOCK_IO_OUTPUT_H
 
+#include <limits.h>
+#include <sys/stat.h>
+
 #include "io.h"
+
+typedef struct Destination {
+    char folder[PATH_MAX]; /* It ends in a slash. */
+    char path[PATH_MAX];   /* This is in `folder`, and is no symbolic link. */
+    mode_t mode;           /* A direct write would leave the file with these permissions. */
+} Destination;
+
+/* Follows symbolic links as the shell does, even to a file that does not exist. It fails unless a
+ * regular file can be made or replaced there. */
+OpdockStatus destination_find(const char *path, Destination *destination, OpdockError *error);
+
+/* Says whether two paths name one file, by any spelling or link, or would once it is written. */
+bool is_same_file(const char *one, const char *other);
 
 /* `path` must last until outputs_finish(). */
 OpdockStatus output_open(const char *path, FILE **file, OpdockError *error);

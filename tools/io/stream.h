@@ -1,10 +1,10 @@
-/* A window on a sequence of bytes that comes from a file, or from unpacking another stream. */
+/* A stream is a window on the bytes that come from a file, or from unpacking another stream. */
 #ifndef OPDOCK_IO_STREAM_H
 #define OPDOCK_IO_STREAM_H
 
 #include "io.h"
 
-/* The most that can be looked at at once, and so the longest line or header. */
+/* The window holds so many bytes, so no line or header may be longer. */
 #define STREAM_WINDOW ((size_t)256 << 10)
 
 /* Gives up to `room` further bytes, and none only at the end. */
@@ -12,9 +12,9 @@ typedef OpdockStatus (*StreamPull)(void *source, char *into, size_t room, size_t
                                    OpdockError *error);
 
 typedef struct Stream {
-    char *next; /* the unread bytes of the window; a reader advances this */
-    char *end;  /* a reader may write one sentinel here */
-    bool ended; /* nothing follows the window */
+    char *next; /* The window's unread bytes start here. A reader advances this. */
+    char *end;  /* A reader may write one sentinel here. */
+    bool ended; /* Nothing follows the window. */
     char *buffer;
     StreamPull pull;
     void *source;
@@ -33,7 +33,7 @@ OpdockStatus stream_fill(Stream *stream, size_t wanted, OpdockError *error);
 /* Reads and drops the rest, so that a checksum at the end gets verified. */
 OpdockStatus stream_drain(Stream *stream, OpdockError *error);
 
-/* Whether the available bytes have this string literal at `offset`. */
+/* Says whether the available bytes have this string literal at `offset`. */
 #define stream_has(stream, offset, literal)                                                        \
     (stream_available(stream) >= (offset) + sizeof(literal) - 1 &&                                 \
      memcmp((stream)->next + (offset), literal, sizeof(literal) - 1) == 0)

@@ -1,6 +1,7 @@
 /* A tarball of the SuiteSparse collection has the matrix in NAME/NAME.mtx, and may have right-hand
  * sides, coordinates and more beside it. */
 #include "formats.h"
+#include "text.h"
 
 static bool is_main_matrix(const char *path) {
     const char *slash = strrchr(path, '/');
@@ -25,8 +26,7 @@ OpdockStatus suitesparse_read(Unpacker *tar, Contents *contents, OpdockError *er
             break;
         }
         const Excerpt shown = io_excerpt(path, strlen(path));
-        const size_t used = strlen(members);
-        (void)snprintf(members + used, sizeof members - used, "%s%s", used ? ", " : "", shown.text);
+        ADD_TEXT(members, "%s%s", *members ? ", " : "", shown.text);
         if (!is_main_matrix(path)) {
             continue;
         }

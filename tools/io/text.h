@@ -1,4 +1,4 @@
-/* Shows text that comes from a plugin, a file or a file's name, and so may hold any bytes. */
+/* These functions format and show text. Text from a plugin or a file may hold any bytes. */
 #ifndef OPDOCK_IO_TEXT_H
 #define OPDOCK_IO_TEXT_H
 

@@ -43,7 +43,7 @@ static OpdockStatus pull_gzip(void *source, char *into, size_t room, size_t *got
         if (stream_available(packed) == 0) {
             return unpacker->gzip_is_whole ? OPDOCK_OK : damaged(NULL, error);
         }
-        if (unpacker->gzip_is_whole && *packed->next == 0) { /* padding, as for a tape */
+        if (unpacker->gzip_is_whole && *packed->next == 0) { /* Zeros pad the end, as for a tape. */
             packed->next++;
             continue;
         }
@@ -56,7 +56,7 @@ static OpdockStatus pull_gzip(void *source, char *into, size_t room, size_t *got
         }
         unpacker->gzip_is_whole = result == Z_STREAM_END;
         if (unpacker->gzip_is_whole) {
-            inflateReset(gzip); /* another part may follow, as from bgzip or cat */
+            inflateReset(gzip); /* Another part may follow, as from bgzip or cat. */
         }
     }
     *got = room - gzip->avail_out;
@@ -92,7 +92,7 @@ static OpdockStatus open_archive(Unpacker *unpacker, Packing packing, OpdockErro
     if (!archive) {
         return io_no_memory(error);
     }
-    /* Exactly one layer: those between the first and the last would go uncounted. */
+    /* Only one layer is unpacked, since further layers would go uncounted. */
     if (packing == PACKING_BZIP2) {
         archive_read_append_filter(archive, ARCHIVE_FILTER_BZIP2);
     }
@@ -144,7 +144,7 @@ OpdockStatus unpacker_next_member(Unpacker *unpacker, const char **name, OpdockE
         if (result == ARCHIVE_EOF) {
             return OPDOCK_OK;
         }
-        if (result != ARCHIVE_OK && result != ARCHIVE_WARN) { /* it warns of non-ASCII names */
+        if (result != ARCHIVE_OK && result != ARCHIVE_WARN) { /* It warns of non-ASCII names. */
             return archive_failure(unpacker, error);
         }
         member->next = member->end;

@@ -1,4 +1,4 @@
-/* Streams of the bytes inside gzip, bzip2, tar and zip. */
+/* An unpacker streams the bytes inside gzip, bzip2, tar and zip. */
 #ifndef OPDOCK_IO_UNPACK_H
 #define OPDOCK_IO_UNPACK_H
 
@@ -14,14 +14,14 @@
 typedef enum Packing { PACKING_GZIP, PACKING_BZIP2, PACKING_TAR, PACKING_ZIP } Packing;
 
 typedef struct Unpacker {
-    Stream stream; /* of what is inside; for tar and zip, of the current member */
+    Stream stream; /* For tar and zip, this gives the current member. */
     Stream *packed;
     const int64_t *file_bytes;
     int64_t unpacked_bytes;
-    struct archive *archive; /* NULL for gzip */
+    struct archive *archive; /* This is NULL for gzip. */
     z_stream gzip;
     bool gzip_is_whole;
-    OpdockError failure; /* of `packed`, on its way through libarchive */
+    OpdockError failure; /* A failure of `packed` waits here while libarchive returns. */
 } Unpacker;
 
 /* `file_bytes` counts what has been read of the outermost file. The unpacker must not move, and

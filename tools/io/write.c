@@ -7,7 +7,7 @@
 
 typedef struct Ending {
     const char *text;
-    TensorWriter write; /* NULL for .npz, which has several members */
+    TensorWriter write; /* This is NULL for .npz, which has several members. */
     bool is_packed;
     Packing packing;
 } Ending;

@@ -10,22 +10,12 @@
 #define MAX_STORED ((int64_t)1 << 32)
 
 #define BENCH_MAX_VALUES ((int64_t)1 << 20)
-/* The bits of the product of all names, which for a dense operator is about its work. */
+/* The product of all names gets so many bits. For a dense operator it is about the work. */
 #define BENCH_DENSE_BITS 25
 #define BENCH_SPARSE_BITS 40
 #define BENCH_ENTRIES_PER_ROW 16
 
 /* ---- Tensors ------------------------------------------------------------------------------- */
-
-int64_t shape_elements(int32_t ndim, const int64_t *shape) {
-    int64_t product = 1;
-    for (int32_t d = 0; d < ndim; d++) {
-        if (__builtin_mul_overflow(product, shape[d], &product)) {
-            product = INT64_MAX;
-        }
-    }
-    return product;
-}
 
 int64_t draft_count(const DraftTensor *tensor) {
     if (tensor->stype == OPDOCK_DENSE) {
@@ -74,7 +64,7 @@ static int64_t choose_nnz(const DraftTensor *tensor, int64_t capacity, Recipe re
                              : nnz);
 }
 
-/* Even of a tensor that is empty, or stores nothing, the host limits the other dimensions. */
+/* The host limits the other dimensions even if a tensor is empty or stores nothing. */
 static bool has_too_many_places(const DraftTensor *tensor) {
     int64_t shape[OPDOCK_MAX_RANK];
     for (int32_t d = 0; d < tensor->ndim; d++) {
@@ -83,7 +73,7 @@ static bool has_too_many_places(const DraftTensor *tensor) {
     return shape_elements(tensor->ndim, shape) > MAX_POSITIONS;
 }
 
-static bool settle_tensor(DraftTensor *tensor, Recipe recipe, Random *random) {
+static bool complete_tensor(DraftTensor *tensor, Recipe recipe, Random *random) {
     if (has_too_many_places(tensor)) {
         return false;
     }
@@ -109,9 +99,9 @@ static bool settle_tensor(DraftTensor *tensor, Recipe recipe, Random *random) {
     return count == 0 || (count <= MAX_STORED && low < high && !crowded);
 }
 
-bool draft_settle(Draft *draft, Random *random) {
+bool draft_complete(Draft *draft, Random *random) {
     for (uint32_t i = 0; i < draft->num_inputs; i++) {
-        if (draft->inputs[i].dtype && !settle_tensor(&draft->inputs[i], draft->recipe, random)) {
+        if (draft->inputs[i].dtype && !complete_tensor(&draft->inputs[i], draft->recipe, random)) {
             return false;
         }
     }
@@ -138,7 +128,7 @@ static bool draft_tensor(DraftTensor *tensor, const Sample *sample, uint32_t inp
     if (from->low) {
         tensor->low = sample_bound(sample, from->low, numbers);
         tensor->high = sample_bound(sample, from->high, numbers);
-        if (isnan(tensor->low) || isnan(tensor->high)) { /* a size overflowed */
+        if (isnan(tensor->low) || isnan(tensor->high)) { /* A size has overflowed. */
             return false;
         }
     }
@@ -147,7 +137,7 @@ static bool draft_tensor(DraftTensor *tensor, const Sample *sample, uint32_t inp
 
 /* ---- Attributes ---------------------------------------------------------------------------- */
 
-/* The attribute after `attr`, or the first for NULL. */
+/* Returns the attribute after `attr`, or the first for NULL. */
 static const char *next_attr(const Draft *draft, const char *attr) {
     attr = attr ? attr + strlen(attr) + 1 : draft->attrs;
     return attr < draft->attrs + draft->attr_bytes ? attr : NULL;
@@ -352,7 +342,7 @@ static bool attempt_draft(Draft *draft, int attempt, Random *random) {
         fits = draft_tensor(&draft->inputs[i], sample, i, numbers, chooser);
     }
     draft_attrs(draft, numbers, chooser);
-    return fits && draft_settle(draft, random);
+    return fits && draft_complete(draft, random);
 }
 
 OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe, Random *random,

@@ -5,39 +5,40 @@
 #ifndef OPDOCK_CHECK_DRAFT_H
 #define OPDOCK_CHECK_DRAFT_H
 
+#include "io/entries.h"
 #include "random.h"
 #include "sample.h"
 
-/* What numbers the names get. */
+/* A sizing says what numbers the names get. */
 typedef enum Sizing {
-    SIZES_SMALL, /* each from 2 to about 6 */
-    SIZES_ONES,  /* some are 1 */
-    SIZES_EMPTY, /* some are 0 */
-    SIZES_WIDE,  /* one is near a multiple of a vector's width */
-    SIZES_LONG,  /* one is in the thousands */
-    SIZES_LARGE, /* two are in the hundreds */
-    SIZES_BENCH, /* all are equal and worth timing; of alternatives, the first is taken */
+    SIZES_SMALL, /* Each is from 2 to about 6. */
+    SIZES_ONES,  /* Some are 1. */
+    SIZES_EMPTY, /* Some are 0. */
+    SIZES_WIDE,  /* One is near a multiple of a vector's width. */
+    SIZES_LONG,  /* One is in the thousands. */
+    SIZES_LARGE, /* Two are in the hundreds. */
+    SIZES_BENCH, /* All are equal and worth timing, and the first alternative is taken. */
 } Sizing;
 
-/* Where sparse tensors have entries. */
+/* A filling says where sparse tensors have entries. */
 typedef enum Filling { FILL_SOME, FILL_NONE, FILL_ALL, FILL_SKEWED } Filling;
 
 typedef struct Recipe {
     Sizing sizing;
     Filling filling;
-    bool zeros; /* many values are 0, where their bounds allow it */
+    bool zeros; /* Many values are 0, where their bounds allow it. */
 } Recipe;
 
-/* The most elements, stored or not, that the checker lets a tensor grow to. */
+/* The checker lets a tensor grow to so many elements, stored or not. */
 #define DRAFT_MAX_ELEMENTS 140000
 
 typedef struct DraftTensor {
-    OpdockDType dtype; /* 0 for an input that is absent */
+    OpdockDType dtype; /* This is 0 for an input that is absent. */
     OpdockStorage stype;
     int32_t ndim;
     int64_t shape[OPDOCK_MAX_RANK];
-    int64_t nnz; /* as the sample gives it, or OPDOCK_UNKNOWN until draft_settle() */
-    double low;  /* NaN without bounds */
+    int64_t nnz; /* If the sample gives none, this is unknown until draft_complete(). */
+    double low;  /* This is NaN if the sample gives no bounds. */
     double high;
     bool distinct;
     bool is_graph;
@@ -50,7 +51,7 @@ typedef struct Draft {
     DraftTensor inputs[OPDOCK_MAX_ARGS];
     size_t num_attrs;
     size_t attr_bytes;
-    char attrs[4 * SAMPLE_MAX_LENGTH]; /* "name=value" strings, one after another */
+    char attrs[4 * SAMPLE_MAX_LENGTH]; /* The "name=value" strings follow one another. */
 } Draft;
 
 /* Draws sizes and alternatives. Falls back on small sizes where the recipe's do not fit. */
@@ -59,7 +60,7 @@ OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe
 
 /* Gives each sparse input a number of entries. Call it after changing dtypes or storage types; it
  * returns false if no such tensors exist. */
-bool draft_settle(Draft *draft, Random *random);
+bool draft_complete(Draft *draft, Random *random);
 
 bool draft_has_attr(const Draft *draft, const char *name);
 void draft_add_attr(Draft *draft, const char *name, const char *value, size_t length);
@@ -70,13 +71,10 @@ OpdockStatus draft_bind(const Draft *draft, OpdockPlugin *plugin, OpdockBinding 
 /* Writes the draft as a sample line with no names or alternatives. */
 void draft_describe(const Draft *draft, char *text, size_t room);
 
-/* The product of a shape, or INT64_MAX if that overflows. */
-int64_t shape_elements(int32_t ndim, const int64_t *shape);
-
-/* The number of values that a settled tensor stores. */
+/* Returns the number of values that a tensor of a complete draft stores. */
 int64_t draft_count(const DraftTensor *tensor);
 
-/* The values that a tensor may hold: from *low up to, but not including, *high. */
+/* A tensor may hold values from *low up to, but not including, *high. */
 void draft_bounds(const DraftTensor *tensor, double *low, double *high);
 
 /* Picks one of "a|b|c", and returns its start. With no `random`, it is the first. */

@@ -3,30 +3,28 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The part of a range around 0 that floats stay out of. */
+/* Floats stay out of this part of their range around 0. */
 #define GAP_AT_ZERO 0.05
-
-static void swap_items(void *array, size_t size, int64_t a, int64_t b) {
-    char kept[16];
-    memcpy(kept, (char *)array + a * size, size);
-    memmove((char *)array + a * size, (char *)array + b * size, size);
-    memcpy((char *)array + b * size, kept, size);
-}
 
 static void shuffle(void *array, size_t size, int64_t count, Random *random) {
     for (int64_t i = count - 1; i > 0; i--) {
-        swap_items(array, size, i, random_below(random, i + 1));
+        char *last = (char *)array + i * size;
+        char *other = (char *)array + random_below(random, i + 1) * size;
+        char kept[16];
+        memcpy(kept, last, size);
+        memmove(last, other, size);
+        memcpy(other, kept, size);
     }
 }
 
-/* Gives `count` numbers below `limit` in ascending order, one a call, with no memory. */
+/* A series gives `count` numbers below `limit` in ascending order, without storing them. */
 typedef struct Ascending {
     int64_t count;
     int64_t limit;
     bool repeats;
-    bool skewed; /* most come early, which makes the first rows long and the last ones empty */
+    bool skewed; /* Most come early, so the first rows are long and the last ones empty. */
     int64_t drawn;
-    double above; /* the part of [0, 1) that lies above the last */
+    double above; /* This much of [0, 1) lies above the last number. */
 } Ascending;
 
 static int64_t next_ascending(Ascending *series, Random *random) {
@@ -65,7 +63,7 @@ static void draw_floats(const MXTensor *tensor, double low, double high, Random 
     }
 }
 
-/* Whole rows as well as single values, for operators that drop either. */
+/* Zeroes whole rows as well as single values, for operators that drop either. */
 static void scatter_zeros(const MXTensor *tensor, Random *random) {
     const int64_t row = tensor->sparse || tensor->ndim < 2 ? 1 : tensor->count / tensor->shape[0];
     bool whole_row = false;
@@ -98,14 +96,14 @@ void draw_values(const Draft *draft, uint32_t input, const MXTensor *tensor, Ran
 
 /* ---- Patterns ------------------------------------------------------------------------------ */
 
-OpdockStatus values_like(OpdockHost *host, const MXTensor *like, OpdockTensor **values,
-                         OpdockError *error) {
+OpdockStatus new_values(OpdockHost *host, const MXTensor *outline, OpdockTensor **values,
+                        OpdockError *error) {
     int64_t shape[OPDOCK_MAX_RANK];
-    for (int32_t d = 0; d < like->ndim; d++) {
-        shape[d] = d == 0 && like->sparse ? like->sparse->nnz : like->shape[d];
+    for (int32_t d = 0; d < outline->ndim; d++) {
+        shape[d] = d == 0 && outline->sparse ? outline->sparse->nnz : outline->shape[d];
     }
-    const bool compressed = like->stype == OPDOCK_CSR || like->stype == OPDOCK_CSC;
-    return opdock_tensor_zeros(host, like->dtype, compressed ? 1 : like->ndim, shape, values,
+    const bool compressed = outline->stype == OPDOCK_CSR || outline->stype == OPDOCK_CSC;
+    return opdock_tensor_zeros(host, outline->dtype, compressed ? 1 : outline->ndim, shape, values,
                                error);
 }
 
@@ -159,21 +157,21 @@ static OpdockStatus draw_sparse(OpdockHost *host, const DraftTensor *from, Filli
 OpdockStatus draw_input(OpdockHost *host, const Draft *draft, uint32_t input, Random *random,
                         OpdockTensor **tensor, OpdockError *error) {
     DraftTensor from = draft->inputs[input];
-    const MXTensor like = {.ndim = from.ndim,
-                           .shape = from.shape,
-                           .sparse =
-                               from.stype == OPDOCK_DENSE ? NULL : &(MXSparse){.nnz = from.nnz},
-                           .dtype = from.dtype,
-                           .stype = from.stype};
+    const MXTensor outline = {.ndim = from.ndim,
+                              .shape = from.shape,
+                              .sparse =
+                                  from.stype == OPDOCK_DENSE ? NULL : &(MXSparse){.nnz = from.nnz},
+                              .dtype = from.dtype,
+                              .stype = from.stype};
     OpdockTensor *values = NULL;
     *tensor = NULL;
     if (!from.dtype) {
         return OPDOCK_OK;
     }
-    if (!from.is_graph || !like.sparse) {
-        OPDOCK_TRY(values_like(host, &like, like.sparse ? &values : tensor, error));
+    if (!from.is_graph || !outline.sparse) {
+        OPDOCK_TRY(new_values(host, &outline, outline.sparse ? &values : tensor, error));
     }
-    if (like.sparse) {
+    if (outline.sparse) {
         const OpdockStatus status =
             draw_sparse(host, &from, draft->recipe.filling, values, random, tensor, error);
         opdock_tensor_release(values);

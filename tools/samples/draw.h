@@ -13,8 +13,8 @@ OpdockStatus draw_input(OpdockHost *host, const Draft *draft, uint32_t input, Ra
 /* Overwrites the values of a tensor that was drawn for this input. */
 void draw_values(const Draft *draft, uint32_t input, const MXTensor *tensor, Random *random);
 
-/* A dense tensor of zeros with room for the values that `like` stores. */
-OpdockStatus values_like(OpdockHost *host, const MXTensor *like, OpdockTensor **values,
-                         OpdockError *error);
+/* Makes a dense tensor of zeros with room for the values that the outline describes. */
+OpdockStatus new_values(OpdockHost *host, const MXTensor *outline, OpdockTensor **values,
+                        OpdockError *error);
 
 #endif

@@ -1,4 +1,4 @@
-/* Seeded random numbers (SplitMix64), so that a seed names the same calls on every machine. */
+/* The generator is SplitMix64, so a seed names the same calls on every machine. */
 #ifndef OPDOCK_CHECK_RANDOM_H
 #define OPDOCK_CHECK_RANDOM_H
 
@@ -15,7 +15,7 @@ static inline uint64_t random_bits(Random *random) {
     return bits ^ (bits >> 31);
 }
 
-/* One of many unrelated sequences for a seed. */
+/* Returns one of many unrelated sequences for a seed. */
 static inline Random random_stream(uint64_t seed, int64_t stream) {
     Random mixer = {seed};
     mixer.state = random_bits(&mixer) ^ (uint64_t)stream;
@@ -26,7 +26,7 @@ static inline int64_t random_below(Random *random, int64_t limit) {
     return (int64_t)(random_bits(random) % (uint64_t)limit);
 }
 
-/* Both ends included. */
+/* Both ends are included. */
 static inline int64_t random_between(Random *random, int64_t low, int64_t high) {
     return low + random_below(random, high - low + 1);
 }
@@ -35,7 +35,7 @@ static inline bool random_one_in(Random *random, int64_t odds) {
     return random_below(random, odds) == 0;
 }
 
-/* In [0, 1). */
+/* Returns a number in [0, 1). */
 static inline double random_unit(Random *random) {
     return (double)(random_bits(random) >> 11) * 0x1p-53;
 }

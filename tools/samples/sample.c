@@ -278,7 +278,7 @@ static OpdockStatus parse_item(Sample *sample, char *value, OpdockError *error) 
     }
     for (int i = 0; i < sample->num_settings; i++) {
         if (strcmp(sample->settings[i].name, name) == 0) {
-            return OPDOCK_OK; /* the first stands */
+            return OPDOCK_OK; /* The first setting of a name stands. */
         }
     }
     if (sample->num_settings == OPDOCK_MAX_ARGS) {

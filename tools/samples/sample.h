@@ -14,7 +14,7 @@ typedef struct SampleTensor {
     OpdockStorage stypes[SAMPLE_MAX_STYPES];
     OpdockDType dtypes[SAMPLE_MAX_DTYPES];
     int num_stypes;
-    int num_dtypes; /* 0 for an input that is absent */
+    int num_dtypes; /* This is 0 for an input that is absent. */
     int32_t ndim;
     const char *shape[OPDOCK_MAX_RANK];
     const char *nnz;
@@ -24,24 +24,24 @@ typedef struct SampleTensor {
 } SampleTensor;
 
 typedef enum SettingKind {
-    SETTING_TEXT,  /* an attribute, to be passed on as it stands */
-    SETTING_SIZES, /* an attribute in which sizes stand for numbers */
-    SETTING_NAME,  /* gives a name its number */
+    SETTING_TEXT,  /* The attribute is passed on as it stands. */
+    SETTING_SIZES, /* Sizes in the attribute stand for numbers. */
+    SETTING_NAME,  /* The setting gives a name its number. */
 } SettingKind;
 
 typedef struct SampleSetting {
     SettingKind kind;
     const char *name;
-    const char *values; /* "a|b|c" */
+    const char *values; /* The alternatives read "a|b|c". */
 } SampleSetting;
 
 typedef struct SampleName {
-    const char *text; /* not terminated */
+    const char *text; /* This has no terminating zero. */
     size_t length;
-    bool counts_entries; /* it stands in braces */
+    bool counts_entries; /* The name stands in braces. */
 } SampleName;
 
-/* It points into itself, so it must not move. */
+/* A sample points into itself, so it must not move. */
 typedef struct Sample {
     const OpdockOpDef *op;
     char line[SAMPLE_MAX_LENGTH + 1];
@@ -54,7 +54,7 @@ typedef struct Sample {
     int num_names;
 } Sample;
 
-/* Zero is an empty list. */
+/* Zeros make an empty list. */
 typedef struct Samples {
     Sample **lines;
     int count;
@@ -65,11 +65,10 @@ OpdockStatus samples_add(Samples *samples, const OpdockOpDef *op, const char *te
                          OpdockError *error);
 void samples_free(Samples *samples);
 
-/* Moves *text, which may be NULL, to the next line that is not blank, and returns its length or 0.
- */
+/* Moves *text, which may be NULL, to the next line that is not blank. Returns its length, or 0. */
 size_t next_sample_line(const char **text);
 
-/* The place of a name in sample->names, or -1. */
+/* Returns the place of a name in sample->names, or -1. */
 int sample_name(const Sample *sample, const char *text, size_t length);
 
 /* Evaluates the size at the start of `text`, with these numbers for the names. Returns its end, or
@@ -80,14 +79,14 @@ const char *sample_size(const Sample *sample, const char *text, const int64_t *n
 /* A bound is a real number or a size. Gives NaN for anything else. */
 double sample_bound(const Sample *sample, const char *text, const int64_t *numbers);
 
-/* An operator's attribute of this name, or NULL. */
+/* Returns the operator's attribute of this name, or NULL. */
 const OpdockAttrDef *find_attr(const OpdockOpDef *op, const char *name);
 
 static inline bool attr_is_required(const OpdockAttrDef *attr) {
     return !attr->default_value && !(attr->flags & OPDOCK_ATTR_OPTIONAL);
 }
 
-/* The flags of an input, which past the declared ones are those of the last. */
+/* Returns the flags of an input. Inputs past the declared ones have those of the last. */
 uint32_t input_flags(const OpdockOpDef *op, uint32_t input);
 
 #endif

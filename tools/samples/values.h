@@ -1,4 +1,4 @@
-/* The values and patterns of tensors on the CPU. */
+/* These functions read and write tensors on the CPU. */
 #ifndef OPDOCK_CHECK_VALUES_H
 #define OPDOCK_CHECK_VALUES_H
 
@@ -20,7 +20,7 @@ static inline bool is_float32_or_64(OpdockDType dtype) {
     return dtype == OPDOCK_FLOAT32 || dtype == OPDOCK_FLOAT64;
 }
 
-/* Of a complex number, the real part. */
+/* A complex number gives its real part. */
 static inline double real_value(const MXTensor *tensor, int64_t i) {
     return is_float32_or_64(tensor->dtype)
                ? opdock_value(tensor, i)
@@ -39,7 +39,7 @@ static inline int64_t value_bytes(const MXTensor *tensor) {
     return tensor->count * OPDOCK_DTYPE_BYTES(tensor->dtype);
 }
 
-/* The distance from 1 to the next number, or 0 for whole numbers. */
+/* Returns the distance from 1 to the next number, or 0 for whole numbers. */
 static inline double dtype_epsilon(OpdockDType dtype) {
     return dtype_is_whole(dtype)                                  ? 0
            : dtype == OPDOCK_BFLOAT16                             ? 0x1p-7
@@ -48,13 +48,13 @@ static inline double dtype_epsilon(OpdockDType dtype) {
                                                                   : 0x1p-52;
 }
 
-/* With all the digits that tell it from its neighbours. */
+/* The text has all the digits that tell the value from its neighbours. */
 static inline ElementText value_text(const void *values, OpdockDType dtype, int64_t i) {
     return element_text(element_get(values, dtype, i), dtype,
                         dtype_epsilon(dtype) < 0x1p-23 ? 17 : 9);
 }
 
-/* The rows of a csr matrix, or the columns of a csc one. */
+/* Counts the rows of a csr matrix, or the columns of a csc one. */
 static inline int64_t count_lines(const MXTensor *matrix) {
     return matrix->shape[matrix->stype == OPDOCK_CSC];
 }

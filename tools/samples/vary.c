@@ -77,7 +77,7 @@ bool vary_types(Draft *draft, const Offer *offers, Random *random) {
             input->dtype = other_dtype(input->dtype, offer, &common, random);
         }
     }
-    return draft_settle(draft, random);
+    return draft_complete(draft, random);
 }
 
 const char *guess_attr(const OpdockAttrDef *attr, Random *random, size_t *length) {

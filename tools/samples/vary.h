@@ -4,10 +4,10 @@
 
 #include "draft.h"
 
-/* What a kernel's signature allows one argument. */
+/* An offer is what a kernel's signature allows one argument. */
 typedef struct Offer {
     OpdockStorage stypes[SAMPLE_MAX_STYPES];
-    OpdockDType dtypes[SAMPLE_MAX_DTYPES]; /* the commonest first */
+    OpdockDType dtypes[SAMPLE_MAX_DTYPES]; /* The commonest come first. */
     int num_stypes;
     int num_dtypes;
     bool shares_dtype;
@@ -25,7 +25,7 @@ bool vary_types(Draft *draft, const Offer *offers, Random *random);
 /* Sets some of the attributes that the draft leaves out. */
 void vary_attrs(Draft *draft, Random *random);
 
-/* A plausible value for an attribute, which its range may yet exclude. */
+/* Returns a plausible value for an attribute, which its range may yet exclude. */
 const char *guess_attr(const OpdockAttrDef *attr, Random *random, size_t *length);
 
 #endif

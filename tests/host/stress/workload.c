@@ -74,7 +74,7 @@ typedef struct Tensors {
 static OpdockStatus copy_dense(OpdockHost *host, const OpdockTensor *source, OpdockTensor **copy,
                                OpdockError *error) {
     const MXTensor *view = opdock_tensor_view(source);
-    OPDOCK_TRY(values_like(host, view, copy, error));
+    OPDOCK_TRY(new_values(host, view, copy, error));
     memcpy(opdock_tensor_view(*copy)->data, view->data, value_bytes(view));
     return OPDOCK_OK;
 }

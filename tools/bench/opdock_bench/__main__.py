@@ -55,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure_all(jobs: Iterable[timing.Job], rounds: int) -> dict[str, list[timing.Result]]:
+def measure_all(jobs: Iterable[timing.TimedJob], rounds: int) -> dict[str, list[timing.Result]]:
     tables = defaultdict(list)
     for job in jobs:
         if sys.stderr.isatty():

@@ -1,4 +1,4 @@
-"""What the benchmarks run on, and its limits."""
+"""Describes the machine that the benchmarks run on, and measures its limits."""
 
 import platform
 import re
@@ -20,8 +20,8 @@ def describe() -> str:
 
 
 def copy_speed(threads: int, size: int) -> float:
-    """Bytes a second, read and written together, in the best of a few copies of 512 MiB, which go
-    over the same `size` bytes again and again."""
+    """Returns the bytes read and written per second, in the best of a few copies of 512 MiB. They
+    go over the same `size` bytes again and again."""
     passes = (512 << 20) // size
 
     def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
@@ -39,11 +39,11 @@ def memory_speed(threads: int) -> float:
 
 
 def cache_speed(threads: int) -> float:
-    """For operands that are too large for a core's own cache, but fit the shared one."""
+    """This holds for operands that are too large for a core's own cache, but fit the shared one."""
     return copy_speed(threads, 4 << 20)
 
 
 def arithmetic_speed(size: int = 1536) -> float:
-    """float32 operations a second in NumPy's matrix product, on the threads that it is allowed."""
+    """Returns the float32 operations per second of NumPy's matrix product on its threads."""
     a, b, out = np.ones((3, size, size), np.float32)
     return 2 * size**3 / min(seconds(lambda: np.matmul(a, b, out=out)) for _ in range(5))

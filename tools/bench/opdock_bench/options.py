@@ -1,12 +1,12 @@
-"""What the user chose, as suites see it."""
+"""Suites get the user's choices as Options."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Options:
-    threads: int  # already set for opdock, and for every BLAS and OpenMP library that is loaded
-    matrices: list[str]  # for inputs.matrix()
-    widths: list[int] | None  # None leaves the choice to the suite
+    threads: int  # opdock and every loaded BLAS and OpenMP library already use so many.
+    matrices: list[str]  # inputs.matrix() takes these names.
+    widths: list[int] | None  # None leaves the choice to the suite.
     dtype: str
     aligned: bool

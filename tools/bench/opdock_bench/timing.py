@@ -11,13 +11,13 @@ import numpy as np
 Call = Callable[[], Any]
 
 ROUNDS = 5
-HOPELESS = 3  # a slow peer that takes this many times as long as another gets one turn only
-TURN_SECONDS = 0.02  # a turn repeats a short call until it has taken about this long
-PAUSE_SECONDS = 0.005  # for the last contender's threads to stop spinning
+HOPELESS = 3  # A slow peer that takes this many times as long as another gets one turn only.
+TURN_SECONDS = 0.02  # A turn repeats a short call until it has taken about this long.
+PAUSE_SECONDS = 0.005  # The last contender's threads stop spinning within this time.
 
 
 def arrays_agree(ours: Any, theirs: Any) -> bool:
-    """Whether two arrays, or tuples of them, are equal but for the order of summation."""
+    """Says whether two arrays, or tuples of them, are equal but for the order of summation."""
     if isinstance(ours, tuple):
         return all(arrays_agree(a, b) for a, b in zip(ours, theirs, strict=True))
     ours, theirs = np.asarray(ours), np.asarray(theirs)
@@ -30,21 +30,21 @@ def arrays_agree(ours: Any, theirs: Any) -> bool:
 
 
 @dataclass
-class Job:
-    """One row of a table: the same work, done by opdock and by each form of its peers."""
+class TimedJob:
+    """A job is one row of a table. opdock and each form of its peers do the same work."""
 
-    table: str  # jobs with one title share a table, and must have the same peers
+    table: str  # Jobs with one title share a table, and must have the same peers.
     name: str
     ours: Call
     peers: dict[str, Call]
     agree: Callable[[Any, Any], bool] = arrays_agree
-    least_bytes: int = 0  # that any method must read or write, to set against the memory's speed
-    repeats: int = 1  # how often each contender does the work in one call
+    least_bytes: int = 0  # Any method must read or write so many bytes.
+    repeats: int = 1  # Each contender does the work so many times in one call.
 
 
 @dataclass
 class Result:
-    """Median seconds for one call."""
+    """The times are median seconds for one call."""
 
     table: str
     name: str
@@ -65,13 +65,13 @@ def seconds(call: Call) -> float:
 
 def take_turn(call: Call) -> float:
     time.sleep(PAUSE_SECONDS)
-    first = seconds(call)  # wakes the threads and fills the caches; too slow a call needs neither
+    first = seconds(call)  # This warms the threads and caches, which a slow call does not need.
     if first > 10 * TURN_SECONDS:
         return first
     return statistics.median(seconds(call) for _ in range(max(1, int(TURN_SECONDS / first))))
 
 
-def measure(job: Job, rounds: int = ROUNDS) -> Result:
+def measure(job: TimedJob, rounds: int = ROUNDS) -> Result:
     ours = job.ours()
     for name, peer in job.peers.items():
         if not job.agree(ours, peer()):

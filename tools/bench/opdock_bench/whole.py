@@ -1,4 +1,4 @@
-"""Every run of docs/reference/performance.md, each in a process of its own, and its chart.
+"""Makes each run of docs/reference/performance.md in a process of its own, and draws the chart.
 
 The argument is the folder that tools/bench/run has prepared.
 """
@@ -23,7 +23,7 @@ REAL = ["graphs/cora/adj", "graphs/pubmed/adj", "suitesparse/bcsstk13", "suitesp
 @dataclass
 class Run:
     arguments: str
-    # Added to the titles of its tables in the summary. With None they stay out of it.
+    # The summary adds this to the titles of the run's tables. With None it leaves them out.
     remark: str | None = ""
     environment: dict[str, str] = field(default_factory=dict)
     python: str | Path = sys.executable
@@ -52,7 +52,7 @@ def graph_runs(dgl: Path) -> Iterator[Run]:
         return
     backend = {"DGLBACKEND": "pytorch"}
     yield Run("graph --rounds 3", "", backend, dgl)
-    yield Run("graph --rounds 3 --threads 2")  # with a later torch than DGL allows
+    yield Run("graph --rounds 3 --threads 2")  # This has a later torch than DGL allows.
     for side in ("opdock", "DGL"):
         yield Run(side, None, backend, dgl, "opdock_bench.suites.graph")
 
@@ -71,7 +71,7 @@ def perform(run: Run, saved: Path) -> list[Result]:
     command = [run.python, "-m", run.module, *shlex.split(run.arguments)]
     command += [] if run.remark is None else ["--json", saved]
     if subprocess.run(command, env=os.environ | run.environment, check=False).returncode:
-        raise SystemExit(1)  # it has said why
+        raise SystemExit(1)  # The run has said why.
     return [] if run.remark is None else [Result(**each) for each in json.loads(saved.read_text())]
 
 
@@ -79,7 +79,7 @@ def main(folder: Path) -> None:
     cases: dict[str, dict[str, float]] = defaultdict(dict)
     for run in runs(folder):
         for result in perform(run, folder / "results.json"):
-            ratios = cases[f"{result.table}{run.remark}"]  # of two runs, the worse counts
+            ratios = cases[f"{result.table}{run.remark}"]  # The worse of two runs counts.
             ratios[result.name] = min(result.ratio, ratios.get(result.name, result.ratio))
     lines = {title: list(ratios.values()) for title, ratios in cases.items()}
     rows = [["2 threads", "geometric mean", "lowest"]]

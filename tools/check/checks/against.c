@@ -98,7 +98,7 @@ static bool has_choice(const char *choices, const char *choice, size_t length) {
     return choices != NULL;
 }
 
-/* How far an interval such as "[0,1)" reaches down or up: the further, the greater. */
+/* Returns how far an interval such as "[0,1)" reaches down or up. Further is greater. */
 static double reach(const char *range, bool upwards) {
     if (!range) {
         return INFINITY;
@@ -152,7 +152,7 @@ static void compare_ops(Journal *journal, const OpdockOpDef *old, const OpdockOp
                    old->name, attr->name);
         }
     }
-    /* Which calls the kernels of a device take shows only in running them. */
+    /* Only running them shows which calls the kernels of a device take. */
     for (OpdockDeviceType device = OPDOCK_CPU; device <= OPDOCK_CUDA; device++) {
         if (count_kernels(old, device) && !count_kernels(new, device)) {
             report(journal, CHECK_REMOVED_KERNEL, "%s: its kernels for %s are gone", old->name,
@@ -164,7 +164,7 @@ static void compare_ops(Journal *journal, const OpdockOpDef *old, const OpdockOp
 /* The host has checked that both start with three numbers. */
 static bool admits_breaking(Journal *journal, const char *old, const char *new) {
     const char *rest[] = {old, new};
-    bool is_leading = true; /* only zeros come before this number */
+    bool is_leading = true; /* Only zeros come before this number. */
     for (int part = 0; part < 3; part++) {
         char *ends[2];
         const unsigned long long was = strtoull(rest[0], &ends[0], 10);

@@ -24,7 +24,7 @@ static void note_refusal(Case *c) {
     SET_TEXT(c->journal->refusal, "%s", error->message);
 }
 
-/* The rest of the case does without it. An adapter cannot always know that there is none. */
+/* The rest of the case goes without backward. An adapter cannot always know that there is none. */
 static void note_refused_backward(Case *c) {
     const OpdockError *error = &c->reference.error;
     const bool is_missing = error->code == OPDOCK_UNSUPPORTED;

@@ -1,4 +1,4 @@
-/* A case on a GPU: its results must be the CPU's, whatever the memory held and on any stream. */
+/* On a GPU the results must be the CPU's, whatever the memory held and on any stream. */
 #include "check/job/device_memory.h"
 #include "checks.h"
 
@@ -10,20 +10,20 @@ static const Check CHECK_WRONG_STREAM = {
     "wrong-stream", FAULT,
     "Give res->stream to every launch, copy and memset, as <opdock/cuda.cuh> does."};
 
-/* One way to run the case's call. */
+/* A trial is one way to run the case's call. */
 typedef struct GpuTrial {
     GpuFills fills;
-    bool held_back; /* on a stream that is late, and otherwise on the default stream */
+    bool held_back; /* It runs on a late stream instead of the default one. */
 } GpuTrial;
 
-/* A run, while its tensors are on the GPU. */
+/* This holds a run while its tensors are on the GPU. */
 typedef struct GpuRun {
     const Call *call;
     const Trial *trial;
     Gpu *device;
     bool held_back;
     void *stream;
-    Outcome sent; /* its inputs are those that were copied from the CPU */
+    Outcome sent; /* Its inputs are those that were copied from the CPU. */
     Outcome gpu;
 } GpuRun;
 
@@ -70,9 +70,7 @@ static void run_forward(GpuRun *run) {
                      (size_t)value_bytes(spare));
         }
     }
-    gpu->invocation = invocation_of(call, gpu);
-    gpu->invocation.stream = run->stream;
-    gpu->status = opdock_forward(gpu->binding, &gpu->invocation, &gpu->error);
+    call_forward(call, gpu, NULL, run->stream);
     gpu_resume(run->device);
     release_tensors(spares);
 }
@@ -89,14 +87,10 @@ static void run_gradients(GpuRun *run, OpdockTensor *const *outputs) {
             opdock_tensor_release(weights);
         }
     }
-    const OpdockGradients gradients = {.struct_size = sizeof gradients,
-                                       .output_grads = output_grads,
-                                       .wanted = run->trial->wanted,
-                                       .input_grads = gpu->gradients};
     if (run->held_back) {
         gpu_hold_back(run->device);
     }
-    gpu->status = opdock_backward(gpu->binding, &gpu->invocation, &gradients, &gpu->error);
+    call_backward(gpu, output_grads, run->trial->wanted);
     gpu_resume(run->device);
     release_tensors(output_grads);
 }
@@ -113,9 +107,9 @@ static void check_margins(const GpuRun *run) {
         if (holds(run->gpu.outputs[i], damage.start)) {
             SET_TEXT(name, "%s", OPDOCK_AT(op, outputs, i)->name);
         } else if (holds(run->gpu.inputs[i], damage.start)) {
-            SET_TEXT(name, "%s", OPDOCK_AT(op, inputs, i)->name);
+            SET_TEXT(name, "%s", input_name(run->call, i));
         } else if (holds(run->gpu.gradients[i], damage.start)) {
-            SET_TEXT(name, "the gradient of %s", OPDOCK_AT(op, inputs, i)->name);
+            SET_TEXT(name, "the gradient of %s", input_name(run->call, i));
         }
     }
     if (damage.start) {

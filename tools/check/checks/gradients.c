@@ -13,21 +13,22 @@ const Check CHECK_GRADIENT = {"gradient", FAULT,
 typedef struct Search {
     Case *c;
     uint32_t input;
-    const MXTensor *values; /* the call's own, which are nudged and put back */
+    const MXTensor *values; /* These are the call's own. They are nudged and put back. */
     const MXTensor *gradient;
     char *original;
-    double epsilon;          /* of the least precise tensor */
-    double largest_output;   /* that is finite */
-    double largest_gradient; /* likewise */
-    bool all_finite;         /* are the outputs */
-    int budget;              /* of further nudges */
+    double epsilon;          /* The least precise tensor sets this. */
+    double largest_output;   /* Only finite values count here and below. */
+    double largest_gradient;
+    bool all_finite;         /* All outputs are finite. */
+    int budget;              /* So many more groups may be nudged. */
 } Search;
 
-/* What nudging some values to one side does to the loss. */
+/* A change is what nudging some values to one side does to the loss. */
 typedef struct Change {
-    double observed; /* NaN if the call failed, or an output changed its pattern or overflowed */
+    /* This is NaN if the call failed, or an output changed its pattern or overflowed. */
+    double observed;
     double predicted;
-    double squares; /* of the prediction's terms */
+    double squares; /* This sums the squares of the prediction's terms. */
     double distance;
     int64_t outputs_changed;
 } Change;
@@ -76,16 +77,16 @@ static Change nudge(const Search *search, int64_t begin, int64_t end, double ste
     return change;
 }
 
-/* How much rounding can have moved the loss. */
+/* Returns how much rounding can have moved the loss. */
 static double noise(const Search *search, const Change *up, const Change *down) {
     const double terms = (double)(up->outputs_changed + down->outputs_changed);
     return search->epsilon * search->largest_output * (4 + sqrt(terms));
 }
 
 typedef struct Steps {
-    double sizes[3];  /* the first suits smooth functions best */
-    double suspicion; /* a group that is further off, relatively, is searched */
-    double tolerance; /* a value that is further off is wrong */
+    double sizes[3];  /* The first suits smooth functions best. */
+    double suspicion; /* A group with a larger relative error is searched. */
+    double tolerance; /* A value with a larger relative error is wrong. */
 } Steps;
 
 /* The last steps for float64 are coarse, for a kernel that rounds to float32 on the way. */

@@ -14,7 +14,7 @@ const Check CHECK_UNINITIALISED = {
 #define POISON 0x41
 #define NAN_POISON 0xFF
 
-/* Whether a difference is an element that still holds the poison. */
+/* Says whether a difference is an element that still holds the poison. */
 static bool is_poison(const Finding *finding) {
     static const OpdockDType dtypes[] = {
         OPDOCK_INT8,    OPDOCK_INT16,   OPDOCK_INT32,    OPDOCK_INT64,     OPDOCK_FLOAT16,

@@ -10,8 +10,8 @@ static const Check CHECK_FAILED_ALLOCATION = {
 
 #define MAX_FAILED_ALLOCATIONS 32
 
-/* The bytes that each run loses, or 0. The heap also grows while malloc's caches fill, but not in
- * round after round, nor by much; and they cannot hide a leak for a whole round. */
+/* Returns the bytes that each run loses, or 0. The heap also grows while malloc's caches fill, but
+ * neither in every round nor by much, and those caches cannot hide a leak for a whole round. */
 static int64_t leak_per_run(const Call *call, const Trial *trial) {
     enum { RUNS = 8, ROUNDS = 32, BEYOND_DOUBT = 4 << 20 };
     run_and_forget(call, trial);
@@ -31,7 +31,7 @@ static int64_t leak_per_run(const Call *call, const Trial *trial) {
     return grown / rounds / RUNS;
 }
 
-static void check_growth(Case *c) {
+static void check_calls(Case *c) {
     const Trial trial = {.copies_inputs = c->used_cache};
     const int64_t bytes = c->is_large ? 0 : leak_per_run(&c->call, &trial);
     if (bytes && c->call.op->createOpState) {
@@ -72,7 +72,7 @@ static void check_failed_allocations(Case *c) {
 }
 
 void check_leaks(Case *c) {
-    check_growth(c);
+    check_calls(c);
     if (case_goes_on(c)) {
         check_failed_allocations(c);
     }

@@ -17,7 +17,7 @@ static const Check CHECK_LINKS_FRAMEWORK = {"links-framework", FAULT,
                                             "Link nothing of torch or Python: that ties the plugin "
                                             "to one release, and keeps it from other hosts."};
 
-/* Symbols of one kind, of which a message names the first few. */
+/* This counts the symbols of one kind, and names the first few for a message. */
 typedef struct Symbols {
     int count;
     char names[512];

@@ -4,7 +4,7 @@
 const Check CHECK_RELOAD = {"reload", FAULT,
                             "Leave nothing behind in the process: no thread, handler or setting."};
 
-#define RELOAD_EVERY 8 /* cases */
+#define RELOAD_EVERY 8 /* Only every eighth case reloads. */
 
 /* The inputs and results of the case outlive the plugin and the host that made them. */
 void check_reload(Case *c) {

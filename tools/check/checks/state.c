@@ -20,14 +20,15 @@ static void interleave_forwards(Case *c, OpdockBinding *binding) {
     release_tensors(decoys);
 }
 
-/* Gives a draft the types of `like`. Returns whether one binding can serve both. */
-static bool match_draft(Draft *draft, const Draft *like, Random *random) {
+/* Gives a draft the types of `original`. Returns whether one binding can serve both. */
+static bool match_draft(Draft *draft, const Draft *original, Random *random) {
     for (uint32_t i = 0; i < draft->num_inputs; i++) {
-        draft->inputs[i].dtype = like->inputs[i].dtype;
-        draft->inputs[i].stype = like->inputs[i].stype;
+        draft->inputs[i].dtype = original->inputs[i].dtype;
+        draft->inputs[i].stype = original->inputs[i].stype;
     }
-    return draft->attr_bytes == like->attr_bytes &&
-           memcmp(draft->attrs, like->attrs, like->attr_bytes) == 0 && draft_settle(draft, random);
+    return draft->attr_bytes == original->attr_bytes &&
+           memcmp(draft->attrs, original->attrs, original->attr_bytes) == 0 &&
+           draft_complete(draft, random);
 }
 
 /* A state may change results, so this can show only a stray access. */

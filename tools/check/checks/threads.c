@@ -11,9 +11,9 @@ static const Check CHECK_CHUNK_ORDER = {"chunk-order", FAULT,
 
 #define NUM_WORKERS 7
 
-/* An executor with one thread, so that what it shows does not depend on luck. */
+/* This executor has one thread, so that what it shows does not depend on luck. */
 typedef struct Schedule {
-    bool backwards; /* and all as worker 0; else in order, the workers taking turns */
+    bool backwards; /* Worker 0 runs all chunks in reverse. Otherwise the workers take turns. */
     bool had_choice;
 } Schedule;
 

@@ -16,7 +16,7 @@ static bool has_sparse(OpdockTensor *const *tensors) {
     return false;
 }
 
-/* Such a path gets one run, so that run has guards and poison both. */
+/* Each other path gets only one run, so that run has both guards and poison. */
 static const MemoryPlan harsh = {.side = GUARD_END, .output_fill = 0xFF, .scratch_fill = 0xFF};
 
 static void check_instruction_set(const Case *c, OpdockIsa isa) {

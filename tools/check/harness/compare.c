@@ -9,8 +9,8 @@ typedef struct Comparison {
     Journal *journal;
     Likeness likeness;
     Check check;
-    double epsilon; /* of the least precise input */
-    double scale;   /* of the inputs, to which the error of a sum that cancels is relative */
+    double epsilon; /* The least precise input sets this. */
+    double scale;   /* The error of a sum that cancels is relative to this size of the inputs. */
     char name[TENSOR_NAME_BYTES];
 } Comparison;
 

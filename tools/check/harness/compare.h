@@ -1,12 +1,12 @@
-/* Compares outcomes, and reports the first difference. */
+/* The checks compare outcomes with these functions, which report the first difference. */
 #ifndef OPDOCK_CHECK_COMPARE_H
 #define OPDOCK_CHECK_COMPARE_H
 
 #include "run.h"
 
 typedef enum Likeness {
-    SAME_BITS, /* but any NaN is like any other */
-    CLOSE,     /* in half the digits, however stored; saved outputs do not count */
+    SAME_BITS, /* Any NaN counts as equal to any other. */
+    CLOSE,     /* Half the digits agree, in any storage type. Saved outputs do not count. */
 } Likeness;
 
 /* Compares the outputs, the mutated inputs, and the gradients that both have. Returns the finding
@@ -18,14 +18,14 @@ Finding *compare_outcomes(const Call *call, const Outcome *expected, const Outco
 Finding *expect_outcome(const Call *call, const Trial *trial, const Outcome *expected,
                         Likeness likeness);
 
-/* Whether two tensors have one storage type, shape and pattern. */
+/* Says whether two tensors have one storage type, shape and pattern. */
 bool same_structure(const MXTensor *a, const MXTensor *b);
 
 typedef struct TensorText {
     char text[256];
 } TensorText;
 
-/* As in "csr float32 3x4 with 5 indices". */
+/* Returns text such as "csr float32 3x4 with 5 indices". */
 TensorText describe_structure(const MXTensor *tensor);
 
 /* Fills in those fields of a finding, and returns it. */

@@ -33,13 +33,13 @@ static const Recipe recipes[] = {
     {SIZES_WIDE, FILL_SOME, true},     {SIZES_LONG, FILL_SOME, false},
 };
 
-/* Draws calls in the hope that a certain kernel gets one. */
+/* A hunt draws calls until a certain kernel gets one. */
 typedef struct Hunt {
     const Rig *rig;
     const Samples *samples;
     int kernel;
     Offer offers[OPDOCK_MAX_ARGS];
-    OpdockError error; /* of the last attempt */
+    OpdockError error; /* The last attempt left this. */
 } Hunt;
 
 static void start_hunt(Hunt *hunt, const Rig *rig, const Samples *samples, int nth_kernel) {
@@ -140,7 +140,7 @@ static bool takes_picked_storage(const OpdockKernelDef *kernel, const Call *call
     return takes;
 }
 
-/* For a call that has just been refused. Returns whether that is for lack of a kernel. */
+/* Says whether a call has just been refused for lack of a kernel, and reports that. */
 static bool report_missing_kernel(const Call *call, const OpdockError *refusal) {
     const OpdockOpDef *op = call->rig ? call->rig->op : NULL;
     bool is_missing =
@@ -174,7 +174,7 @@ static void check_sample(const Rig *rig, const Sample *sample) {
     }
 }
 
-/* No seed has a say in this, so that no seed raises a false alarm. */
+/* This ignores the user's seed, so that no seed raises a false alarm. */
 static void check_kernel(const Rig *rig, const Samples *samples, int nth_kernel) {
     Journal *journal = rig->monitor->journal;
     enum { LEAST_ATTEMPTS = 100, ATTEMPTS = 5000 };

@@ -1,28 +1,28 @@
-/* Decides which calls of an operator are checked. */
+/* A plan decides which calls of an operator are checked. */
 #ifndef OPDOCK_CHECK_PLAN_H
 #define OPDOCK_CHECK_PLAN_H
 
 #include "call.h"
 
-/* What the jobs for one operator work on. */
+/* The jobs for one operator work on its subject. */
 typedef struct Subject {
     const char *path;
     const char *op;
-    const char *samples; /* for planning, those to add; for a case, all that the plan has */
+    const char *samples; /* Planning gets the user's samples, and a case gets all of the plan's. */
     bool samples_are_guessed;
-    bool is_adapted; /* the library was written for another host, and loads through an adapter */
+    bool is_adapted; /* The library was written for another host. */
     uint64_t seed;
 } Subject;
 
-/* The answer of the planning job. */
+/* The planning job leaves this as its answer. */
 typedef struct Plan {
-    int num_cases; /* 0 if no call could be made */
+    int num_cases; /* This is 0 if no call could be made. */
     int num_kernels;
     bool samples_are_guessed;
     char samples[1 << 19];
 } Plan;
 
-/* A job. Gathers or guesses the samples, and checks them and the kernels against inference. */
+/* This job gathers or guesses the samples, and checks them and the kernels against inference. */
 void plan_operator(Monitor *monitor, const Subject *subject);
 
 /* Opens the call of a case, or returns false if the operator refuses all that was tried. The first

@@ -7,8 +7,8 @@
 
 #define MAX_SHAPE_TRIALS 2500
 
-/* The commonest first. Each is tried with numbers that all differ, so that a name then stands only
- * where inference lets the size vary. */
+/* The commonest shapes come first. Each is tried with numbers that all differ, so that a name then
+ * stands only where inference lets the size vary. */
 static const char *const shapes[][2] = {
     {"3,4", "m,n"}, {"4,5", "n,k"},     {"5,4", "k,n"}, {"3,5", "m,k"},
     {"4,3", "n,m"}, {"4", "n"},         {"3", "m"},     {"5", "k"},
@@ -22,15 +22,15 @@ typedef struct Line {
 typedef struct Probe {
     const Rig *rig;
     char attrs[SAMPLE_MAX_LENGTH / 2];
-    const OpdockOpDef *op; /* as those bind it */
+    const OpdockOpDef *op; /* This is the operator as those attributes bind it. */
     Offer offers[OPDOCK_MAX_ARGS];
-    /* What to prefer, where the kernel leaves a choice. */
+    /* These are preferred where the kernel leaves a choice. */
     OpdockStorage first_stype;
     OpdockStorage other_stype;
     OpdockDType first_dtype;
     OpdockDType other_dtype;
     bool with_optional;
-    int found_trial; /* whose shapes inference last accepted, or -1 */
+    int found_trial; /* Inference last accepted the shapes of this trial, unless it is -1. */
     OpdockError *refusal;
 } Probe;
 

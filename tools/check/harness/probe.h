@@ -1,4 +1,4 @@
-/* Guesses samples for an operator that has none, from its signatures and what inference accepts. */
+/* If an operator has no samples, the checker guesses some from its signatures and inference. */
 #ifndef OPDOCK_CHECK_PROBE_H
 #define OPDOCK_CHECK_PROBE_H
 

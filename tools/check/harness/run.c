@@ -4,11 +4,11 @@
 
 /* ---- Copies of inputs ---------------------------------------------------------------------- */
 
-/* A dense copy of the stored values. */
+/* Returns a dense copy of the stored values. */
 static OpdockTensor *copy_values(const Call *call, const OpdockTensor *tensor) {
     const MXTensor *view = opdock_tensor_view(tensor);
     OpdockTensor *values = NULL;
-    REQUIRE(call->journal, values_like, call->rig->host, view, &values);
+    REQUIRE(call->journal, new_values, call->rig->host, view, &values);
     memcpy(opdock_tensor_view(values)->data, view->data, (size_t)value_bytes(view));
     return values;
 }
@@ -30,7 +30,7 @@ static void *new_indices(const Call *call, const MXSparse *pattern, int64_t coun
     return from ? memcpy(indices, from, (size_t)value_bytes(opdock_tensor_view(*array))) : indices;
 }
 
-/* Lists a pattern's entries in two new arrays; a graph's, in the order of its edges. */
+/* Lists a pattern's entries in two new arrays. A graph's come in the order of its edges. */
 static void list_entries(const Call *call, const MXTensor *view, OpdockEntries *entries,
                          OpdockTensor **first, OpdockTensor **second) {
     const MXSparse *pattern = view->sparse;
@@ -125,7 +125,7 @@ bool counts_in_loss(const Call *call, uint32_t output) {
            !dtype_is_whole(opdock_tensor_view(call->inferred[output])->dtype);
 }
 
-/* Of either sign, never near 0, and exact in every float type. */
+/* A weight has either sign, is never near 0, and is exact in every float type. */
 double loss_weight(uint32_t output, int64_t i) {
     const uint64_t bits = random_bits(&(Random){(uint64_t)i * OPDOCK_MAX_ARGS + output});
     return (bits & 1 ? -1 : 1) * (0.5 + (double)(bits >> 57) / 128);
@@ -134,7 +134,7 @@ double loss_weight(uint32_t output, int64_t i) {
 OpdockTensor *loss_weights(const Call *call, const OpdockTensor *output, uint32_t place) {
     const MXTensor *view = opdock_tensor_view(output);
     OpdockTensor *values = NULL;
-    REQUIRE(call->journal, values_like, call->rig->host, view, &values);
+    REQUIRE(call->journal, new_values, call->rig->host, view, &values);
     const MXTensor *weights = opdock_tensor_view(values);
     for (int64_t i = 0; i < view->count; i++) {
         set_value(weights, i, isfinite(real_value(view, i)) ? loss_weight(place, i) : 0, 0);
@@ -156,6 +156,31 @@ void prepare_hooks(const Call *call, const Trial *trial) {
     restart_deadline(monitor);
 }
 
+void call_forward(const Call *call, Outcome *outcome, const OpdockExecutor *executor,
+                  void *stream) {
+    outcome->invocation = (OpdockInvocation){.struct_size = sizeof(OpdockInvocation),
+                                             .flags = OPDOCK_USE_RANDOM_KEY,
+                                             .inputs = outcome->inputs,
+                                             .outputs = outcome->outputs,
+                                             .num_inputs = call->draft->num_inputs,
+                                             .num_outputs = call->op->outputs_count,
+                                             .random_key = call->random_key,
+                                             .device_type = call->rig->device.type,
+                                             .device_id = call->rig->device.id,
+                                             .executor = executor,
+                                             .stream = stream};
+    outcome->status = opdock_forward(outcome->binding, &outcome->invocation, &outcome->error);
+}
+
+void call_backward(Outcome *outcome, OpdockTensor **output_grads, const uint8_t *wanted) {
+    const OpdockGradients gradients = {.struct_size = sizeof gradients,
+                                       .output_grads = output_grads,
+                                       .wanted = wanted,
+                                       .input_grads = outcome->gradients};
+    outcome->status =
+        opdock_backward(outcome->binding, &outcome->invocation, &gradients, &outcome->error);
+}
+
 void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
     uint8_t all[OPDOCK_MAX_ARGS] = {0};
     bool has_any = false;
@@ -175,26 +200,9 @@ void run_backward(const Call *call, const Trial *trial, Outcome *outcome) {
                               ? with_pattern_of(call, output, loss_weights(call, output, i))
                               : NULL;
     }
-    const OpdockGradients gradients = {.struct_size = sizeof gradients,
-                                       .output_grads = output_grads,
-                                       .wanted = trial->wanted ? trial->wanted : all,
-                                       .input_grads = outcome->gradients};
-    outcome->status =
-        opdock_backward(outcome->binding, &outcome->invocation, &gradients, &outcome->error);
+    call_backward(outcome, output_grads, trial->wanted ? trial->wanted : all);
     release_tensors(output_grads);
     allocator.plan = (MemoryPlan){0};
-}
-
-OpdockInvocation invocation_of(const Call *call, Outcome *outcome) {
-    return (OpdockInvocation){.struct_size = sizeof(OpdockInvocation),
-                              .flags = OPDOCK_USE_RANDOM_KEY,
-                              .inputs = outcome->inputs,
-                              .outputs = outcome->outputs,
-                              .num_inputs = call->draft->num_inputs,
-                              .num_outputs = call->op->outputs_count,
-                              .random_key = call->random_key,
-                              .device_type = call->rig->device.type,
-                              .device_id = call->rig->device.id};
 }
 
 void run(const Call *call, const Trial *trial, Outcome *outcome) {
@@ -206,9 +214,7 @@ void run(const Call *call, const Trial *trial, Outcome *outcome) {
     prepare_hooks(call, trial);
     allocator.count = 0;
     take_inputs(call, trial, outcome);
-    outcome->invocation = invocation_of(call, outcome);
-    outcome->invocation.executor = trial->executor;
-    outcome->status = opdock_forward(outcome->binding, &outcome->invocation, &outcome->error);
+    call_forward(call, outcome, trial->executor, NULL);
     allocator.plan = (MemoryPlan){0};
     if (!trial->forward_only) {
         run_backward(call, trial, outcome);

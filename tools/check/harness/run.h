@@ -1,4 +1,4 @@
-/* Runs a call, forward and backward, in one of many ways. */
+/* A run takes a call forward and backward in the way that a trial describes. */
 #ifndef OPDOCK_CHECK_RUN_H
 #define OPDOCK_CHECK_RUN_H
 
@@ -6,14 +6,15 @@
 #include "check/job/memory.h"
 #include "samples/draw.h"
 
-/* Zero runs forward, and backward for every gradient, on the call's own tensors. */
+/* A trial of zeros runs forward, and backward for every gradient, on the call's own tensors. */
 typedef struct Trial {
     MemoryPlan memory;
-    /* Runs on copies of the inputs, with nothing cached for their patterns. Guarding implies it. */
+    /* The run gets copies of the inputs, with nothing cached for their patterns. Guards imply
+     * this. */
     bool copies_inputs;
-    uint32_t pattern_flags;      /* of OpdockEntries, for those copies */
-    OpdockTensor *const *inputs; /* in place of the call's */
-    OpdockBinding *binding;      /* by default, a stateful operator gets a new one */
+    uint32_t pattern_flags;      /* The copies are built with these flags of OpdockEntries. */
+    OpdockTensor *const *inputs; /* These take the place of the call's. */
+    OpdockBinding *binding;      /* With NULL, a stateful operator gets a new binding. */
     const OpdockExecutor *executor;
     bool forward_only;
     const uint8_t *wanted;
@@ -22,45 +23,46 @@ typedef struct Trial {
 typedef struct Outcome {
     OpdockStatus status;
     OpdockError error;
-    OpdockTensor *inputs[OPDOCK_MAX_ARGS]; /* as forward left them */
+    OpdockTensor *inputs[OPDOCK_MAX_ARGS]; /* These are as forward left them. */
     OpdockTensor *outputs[OPDOCK_MAX_ARGS];
     OpdockTensor *gradients[OPDOCK_MAX_ARGS];
 
     OpdockInvocation invocation;
     OpdockBinding *binding;
     OpdockBinding *own_binding;
-    OpdockTensor *lent[2][OPDOCK_MAX_ARGS]; /* the index arrays that patterns borrow */
+    OpdockTensor *lent[2][OPDOCK_MAX_ARGS]; /* Patterns borrow these index arrays. */
 } Outcome;
 
 /* The outcome needs releasing, whatever its status. */
 void run(const Call *call, const Trial *trial, Outcome *outcome);
 void outcome_release(Outcome *outcome);
 
-/* For a call's side effects alone. */
+/* Runs a call for its side effects alone. */
 void run_and_forget(const Call *call, const Trial *trial);
 
-/* The second half of run(), for an outcome of `forward_only`. */
+/* Does the second half of run(), for an outcome of `forward_only`. */
 void run_backward(const Call *call, const Trial *trial, Outcome *outcome);
 
-/* The steps of run() that a run on a GPU shares. */
+/* A run on a GPU shares these steps of run(). */
 void prepare_hooks(const Call *call, const Trial *trial);
 void take_inputs(const Call *call, const Trial *trial, Outcome *outcome);
-OpdockInvocation invocation_of(const Call *call, Outcome *outcome);
+void call_forward(const Call *call, Outcome *outcome, const OpdockExecutor *executor, void *stream);
+void call_backward(Outcome *outcome, OpdockTensor **output_grads, const uint8_t *wanted);
 
-/* Takes over `values`, which are dense. */
+/* Returns a tensor with the pattern of `source`. It takes over `values`, which are dense. */
 OpdockTensor *with_pattern_of(const Call *call, const OpdockTensor *source, OpdockTensor *values);
 
-/* Whether backward can give this input a gradient. */
+/* These say whether backward can give an input a gradient, and a row_sparse one. */
 bool has_gradient(const Call *call, uint32_t input);
 bool has_row_sparse_gradient(const Call *call, uint32_t input);
 
-/* The gradient that backward is given for value `i` of an output, if that value is finite: the loss
- * is the sum of the outputs with these weights. */
+/* The loss is a weighted sum of the outputs' finite values. The weight of value `i` is therefore
+ * the gradient that backward is given for it. */
 double loss_weight(uint32_t output, int64_t i);
 OpdockTensor *loss_weights(const Call *call, const OpdockTensor *output, uint32_t place);
 bool counts_in_loss(const Call *call, uint32_t output);
 
-/* The call's inputs with their patterns, but other values. */
+/* Draws inputs that have the call's patterns, but other values. */
 void draw_decoys(const Call *call, Random *random, OpdockTensor **decoys);
 
 #endif

@@ -8,7 +8,7 @@ static const Check CHECK_NO_DEVICE = {
     "no-device", FAULT, "Check it on a machine with that GPU, or leave out --device."};
 
 #define MARGIN ((size_t)2048)
-#define LONGEST_HOLD 0.01 /* seconds */
+#define LONGEST_HOLD 0.01 /* This counts seconds. */
 
 typedef struct GpuBlock {
     struct GpuBlock *next;
@@ -137,7 +137,7 @@ void gpu_hold_back(Gpu *gpu) {
 
 void gpu_resume(Gpu *gpu) {
     (void)gpu->driver.cuStreamSynchronize(
-        NULL); /* a failure shows again when the results are read */
+        NULL); /* A failure shows again when the results are read. */
     gpu->is_held = false;
 }
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 /* Each block lies in the middle of a slot of addresses that are otherwise inaccessible. Slots are
- * taken in turn, so a released one stays inaccessible for a long time. What does not fit is plain.
- */
+ * taken in turn, so a released one stays inaccessible for a long time. A block that fits no slot
+ * comes from malloc(). */
 #define NUM_SLOTS ((size_t)COUNT_OF((Arena){0}.blocks))
 #define SLOT_BYTES ((size_t)8 << 20)
 #define SLOT_LEAD ((size_t)1 << 20)

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Present under a sanitizer, whose allocator mallinfo2() cannot see. */
+/* This exists under a sanitizer, whose allocator mallinfo2() cannot see. */
 __attribute__((weak, visibility("default"))) size_t __sanitizer_get_current_allocated_bytes(void);
 
 int64_t heap_in_use(void) {

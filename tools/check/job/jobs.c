@@ -13,7 +13,7 @@
 
 typedef struct Slot {
     Journal *journal;
-    int output; /* receives the job's standard output and error */
+    int output; /* This file receives the job's standard output and error. */
     pid_t child;
     int index;
     double started;
@@ -131,7 +131,8 @@ static OpdockStatus run_in_children(Monitor *monitor, const Jobs *jobs, const Jo
                                     Slot *slots, int count, OpdockError *error) {
     OpdockStatus status = OPDOCK_OK;
     bool goes_on = true;
-    (void)signal(SIGCHLD, SIG_DFL); /* if it were ignored, wait() could not tell how a job ended */
+    /* If this were ignored, wait() could not tell how a job ended. */
+    (void)signal(SIGCHLD, SIG_DFL);
     for (int next = jobs->first;;) {
         bool any_runs = false;
         for (Slot *slot = slots; slot < slots + count; slot++) {
@@ -141,7 +142,7 @@ static OpdockStatus run_in_children(Monitor *monitor, const Jobs *jobs, const Jo
             any_runs |= slot->child != 0;
         }
         if (!any_runs) {
-            return status; /* a shell may have left this process other children */
+            return status; /* A shell may have left this process other children. */
         }
         int how = 0;
         const pid_t child = wait(&how);

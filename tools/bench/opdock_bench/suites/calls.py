@@ -16,9 +16,9 @@ from torch.utils import cpp_extension
 from tvm_ffi import cpp
 
 from opdock_bench.options import Options
-from opdock_bench.timing import Call, Job
+from opdock_bench.timing import Call, TimedJob
 
-CALLS = 500  # between two readings of the clock
+CALLS = 500  # So many calls lie between two readings of the clock.
 
 TORCH_SOURCE = """
 #include <ATen/ops/empty.h>
@@ -78,13 +78,13 @@ def many_calls(function: Any, x: Any) -> Any:
     return function(x).tolist()
 
 
-def job(name: str, x: Any, peers: dict[str, Any]) -> Job:
+def job(name: str, x: Any, peers: dict[str, Any]) -> TimedJob:
     ours = partial(many_calls, opdock.load("relu").relu, x)
     theirs: dict[str, Call] = {each: partial(many_calls, f, x) for each, f in peers.items()}
-    return Job(f"one call on {name}", "relu", ours, theirs, repeats=CALLS)
+    return TimedJob(f"one call on {name}", "relu", ours, theirs, repeats=CALLS)
 
 
-def jobs(options: Options) -> Iterator[Job]:
+def jobs(options: Options) -> Iterator[TimedJob]:
     tensor, custom_op = torch.full((1,), 2.0), {"custom_op": torch_custom_op()}
     yield job("a NumPy array", np.full(1, 2, np.float32), {"a ufunc": np.absolute})
     yield job("a torch tensor", tensor, {"torch.relu": torch.relu, **compiled_peers(), **custom_op})

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from opdock_bench import inputs
 from opdock_bench.options import Options
-from opdock_bench.timing import Call, Job
+from opdock_bench.timing import Call, TimedJob
 
 BAGS, IDS_PER_BAG, RATE = 1024, 20, 1e-3
-BATCHES = 64  # so many that a step does not find its rows in the cache
+BATCHES = 64  # With so many, a step does not find its rows in the cache.
 
 Step: TypeAlias = Callable[[NDArray[Any]], None]
 
@@ -96,11 +96,11 @@ def in_torch(model: Model) -> Step:
     return step
 
 
-def jobs(options: Options) -> Iterator[Job]:
+def jobs(options: Options) -> Iterator[TimedJob]:
     torch.set_num_threads(options.threads)
     for width, rows in itertools.product(options.widths or [64], (100_000, 10_000_000)):
         model = Model(rows, width, options.dtype)
         for name, ours in (("NumPy", in_numpy), ("autograd", under_autograd)):
             peers = {"torch": model.contender(in_torch(model))}
             title = f"{rows:,} x {width}, {name}"
-            yield Job("embedding step", title, model.contender(ours(model)), peers)
+            yield TimedJob("embedding step", title, model.contender(ours(model)), peers)

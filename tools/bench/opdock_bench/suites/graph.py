@@ -20,7 +20,7 @@ from torch.nn.functional import leaky_relu
 
 from opdock_bench import inputs
 from opdock_bench.options import Options
-from opdock_bench.timing import Job
+from opdock_bench.timing import TimedJob
 
 dgl: Any = importlib.util.find_spec("dgl") and importlib.import_module("dgl")
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
@@ -68,13 +68,13 @@ class Contenders:
 
     def weighted_sum(self) -> Forms:
         def with_torch(x: Any, weights: Any, out_gradient: Any) -> Any:
-            """A sparse leaf: the gradient of torch.sparse_csr_tensor() would be dense."""
+            """The leaf is sparse, or torch.sparse_csr_tensor() would get a dense gradient."""
             a = torch.sparse_csr_tensor(indptr, self.src, weights.detach()[:, 0], self.shape)
             out = torch.sparse.mm(a.requires_grad_(), x, reduce="sum")
             dx, da = torch.autograd.grad(out, (x, a), out_gradient)
             return out.detach(), dx, da.values()[:, None]
 
-        indptr = self.indptr.long()  # with int32 indices, torch's dx is wrong at these sizes
+        indptr = self.indptr.long()  # With int32 indices, torch's dx is wrong at these sizes.
         ours = partial(self.plugin.binary_reduce.bind(op="mul"), self.graph)
         return with_backward({"opdock": ours, **self.dgl_form("u_mul_e_sum")}) | {
             "torch": with_torch
@@ -103,7 +103,7 @@ class Contenders:
 
     def attention(self) -> Forms:
         def with_dgl(src_score: Any, dst_score: Any, value: Any) -> Any:
-            """The calls that dgl.nn.GATConv makes."""
+            """dgl.nn.GATConv makes these calls."""
             z = dgl.ops.u_add_v(self.theirs, src_score[..., None], dst_score[..., None])
             weights = dgl.ops.edge_softmax(self.theirs, leaky_relu(z, 0.2))
             return dgl.ops.u_mul_e_sum(self.theirs, value, weights)
@@ -121,7 +121,7 @@ class Contenders:
 
 
 def with_backward(forms: Forms) -> Forms:
-    """Forms that take the output's gradient last, and give the inputs' gradients too."""
+    """Returns forms that take the output's gradient last, and give the inputs' gradients too."""
 
     def run(form: Callable[..., Any], *arguments: Any) -> Any:
         out = form(*arguments[:-1])
@@ -130,10 +130,10 @@ def with_backward(forms: Forms) -> Forms:
     return {name: partial(run, form) for name, form in forms.items()}
 
 
-def jobs_on(name: str, width: int, options: Options) -> Iterator[Job]:
-    def job(title: str, forms: Forms, *arguments: Any) -> Job:
+def jobs_on(name: str, width: int, options: Options) -> Iterator[TimedJob]:
+    def job(title: str, forms: Forms, *arguments: Any) -> TimedJob:
         calls: Forms = {each: partial(form, *arguments) for each, form in forms.items()}
-        return Job(title, f"{inputs.short_name(name)} x {width}", calls.pop("opdock"), calls)
+        return TimedJob(title, f"{inputs.short_name(name)} x {width}", calls.pop("opdock"), calls)
 
     on = Contenders(inputs.matrix(name), options)
     x, y = on.values(on.shape[1], width), on.values(on.shape[0], width, seed=4)
@@ -150,7 +150,7 @@ def jobs_on(name: str, width: int, options: Options) -> Iterator[Job]:
         yield job(f"attention, {HEADS} heads", on.attention(), *on.attention_inputs(width))
 
 
-def jobs(options: Options) -> Iterator[Job]:
+def jobs(options: Options) -> Iterator[TimedJob]:
     torch.set_num_threads(options.threads)
     for name, width in product(options.matrices, options.widths or [64]):
         yield from jobs_on(name, width, options)
@@ -164,7 +164,7 @@ def resident_megabytes(field: str) -> float:
 def print_peak_memory(side: str) -> None:
     on = Contenders(inputs.matrix("P"), Options(2, ["P"], None, "float32", aligned=False))
     arguments = on.attention_inputs(64)
-    Path("/proc/self/clear_refs").write_text("5")  # restarts the peak
+    Path("/proc/self/clear_refs").write_text("5")  # This restarts the peak.
     before = resident_megabytes("VmRSS")
     for _ in range(3):
         on.attention()[side](*arguments)

@@ -10,7 +10,7 @@ import opdock
 
 from opdock_bench import inputs
 from opdock_bench.options import Options
-from opdock_bench.timing import Job, arrays_agree
+from opdock_bench.timing import TimedJob, arrays_agree
 
 MOST_PRODUCTS = 2e8  # P times itself has more, and a result of several GB
 
@@ -23,13 +23,13 @@ def matrices_agree(ours: Any, theirs: inputs.Matrix) -> bool:
     return same_count and arrays_agree(ours @ probe, theirs @ probe)
 
 
-def jobs_on(name: str, a: inputs.Matrix) -> Iterator[Job]:
+def jobs_on(name: str, a: inputs.Matrix) -> Iterator[TimedJob]:
     """None of these caches anything on a pattern, so preparing one only saves validating it."""
     sparse = opdock.load("sparse")
     prepared = opdock.tensor(a)
 
-    def job(table: str, ours: partial[Any], scipy: partial[Any]) -> Job:
-        return Job(table, name, ours, {"SciPy": scipy}, agree=matrices_agree)
+    def job(table: str, ours: partial[Any], scipy: partial[Any]) -> TimedJob:
+        return TimedJob(table, name, ours, {"SciPy": scipy}, agree=matrices_agree)
 
     yield job("transpose", partial(sparse.transpose, prepared), partial(a.T.tocsr))
     for dim, noun in enumerate(["rows", "columns"]):
@@ -41,7 +41,7 @@ def jobs_on(name: str, a: inputs.Matrix) -> Iterator[Job]:
         yield job("csr x csr", partial(sparse.dot, prepared, prepared), partial(matmul, a, a))
 
 
-def jobs(options: Options) -> Iterator[Job]:
+def jobs(options: Options) -> Iterator[TimedJob]:
     for name in options.matrices:
         a = inputs.matrix(name).astype(options.dtype, copy=False)
         yield from jobs_on(inputs.short_name(name), a)
