@@ -22,7 +22,7 @@ typedef struct Arguments Arguments;
  * NULL. */
 typedef struct Command {
     const char *name;
-    const char *usage;     /* This reads like "PLUGIN OP INPUT... [NAME=VALUE...]". */
+    const char *usage; /* This reads like "PLUGIN OP INPUT... [NAME=VALUE...]". */
     const char *summary;
     const char *details;   /* --help prints these paragraphs, which end with a newline. */
     const Option *options; /* An option with no name ends the list. */

@@ -1,4 +1,5 @@
-/* The tools read and write tensors as Matrix Market, NumPy's .npy and SciPy's .npz, plain or packed.
+/* The tools read and write tensors as Matrix Market, NumPy's .npy and SciPy's .npz, plain or
+ * packed.
  *
  *   file -> io_read -> Contents -> contents_cast -> contents_to_tensor -> io_write_files -> file
  *

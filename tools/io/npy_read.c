@@ -1,5 +1,5 @@
-/* A .npy file has a magic string, a version, the length of a header, the header, and the values. The
- * header is a Python dict: {'descr': '<f8', 'fortran_order': False, 'shape': (3, 4), } */
+/* A .npy file has a magic string, a version, the length of a header, the header, and the values.
+ * The header is a Python dict: {'descr': '<f8', 'fortran_order': False, 'shape': (3, 4), } */
 #include <ctype.h>
 #include <stdlib.h>
 

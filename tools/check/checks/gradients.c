@@ -16,11 +16,11 @@ typedef struct Search {
     const MXTensor *values; /* These are the call's own. They are nudged and put back. */
     const MXTensor *gradient;
     char *original;
-    double epsilon;          /* The least precise tensor sets this. */
-    double largest_output;   /* Only finite values count here and below. */
+    double epsilon;        /* The least precise tensor sets this. */
+    double largest_output; /* Only finite values count here and below. */
     double largest_gradient;
-    bool all_finite;         /* All outputs are finite. */
-    int budget;              /* So many more groups may be nudged. */
+    bool all_finite; /* All outputs are finite. */
+    int budget;      /* So many more groups may be nudged. */
 } Search;
 
 /* A change is what nudging some values to one side does to the loss. */
