@@ -1,6 +1,6 @@
-/* This file finds where a write to a path would land, whether or not a file is there yet. */
-#include "output.h"
+#include "destination.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 

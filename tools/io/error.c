@@ -1,6 +1,7 @@
-#include "io.h"
+#include "error.h"
 
 #include <stdarg.h>
+#include <stdio.h>
 
 void io_describe(OpdockError *error, OpdockStatus code, const char *format, ...) {
     va_list args;
