@@ -71,9 +71,9 @@ static void inference_runs_again_only_for_unlike_inputs(void **state) {
         MATRIX(1, 2, 1, 0), MATRIX(2, 1, 1, 0), zeros(OPDOCK_FLOAT32, 2, (int64_t[]){2, 1}),
         stored_as(OPDOCK_CSR, MATRIX(2, 1, 1, 0), 0), stored_as(OPDOCK_CSR, MATRIX(2, 1, 1, 1), 0)};
     runs = 0;
-    for (size_t i = 0; i < 3 * COUNT_OF(inputs); i++) {
+    for (int i = 0; i < 3 * COUNT_OF(inputs); i++) {
         EQUAL(result(CALL(binding, inputs[i / 3])), inputs[i / 3]);
-        assert_true(runs == (int)(i / 3 + 1) && !seen.data && !seen.sparse);
+        assert_true(runs == i / 3 + 1 && !seen.data && !seen.sparse);
     }
 }
 

@@ -112,7 +112,7 @@ static void compare(Call *call, const char *wanted) {
 
 /* Each pair of targets meets each op and each reducer. */
 static void every_op_with_every_reducer(void **state) {
-    for (size_t i = 0; i < 3 * COUNT_OF(ops) * COUNT_OF(reducers); i++) {
+    for (int i = 0; i < 3 * COUNT_OF(ops) * COUNT_OF(reducers); i++) {
         const size_t op = i % COUNT_OF(ops);
         const size_t pair = (i / 30 * 3 + i / 5 % 3 + op) % 9;
         const Graph graph = draw_graph(12, 0);
@@ -126,7 +126,7 @@ static void every_op_with_every_reducer(void **state) {
 }
 
 static void mappings(void **state) {
-    for (size_t i = 0; i < 3 * COUNT_OF(reducers); i++) {
+    for (int i = 0; i < 3 * COUNT_OF(reducers); i++) {
         const Graph graph = draw_graph(i < 6 ? 300 : i < 12 ? 9 : 0, 0);
         const bool none = i % 6 == 5;
         const int64_t edges = graph.counts[EDGE];
@@ -207,7 +207,7 @@ static void softmax_and_attention(void **state) {
     const int64_t sizes[][4] = {/* edges, hub, heads, width */
                                 {1200, 1100, 2, 4}, {20, 0, 1, 7}, {20, 0, 9, 8},
                                 {20, 0, 5, 1},      {0, 0, 2, 2},  {5, 0, 2, 0}};
-    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+    for (int i = 0; i < 2 * COUNT_OF(sizes); i++) {
         const int64_t *size = sizes[i / 2];
         const Graph graph = draw_graph(size[0], size[1]);
         const OpdockDType dtype = i % 2 ? OPDOCK_FLOAT32 : OPDOCK_FLOAT64;
