@@ -18,18 +18,21 @@ typedef struct Expansion {
     Lines whole;
 } Expansion;
 
-static void expand_line(const void *arg, const Line *line, int64_t worker) {
-    const Expansion *expansion = arg;
-    const Line target = find_line(&expansion->whole, line->id);
-    const int64_t size = OPDOCK_DTYPE_BYTES(expansion->part.dtype);
-    const void *from = expansion->part.values;
-    void *to = expansion->whole.values;
-    if (!line->indices) {
-        copy_run(to, target.first, from, line->first, line->count, size);
-        return;
-    }
-    for (int64_t i = 0; i < line->count; i++) {
-        copy_value(to, line_find(&target, line_index(line, i), i), from, line->first + i, size);
+static void expand_lines(const void *arg, int64_t begin, int64_t end, int64_t worker) {
+    const Lines part = ((const Expansion *)arg)->part;
+    const Lines whole = ((const Expansion *)arg)->whole;
+    const int64_t size = OPDOCK_DTYPE_BYTES(part.dtype);
+    for (int64_t place = begin; place < end; place++) {
+        const Line line = stored_line(&part, place);
+        if (!line.indices) { /* A row of a row_sparse goes into a dense tensor. */
+            copy_value(whole.values, line.id, part.values, place, line.count * size);
+        } else if (line.count > 0) {
+            const Line target = find_line(&whole, line.id);
+            for (int64_t i = 0; i < line.count; i++) {
+                copy_value(whole.values, line_find(&target, line_index(&line, i), i), part.values,
+                           line.first + i, size);
+            }
+        }
     }
 }
 
@@ -41,7 +44,8 @@ static OpdockStatus copy_shared(OpResource *res, const MXTensor *from, const MXT
     Expansion expansion = {.part = stored_lines(from)};
     OPDOCK_TRY(lines_along(res, to, major_dim(from), &expansion.whole));
     OPDOCK_TRY(zero_bytes(res, to->data, value_bytes(to)));
-    return each_line(res, &expansion.part, expand_line, &expansion);
+    return team_run(res, (Team){from->count, res->num_workers},
+                    from->count ? expansion.part.stored : 0, expand_lines, &expansion);
 }
 
 /* ---- Patterns ------------------------------------------------------------------------------ */

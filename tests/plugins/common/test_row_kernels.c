@@ -54,7 +54,7 @@ static void assert_close(const Case *c, double value, long double expected, long
     }
 }
 
-static void check_row_sum(OpResource *res, const Case *c) {
+static void check_spmm(OpResource *res, const Case *c) {
     const Pattern pattern = random_pattern(res, c->head_width, c->shape);
     const int64_t width = c->heads * c->head_width;
     const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz * c->heads);
@@ -96,7 +96,7 @@ static void check_row_sum(OpResource *res, const Case *c) {
     }
 }
 
-static void check_entry_dot(OpResource *res, const Case *c) {
+static void check_sddmm(OpResource *res, const Case *c) {
     const Pattern pattern = random_pattern(res, c->head_width, c->shape);
     const int64_t width = c->heads * c->head_width;
     const MXTensor a = random_values(res, 1, c->dtype, pattern.rows * width);
@@ -121,7 +121,7 @@ static void check_entry_dot(OpResource *res, const Case *c) {
     }
 }
 
-static void check_column_sum(OpResource *res, const Case *c) {
+static void check_spmv_scatter(OpResource *res, const Case *c) {
     const Pattern pattern = random_pattern(res, 1, c->shape);
     const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz);
     const MXTensor source = random_values(res, 2, c->dtype, pattern.rows);
@@ -144,7 +144,7 @@ static void check_column_sum(OpResource *res, const Case *c) {
     }
 }
 
-static void check_row_scatter(OpResource *res, const Case *c) {
+static void check_spmm_scatter(OpResource *res, const Case *c) {
     const Pattern unsorted = random_pattern(res, c->head_width, c->shape);
     Pattern pattern, transposed;
     assert_int_equal(pattern_transpose(res, &unsorted, &pattern), OPDOCK_OK);
@@ -242,8 +242,8 @@ static void run(void (*check)(OpResource *res, const Case *c), Case c) {
 
 static void run_both(PatternShape shape, int64_t head_width, int64_t heads, bool weighted) {
     const Case c = {.shape = shape, .head_width = head_width, .heads = heads, .weighted = weighted};
-    run(check_row_sum, c);
-    run(check_entry_dot, c);
+    run(check_spmm, c);
+    run(check_sddmm, c);
 }
 
 static void every_width(void **state) {
@@ -278,19 +278,19 @@ static void empty_and_long_rows(void **state) {
 }
 
 static void columns_are_summed_in_shares(void **state) {
-    run(check_column_sum, (Case){.shape = {3, 4, .longest = 0}});
-    run(check_column_sum, (Case){.shape = {30, 40, 5, .slots = true}});
-    run(check_column_sum, (Case){.shape = {900, 9, 30, .long_row = 701}});
+    run(check_spmv_scatter, (Case){.shape = {3, 4, .longest = 0}});
+    run(check_spmv_scatter, (Case){.shape = {30, 40, 5, .slots = true}});
+    run(check_spmv_scatter, (Case){.shape = {900, 9, 30, .long_row = 701}});
 }
 
 static void scattering_gives_the_bits_of_gathering(void **state) {
     for (int64_t width = 2; width <= 33; width++) {
-        run(check_row_scatter, (Case){.shape = {9, 13, 19}, .head_width = width});
+        run(check_spmm_scatter, (Case){.shape = {9, 13, 19}, .head_width = width});
     }
     for (int64_t hub = SPAN_ENTRIES; hub <= 2 * SPAN_ENTRIES + 1; hub += hub % 2 ? 1023 : 1) {
-        run(check_row_scatter, (Case){.shape = {60, 500, 90, hub}, .head_width = 3 + hub % 5});
+        run(check_spmm_scatter, (Case){.shape = {60, 500, 90, hub}, .head_width = 3 + hub % 5});
     }
-    run(check_row_scatter, (Case){.shape = {12000, 9000, 5}, .head_width = 16}); /* prefetches */
+    run(check_spmm_scatter, (Case){.shape = {12000, 9000, 5}, .head_width = 16}); /* prefetches */
 }
 
 static void a_stencil_gives_the_bits_of_any_other_pattern(void **state) {
@@ -329,8 +329,8 @@ static void large_operands_are_prefetched_packed_and_streamed(void **state) {
                         .heads = 1,
                         .weighted = true,
                         .skipped = 12};
-        run(check_row_sum, c);
-        run(check_entry_dot, c);
+        run(check_spmm, c);
+        run(check_sddmm, c);
     }
     for (OpdockIsa isa = 0; isa <= OPDOCK_ISA_AVX512; isa++) {
         const Case cases[] = {
@@ -343,7 +343,7 @@ static void large_operands_are_prefetched_packed_and_streamed(void **state) {
         };
         for (size_t i = 0; is_tested(isa) && i < sizeof cases / sizeof cases[0]; i++) {
             PlainResource resource = plain_resource(1);
-            check_row_sum(&resource.table, &cases[i]);
+            check_spmm(&resource.table, &cases[i]);
             plain_resource_clear(&resource);
         }
     }
