@@ -202,9 +202,9 @@ static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t targ
 }
 
 /* Edges that are skipped go into one more group, which the walk then leaves out. */
-static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *mapped,
+static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *side,
                                Walk *walk) {
-    const Side side = without_names(*mapped);
+    const Side mapping = without_names(*side);
     StoredEdges edges;
     int64_t *sources;
     OPDOCK_TRY(stored_edges(res, graph, &edges));
@@ -213,31 +213,31 @@ static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Sid
     int64_t *keys = destinations + edges.count;
     OPDOCK_TRY(opdock_for_each(res, edges.count, [=] __device__(int64_t position) {
         const Edge edge = edges[position];
-        const int64_t row = row_of(&side, edge);
+        const int64_t row = row_of(&mapping, edge);
         sources[edge.id] = edge.source;
         destinations[edge.id] = edge.destination;
-        keys[edge.id] = row < 0 ? side.rows : row;
+        keys[edge.id] = row < 0 ? mapping.rows : row;
     }));
     gpu::Pattern groups;
     OPDOCK_TRY(gpu::pattern_group(res, {keys, OPDOCK_INT64}, edges.count,
-                                  side.rows + (side.rows < INT64_MAX), &groups));
+                                  mapping.rows + (mapping.rows < INT64_MAX), &groups));
     /* One Pattern has one index type, and the groups' starts are int64. */
     OPDOCK_TRY(gpu::copy_indices(res, {keys, OPDOCK_INT64}, groups.indices, edges.count));
     walk->pattern =
-        plain_pattern({side.rows, edges.count, groups.indptr, {keys, OPDOCK_INT64}, {}, {}});
+        plain_pattern({mapping.rows, edges.count, groups.indptr, {keys, OPDOCK_INT64}, {}, {}});
     walk->sources = {sources, OPDOCK_INT64};
     walk->destinations = {destinations, OPDOCK_INT64};
     return OPDOCK_OK;
 }
 
-static OpdockStatus find_shared_group(OpResource *res, const Walk *groups, int64_t *group) {
-    const Walk walk = *groups;
+static OpdockStatus find_shared_group(OpResource *res, const Walk *walk, int64_t *group) {
+    const Walk groups = *walk;
     int64_t *sizes;
     StrayId shared;
-    OPDOCK_TRY(gpu::scratch(res, walk.pattern.rows, &sizes));
-    OPDOCK_TRY(opdock_for_each(res, walk.pattern.rows,
-                               [=] __device__(int64_t i) { sizes[i] = group_size(&walk, i); }));
-    OPDOCK_TRY(find_stray_id_cuda(res, sizes, OPDOCK_INT64, walk.pattern.rows, 0, 2, &shared));
+    OPDOCK_TRY(gpu::scratch(res, groups.pattern.rows, &sizes));
+    OPDOCK_TRY(opdock_for_each(res, groups.pattern.rows,
+                               [=] __device__(int64_t i) { sizes[i] = group_size(&groups, i); }));
+    OPDOCK_TRY(find_stray_id_cuda(res, sizes, OPDOCK_INT64, groups.pattern.rows, 0, 2, &shared));
     *group = shared.position;
     return OPDOCK_OK;
 }
