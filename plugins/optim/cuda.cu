@@ -1,5 +1,5 @@
 /* This is the optimisers' kernel on a GPU. */
-#include "common/cuda/reduce.cuh"
+#include "common/cuda/sums.cuh"
 #include "update.h"
 
 namespace {

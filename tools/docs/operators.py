@@ -32,8 +32,7 @@ first kernel that matches a call is the one that runs.
 
 ## Devices
 
-"some" means that the device supports only the signatures that are listed for it. The CUDA kernels
-have not run on a real GPU.
+"some" means that the device supports only the signatures that are listed for it.
 """
 
 ARGUMENT_NOTES = {

@@ -1,6 +1,6 @@
 #include "products.cuh"
 
-#include "reduce.cuh"
+#include "sums.cuh"
 
 namespace gpu {
 
@@ -53,12 +53,11 @@ static OpdockStatus sum_packs(OpResource *res, const MXTensor *owner, const Patt
     const Scaled<T, N> scaled = {weights, source, static_cast<uint32_t>(row_bytes)};
     if constexpr (N == 1) {
         if (packs > 8) {
-            return sum_rows_mended<T, N, 4, 4, 4>(res, owner, pattern, packs, sum.out, sum.mean,
-                                                  scaled, exact);
+            return sum_rows_mended<T, N, 4>(res, owner, pattern, packs, sum.out, sum.mean, scaled,
+                                            exact);
         }
     }
-    return sum_rows_mended<T, N, 1, 4, 4>(res, owner, pattern, packs, sum.out, sum.mean, scaled,
-                                          exact);
+    return sum_rows_mended<T, N>(res, owner, pattern, packs, sum.out, sum.mean, scaled, exact);
 }
 
 template <typename T>
@@ -135,6 +134,7 @@ static __global__ void __launch_bounds__(BLOCK)
     }
 #pragma unroll 1
     for (unsigned i = lane; i < DOTS && first + i < dot.count; i += lanes) {
+        static_assert(DOTS == 4);
         /* sums[i] would move them out of registers. */
         const T sum = i & 2 ? (i & 1 ? sums[3] : sums[2]) : (i & 1 ? sums[1] : sums[0]);
         static_cast<T *>(dot.out)[dot.slots[first + i] * dot.heads + head] =

@@ -20,7 +20,6 @@
 
 #include <string.h>
 
-#include "common/shrink.h"
 #include "schedule.cuh"
 
 namespace gpu {
@@ -54,14 +53,15 @@ template <typename T> __device__ T shuffle_down(T value, unsigned distance) {
 
 /* ---- Rows ---------------------------------------------------------------------------------- */
 
-constexpr unsigned BLOCK = 128;
-constexpr int64_t RUN = 512; /* the pieces that a lane folds before they join its total */
+constexpr unsigned BLOCK = 128; /* threads: few, since a block stays until its longest task ends */
+constexpr int BATCH = 4;        /* the entries whose loads a lane has in flight */
+constexpr int64_t RUN = 512;    /* the pieces that a lane folds before they join its total */
 
 /* A team has `across` lanes side by side, `turns` times over. `turns` is a power of two. */
 struct Team {
     unsigned across;
     unsigned turns;
-    /* These divide a number up to WARP, by a product and a shift. */
+    /* For n up to WARP, n * per_across >> 11 is n / across, at a tenth of the cost. */
     unsigned per_across = 2048 / across + 1;
     unsigned per_lanes = 2048 / (across * turns) + 1;
 
@@ -75,7 +75,7 @@ struct Team {
     }
 };
 
-/* What a team keeps of an entry, unless the reducer has a note() of its own. */
+/* A team's note of an entry, unless the reducer's `term` is an object with a note() of its own. */
 struct alignas(16) Link {
     int64_t index;
     int64_t slot;
@@ -98,9 +98,31 @@ __device__ auto term_of(const Reducer &reducer, int64_t row, Note note, int64_t 
     }
 }
 
+/* A team writes notes of the `count` entries from `position`, and of the last again up to NOTES for
+ * each of its lanes. */
+template <int NOTES, typename Reducer, typename Note>
+__device__ void write_notes(const Reducer &reducer, const Pattern &pattern, int64_t position,
+                            unsigned count, unsigned lane, unsigned lanes, Note *notes) {
+    unsigned offsets[NOTES];
+    int64_t indices[NOTES];
+    int64_t slots[NOTES];
+    Note mine[NOTES];
+    for (int i = 0; i < NOTES; i++) {
+        offsets[i] = lane + i * lanes < count ? lane + i * lanes : count - 1;
+    }
+    pattern.indices.gather(position, offsets, indices);
+    pattern.slots.gather(position, offsets, slots);
+    for (int i = 0; i < NOTES; i++) {
+        mine[i] = note_of(reducer, {indices[i], slots[i]});
+    }
+    for (int i = 0; i < NOTES; i++) {
+        notes[lane + i * lanes] = mine[i];
+    }
+}
+
 /* Merges the terms of BATCH notes, `step` apart, or of those below `count`. Past the end it loads
  * the first again, since loads that need no branch can all be in flight at once. */
-template <bool WHOLE, int BATCH, int K, typename Reducer, typename Note>
+template <bool WHOLE, int K, typename Reducer, typename Note>
 __device__ void fold_batch(const Reducer &reducer, int64_t row, const Note *notes, unsigned step,
                            unsigned count, const int64_t (&columns)[K],
                            typename Reducer::State (&states)[K]) {
@@ -118,11 +140,15 @@ __device__ void fold_batch(const Reducer &reducer, int64_t row, const Note *note
     }
 }
 
-template <int K, int BATCH, int NOTES, typename Reducer>
+/* Each lane takes K columns of the strip, team.across apart. A lane past the last column repeats
+ * it, and stores nothing. */
+template <int K, typename Reducer>
 __global__ void __launch_bounds__(BLOCK)
     fold_tasks(Reducer reducer, Pattern pattern, Schedule schedule, Team team, int64_t left,
                int64_t width, typename Reducer::State *pieces) {
     using Note = decltype(note_of(reducer, {}));
+    constexpr int NOTES = 32 / sizeof(Note);
+    /* A spare note for each team keeps the teams in different banks. */
     __shared__ Note board[BLOCK / WARP][(NOTES + 1) * WARP];
     const unsigned lanes = team.across * team.turns;
     const unsigned teams = WARP * team.per_lanes >> 11;
@@ -145,32 +171,19 @@ __global__ void __launch_bounds__(BLOCK)
     for (unsigned rest = task.count(); __any_sync(ALL_LANES, rest > 0);) {
         const unsigned count = rest < NOTES * lanes ? rest : NOTES * lanes;
         if (count > 0) {
-            unsigned offsets[NOTES];
-            int64_t indices[NOTES];
-            int64_t slots[NOTES];
-            for (int i = 0; i < NOTES; i++) {
-                offsets[i] = lane + i * lanes < count ? lane + i * lanes : count - 1;
-            }
-            pattern.indices.gather(position, offsets, indices);
-            pattern.slots.gather(position, offsets, slots);
-            Note mine[NOTES];
-            for (int i = 0; i < NOTES; i++) {
-                mine[i] = note_of(reducer, {indices[i], slots[i]});
-            }
-            for (int i = 0; i < NOTES; i++) {
-                notes[lane + i * lanes] = mine[i];
-            }
+            write_notes<NOTES>(reducer, pattern, position, count, lane, lanes, notes);
         }
         __syncwarp();
+        /* Only a cheap term is worth a second copy of the loop. */
         unsigned i = turn;
 #pragma unroll 1
-        for (; i + (BATCH - 1) * team.turns < count; i += BATCH * team.turns) {
-            fold_batch<true, BATCH>(reducer, task.row, notes + i, team.turns, 0, columns, states);
+        for (; !std::is_same_v<Note, Link> && i + (BATCH - 1) * team.turns < count;
+             i += BATCH * team.turns) {
+            fold_batch<true>(reducer, task.row, notes + i, team.turns, 0, columns, states);
         }
 #pragma unroll 1
         for (; i < count; i += BATCH * team.turns) {
-            fold_batch<false, BATCH>(reducer, task.row, notes + i, team.turns, count - i, columns,
-                                     states);
+            fold_batch<false>(reducer, task.row, notes + i, team.turns, count - i, columns, states);
         }
         __syncwarp();
         position += count;
@@ -237,19 +250,21 @@ template <typename Launch> OpdockStatus by_strips(int64_t width, int64_t each, L
     return OPDOCK_OK;
 }
 
+/* The grid finishes a strip of about 16 columns before it starts the next, which keeps more of the
+ * rows that it gathers in the L2 cache. Narrow teams take turns, up to 8 lanes, if that leaves each
+ * turn two entries of a typical row. */
 inline Team team_for(int64_t columns, int64_t mean_length) {
-    const int64_t strips = (columns + 15) / 16;
-    const auto across = static_cast<unsigned>(columns > 16 && columns <= WARP && columns % 16
-                                                  ? columns
-                                                  : (columns + strips - 1) / strips);
+    const int64_t strips = columns < WARP ? 1 : (columns + 15) / 16;
+    const auto across = static_cast<unsigned>((columns + strips - 1) / strips);
     unsigned turns = 1;
-    while (across * turns < 8 && 2 * across * turns <= WARP && 2 * turns <= mean_length) {
+    while (2 * across * turns <= 8 && int64_t{4} * turns <= mean_length) {
         turns *= 2;
     }
     return {across, turns};
 }
 
-template <int K = 1, int BATCH = 4, int NOTES = 2, typename Reducer>
+/* `owner` is the tensor that the pattern came from. K is the number of columns for each lane. */
+template <int K = 1, typename Reducer>
 OpdockStatus reduce_rows(OpResource *res, const MXTensor *owner, const Pattern &pattern,
                          int64_t width, Reducer reducer) {
     if (pattern.rows == 0 || width == 0) {
@@ -262,14 +277,14 @@ OpdockStatus reduce_rows(OpResource *res, const MXTensor *owner, const Pattern &
         pieces = static_cast<decltype(pieces)>(
             res->alloc_gpu(res, width, schedule.num_pieces * sizeof *pieces));
         OPDOCK_TRY(pieces ? OPDOCK_OK : OPDOCK_NO_MEMORY);
-        pieces += schedule.num_pieces * width;
+        pieces += schedule.num_pieces * width; /* their numbers are negative */
     }
     const Team team = team_for((width + K - 1) / K, pattern.nnz / pattern.rows);
     const unsigned blocks = opdock_blocks(schedule.num_pieces + pattern.rows,
                                           BLOCK / WARP * (WARP / (team.across * team.turns)));
     OPDOCK_TRY(by_strips(width, K * team.across, [&](unsigned strips, int64_t left) {
-        return opdock_launch(res, fold_tasks<K, BATCH, NOTES, Reducer>, {blocks, strips}, BLOCK,
-                             reducer, pattern, schedule, team, left, width, pieces);
+        return opdock_launch(res, fold_tasks<K, Reducer>, {blocks, strips}, BLOCK, reducer, pattern,
+                             schedule, team, left, width, pieces);
     }));
     const unsigned across = 1 << lane_bits(width, 3);
     return by_strips(width, across, [&](unsigned strips, int64_t left) {
@@ -278,115 +293,6 @@ OpdockStatus reduce_rows(OpResource *res, const MXTensor *owner, const Pattern &
                              THREADS, reducer, schedule, {across, WARP / across}, left, width,
                              pieces);
     });
-}
-
-/* Sums N neighbouring values of a row at once. Term gives a Pack for an entry and a column. */
-template <typename T, int N, typename Term> struct Sum {
-    using State = Pack<T, N>;
-
-    Term term;
-    State *out;
-    int64_t packs; /* in a row */
-
-    __device__ State start() const {
-        return {};
-    }
-
-    __device__ void merge(State &into, const State &other) const {
-        for (int k = 0; k < N; k++) {
-            into.at[k] += other.at[k];
-        }
-    }
-
-    __device__ void finish(int64_t row, int64_t column, const State &sum) const {
-        out[row * packs + column] = sum;
-    }
-};
-
-template <typename T, int N, typename Term>
-OpdockStatus sum_rows(OpResource *res, const MXTensor *owner, const Pattern &pattern, int64_t packs,
-                      void *out, Term term) {
-    return reduce_rows(res, owner, pattern, packs,
-                       Sum<T, N, Term>{term, static_cast<Pack<T, N> *>(out), packs});
-}
-
-/* A Sum, or a mean, that a partial sum's overflow does not harm: one thread takes each result that
- * is not finite again, in double. exact(entry, j) is an entry's term for value j of a row. */
-template <typename T, int N, typename Term, typename Exact> struct MendedSum : Sum<T, N, Term> {
-    Exact exact;
-    Pattern pattern;
-    bool mean;
-
-    __device__ void finish(int64_t row, int64_t column, Pack<T, N> sum) const {
-        int64_t divisor = 1;
-        if (mean && pattern.indptr[row + 1] > pattern.indptr[row]) {
-            divisor = pattern.indptr[row + 1] - pattern.indptr[row];
-            for (T &value : sum.at) {
-                value /= static_cast<T>(divisor);
-            }
-        }
-        bool finite = true;
-        for (const T value : sum.at) {
-            finite &= isfinite(value);
-        }
-        this->out[row * this->packs + column] = sum;
-#pragma unroll 1
-        for (int k = 0; !finite && k < N; k++) {
-            T &value = this->out[row * this->packs + column].at[k];
-            if (!isfinite(value)) {
-                value = static_cast<T>(shrunk_sum(row, column * N + k) / divisor / SHRINK);
-            }
-        }
-    }
-
-    __device__ double shrunk_sum(int64_t row, int64_t j) const {
-        double total = 0;
-#pragma unroll 1
-        for (int64_t p = pattern.indptr[row]; p < pattern.indptr[row + 1] && !isnan(total); p++) {
-            total += exact(Entry{row, pattern.indices[p], pattern.slots[p]}, j) * SHRINK;
-        }
-        return total;
-    }
-};
-
-template <typename T, int N, int K = 1, int BATCH = 4, int NOTES = 2, typename Term, typename Exact>
-OpdockStatus sum_rows_mended(OpResource *res, const MXTensor *owner, const Pattern &pattern,
-                             int64_t packs, void *out, bool mean, Term term, Exact exact) {
-    return reduce_rows<K, BATCH, NOTES>(
-        res, owner, pattern, packs,
-        MendedSum<T, N, Term, Exact>{
-            {term, static_cast<Pack<T, N> *>(out), packs}, exact, pattern, mean});
-}
-
-/* ---- Sums of equal length ------------------------------------------------------------------ */
-
-template <typename T, typename Term, typename Finish>
-__global__ void sum_each_kernel(int64_t count, int64_t length, int bits, Term term, Finish finish) {
-    const int64_t i = thread_number() >> bits;
-    const int lanes = 1 << bits;
-    const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
-    T sum = 0;
-#pragma unroll 2
-    for (int64_t k = lane; i < count && k < length; k += lanes) {
-        sum += term(i, k);
-    }
-#pragma unroll 1
-    for (int flip = 1; flip < lanes; flip *= 2) {
-        sum += __shfl_xor_sync(ALL_LANES, sum, flip);
-    }
-    if (i < count && lane == 0) {
-        finish(i, sum);
-    }
-}
-
-/* Calls finish(i, the sum of term(i, k) over k below `length`) for each i below `count`. Both are
- * device lambdas. Up to a warp of neighbouring lanes share each sum, with neighbouring k. */
-template <typename T, typename Term, typename Finish>
-OpdockStatus sum_each(OpResource *res, int64_t count, int64_t length, Term term, Finish finish) {
-    const int bits = lane_bits(length / 2, 5);
-    return opdock_launch(res, sum_each_kernel<T, Term, Finish>,
-                         opdock_blocks(count, THREADS >> bits), THREADS, count, length, bits, term,
-                         finish);
 }
 
 } // namespace gpu

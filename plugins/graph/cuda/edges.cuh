@@ -2,7 +2,7 @@
 #ifndef OPDOCK_GRAPH_CUDA_EDGES_CUH
 #define OPDOCK_GRAPH_CUDA_EDGES_CUH
 
-#include "common/cuda/reduce.cuh"
+#include "common/cuda/sums.cuh"
 
 extern "C" {
 #include "graph/call/shortcuts.h"
