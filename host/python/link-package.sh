@@ -6,6 +6,7 @@ package=$1
 root=$2
 shift 2
 mkdir -p "$package/bin" "$package/include/opdock"
+find "$package" -xtype l -name '*.py' -delete
 for file in "$@"; do
     link=$package/${file##*host/python/opdock/}
     mkdir -p "${link%/*}"

@@ -3,7 +3,8 @@ numpy_dep = declare_dependency(compile_args: ['-isystem', numpy_include.stdout()
 python_dep = python.dependency().partial_dependency(compile_args: true, includes: true).as_system()
 
 native_sources = files(
-  'native/calls.c',
+  'native/base.c',
+  'native/call.c',
   'native/dlpack.c',
   'native/module.c',
   'native/numpy.c',

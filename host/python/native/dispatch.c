@@ -1,315 +1,293 @@
-/* The common call, without a step in Python: a binding that the operator has used before, and
- * inputs by position that are plain arrays or prepared tensors on the CPU. If autograd follows one
- * of them, Python is told of the call once it has run.
+/* Where every call of an Operator starts: it sorts the arguments, finds the binding and takes the
+ * steps of call.c.
  *
- * Anything else is left, before a kernel has run, to the general path in _operator.py, which also
- * words the error if there is one. */
+ * Two kinds of call go to Python before any kernel has run, and come back through forward(). One
+ * has something odd to normalise or to refuse. In the other, the framework has work to do. */
 #include "native.h"
 
-/* Set once by with_shortcut(), and kept for good. */
-static PyObject *tensor_class;
-static PyObject *graph_class;
-static PyObject *parts_name;
-static PyObject *shortcuts_name;
-static PyObject *out_name;
+/* ---- Bindings ------------------------------------------------------------------------------ */
 
-static PyObject *make_tensor; /* sparse_result() in _operator.py */
-static PyObject *recorder;    /* record() in _autograd.py, once that is imported */
+typedef struct Attributes {
+    uint32_t count;
+    PyObject *names[OPDOCK_MAX_ARGS];
+    PyObject *values[OPDOCK_MAX_ARGS];
+} Attributes;
 
-/* ---- Keywords ------------------------------------------------------------------------------ */
-
-/* Not one that might change or hold memory, nor the -0.0 that equals 0.0. */
-static bool can_be_in_key(PyObject *value) {
-    if (PyFloat_CheckExact(value)) {
-        return PyFloat_AsDouble(value) != 0 || !signbit(PyFloat_AsDouble(value));
-    }
-    return value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
-           PyUnicode_CheckExact(value);
-}
-
-/* Names, values and types in one tuple, since 1, 1.0 and True are equal but bind differently; or
- * None. `out` is the value of that keyword, which is then left out, or NULL. */
-static PyObject *make_key(PyObject *keywords, PyObject *out) {
-    const Py_ssize_t count = keywords ? PyDict_Size(keywords) - (out != NULL) : 0;
-    PyObject *key = count < 0 ? NULL : PyTuple_New(3 * count);
-    PyObject *name;
-    PyObject *value;
-    for (Py_ssize_t at = 0, i = 0; key && count && PyDict_Next(keywords, &at, &name, &value);) {
-        const bool plain_name = PyUnicode_CheckExact(name);
-        if (out && plain_name && PyUnicode_Compare(name, out_name) == 0) {
-            continue;
-        }
-        if (!plain_name || !can_be_in_key(value)) {
-            Py_DECREF(key);
-            return Py_NewRef(Py_None);
-        }
-        PyTuple_SetItem(key, i++, Py_NewRef(name));
-        PyTuple_SetItem(key, i++, Py_NewRef(value));
-        PyTuple_SetItem(key, i++, Py_NewRef((PyObject *)Py_TYPE(value)));
-    }
-    return key;
-}
-
-static PyObject *binding_key(PyObject *module, PyObject *keywords) {
-    return make_key(keywords, NULL);
-}
-
-/* A new reference to the pair (capsule, Binding) that is filed under these keywords, or NULL. */
-static PyObject *find_binding(PyObject *self, PyObject *keywords, PyObject *out) {
-    PyObject *shortcuts = PyObject_GetAttr(self, shortcuts_name);
-    PyObject *key = shortcuts ? make_key(keywords, out) : NULL;
-    PyObject *pair = key ? PyDict_GetItemWithError(shortcuts, key) : NULL;
-    Py_XINCREF(pair);
-    Py_XDECREF(key);
-    Py_XDECREF(shortcuts);
-    return pair;
-}
-
-/* ---- Inputs -------------------------------------------------------------------------------- */
-
-typedef struct Call {
-    PyObject *binding; /* Python's Binding */
-    const OpdockOpDef *op;
-    OpdockInvocation invocation;
-    bool holds_torch;
-    bool recorded;
-    OpdockTensor *inputs[OPDOCK_MAX_ARGS];
-    PyObject *values[OPDOCK_MAX_ARGS]; /* a reference to each input's dense values, or to None */
-    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
-} Call;
-
-/* These give NULL, perhaps with an exception, for an input that needs the general path. */
-
-static OpdockTensor *wrap_dense(Call *call, PyObject *object) {
-    if (is_numpy(object)) {
-        return wrap_object(object, true);
-    }
-    call->holds_torch |= is_torch(object);
-    return is_torch(object) ? wrap_torch(object, &call->recorded) : NULL;
-}
-
-static OpdockTensor *wrap_parts(Call *call, OpdockTensor *pattern, PyObject *values) {
-    if (!pattern) {
-        return wrap_dense(call, values);
-    }
-    if (values == Py_None) {
-        return opdock_tensor_retain(pattern);
-    }
-    OpdockTensor *dense = wrap_dense(call, values);
-    OpdockTensor *tensor;
-    const bool made =
-        dense && opdock_tensor_with_values(pattern, dense, &tensor, NULL) == OPDOCK_OK;
-    opdock_tensor_release(dense);
-    return made ? tensor : NULL;
-}
-
-static OpdockTensor *wrap_input(Call *call, uint32_t i, PyObject *object, PyObject **values) {
-    PyObject *type = (PyObject *)Py_TYPE(object);
-    if (type != tensor_class && type != graph_class) {
-        *values = Py_NewRef(object);
-        return wrap_dense(call, object);
-    }
-    PyObject *parts = PyObject_CallMethodObjArgs(object, parts_name, NULL);
-    OpdockTensor *pattern;
-    PyObject *dense;
-    int in_doubt;
-    const bool parsed =
-        parts &&
-        PyArg_ParseTuple(parts, "O&Op", parse_optional_tensor, &pattern, &dense, &in_doubt) &&
-        !(in_doubt && OPDOCK_AT(call->op, inputs, i)->flags & OPDOCK_ARG_GRAPH);
-    *values = Py_NewRef(parsed ? dense : Py_None);
-    OpdockTensor *tensor = parsed ? wrap_parts(call, pattern, dense) : NULL;
-    Py_XDECREF(parts);
-    return tensor;
-}
-
-/* Counts the inputs in the invocation as it stores them. */
-static bool wrap_inputs(Call *call, PyObject *inputs) {
-    const Py_ssize_t count = PyTuple_Size(inputs);
-    if (count < 0 || count > call->op->inputs_count) {
+static bool add_attribute(Attributes *attributes, PyObject *name, PyObject *value) {
+    if (attributes->count == OPDOCK_MAX_ARGS || !PyUnicode_CheckExact(name)) {
         return false;
     }
-    for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *object = PyTuple_GetItem(inputs, i);
-        OpdockTensor *tensor = wrap_input(call, (uint32_t)i, object, &call->values[i]);
-        call->inputs[call->invocation.num_inputs++] = tensor;
-        if (tensor ? opdock_tensor_view(tensor)->device_type != OPDOCK_CPU : object != Py_None) {
-            return false;
-        }
-    }
+    attributes->names[attributes->count] = name;
+    attributes->values[attributes->count++] = value;
     return true;
 }
 
-/* ---- Results ------------------------------------------------------------------------------- */
-
-/* The values of every output, as autograd returns them. */
-static PyObject *record(const Call *call) {
-    const uint32_t num_inputs = call->invocation.num_inputs;
-    const uint32_t count = num_inputs + call->invocation.num_outputs;
-    PyObject *values = PyTuple_New(count);
-    for (uint32_t i = 0; values && i < count; i++) {
-        set_item(&values, i,
-                 i < num_inputs ? Py_NewRef(call->values[i])
-                                : export_torch(call->outputs[i - num_inputs]));
+/* Whether two values are sure to bind alike. 1, 1.0 and True are equal but do not, and neither do
+ * 0.0 and -0.0. This runs no Python code. */
+static bool same_scalar(PyObject *a, PyObject *b) {
+    if (Py_TYPE(a) != Py_TYPE(b)) {
+        return false;
     }
-    return PyObject_CallFunction(recorder, "ONN", call->binding,
-                                 values ? stand_ins(&call->invocation) : NULL, values);
+    if (PyFloat_CheckExact(a)) {
+        const double x = PyFloat_AsDouble(a);
+        const double y = PyFloat_AsDouble(b);
+        return x == y && signbit(x) == signbit(y);
+    }
+    if (a == Py_None || PyBool_Check(a) || PyLong_CheckExact(a) || PyUnicode_CheckExact(a)) {
+        return PyObject_RichCompareBool(a, b, Py_EQ) == 1;
+    }
+    return same_numpy_scalar(a, b);
 }
 
-/* `recorded` is what record() gave, or NULL. */
-static PyObject *export_result(const Call *call, PyObject *recorded, uint32_t i) {
-    OpdockTensor *tensor = call->outputs[i];
-    PyObject *values = recorded            ? PySequence_GetItem(recorded, i)
-                       : call->holds_torch ? export_torch(tensor)
-                                           : export_numpy(tensor);
-    if (!values || opdock_tensor_view(tensor)->stype == OPDOCK_DENSE) {
-        return values;
+static bool same_value(PyObject *a, PyObject *b) {
+    const bool is_list = PyList_CheckExact(a);
+    if (Py_TYPE(a) != Py_TYPE(b) || !(is_list || PyTuple_CheckExact(a))) {
+        return same_scalar(a, b);
     }
-    return PyObject_CallFunction(make_tensor, "NN", tensor_capsule(opdock_tensor_retain(tensor)),
-                                 values);
+    PyObject *(*item)(PyObject *, Py_ssize_t) = is_list ? PyList_GetItem : PyTuple_GetItem;
+    bool same = Py_SIZE(a) == Py_SIZE(b);
+    for (Py_ssize_t i = 0; same && i < Py_SIZE(a); i++) {
+        same = same_scalar(item(a, i), item(b, i));
+    }
+    return same;
 }
 
-/* None, one result or a tuple. */
-static PyObject *pack_results(const Call *call, PyObject *recorded) {
-    uint32_t count = call->op->outputs_count;
-    while (count && OPDOCK_AT(call->op, outputs, count - 1)->flags & OPDOCK_ARG_SAVED) {
-        count--;
+/* Lends the binding in this tuple that has these attributes, or gives NULL. */
+static Binding *search(PyObject *bindings, const Attributes *attributes) {
+    for (Py_ssize_t k = 0; k < Py_SIZE(bindings); k++) {
+        Binding *binding = (Binding *)PyTuple_GetItem(bindings, k);
+        bool same = PyDict_Size(binding->keywords) == attributes->count;
+        for (uint32_t i = 0; same && i < attributes->count; i++) {
+            PyObject *kept = PyDict_GetItem(binding->keywords, attributes->names[i]);
+            same = kept && same_value(attributes->values[i], kept);
+        }
+        if (same) {
+            return binding;
+        }
     }
-    if (count < 2) {
-        return count ? export_result(call, recorded, 0) : Py_NewRef(Py_None);
-    }
-    PyObject *tuple = PyTuple_New(count);
-    for (uint32_t i = 0; tuple && i < count; i++) {
-        set_item(&tuple, i, export_result(call, recorded, i));
-    }
-    return tuple;
+    return NULL;
 }
 
-static PyObject *export_results(const Call *call) {
-    if (!call->recorded) {
-        return pack_results(call, NULL);
+static PyObject *find_binding(PyObject *self, PyObject *args) {
+    PyObject *bindings;
+    PyObject *keywords;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &bindings, &PyDict_Type, &keywords)) {
+        return NULL;
     }
-    PyObject *recorded = record(call);
-    PyObject *results = recorded ? pack_results(call, recorded) : NULL;
-    Py_XDECREF(recorded);
-    return results;
+    Attributes attributes = {0};
+    PyObject *name;
+    PyObject *value;
+    bool added = true;
+    for (Py_ssize_t at = 0; added && PyDict_Next(keywords, &at, &name, &value);) {
+        added = add_attribute(&attributes, name, value);
+    }
+    Binding *binding = added ? search(bindings, &attributes) : NULL;
+    return Py_NewRef(binding ? (PyObject *)binding : Py_None);
+}
+
+/* ---- Arguments ----------------------------------------------------------------------------- */
+
+/* In this section, false means that something is odd, with or without an exception. */
+
+typedef struct Arguments {
+    PyObject *operator;
+    uint32_t count;
+    uint32_t num_split; /* how many of `patterns` and `values` hold a reference */
+    PyObject *out;
+    PyObject *given[OPDOCK_MAX_ARGS];
+    PyObject *patterns[OPDOCK_MAX_ARGS];
+    PyObject *values[OPDOCK_MAX_ARGS];
+    Attributes attributes;
+} Arguments;
+
+/* The operator's `_places` has the position of each input, and -1 for `out`. */
+static bool sort_keywords(Arguments *arguments, PyObject *keywords) {
+    const long by_position = arguments->count;
+    PyObject *places = PyObject_GetAttr(arguments->operator, module.names._places);
+    PyObject *name;
+    PyObject *value;
+    bool sorted = places != NULL;
+    for (Py_ssize_t at = 0; sorted && PyDict_Next(keywords, &at, &name, &value);) {
+        PyObject *place = PyDict_GetItem(places, name);
+        const long position = place ? PyLong_AsLong(place) : 0;
+        if (!place) {
+            sorted = add_attribute(&arguments->attributes, name, value);
+        } else if (position < 0) {
+            arguments->out = value;
+        } else {
+            sorted = position >= by_position;
+            while (arguments->count <= position) {
+                arguments->given[arguments->count++] = Py_None;
+            }
+            arguments->given[position] = value;
+        }
+    }
+    Py_XDECREF(places);
+    return sorted;
+}
+
+static bool sort_arguments(Arguments *arguments, PyObject *inputs, PyObject *keywords) {
+    for (; arguments->count < Py_SIZE(inputs); arguments->count++) {
+        if (arguments->count == OPDOCK_MAX_ARGS) {
+            return false;
+        }
+        arguments->given[arguments->count] = PyTuple_GetItem(inputs, arguments->count);
+    }
+    return (!PyDict_Size(keywords) || sort_keywords(arguments, keywords)) &&
+           (arguments->out == Py_None || is_numpy(arguments->out));
+}
+
+/* A pattern whose entries were given in another order needs Python's check to serve as a graph. */
+static bool has_one_order(PyObject *pattern) {
+    PyObject *given =
+        pattern == Py_None ? Py_NewRef(Py_None) : PyObject_GetAttr(pattern, module.names.given);
+    Py_XDECREF(given);
+    return given == Py_None;
+}
+
+/* The operator's `_frameworks` maps each type of array that Python has met to its framework, and
+ * keeps that alive. */
+static bool note_framework(Call *call, PyObject *operator, PyObject * values) {
+    if (values == Py_None || is_numpy(values) || call->torch) {
+        return true;
+    }
+    PyObject *frameworks = PyObject_GetAttr(operator, module.names._frameworks);
+    call->framework = frameworks ? PyDict_GetItem(frameworks, (PyObject *)Py_TYPE(values)) : NULL;
+    Py_XDECREF(frameworks);
+    call->torch = call->framework ? find_torch(call->framework) : NULL;
+    return call->torch != NULL;
+}
+
+static bool add_inputs(Call *call, Arguments *arguments) {
+    bool added = arguments->count <= call->op->inputs_count;
+    for (uint32_t i = 0; added && i < arguments->count; i++) {
+        PyObject *object = arguments->given[i];
+        const bool is_operand =
+            !is_numpy(object) && PyObject_TypeCheck(object, module.operand_type);
+        const bool as_graph = OPDOCK_AT(call->op, inputs, i)->flags & OPDOCK_ARG_GRAPH;
+        PyObject *pattern =
+            is_operand ? PyObject_GetAttr(object, module.names._pattern) : Py_NewRef(Py_None);
+        PyObject *values = !is_operand ? Py_NewRef(object)
+                           : pattern   ? PyObject_GetAttr(object, module.names._values)
+                                       : NULL;
+        arguments->patterns[i] = pattern;
+        arguments->values[i] = values;
+        arguments->num_split++;
+        added =
+            values && (!as_graph || has_one_order(pattern)) &&
+            note_framework(call, arguments->operator, values) &&
+            call_add_input(call, pattern, values) &&
+            (!call->inputs[i] || opdock_tensor_view(call->inputs[i])->device_type == OPDOCK_CPU);
+    }
+    return added;
 }
 
 /* ---- The call ------------------------------------------------------------------------------ */
 
-/* Under torch, a write bumps a version counter and a random key comes from its generator. */
-static bool concerns_torch(const OpdockOpDef *op) {
+static bool mutates(const OpdockOpDef *op) {
     uint32_t flags = 0;
     for (uint32_t i = 0; i < op->inputs_count; i++) {
         flags |= OPDOCK_AT(op, inputs, i)->flags;
     }
-    return flags & OPDOCK_ARG_MUTATED || op->flags & OPDOCK_OP_RANDOM;
+    return flags & OPDOCK_ARG_MUTATED;
 }
 
-/* False if the call is left to the general path. `out` may be NULL. */
-static bool run(Call *call, OpdockBinding *binding, PyObject *out, PyObject **results) {
-    const OpdockOpDef *op = call->op;
-    OpdockTensor **outputs = call->outputs;
-    for (uint32_t i = 0; i < op->outputs_count; i++) {
-        outputs[i] = NULL;
+static PyObject *tuple_of(PyObject *const *items, uint32_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (uint32_t i = 0; tuple && i < count; i++) {
+        set_item(&tuple, i, Py_NewRef(items[i]));
     }
-    if ((call->holds_torch && concerns_torch(op)) || (call->recorded && (out || !recorder)) ||
-        (out && (op->outputs_count != 1 || !(outputs[0] = wrap_object(out, true))))) {
-        return false;
-    }
-    call->invocation.num_outputs = op->outputs_count;
-    OpdockError error;
-    if (run_forward(binding, &call->invocation, call->holds_torch, &error) == OPDOCK_OK) {
-        *results = out ? Py_NewRef(out) : export_results(call);
-    } else if (call->invocation.kernel) {
-        raise_error(&error);
-    }
-    for (uint32_t i = 0; i < op->outputs_count; i++) {
-        opdock_tensor_release(outputs[i]);
-    }
-    return call->invocation.kernel != NULL;
+    return tuple;
 }
 
-/* Whether the shortcut has settled the call, with *results or with an exception. */
-static bool take_shortcut(PyObject *self, PyObject *inputs, PyObject *keywords,
-                          PyObject **results) {
-    PyObject *out = keywords ? PyDict_GetItem(keywords, out_name) : NULL;
-    if (out && out != Py_None && !is_numpy(out)) {
-        return false;
-    }
-    PyObject *pair = find_binding(self, keywords, out);
-    OpdockBinding *binding =
-        pair ? PyCapsule_GetPointer(PyTuple_GetItem(pair, 0), BINDING_CAPSULE) : NULL;
-    Call call; /* its arrays are too long to clear */
-    call.binding = binding ? PyTuple_GetItem(pair, 1) : NULL;
-    call.op = binding ? opdock_binding_op(binding) : NULL;
-    call.holds_torch = call.recorded = false;
-    call.invocation = (OpdockInvocation){
-        .struct_size = sizeof call.invocation, .inputs = call.inputs, .outputs = call.outputs};
-    Py_XINCREF(out);
-    const bool settled = binding && wrap_inputs(&call, inputs) &&
-                         run(&call, binding, out == Py_None ? NULL : out, results);
-    for (uint32_t i = 0; i < call.invocation.num_inputs; i++) {
-        opdock_tensor_release(call.inputs[i]);
-        Py_DECREF(call.values[i]);
-    }
-    Py_XDECREF(out);
-    Py_XDECREF(pair);
-    return settled || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception));
-}
-
-static PyObject *call_operator(PyObject *self, PyObject *inputs, PyObject *keywords) {
-    PyObject *results = NULL;
-    if (take_shortcut(self, inputs, keywords, &results)) {
-        return results;
-    }
-    PyErr_Clear();
-    PyObject *general = PyObject_GetAttrString(self, "__call__");
-    results = general ? PyObject_Call(general, inputs, keywords) : NULL;
-    Py_XDECREF(general);
+static PyObject *call_framework(const Call *call, const Arguments *arguments) {
+    PyObject *patterns = tuple_of(arguments->patterns, arguments->count);
+    PyObject *values = patterns ? tuple_of(arguments->values, arguments->count) : NULL;
+    PyObject *results =
+        values ? PyObject_CallMethodObjArgs(arguments->operator, module.names._call_framework,
+                                            call->framework, call->binding, patterns, values, NULL)
+               : NULL;
+    Py_XDECREF(values);
+    Py_XDECREF(patterns);
     return results;
 }
 
-/* Makes a subclass whose instances try the shortcut when called. Its attribute `__call__` stays the
- * base's Python method, for torch.compile to trace; so the entry that CPython makes for the C
- * function is taken out, in the one way that leaves the slot as it is. */
-static PyObject *with_shortcut(PyObject *module, PyObject *args) {
-    PyObject *base;
-    if (!PyArg_ParseTuple(args, "OOO", &base, &tensor_class, &graph_class)) {
+/* Python packs the results, unless they are one dense array or none. */
+static PyObject *results_of(const Call *call, const Arguments *arguments) {
+    const uint32_t count = call->op->outputs_count;
+    if (!count || arguments->out != Py_None) {
+        return Py_NewRef(arguments->out);
+    }
+    const bool has_one_result =
+        !(call->op->outputs->flags & OPDOCK_ARG_SAVED) &&
+        (count == 1 || OPDOCK_AT(call->op, outputs, 1)->flags & OPDOCK_ARG_SAVED);
+    if (has_one_result && opdock_tensor_view(call->outputs[0])->stype == OPDOCK_DENSE) {
+        return call_values(call, 0);
+    }
+    PyObject *outcome = call_outcome(call, NULL, 0);
+    PyObject *patterns = outcome ? tuple_of(arguments->patterns, arguments->count) : NULL;
+    PyObject *results = patterns
+                            ? PyObject_CallMethodObjArgs(arguments->operator, module.names._results,
+                                                         call->binding, patterns, outcome, NULL)
+                            : NULL;
+    Py_XDECREF(patterns);
+    Py_XDECREF(outcome);
+    return results;
+}
+
+/* Gives false if something is odd. Otherwise it stores the results, or NULL with an exception. */
+static bool call_plainly(Arguments *arguments, const Binding *binding, PyObject **results) {
+    Call call;
+    call_begin(&call, binding);
+    const bool has_out = arguments->out != Py_None;
+    const bool is_plain = !binding->allows_fallback && add_inputs(&call, arguments) &&
+                          !(call.torch && (has_out || mutates(call.op))) &&
+                          !(has_out && call.op->outputs_count != 1) &&
+                          call_add_outputs(&call, &arguments->out, 1);
+    if (is_plain && call.torch && (call.is_recorded || call.op->flags & OPDOCK_OP_RANDOM)) {
+        *results = call_framework(&call, arguments);
+    } else if (is_plain) {
+        *results = call_run(&call) ? results_of(&call, arguments) : NULL;
+    }
+    call_end(&call);
+    for (uint32_t i = 0; i < arguments->num_split; i++) {
+        Py_XDECREF(arguments->patterns[i]);
+        Py_XDECREF(arguments->values[i]);
+    }
+    return is_plain;
+}
+
+/* Takes an Operator, a tuple of inputs and a dict of keywords that no one else holds. */
+static PyObject *call(PyObject *self, PyObject *const *args, Py_ssize_t count) {
+    PyObject *operator= args[0];
+    PyObject *inputs = args[1];
+    PyObject *keywords = args[2];
+    Arguments arguments; /* Its arrays are too long to clear for every call. */
+    arguments.operator= operator;
+    arguments.count = arguments.num_split = arguments.attributes.count = 0;
+    arguments.out = Py_None;
+    PyObject *bindings = sort_arguments(&arguments, inputs, keywords)
+                             ? PyObject_GetAttr(operator, module.names._bindings)
+                             : NULL;
+    const Binding *binding = bindings ? search(bindings, &arguments.attributes) : NULL;
+    PyObject *results = NULL;
+    const bool is_plain = binding && call_plainly(&arguments, binding, &results);
+    Py_XDECREF(bindings);
+    if (is_plain) {
+        return results;
+    }
+    /* Python will meet the same error again, and say more about it, unless it came from elsewhere.
+     */
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) {
         return NULL;
     }
-    Py_INCREF(args);
-    parts_name = PyUnicode_InternFromString("_parts");
-    shortcuts_name = PyUnicode_InternFromString("_shortcuts");
-    out_name = PyUnicode_InternFromString("out");
-    PyType_Slot slots[] = {{Py_tp_call, (void *)call_operator}, {0}};
-    PyType_Spec spec = {.name = "opdock.Operator", .flags = Py_TPFLAGS_DEFAULT, .slots = slots};
-    PyObject *type = PyErr_Occurred() ? NULL : PyType_FromSpecWithBases(&spec, base);
-    PyObject *members = type ? PyObject_GenericGetDict(type, NULL) : NULL;
-    if (!members || PyDict_DelItemString(members, "__call__") < 0) {
-        Py_CLEAR(type);
-    } else {
-        PyType_Modified((PyTypeObject *)type);
-    }
-    Py_XDECREF(members);
-    return type;
+    PyErr_Clear();
+    return PyObject_CallMethodObjArgs(operator, module.names._call_normalised, inputs, keywords,
+                                      NULL);
 }
 
-/* These keep an earlier function, since another thread may be in it. */
-static PyObject *use_tensor_maker(PyObject *module, PyObject *function) {
-    make_tensor = Py_NewRef(function);
-    return Py_NewRef(Py_None);
-}
-
-static PyObject *use_recorder(PyObject *module, PyObject *function) {
-    recorder = Py_NewRef(function);
-    return Py_NewRef(Py_None);
-}
-
-PyMethodDef shortcut_functions[] = {
-    {"use_tensor_maker", use_tensor_maker, METH_O, NULL},
-    {"use_recorder", use_recorder, METH_O, NULL},
-    {"binding_key", binding_key, METH_O, NULL},
-    {"with_shortcut", with_shortcut, METH_VARARGS, NULL},
+PyMethodDef dispatch_functions[] = {
+    {"find_binding", find_binding, METH_VARARGS, NULL},
+    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
     {0},
 };

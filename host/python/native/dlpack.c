@@ -5,9 +5,9 @@
 #define DLPACK_CAPSULE "dltensor"
 #define EXCHANGE_CAPSULE "dlpack_exchange_api"
 
-/* The layouts of DLTensor, DLManagedTensor, DLManagedTensorVersioned and DLPackExchangeAPI. */
+/* These have the layouts of the standard's structs. */
 
-typedef struct View {
+typedef struct DLTensor {
     void *data;
     OpdockDeviceType device_type;
     int32_t device_id;
@@ -16,37 +16,38 @@ typedef struct View {
     int64_t *shape;
     int64_t *strides; /* in elements; NULL for compact and row-major */
     uint64_t byte_offset;
-} View;
+} DLTensor;
 
-typedef struct Managed {
-    View view;
+typedef struct DLManagedTensor {
+    DLTensor view;
     void *owner;
-    void (*deleter)(struct Managed *self);
-} Managed;
+    void (*deleter)(struct DLManagedTensor *self);
+} DLManagedTensor;
 
-typedef struct Versioned {
+typedef struct DLManagedTensorVersioned {
     uint32_t major;
     uint32_t minor;
     void *owner;
-    void (*deleter)(struct Versioned *self);
+    void (*deleter)(struct DLManagedTensorVersioned *self);
     uint64_t flags;
-    View view;
-} Versioned;
+    DLTensor view;
+} DLManagedTensorVersioned;
 
 enum { MAJOR_VERSION = 1, FLAG_READ_ONLY = 1 };
 
-struct Exchange {
+struct DLPackExchangeAPI {
     uint32_t major;
     uint32_t minor;
     const void *older;
     const void *allocate;
-    int (*from_object)(void *object, Versioned **tensor);
-    int (*to_object)(Versioned *tensor, void **object);
+    int (*from_object)(void *object, DLManagedTensorVersioned **tensor);
+    int (*to_object)(DLManagedTensorVersioned *tensor, void **object);
 };
 
-const Exchange *find_exchange(PyObject *type) {
+const DLPackExchangeAPI *find_exchange(PyObject *type) {
     PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
-    const Exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, EXCHANGE_CAPSULE) : NULL;
+    const DLPackExchangeAPI *exchange =
+        capsule ? PyCapsule_GetPointer(capsule, EXCHANGE_CAPSULE) : NULL;
     Py_XDECREF(capsule);
     PyErr_Clear();
     return exchange && exchange->major == MAJOR_VERSION ? exchange : NULL;
@@ -54,7 +55,7 @@ const Exchange *find_exchange(PyObject *type) {
 
 /* ---- In ------------------------------------------------------------------------------------ */
 
-static OpdockArray describe_view(const View *view, int64_t strides[OPDOCK_MAX_RANK]) {
+static OpdockArray describe_view(const DLTensor *view, int64_t strides[OPDOCK_MAX_RANK]) {
     /* The host refuses a higher rank before it reads a stride. */
     for (int32_t d = 0; view->strides && d < view->ndim && d < OPDOCK_MAX_RANK; d++) {
         strides[d] = view->strides[d] * OPDOCK_DTYPE_BYTES(view->dtype);
@@ -73,7 +74,7 @@ static OpdockArray describe_view(const View *view, int64_t strides[OPDOCK_MAX_RA
 
 /* The capsule is not consumed: it keeps owning the memory, and whoever uses `array` holds it. */
 bool describe_dlpack(PyObject *capsule, OpdockArray *array, int64_t strides[OPDOCK_MAX_RANK]) {
-    const Managed *source = PyCapsule_GetPointer(capsule, DLPACK_CAPSULE);
+    const DLManagedTensor *source = PyCapsule_GetPointer(capsule, DLPACK_CAPSULE);
     if (source) {
         *array = describe_view(&source->view, strides);
     }
@@ -81,14 +82,14 @@ bool describe_dlpack(PyObject *capsule, OpdockArray *array, int64_t strides[OPDO
 }
 
 static void release_versioned(void *owner) {
-    Versioned *source = owner;
+    DLManagedTensorVersioned *source = owner;
     if (source->deleter) {
         source->deleter(source);
     }
 }
 
-OpdockTensor *wrap_by_exchange(const Exchange *exchange, PyObject *object) {
-    Versioned *source;
+OpdockTensor *wrap_by_exchange(const DLPackExchangeAPI *exchange, PyObject *object) {
+    DLManagedTensorVersioned *source;
     if (exchange->from_object(object, &source) != 0) {
         return NULL;
     }
@@ -99,7 +100,7 @@ OpdockTensor *wrap_by_exchange(const Exchange *exchange, PyObject *object) {
     array.owner = source;
     OpdockTensor *tensor;
     OpdockError error;
-    if (opdock_tensor_wrap(host, &array, &tensor, &error) != OPDOCK_OK) {
+    if (opdock_tensor_wrap(module.host, &array, &tensor, &error) != OPDOCK_OK) {
         release_versioned(source);
         return raise_error(&error);
     }
@@ -110,8 +111,8 @@ OpdockTensor *wrap_by_exchange(const Exchange *exchange, PyObject *object) {
 
 /* One tensor in both forms, of which the consumer gets one. */
 typedef struct Export {
-    Managed managed;
-    Versioned versioned;
+    DLManagedTensor managed;
+    DLManagedTensorVersioned versioned;
     OpdockTensor *tensor;
     int64_t shape[OPDOCK_MAX_RANK];
     int64_t strides[OPDOCK_MAX_RANK];
@@ -123,11 +124,11 @@ static void delete_export(Export *shared) {
     free(shared);
 }
 
-static void delete_managed(Managed *self) {
+static void delete_managed(DLManagedTensor *self) {
     delete_export(self->owner);
 }
 
-static void delete_versioned(Versioned *self) {
+static void delete_versioned(DLManagedTensorVersioned *self) {
     delete_export(self->owner);
 }
 
@@ -138,7 +139,7 @@ static Export *new_export(OpdockTensor *tensor) {
         return NULL;
     }
     const MXTensor *source = opdock_tensor_view(tensor);
-    const View view = {
+    const DLTensor view = {
         .data = source->data,
         .device_type = source->device_type,
         .device_id = source->device_id,
@@ -152,8 +153,8 @@ static Export *new_export(OpdockTensor *tensor) {
         view.strides[d] = (int64_t)stride;
         stride *= view.shape[d] ? (uint64_t)view.shape[d] : 1;
     }
-    shared->managed = (Managed){.view = view, .owner = shared, .deleter = delete_managed};
-    shared->versioned = (Versioned){
+    shared->managed = (DLManagedTensor){.view = view, .owner = shared, .deleter = delete_managed};
+    shared->versioned = (DLManagedTensorVersioned){
         .major = MAJOR_VERSION, .owner = shared, .deleter = delete_versioned, .view = view};
     shared->tensor = opdock_tensor_retain(tensor);
     return shared;
@@ -178,7 +179,7 @@ PyObject *export_dlpack(OpdockTensor *tensor) {
     return capsule;
 }
 
-PyObject *export_by_exchange(const Exchange *exchange, OpdockTensor *tensor) {
+PyObject *export_by_exchange(const DLPackExchangeAPI *exchange, OpdockTensor *tensor) {
     Export *shared = new_export(tensor);
     void *object;
     return shared && exchange->to_object(&shared->versioned, &object) == 0 ? object : NULL;

@@ -1,30 +1,28 @@
-/* Making tensor handles, and reading them. */
+/* Handle: a reference to one of the host's tensors, and the functions that make one. */
 #include "native.h"
 
-/* ---- Capsules ------------------------------------------------------------------------------ */
-
-static void release_tensor(PyObject *capsule) {
-    opdock_tensor_release(PyCapsule_GetPointer(capsule, TENSOR_CAPSULE));
+static void delete_handle(Handle *self) {
+    opdock_tensor_release(self->tensor);
+    PyObject_Free(self);
+    Py_DECREF(module.handle_type);
 }
 
-PyObject *tensor_capsule(OpdockTensor *tensor) {
-    if (!tensor) {
-        return Py_NewRef(Py_None);
-    }
-    PyObject *capsule = PyCapsule_New(tensor, TENSOR_CAPSULE, release_tensor);
-    if (!capsule) {
-        opdock_tensor_release(tensor);
-    }
-    return capsule;
+static OpdockTensor *tensor_of(PyObject *self) {
+    return ((Handle *)self)->tensor;
 }
 
-int parse_tensor(PyObject *capsule, void *tensor) {
-    return (*(OpdockTensor **)tensor = PyCapsule_GetPointer(capsule, TENSOR_CAPSULE)) != NULL;
+static const MXTensor *view_of(PyObject *self) {
+    return opdock_tensor_view(tensor_of(self));
 }
 
-int parse_optional_tensor(PyObject *capsule, void *tensor) {
-    *(OpdockTensor **)tensor = NULL;
-    return capsule == Py_None || parse_tensor(capsule, tensor);
+/* Where a function of the host puts a new tensor, or its failure. */
+typedef struct Made {
+    OpdockTensor *tensor;
+    OpdockError error;
+} Made;
+
+static PyObject *handle_of(OpdockStatus status, const Made *made) {
+    return status == OPDOCK_OK ? new_handle(made->tensor) : raise_error(&made->error);
 }
 
 /* ---- Making -------------------------------------------------------------------------------- */
@@ -35,7 +33,7 @@ static void release_object(void *object) {
     PyGILState_Release(gil);
 }
 
-static OpdockTensor *wrap_with_stream(PyObject *object, bool transient, void *stream) {
+OpdockTensor *wrap_object(PyObject *object, bool transient, void *stream) {
     OpdockArray array;
     int64_t strides[OPDOCK_MAX_RANK];
     if (!(PyCapsule_CheckExact(object) ? describe_dlpack(object, &array, strides)
@@ -47,7 +45,7 @@ static OpdockTensor *wrap_with_stream(PyObject *object, bool transient, void *st
     array.stream = stream;
     OpdockTensor *tensor;
     OpdockError error;
-    if (opdock_tensor_wrap(host, &array, &tensor, &error) != OPDOCK_OK) {
+    if (opdock_tensor_wrap(module.host, &array, &tensor, &error) != OPDOCK_OK) {
         return raise_error(&error);
     }
     if (!transient) {
@@ -56,22 +54,25 @@ static OpdockTensor *wrap_with_stream(PyObject *object, bool transient, void *st
     return tensor;
 }
 
-OpdockTensor *wrap_object(PyObject *object, bool transient) {
-    return wrap_with_stream(object, transient, NULL);
+static PyObject *wrap(PyObject *self, PyObject *args) {
+    PyObject *object;
+    unsigned long long number = 0;
+    const bool parsed = PyArg_ParseTuple(args, "O|K", &object, &number);
+    void *stream = (void *)(uintptr_t)number;
+    OpdockTensor *tensor = parsed ? wrap_object(object, false, stream) : NULL;
+    Handle *handle = tensor ? (Handle *)new_handle(tensor) : NULL;
+    if (handle) {
+        handle->stream = stream;
+    }
+    return (PyObject *)handle;
 }
 
-static PyObject *wrap_on_stream(PyObject *module, PyObject *args) {
-    PyObject *capsule;
-    unsigned long long stream;
-    OpdockTensor *tensor = PyArg_ParseTuple(args, "OK", &capsule, &stream)
-                               ? wrap_with_stream(capsule, false, (void *)(uintptr_t)stream)
-                               : NULL;
-    return tensor ? tensor_capsule(tensor) : NULL;
-}
-
-static PyObject *wrap(PyObject *module, PyObject *object) {
-    OpdockTensor *tensor = wrap_object(object, false);
-    return tensor ? tensor_capsule(tensor) : NULL;
+/* Reads "cpu" or "cuda:N". */
+static void parse_device(const char *name, OpdockDeviceType *type, int32_t *id) {
+    const char *colon = strchr(name, ':');
+    *type = colon ? OPDOCK_CUDA : OPDOCK_CPU;
+    const long long number = colon ? strtoll(colon + 1, NULL, 10) : 0;
+    *id = number > INT32_MAX ? INT32_MAX : (int32_t)number;
 }
 
 typedef struct Shape {
@@ -100,7 +101,7 @@ static int parse_index_array(PyObject *object, void *array) {
 }
 
 /* Python has checked that the index arrays are compact, of one dtype and of the right lengths. */
-static PyObject *sparse(PyObject *module, PyObject *args) {
+static PyObject *sparse(PyObject *self, PyObject *args) {
     const char *stype;
     Shape shape;
     OpdockArray indptr;
@@ -110,7 +111,7 @@ static PyObject *sparse(PyObject *module, PyObject *args) {
     unsigned flags;
     if (!PyArg_ParseTuple(args, "sO&O&O&O&O&I", &stype, parse_shape, &shape, parse_index_array,
                           &indptr, parse_index_array, &rows, parse_index_array, &indices,
-                          parse_optional_tensor, &values, &flags)) {
+                          parse_tensor, &values, &flags)) {
         return NULL;
     }
     const OpdockEntries entries = {
@@ -126,123 +127,139 @@ static PyObject *sparse(PyObject *module, PyObject *args) {
         .columns = rows.data ? indices.data : NULL,
         .flags = flags,
     };
-    OpdockTensor *tensor;
-    OpdockError error;
+    Made made;
     PyThreadState *thread = PyEval_SaveThread();
-    const OpdockStatus status = opdock_tensor_sparse(host, &entries, values, &tensor, &error);
+    const OpdockStatus status =
+        opdock_tensor_sparse(module.host, &entries, values, &made.tensor, &made.error);
     PyEval_RestoreThread(thread);
-    return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
+    return handle_of(status, &made);
 }
 
-static PyObject *outline(PyObject *module, PyObject *args) {
+static PyObject *outline(PyObject *self, PyObject *args) {
     const char *stype;
     Shape shape;
     const char *dtype;
-    MXTensor like = {.struct_size = sizeof like, .shape = shape.sizes, .count = OPDOCK_UNKNOWN};
-    if (!PyArg_ParseTuple(args, "sO&s(ii)", &stype, parse_shape, &shape, &dtype, &like.device_type,
-                          &like.device_id)) {
+    const char *device;
+    if (!PyArg_ParseTuple(args, "sO&ss", &stype, parse_shape, &shape, &dtype, &device)) {
         return NULL;
     }
-    like.ndim = shape.ndim;
-    like.stype = opdock_storage_named(stype);
-    like.dtype = opdock_dtype_named(dtype);
-    OpdockTensor *tensor;
-    OpdockError error;
-    const OpdockStatus status = opdock_tensor_outline(host, &like, &tensor, &error);
-    return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
+    MXTensor like = {
+        .struct_size = sizeof like,
+        .ndim = shape.ndim,
+        .shape = shape.sizes,
+        .stype = opdock_storage_named(stype),
+        .dtype = opdock_dtype_named(dtype),
+        .count = OPDOCK_UNKNOWN,
+    };
+    parse_device(device, &like.device_type, &like.device_id);
+    Made made;
+    return handle_of(opdock_tensor_outline(module.host, &like, &made.tensor, &made.error), &made);
 }
 
-static PyObject *with_values(PyObject *module, PyObject *args) {
-    OpdockTensor *like;
+PyMethodDef handle_functions[] = {
+    {"wrap", wrap, METH_VARARGS, NULL},
+    {"sparse", sparse, METH_VARARGS, NULL},
+    {"outline", outline, METH_VARARGS, NULL},
+    {0},
+};
+
+/* ---- Related tensors ----------------------------------------------------------------------- */
+
+static PyObject *with_values(PyObject *self, PyObject *handle) {
     OpdockTensor *values;
-    if (!PyArg_ParseTuple(args, "O&O&", parse_tensor, &like, parse_optional_tensor, &values)) {
-        return NULL;
-    }
-    if (values && opdock_tensor_view(like)->stype == OPDOCK_DENSE) {
-        return tensor_capsule(opdock_tensor_retain(values));
-    }
-    OpdockTensor *tensor;
-    OpdockError error;
-    const OpdockStatus status = opdock_tensor_with_values(like, values, &tensor, &error);
-    return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
+    Made made;
+    return parse_tensor(handle, &values)
+               ? handle_of(
+                     opdock_tensor_with_values(tensor_of(self), values, &made.tensor, &made.error),
+                     &made)
+               : NULL;
 }
 
-static PyObject *transposed(PyObject *module, PyObject *capsule) {
-    OpdockTensor *matrix;
-    if (!parse_tensor(capsule, &matrix)) {
-        return NULL;
-    }
-    OpdockTensor *tensor;
-    OpdockError error;
-    const OpdockStatus status = opdock_tensor_transposed(matrix, &tensor, &error);
-    return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
+static PyObject *transposed(PyObject *self, PyObject *unused) {
+    Made made;
+    return handle_of(opdock_tensor_transposed(tensor_of(self), &made.tensor, &made.error), &made);
 }
 
-/* On the default stream, which outlives every tensor. */
-static PyObject *to_device(PyObject *module, PyObject *args) {
-    OpdockTensor *source;
+/* It copies on the default stream, which outlives every tensor. */
+static PyObject *to_device(PyObject *self, PyObject *name) {
+    const char *device;
+    if (!PyArg_Parse(name, "s", &device)) {
+        return NULL;
+    }
     OpdockDeviceType type;
     int32_t id;
-    if (!PyArg_ParseTuple(args, "O&(ii)", parse_tensor, &source, &type, &id)) {
-        return NULL;
-    }
-    OpdockTensor *tensor;
-    OpdockError error;
+    parse_device(device, &type, &id);
+    Made made;
     PyThreadState *thread = PyEval_SaveThread();
-    const OpdockStatus status = opdock_tensor_to_device(source, type, id, NULL, &tensor, &error);
+    const OpdockStatus status =
+        opdock_tensor_to_device(tensor_of(self), type, id, NULL, &made.tensor, &made.error);
     PyEval_RestoreThread(thread);
-    return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
+    return handle_of(status, &made);
+}
+
+static PyObject *to_dense(PyObject *self, PyObject *unused) {
+    Made made;
+    PyThreadState *thread = PyEval_SaveThread();
+    const OpdockStatus status = opdock_tensor_to_dense(tensor_of(self), &made.tensor, &made.error);
+    PyEval_RestoreThread(thread);
+    return handle_of(status, &made);
 }
 
 /* ---- Reading ------------------------------------------------------------------------------- */
 
-int32_t values_shape(const MXTensor *view, int64_t shape[OPDOCK_MAX_RANK]) {
-    for (int32_t d = 0; d < view->ndim; d++) {
-        shape[d] = view->shape[d];
-    }
-    if (view->stype == OPDOCK_DENSE) {
-        return view->ndim;
-    }
-    shape[0] = view->sparse ? view->sparse->nnz : OPDOCK_UNKNOWN;
-    return view->stype == OPDOCK_ROW_SPARSE ? view->ndim : 1;
+static PyObject *get_stype(PyObject *self, void *unused) {
+    return text(opdock_storage_name(view_of(self)->stype));
 }
 
-static PyObject *describe(PyObject *module, PyObject *capsule) {
-    OpdockTensor *tensor;
-    if (!parse_tensor(capsule, &tensor)) {
-        return NULL;
-    }
-    const MXTensor *view = opdock_tensor_view(tensor);
+static PyObject *get_dtype(PyObject *self, void *unused) {
+    return text(opdock_dtype_name(view_of(self)->dtype));
+}
+
+static PyObject *get_shape(PyObject *self, void *unused) {
+    const MXTensor *view = view_of(self);
     PyObject *shape = PyTuple_New(view->ndim);
     for (int32_t d = 0; shape && d < view->ndim; d++) {
         set_item(&shape, d, PyLong_FromLongLong(view->shape[d]));
     }
-    return Py_BuildValue("sNsL(ii)N", opdock_storage_name(view->stype), shape,
-                         opdock_dtype_name(view->dtype),
-                         (long long)(view->sparse ? view->sparse->nnz : view->count),
-                         view->device_type, view->device_id, PyLong_FromVoidPtr(view->data));
+    return shape;
 }
 
-static PyObject *copy_index_array(PyObject *module, PyObject *args) {
-    OpdockTensor *tensor;
-    const char *name;
-    if (!PyArg_ParseTuple(args, "O&s", parse_tensor, &tensor, &name)) {
-        return NULL;
-    }
-    const MXTensor *view = opdock_tensor_view(tensor);
+static PyObject *get_nnz(PyObject *self, void *unused) {
+    const MXTensor *view = view_of(self);
+    return PyLong_FromLongLong(view->sparse ? view->sparse->nnz : view->count);
+}
+
+static PyObject *get_device(PyObject *self, void *unused) {
+    const MXTensor *view = view_of(self);
+    return view->device_type == OPDOCK_CPU ? text("cpu")
+                                           : PyUnicode_FromFormat("cuda:%d", view->device_id);
+}
+
+static PyObject *get_address(PyObject *self, void *unused) {
+    return PyLong_FromVoidPtr(view_of(self)->data);
+}
+
+static PyObject *shares_pattern(PyObject *self, PyObject *other) {
+    const MXTensor *a = view_of(self);
+    const MXTensor *b = Py_TYPE(other) == module.handle_type ? view_of(other) : NULL;
+    return PyBool_FromLong(b && a->sparse && b->sparse && a->sparse->nnz && a->stype == b->stype &&
+                           a->sparse->indices == b->sparse->indices &&
+                           a->sparse->indptr == b->sparse->indptr);
+}
+
+static PyObject *index_array(PyObject *self, PyObject *name) {
+    const MXTensor *view = view_of(self);
     const MXSparse *pattern = view->sparse;
     if (!pattern || view->device_type != OPDOCK_CPU) {
         return raise_message(OPDOCK_INVALID, "expected a sparse tensor on the CPU");
     }
-    const bool is_indptr = strcmp(name, "indptr") == 0;
-    const void *items = is_indptr                      ? pattern->indptr
-                        : strcmp(name, "indices") == 0 ? pattern->indices
-                                                       : pattern->edge_ids;
+    const bool is_indptr = PyUnicode_CompareWithASCIIString(name, "indptr") == 0;
+    const bool is_indices = PyUnicode_CompareWithASCIIString(name, "indices") == 0;
+    const void *items = is_indptr    ? pattern->indptr
+                        : is_indices ? pattern->indices
+                                     : pattern->edge_ids;
     const int64_t count = is_indptr ? view->shape[view->stype == OPDOCK_CSC] + 1 : pattern->nnz;
-    if (!items && count) {
-        return Py_NewRef(Py_None);
-    }
-    return copy_to_numpy(items, count, pattern->index_dtype);
+    return items || !count ? copy_to_numpy(items, count, pattern->index_dtype) : Py_NewRef(Py_None);
 }
 
 enum { HASH_BLOCK = 64 };
@@ -263,13 +280,12 @@ static uint64_t hash_block(const char *block, uint64_t key) {
 }
 
 /* Python passes a compact table on the CPU, and a compact int64 vector of rows that it has. */
-static PyObject *hash_rows(PyObject *module, PyObject *args) {
-    OpdockTensor *tensor;
+static PyObject *hash_rows(PyObject *self, PyObject *array) {
     OpdockArray rows;
-    if (!PyArg_ParseTuple(args, "O&O&", parse_tensor, &tensor, parse_index_array, &rows)) {
+    if (!describe_numpy(array, &rows)) {
         return NULL;
     }
-    const MXTensor *table = opdock_tensor_view(tensor);
+    const MXTensor *table = view_of(self);
     const int64_t count = rows.shape[0];
     const int64_t bytes =
         count ? table->count / table->shape[0] * OPDOCK_DTYPE_BYTES(table->dtype) : 0;
@@ -293,48 +309,36 @@ static PyObject *hash_rows(PyObject *module, PyObject *args) {
     return PyLong_FromUnsignedLongLong(total);
 }
 
-static PyObject *to_numpy(PyObject *module, PyObject *capsule) {
-    OpdockTensor *tensor;
-    return parse_tensor(capsule, &tensor) ? export_numpy(tensor) : NULL;
+static PyObject *to_numpy(PyObject *self, PyObject *unused) {
+    return export_numpy(tensor_of(self));
 }
 
-static PyObject *to_torch(PyObject *module, PyObject *capsule) {
-    OpdockTensor *tensor;
-    return parse_tensor(capsule, &tensor) ? export_torch(tensor) : NULL;
+static PyObject *to_dlpack(PyObject *self, PyObject *unused) {
+    return export_dlpack(tensor_of(self));
 }
 
-static PyObject *to_dlpack(PyObject *module, PyObject *capsule) {
-    OpdockTensor *tensor;
-    return parse_tensor(capsule, &tensor) ? export_dlpack(tensor) : NULL;
-}
-
-static PyObject *to_dense(PyObject *module, PyObject *capsule) {
-    OpdockTensor *source;
-    if (!parse_tensor(capsule, &source)) {
-        return NULL;
-    }
-    OpdockTensor *tensor;
-    OpdockError error;
-    PyThreadState *thread = PyEval_SaveThread();
-    const OpdockStatus status = opdock_tensor_to_dense(source, &tensor, &error);
-    PyEval_RestoreThread(thread);
-    return status == OPDOCK_OK ? tensor_capsule(tensor) : raise_error(&error);
-}
-
-PyMethodDef tensor_functions[] = {
-    {"wrap", wrap, METH_O, NULL},
-    {"wrap_on_stream", wrap_on_stream, METH_VARARGS, NULL},
-    {"to_device", to_device, METH_VARARGS, NULL},
-    {"sparse", sparse, METH_VARARGS, NULL},
-    {"outline", outline, METH_VARARGS, NULL},
-    {"with_values", with_values, METH_VARARGS, NULL},
-    {"transposed", transposed, METH_O, NULL},
-    {"describe", describe, METH_O, NULL},
-    {"copy_index_array", copy_index_array, METH_VARARGS, NULL},
-    {"hash_rows", hash_rows, METH_VARARGS, NULL},
-    {"to_numpy", to_numpy, METH_O, NULL},
-    {"to_torch", to_torch, METH_O, NULL},
-    {"to_dlpack", to_dlpack, METH_O, NULL},
-    {"to_dense", to_dense, METH_O, NULL},
+static PyGetSetDef properties[] = {
+    {.name = "stype", .get = get_stype},
+    {.name = "dtype", .get = get_dtype},
+    {.name = "shape", .get = get_shape},
+    {.name = "nnz", .get = get_nnz},
+    {.name = "device", .get = get_device},
+    {.name = "address", .get = get_address},
     {0},
 };
+
+static PyMethodDef methods[] = {
+    {"with_values", with_values, METH_O, NULL},       {"transposed", transposed, METH_NOARGS, NULL},
+    {"to_device", to_device, METH_O, NULL},           {"to_dense", to_dense, METH_NOARGS, NULL},
+    {"shares_pattern", shares_pattern, METH_O, NULL}, {"index_array", index_array, METH_O, NULL},
+    {"hash_rows", hash_rows, METH_O, NULL},           {"to_numpy", to_numpy, METH_NOARGS, NULL},
+    {"to_dlpack", to_dlpack, METH_NOARGS, NULL},      {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, (void *)delete_handle},
+                              {Py_tp_getset, properties},
+                              {Py_tp_methods, methods},
+                              {0}};
+
+PyType_Spec handle_spec = {"opdock._native.Handle", sizeof(Handle), .slots = slots,
+                           .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION};

@@ -1,115 +1,122 @@
-/* The module, its host and its errors. */
+/* The module, its host and its constants. */
 #include "native.h"
 
-OpdockHost *host;
-
-static PyObject *error_type;
-static PyObject *pending_warnings;
-
-void set_item(PyObject **tuple, Py_ssize_t i, PyObject *item) {
-    if (!item || PyTuple_SetItem(*tuple, i, item) < 0) {
-        Py_CLEAR(*tuple);
-    }
-}
-
-PyObject *text(const char *string) {
-    return string ? PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "replace")
-                  : Py_NewRef(Py_None);
-}
-
-void *raise_message(OpdockStatus code, const char *message) {
-    PyObject *error = PyObject_CallFunction(error_type, "Ni", text(message), code);
-    if (error) {
-        PyErr_SetObject(error_type, error);
-        Py_DECREF(error);
-    }
-    return NULL;
-}
-
-/* What a signal handler has raised during the call stands, even if a kernel failed meanwhile. */
-void *raise_error(const OpdockError *error) {
-    return PyErr_Occurred() ? NULL : raise_message(error->code, error->message);
-}
-
 /* Python issues the warning once the call is over, where a filter is free to raise. */
-static void queue_warning(void *context, const char *message) {
+static void note_warning(void *context, const char *message) {
     const PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *warning = text(message);
-    if (!warning || PyList_Append(pending_warnings, warning) < 0) {
+    PyObject *noted = PyObject_CallFunction(module.note_warning, "N", text(message));
+    if (!noted) {
         PyErr_WriteUnraisable(NULL);
     }
-    Py_XDECREF(warning);
+    Py_XDECREF(noted);
     PyGILState_Release(gil);
 }
 
-static PyObject *get_threads(PyObject *module, PyObject *unused) {
-    return PyLong_FromLong(opdock_host_threads(host));
+static PyObject *create_host(PyObject *self, PyObject *args) {
+    if (!PyArg_ParseTuple(args, "OO", &module.error_type, &module.note_warning)) {
+        return NULL;
+    }
+    Py_INCREF(args);
+    const OpdockHostOptions options = {.struct_size = sizeof options,
+                                       .log = note_warning,
+                                       .pool_idle_ms = 1000,
+                                       .interrupted = signal_handler_raised};
+    OpdockError error;
+    return opdock_host_create(&options, &module.host, &error) == OPDOCK_OK ? Py_NewRef(Py_None)
+                                                                           : raise_error(&error);
 }
 
-static PyObject *set_threads(PyObject *module, PyObject *args) {
+static PyObject *get_threads(PyObject *self, PyObject *unused) {
+    return PyLong_FromLong(opdock_host_threads(module.host));
+}
+
+static PyObject *set_threads(PyObject *self, PyObject *args) {
     int count;
     OpdockError error;
     if (!PyArg_ParseTuple(args, "i", &count)) {
         return NULL;
     }
-    if (opdock_host_set_threads(host, count, &error) != OPDOCK_OK) {
+    if (opdock_host_set_threads(module.host, count, &error) != OPDOCK_OK) {
         return raise_error(&error);
     }
     return Py_NewRef(Py_None);
 }
 
-static PyObject *set_seed(PyObject *module, PyObject *args) {
+static PyObject *set_seed(PyObject *self, PyObject *args) {
     unsigned long long seed;
     if (!PyArg_ParseTuple(args, "K", &seed)) {
         return NULL;
     }
-    opdock_host_set_seed(host, seed);
+    opdock_host_set_seed(module.host, seed);
     return Py_NewRef(Py_None);
 }
 
-static PyObject *empty_cache(PyObject *module, PyObject *unused) {
+static PyObject *empty_cache(PyObject *self, PyObject *unused) {
     PyThreadState *thread = PyEval_SaveThread();
-    opdock_host_empty_cache(host);
+    opdock_host_empty_cache(module.host);
     PyEval_RestoreThread(thread);
     return Py_NewRef(Py_None);
 }
 
 static PyMethodDef host_functions[] = {
     {"empty_cache", empty_cache, METH_NOARGS, NULL},
+    {"create_host", create_host, METH_VARARGS, NULL},
     {"get_threads", get_threads, METH_NOARGS, NULL},
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"set_seed", set_seed, METH_VARARGS, NULL},
     {0},
 };
 
-static bool create_host(void) {
-    PyObject *errors = PyImport_ImportModule("opdock._errors");
-    if (!errors) {
-        return false;
-    }
-    error_type = PyObject_GetAttrString(errors, "Error");
-    pending_warnings = error_type ? PyObject_GetAttrString(errors, "pending_warnings") : NULL;
-    Py_DECREF(errors);
-    if (!pending_warnings) {
-        return false;
-    }
-    const OpdockHostOptions options = {.struct_size = sizeof options,
-                                       .log = queue_warning,
-                                       .pool_idle_ms = 1000,
-                                       .interrupted = signal_handler_raised};
-    OpdockError error;
-    return opdock_host_create(&options, &host, &error) == OPDOCK_OK || raise_error(&error);
+#define CONSTANT(name)                                                                             \
+    { #name, OPDOCK_##name }
+
+static const struct {
+    const char *name;
+    long value;
+} constants[] = {
+    CONSTANT(INVALID),           CONSTANT(UNSUPPORTED),
+    CONSTANT(NOT_FOUND),         CONSTANT(BAD_PLUGIN),
+    CONSTANT(UNKNOWN),           CONSTANT(ARG_DIFFERENTIABLE),
+    CONSTANT(ARG_OPTIONAL),      CONSTANT(ARG_MUTATED),
+    CONSTANT(ARG_GRAPH),         CONSTANT(ARG_ROW_SPARSE_GRAD),
+    CONSTANT(ARG_SAVED),         CONSTANT(ARG_UNREAD),
+    CONSTANT(OP_RANDOM),         CONSTANT(OP_TEXT_ATTRS),
+    CONSTANT(OP_ZERO_IS_ABSENT), CONSTANT(ATTR_BOOL),
+    CONSTANT(ATTR_INT),          CONSTANT(ATTR_FLOAT),
+    CONSTANT(ATTR_CHOICE),       CONSTANT(ATTR_STRING),
+    CONSTANT(ATTR_INT_LIST),     CONSTANT(ATTR_OPTIONAL),
+    CONSTANT(ENTRIES_BORROW),    CONSTANT(ENTRIES_GRAPH),
+    CONSTANT(GRAD_NONE),         CONSTANT(GRAD_LIKE_INPUT),
+    CONSTANT(GRAD_ROW_SPARSE),
+};
+
+static bool add_type(PyObject *self, PyTypeObject **slot, void *type) {
+    *slot = type;
+    return type && PyModule_AddType(self, type) == 0;
 }
 
-static bool add_members(PyObject *module) {
-    PyMethodDef *const tables[] = {host_functions,  plugin_functions, tensor_functions,
-                                   torch_functions, call_functions,   shortcut_functions};
-    for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
-        if (PyModule_AddFunctions(module, tables[i]) < 0) {
-            return false;
-        }
+static bool add_members(PyObject *self) {
+    /* An Operand has no fields, so that a compiler can make one as it makes any Python object. */
+    static PyType_Slot no_slots[] = {{0}};
+    static PyType_Spec operand_spec = {"opdock._native.Operand",
+                                       .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                                       .slots = no_slots};
+    PyMethodDef *const tables[] = {host_functions,  plugin_functions, handle_functions,
+                                   torch_functions, call_functions,   dispatch_functions};
+    bool added = PyModule_AddStringConstant(self, "version", opdock_version()) == 0;
+    for (size_t i = 0; added && i < sizeof tables / sizeof tables[0]; i++) {
+        added = PyModule_AddFunctions(self, tables[i]) == 0;
     }
-    return PyModule_AddStringConstant(module, "version", opdock_version()) == 0;
+    for (size_t i = 0; added && i < sizeof constants / sizeof constants[0]; i++) {
+        added = PyModule_AddIntConstant(self, constants[i].name, constants[i].value) == 0;
+    }
+#define INTERN_NAME(name) module.names.name = PyUnicode_InternFromString(#name);
+    FOR_EACH_NAME(INTERN_NAME)
+    return !PyErr_Occurred() &&
+           add_type(self, &module.handle_type, PyType_FromSpec(&handle_spec)) &&
+           add_type(self, &module.binding_type, PyType_FromSpec(&binding_spec)) &&
+           add_type(self, &module.operand_type, PyType_FromSpec(&operand_spec)) &&
+           add_type(self, &module.outcome_type, PyStructSequence_NewType(&outcome_description));
 }
 
 __attribute__((visibility("default"))) PyObject *PyInit__native(void);
@@ -117,10 +124,9 @@ __attribute__((visibility("default"))) PyObject *PyInit__native(void);
 PyObject *PyInit__native(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opdock._native",
                                      .m_size = -1};
-    PyObject *module =
-        import_numpy() && watch_signals() && create_host() ? PyModule_Create(&definition) : NULL;
-    if (module && !add_members(module)) {
-        Py_CLEAR(module);
+    PyObject *self = import_numpy() && watch_signals() ? PyModule_Create(&definition) : NULL;
+    if (self && !add_members(self)) {
+        Py_CLEAR(self);
     }
-    return module;
+    return self;
 }

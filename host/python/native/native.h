@@ -1,10 +1,9 @@
 /* opdock._native: libopdock for Python. _native.pyi describes what Python sees.
  *
- * Handles travel as capsules, whose names keep their kinds apart. Functions that return a pointer
- * give NULL, and those that return bool give false, with an exception set. Py_RETURN_NONE is not
- * used: some later headers leave out the reference that Python 3.10 and 3.11 need. */
-#ifndef OPDOCK_PYTHON_NATIVE_H
-#define OPDOCK_PYTHON_NATIVE_H
+ * On failure, a function that returns a pointer gives NULL and one that returns bool gives false,
+ * with an exception set. Py_RETURN_NONE is not used, because some later headers leave out the
+ * reference that Python 3.10 and 3.11 need. */
+#pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -13,47 +12,80 @@
 
 #include <opdock/host.h>
 
-#define PLUGIN_CAPSULE "opdock.plugin"
-#define BINDING_CAPSULE "opdock.binding"
-#define TENSOR_CAPSULE "opdock.tensor"
+/* ---- base.c -------------------------------------------------------------------------------- */
 
-/* ---- module.c ------------------------------------------------------------------------------ */
+/* The attributes that a call reads from Python's objects. */
+#define FOR_EACH_NAME(X)                                                                           \
+    X(_bindings)                                                                                   \
+    X(_frameworks)                                                                                 \
+    X(_pattern)                                                                                    \
+    X(_places)                                                                                     \
+    X(_values) X(handle) X(given) X(native) X(wrap) X(from_handle) X(_call_normalised)             \
+        X(_call_framework) X(_results) X(_current_level) X(_is_in_torch_dispatch_mode) X(is_neg)   \
+            X(requires_grad)
 
-/* The process's one host. It is never released, so results stay valid through exit. */
-extern OpdockHost *host;
+/* All of this is set while the package is imported. It is never released, so that results stay
+ * valid through exit. */
+typedef struct Module {
+    OpdockHost *host;
+    PyTypeObject *handle_type;
+    PyTypeObject *binding_type;
+    PyTypeObject *operand_type;
+    PyTypeObject *outcome_type;
+    PyObject *error_type;
+    PyObject *note_warning;
+    struct {
+#define DECLARE_NAME(name) PyObject *name;
+        FOR_EACH_NAME(DECLARE_NAME)
+    } names;
+} Module;
+
+extern Module module;
 
 /* These set an opdock.Error and return NULL. */
 void *raise_error(const OpdockError *error);
 void *raise_message(OpdockStatus code, const char *message);
 
-/* Puts a new reference into a new tuple. If that is NULL, it drops the tuple and makes it NULL. */
+/* Puts a new reference into a new tuple. If `item` is NULL, it drops the tuple and makes it NULL.
+ */
 void set_item(PyObject **tuple, Py_ssize_t i, PyObject *item);
 
-/* A plugin's text need not be UTF-8, and a long message may be cut inside a character. NULL becomes
- * None. */
+/* Decodes a plugin's text, which need not be UTF-8. NULL becomes None. */
 PyObject *text(const char *string);
+
+typedef struct Handle {
+    PyObject ob_base;
+    OpdockTensor *tensor;
+    void *stream; /* the one that was current when an array on a GPU was wrapped */
+} Handle;
+
+/* Takes over the caller's reference, even on failure. NULL becomes None. */
+PyObject *new_handle(OpdockTensor *tensor);
+
+/* A converter for "O&" that lends a handle's tensor, and reads None as NULL. */
+int parse_tensor(PyObject *handle, void *tensor);
+
+/* Writes the shape of a tensor's stored values, and returns their rank. */
+int32_t values_shape(const MXTensor *view, int64_t shape[OPDOCK_MAX_RANK]);
 
 /* ---- signals.c ----------------------------------------------------------------------------- */
 
 bool watch_signals(void);
 
-/* OpdockHostOptions.interrupted. It leaves the handler's exception set. */
+/* This is OpdockHostOptions.interrupted. It leaves the handler's exception set. */
 int32_t signal_handler_raised(void *context);
 
 /* ---- plugins.c ----------------------------------------------------------------------------- */
 
+typedef struct Binding {
+    PyObject ob_base;
+    OpdockBinding *binding;
+    PyObject *keywords; /* a dict of the keywords with which calls ask for it */
+    int allows_fallback;
+} Binding;
+
+extern PyType_Spec binding_spec;
 extern PyMethodDef plugin_functions[];
-
-/* ---- handle.c ----------------------------------------------------------------------------- */
-
-extern PyMethodDef tensor_functions[];
-
-/* Takes over the caller's reference, even on failure. NULL becomes None. */
-PyObject *tensor_capsule(OpdockTensor *tensor);
-
-/* Converters for "O&". They lend the capsule's tensor; the second reads None as NULL. */
-int parse_tensor(PyObject *capsule, void *tensor);
-int parse_optional_tensor(PyObject *capsule, void *tensor);
 
 /* ---- numpy.c and dlpack.c ------------------------------------------------------------------ */
 
@@ -64,48 +96,79 @@ bool import_numpy(void);
 bool is_numpy(PyObject *object);
 bool describe_numpy(PyObject *object, OpdockArray *array);
 PyObject *export_numpy(OpdockTensor *tensor);
-/* A new NumPy array of `count` items. */
 PyObject *copy_to_numpy(const void *items, int64_t count, OpdockDType dtype);
+/* Whether two objects of one type are NumPy's real numbers or booleans with the same bits. */
+bool same_numpy_scalar(PyObject *a, PyObject *b);
 
 bool describe_dlpack(PyObject *capsule, OpdockArray *array, int64_t strides[OPDOCK_MAX_RANK]);
 PyObject *export_dlpack(OpdockTensor *tensor);
 
 /* A framework's table of DLPack functions. Finding none gives NULL without an exception. */
-typedef struct Exchange Exchange;
-const Exchange *find_exchange(PyObject *type);
-OpdockTensor *wrap_by_exchange(const Exchange *exchange, PyObject *object);
-PyObject *export_by_exchange(const Exchange *exchange, OpdockTensor *tensor);
+typedef struct DLPackExchangeAPI DLPackExchangeAPI;
+const DLPackExchangeAPI *find_exchange(PyObject *type);
+OpdockTensor *wrap_by_exchange(const DLPackExchangeAPI *exchange, PyObject *object);
+PyObject *export_by_exchange(const DLPackExchangeAPI *exchange, OpdockTensor *tensor);
 
-/* Writes the shape of a tensor's stored values, and returns their rank. */
-int32_t values_shape(const MXTensor *view, int64_t shape[OPDOCK_MAX_RANK]);
+/* ---- handle.c ------------------------------------------------------------------------------ */
 
-/* A dense tensor over a NumPy array or a DLPack capsule. It holds a reference to the object, unless
- * it is `transient`: released before the caller lets go of the object. */
-OpdockTensor *wrap_object(PyObject *object, bool transient);
+extern PyType_Spec handle_spec;
+extern PyMethodDef handle_functions[];
+
+/* Makes a dense tensor over a NumPy array or a DLPack capsule. It holds a reference to the object,
+ * unless it is `transient`, which promises to release it while the object is still held. */
+OpdockTensor *wrap_object(PyObject *object, bool transient, void *stream);
 
 /* ---- torch.c ------------------------------------------------------------------------------- */
 
+typedef struct Torch Torch;
+
 extern PyMethodDef torch_functions[];
 
-/* Whether this is a torch tensor, not of a subclass, once Python has called use_torch(). */
-bool is_torch(PyObject *object);
-/* NULL, perhaps with an exception, unless the tensor's memory says all about it. Sets *recorded if
- * autograd follows the tensor. */
-OpdockTensor *wrap_torch(PyObject *object, bool *recorded);
-PyObject *export_torch(OpdockTensor *tensor);
-/* Fills in `executor` and returns it, or returns NULL if torch's threads cannot be used. */
-const OpdockExecutor *torch_executor(OpdockExecutor *executor);
+/* A framework's attribute `native`. None gives NULL without an exception. */
+const Torch *find_torch(PyObject *framework);
+/* Gives NULL, perhaps with an exception, unless this is a tensor on the CPU whose memory says all
+ * about it. Sets *is_recorded if autograd follows the tensor. */
+OpdockTensor *wrap_torch(const Torch *torch, PyObject *object, bool *is_recorded);
+PyObject *export_torch(const Torch *torch, OpdockTensor *tensor);
 
-/* ---- calls.c and dispatch.c ---------------------------------------------------------------- */
+typedef struct TorchExecutor {
+    OpdockExecutor executor;
+    const Torch *torch;
+} TorchExecutor;
 
+/* Fills in `memory`, or returns NULL if `torch` is NULL or its threads cannot be used. */
+const OpdockExecutor *torch_executor(const Torch *torch, TorchExecutor *memory);
+
+/* ---- call.c and dispatch.c ----------------------------------------------------------------- */
+
+/* One call, forward or backward. It owns the tensors that its invocation counts. */
+typedef struct Call {
+    const Binding *binding;
+    const OpdockOpDef *op;
+    PyObject *framework; /* that of the results; NULL stands for NumPy */
+    const Torch *torch;  /* NULL unless that is torch */
+    bool is_normalised;  /* Python has seen the inputs, so `framework` may be asked to wrap them */
+    bool is_recorded;
+    int32_t gpu; /* the device of the invocation's stream, or -1 */
+    OpdockInvocation invocation;
+    OpdockTensor *inputs[OPDOCK_MAX_ARGS];
+    OpdockTensor *outputs[OPDOCK_MAX_ARGS];
+} Call;
+
+extern PyStructSequence_Desc outcome_description;
 extern PyMethodDef call_functions[];
-extern PyMethodDef shortcut_functions[];
+extern PyMethodDef dispatch_functions[];
 
-/* opdock_forward() without the GIL. It sets no exception. */
-OpdockStatus run_forward(OpdockBinding *binding, OpdockInvocation *invocation, bool torch_threads,
-                         OpdockError *error);
+/* These are the steps of a call, in order. */
 
-/* A tuple with each input and then each output of a finished call, without its values. */
-PyObject *stand_ins(const OpdockInvocation *invocation);
-
-#endif
+void call_begin(Call *call, const Binding *binding);
+/* Adds an input from its Pattern or outline and its values, either of which may be None. Unless
+ * the call is normalised, an odd input gives false, perhaps without an exception. */
+bool call_add_input(Call *call, PyObject *pattern, PyObject *values);
+/* Adds the outputs, of which the first `count` are written into `targets` unless those are None. */
+bool call_add_outputs(Call *call, PyObject *const *targets, uint32_t count);
+bool call_run(Call *call);
+/* The values of one output, or an Outcome with those of all and what backward needs. */
+PyObject *call_values(const Call *call, uint32_t i);
+PyObject *call_outcome(const Call *call, PyObject *const *targets, uint32_t count);
+void call_end(Call *call);

@@ -29,7 +29,20 @@ bool is_numpy(PyObject *object) {
     return PyArray_CheckExact(object);
 }
 
-/* 0 for a type that opdock does not have. */
+bool same_numpy_scalar(PyObject *a, PyObject *b) {
+    if (!PyArray_CheckAnyScalarExact(a) ||
+        !(PyArray_IsScalar(a, Floating) || PyArray_IsScalar(a, Integer) ||
+          PyArray_IsScalar(a, Bool)) ||
+        PyArray_IsScalar(a, Timedelta)) {
+        return false;
+    }
+    uint64_t bits[2][2] = {{0}};
+    PyArray_ScalarAsCtype(a, bits[0]);
+    PyArray_ScalarAsCtype(b, bits[1]);
+    return bits[0][0] == bits[1][0] && bits[0][1] == bits[1][1];
+}
+
+/* Gives 0 for a type that opdock does not have. */
 static OpdockDType dtype_of(PyArrayObject *source) {
     for (size_t i = 0; i < sizeof types / sizeof types[0]; i++) {
         if (types[i].number == PyArray_TYPE(source)) {
@@ -74,7 +87,7 @@ PyObject *export_numpy(OpdockTensor *tensor) {
     int64_t shape[OPDOCK_MAX_RANK];
     PyObject *array = new_array(view->dtype, values_shape(view, shape), shape, view->data);
     if (array && view->data) {
-        PyObject *owner = tensor_capsule(opdock_tensor_retain(tensor));
+        PyObject *owner = new_handle(opdock_tensor_retain(tensor));
         if (!owner || PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0) {
             Py_CLEAR(array);
         }

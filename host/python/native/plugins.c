@@ -1,5 +1,7 @@
-/* Loading plugins, binding operators, and their descriptors as tuples. */
+/* Loading plugins, binding operators, and their descriptors as dicts. */
 #include "native.h"
+
+#define PLUGIN_CAPSULE "opdock.plugin"
 
 /* ---- Descriptors --------------------------------------------------------------------------- */
 
@@ -17,29 +19,33 @@ static PyObject *describe_list(const void *items, uint32_t count, uint32_t strid
 
 static PyObject *describe_argument(const void *item) {
     const OpdockArgDef *arg = item;
-    return Py_BuildValue("sIN", arg->name, arg->flags, text(arg->doc));
+    return Py_BuildValue("{ss sI sN}", "name", arg->name, "flags", arg->flags, "doc",
+                         text(arg->doc));
 }
 
 static PyObject *describe_attribute(const void *item) {
     const OpdockAttrDef *attr = item;
-    return Py_BuildValue("sIINNNN", attr->name, attr->type, attr->flags, text(attr->default_value),
-                         text(attr->choices), text(attr->range), text(attr->doc));
+    return Py_BuildValue("{ss sI sI sN sN sN sN}", "name", attr->name, "type", attr->type, "flags",
+                         attr->flags, "default", text(attr->default_value), "choices",
+                         text(attr->choices), "range", text(attr->range), "doc", text(attr->doc));
 }
 
 static PyObject *describe_kernel(const void *item) {
     const OpdockKernelDef *kernel = item;
-    return Py_BuildValue("NNsN", text(kernel->signature), text(kernel->dtypes),
-                         opdock_device_name(kernel->device_type),
-                         PyBool_FromLong(kernel->backward != NULL));
+    return Py_BuildValue("{sN sN ss sN}", "signature", text(kernel->signature), "dtypes",
+                         text(kernel->dtypes), "device", opdock_device_name(kernel->device_type),
+                         "has_backward", PyBool_FromLong(kernel->backward != NULL));
 }
 
 static PyObject *describe_operator(const void *item) {
     const OpdockOpDef *op = item;
-    return Py_BuildValue(
-        "sNINNNNNN", op->name, text(op->doc), op->flags, PyBool_FromLong(op->createOpState != NULL),
-        text(op->samples), DESCRIBE_LIST(op, inputs, describe_argument),
-        DESCRIBE_LIST(op, outputs, describe_argument), DESCRIBE_LIST(op, attrs, describe_attribute),
-        DESCRIBE_LIST(op, kernels, describe_kernel));
+    return Py_BuildValue("{ss sN sI sN sN sN sN sN sN}", "name", op->name, "doc", text(op->doc),
+                         "flags", op->flags, "stateful", PyBool_FromLong(op->createOpState != NULL),
+                         "samples", text(op->samples), "inputs",
+                         DESCRIBE_LIST(op, inputs, describe_argument), "outputs",
+                         DESCRIBE_LIST(op, outputs, describe_argument), "attributes",
+                         DESCRIBE_LIST(op, attrs, describe_attribute), "kernels",
+                         DESCRIBE_LIST(op, kernels, describe_kernel));
 }
 
 /* ---- Plugins ------------------------------------------------------------------------------- */
@@ -48,14 +54,14 @@ static void release_plugin(PyObject *capsule) {
     opdock_plugin_release(PyCapsule_GetPointer(capsule, PLUGIN_CAPSULE));
 }
 
-static PyObject *load(PyObject *module, PyObject *args) {
+static PyObject *load(PyObject *self, PyObject *args) {
     const char *name_or_path;
     OpdockPlugin *plugin;
     OpdockError error;
     if (!PyArg_ParseTuple(args, "y", &name_or_path)) {
         return NULL;
     }
-    if (opdock_plugin_load(host, name_or_path, &plugin, &error) != OPDOCK_OK) {
+    if (opdock_plugin_load(module.host, name_or_path, &plugin, &error) != OPDOCK_OK) {
         return raise_error(&error);
     }
     PyObject *capsule = PyCapsule_New(plugin, PLUGIN_CAPSULE, release_plugin);
@@ -64,12 +70,13 @@ static PyObject *load(PyObject *module, PyObject *args) {
         return NULL;
     }
     const OpdockPluginDef *def = opdock_plugin_def(plugin);
-    return Py_BuildValue("NyNNNN", capsule, opdock_plugin_path(plugin), text(def->name),
-                         text(def->version), text(def->doc),
+    return Py_BuildValue("{sN sy sN sN sN sN}", "handle", capsule, "path",
+                         opdock_plugin_path(plugin), "name", text(def->name), "version",
+                         text(def->version), "doc", text(def->doc), "operators",
                          DESCRIBE_LIST(def, ops, describe_operator));
 }
 
-static PyObject *check_operator_name(PyObject *module, PyObject *args) {
+static PyObject *check_operator_name(PyObject *self, PyObject *args) {
     PyObject *capsule;
     const char *name;
     if (!PyArg_ParseTuple(args, "Os", &capsule, &name)) {
@@ -88,10 +95,6 @@ static PyObject *check_operator_name(PyObject *module, PyObject *args) {
 }
 
 /* ---- Bindings ------------------------------------------------------------------------------ */
-
-static void release_binding(PyObject *capsule) {
-    opdock_binding_release(PyCapsule_GetPointer(capsule, BINDING_CAPSULE));
-}
 
 static OpdockBinding *bind_texts(OpdockPlugin *plugin, const char *name, PyObject *texts) {
     const Py_ssize_t count = PyTuple_Size(texts);
@@ -113,28 +116,59 @@ static OpdockBinding *bind_texts(OpdockPlugin *plugin, const char *name, PyObjec
     return binding;
 }
 
-static PyObject *bind(PyObject *module, PyObject *args) {
-    PyObject *plugin_capsule;
+/* Makes an instance of `type`, which is a subclass of Binding. */
+static PyObject *bind(PyObject *type, PyObject *args) {
+    PyObject *capsule;
     const char *name;
     PyObject *texts;
-    if (!PyArg_ParseTuple(args, "OsO!", &plugin_capsule, &name, &PyTuple_Type, &texts)) {
+    PyObject *keywords;
+    int allows_fallback;
+    if (!PyArg_ParseTuple(args, "OsO!O!p", &capsule, &name, &PyTuple_Type, &texts, &PyDict_Type,
+                          &keywords, &allows_fallback)) {
         return NULL;
     }
-    OpdockPlugin *plugin = PyCapsule_GetPointer(plugin_capsule, PLUGIN_CAPSULE);
+    OpdockPlugin *plugin = PyCapsule_GetPointer(capsule, PLUGIN_CAPSULE);
     OpdockBinding *binding = plugin ? bind_texts(plugin, name, texts) : NULL;
-    PyObject *capsule = binding ? PyCapsule_New(binding, BINDING_CAPSULE, release_binding) : NULL;
-    if (!capsule) {
+    Binding *self = binding ? (Binding *)PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
+    if (!self) {
         opdock_binding_release(binding);
         return NULL;
     }
-    const OpdockOpDef *op = opdock_binding_op(binding);
-    return Py_BuildValue("NNN", capsule, DESCRIBE_LIST(op, inputs, describe_argument),
-                         DESCRIBE_LIST(op, outputs, describe_argument));
+    self->binding = binding;
+    self->keywords = Py_NewRef(keywords);
+    self->allows_fallback = allows_fallback;
+    return &self->ob_base;
 }
+
+static void delete_binding(Binding *self) {
+    PyTypeObject *type = Py_TYPE(&self->ob_base);
+    opdock_binding_release(self->binding);
+    Py_XDECREF(self->keywords);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(type);
+}
+
+static PyObject *describe_binding(PyObject *self, PyObject *unused) {
+    const OpdockOpDef *op = opdock_binding_op(((Binding *)self)->binding);
+    return Py_BuildValue("{sN sN}", "inputs", DESCRIBE_LIST(op, inputs, describe_argument),
+                         "outputs", DESCRIBE_LIST(op, outputs, describe_argument));
+}
+
+static PyMethodDef methods[] = {
+    {"bind", bind, METH_VARARGS | METH_CLASS, NULL},
+    {"describe", describe_binding, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, (void *)delete_binding}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec binding_spec = {"opdock._native.Binding", sizeof(Binding), .slots = slots,
+                            .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE |
+                                     Py_TPFLAGS_DISALLOW_INSTANTIATION};
 
 PyMethodDef plugin_functions[] = {
     {"load", load, METH_VARARGS, NULL},
     {"check_operator_name", check_operator_name, METH_VARARGS, NULL},
-    {"bind", bind, METH_VARARGS, NULL},
     {0},
 };

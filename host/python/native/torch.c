@@ -6,57 +6,65 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* ---- Tensors ------------------------------------------------------------------------------- */
+#define TORCH_CAPSULE "opdock.torch"
 
-/* As use_torch() got them, and kept for good. */
-static PyObject *tensor_type;
-static PyObject *parameter_type;
-static PyObject *forward_ad;
-static PyObject *python_dispatch;
-static PyObject *is_tracing;
-static PyObject *is_grad_enabled;
-static PyObject *to_dlpack;
-static PyObject *from_dlpack;
-static PyObject *level_name;
-static PyObject *in_mode_name;
-static PyObject *is_neg_name;
-static PyObject *requires_grad_name;
+/* This is what describe_torch() got or found. It is never released. */
+struct Torch {
+    PyObject *tensor_type;
+    PyObject *parameter_type;
+    PyObject *forward_ad;
+    PyObject *python_dispatch;
+    PyObject *is_tracing;
+    PyObject *is_grad_enabled;
+    PyObject *to_dlpack;
+    PyObject *from_dlpack;
+    const DLPackExchangeAPI *exchange; /* NULL for an older torch */
+    /* These two are in torch's stable C interface from 2.10 on. */
+    int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain,
+                            void (*body)(int64_t begin, int64_t end, void *arg), void *arg);
+    int32_t (*get_num_threads)(uint32_t *count);
+};
 
-static const Exchange *exchange; /* NULL for an older torch */
-
-bool is_torch(PyObject *object) {
-    PyObject *type = (PyObject *)Py_TYPE(object);
-    return type == tensor_type || type == parameter_type;
+const Torch *find_torch(PyObject *framework) {
+    PyObject *capsule = PyObject_GetAttr(framework, module.names.native);
+    const Torch *torch =
+        capsule && capsule != Py_None ? PyCapsule_GetPointer(capsule, TORCH_CAPSULE) : NULL;
+    Py_XDECREF(capsule);
+    return torch;
 }
 
-static OpdockTensor *wrap_memory(PyObject *object) {
-    if (exchange) {
-        return wrap_by_exchange(exchange, object);
+/* ---- Tensors ------------------------------------------------------------------------------- */
+
+static OpdockTensor *wrap_memory(const Torch *torch, PyObject *object) {
+    if (torch->exchange) {
+        return wrap_by_exchange(torch->exchange, object);
     }
-    PyObject *capsule = PyObject_CallFunctionObjArgs(to_dlpack, object, NULL);
-    OpdockTensor *tensor = capsule ? wrap_object(capsule, false) : NULL;
+    PyObject *capsule = PyObject_CallFunctionObjArgs(torch->to_dlpack, object, NULL);
+    OpdockTensor *tensor = capsule ? wrap_object(capsule, false, NULL) : NULL;
     Py_XDECREF(capsule);
     return tensor;
 }
 
-/* A bool or a small int, whose reference this takes; or INT32_MAX, with an exception. */
+/* Takes the reference to a bool or a small int, and gives its value, or INT32_MAX on failure. */
 static long take_number(PyObject *object) {
     const long number = object ? PyLong_AsLong(object) : 0;
     Py_XDECREF(object);
     return PyErr_Occurred() ? INT32_MAX : number;
 }
 
-/* False if the tensor's memory does not say all about it, or if a tracer may be watching. Were this
- * Python, Dynamo would compile it whenever a call runs between two graphs. */
-static bool is_plain(PyObject *object, bool *recorded) {
-    if (take_number(PyObject_GetAttr(forward_ad, level_name)) >= 0 ||
-        take_number(PyObject_GetAttr(python_dispatch, in_mode_name)) ||
-        take_number(PyObject_CallNoArgs(is_tracing)) ||
-        take_number(PyObject_CallMethodObjArgs(object, is_neg_name, NULL))) {
+/* Gives false if the tensor's memory may not say all about it, or if a tracer may be watching. */
+static bool is_plain(const Torch *torch, PyObject *object, bool *is_recorded) {
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if ((type != torch->tensor_type && type != torch->parameter_type) ||
+        take_number(PyObject_GetAttr(torch->forward_ad, module.names._current_level)) >= 0 ||
+        take_number(
+            PyObject_GetAttr(torch->python_dispatch, module.names._is_in_torch_dispatch_mode)) ||
+        take_number(PyObject_CallNoArgs(torch->is_tracing)) ||
+        take_number(PyObject_CallMethodObjArgs(object, module.names.is_neg, NULL))) {
         return false;
     }
-    *recorded |= take_number(PyObject_GetAttr(object, requires_grad_name)) == 1 &&
-                 take_number(PyObject_CallNoArgs(is_grad_enabled)) == 1;
+    *is_recorded |= take_number(PyObject_GetAttr(object, module.names.requires_grad)) == 1 &&
+                    take_number(PyObject_CallNoArgs(torch->is_grad_enabled)) == 1;
     return !PyErr_Occurred();
 }
 
@@ -72,23 +80,28 @@ static bool has_memory(PyObject *object, const MXTensor *view) {
     return !PyErr_Occurred() && address != items * OPDOCK_DTYPE_BYTES(view->dtype);
 }
 
-OpdockTensor *wrap_torch(PyObject *object, bool *recorded) {
-    OpdockTensor *tensor = is_plain(object, recorded) ? wrap_memory(object) : NULL;
-    const OpdockDType dtype = tensor ? opdock_tensor_view(tensor)->dtype : 0;
-    const bool may_be_conjugated = dtype == OPDOCK_COMPLEX64 || dtype == OPDOCK_COMPLEX128;
-    if (tensor && (may_be_conjugated || !has_memory(object, opdock_tensor_view(tensor)))) {
+OpdockTensor *wrap_torch(const Torch *torch, PyObject *object, bool *is_recorded) {
+    OpdockTensor *tensor = is_plain(torch, object, is_recorded) ? wrap_memory(torch, object) : NULL;
+    if (!tensor) {
+        return NULL;
+    }
+    const MXTensor *view = opdock_tensor_view(tensor);
+    const bool may_be_conjugated =
+        view->dtype == OPDOCK_COMPLEX64 || view->dtype == OPDOCK_COMPLEX128;
+    if (view->device_type != OPDOCK_CPU || may_be_conjugated || !has_memory(object, view)) {
         opdock_tensor_release(tensor);
         return NULL;
     }
     return tensor;
 }
 
-PyObject *export_torch(OpdockTensor *tensor) {
-    if (exchange) {
-        return export_by_exchange(exchange, tensor);
+PyObject *export_torch(const Torch *torch, OpdockTensor *tensor) {
+    if (torch->exchange) {
+        return export_by_exchange(torch->exchange, tensor);
     }
     PyObject *capsule = export_dlpack(tensor);
-    PyObject *result = capsule ? PyObject_CallFunctionObjArgs(from_dlpack, capsule, NULL) : NULL;
+    PyObject *result =
+        capsule ? PyObject_CallFunctionObjArgs(torch->from_dlpack, capsule, NULL) : NULL;
     Py_XDECREF(capsule);
     return result;
 }
@@ -96,12 +109,7 @@ PyObject *export_torch(OpdockTensor *tensor) {
 /* ---- Threads ------------------------------------------------------------------------------- */
 
 /* After an operation, torch's OpenMP workers spin for a while, and would take the cores from the
- * host's own threads. So calls on torch tensors run on those workers, through two functions of
- * torch's stable C interface (2.10 and later). */
-static int32_t (*torch_parallel_for)(int64_t begin, int64_t end, int64_t grain,
-                                     void (*body)(int64_t begin, int64_t end, void *arg),
-                                     void *arg);
-static int32_t (*torch_get_num_threads)(uint32_t *count);
+ * host's own threads. So calls on torch tensors run on those workers. */
 
 /* OpenMP's workers do not survive a fork, and waiting for them would hang. */
 static bool forked;
@@ -114,65 +122,71 @@ __attribute__((constructor)) static void watch_for_forks(void) {
     forked = pthread_atfork(NULL, NULL, note_fork) != 0;
 }
 
-typedef struct Job {
+typedef struct Loop {
     OpdockTask task;
     void *arg;
     int64_t count;
     _Atomic int64_t next;
-} Job;
+} Loop;
 
 /* torch deals out the worker numbers, and each worker draws tasks until none is left. */
 static void work(int64_t worker, int64_t end, void *arg) {
-    Job *job = arg;
-    for (int64_t index = job->next++; index < job->count; index = job->next++) {
-        job->task(job->arg, index, (int32_t)worker);
+    Loop *loop = arg;
+    for (int64_t index = loop->next++; index < loop->count; index = loop->next++) {
+        loop->task(loop->arg, index, (int32_t)worker);
     }
 }
 
 static void run_on_torch(void *context, int64_t count, OpdockTask task, void *arg) {
-    const OpdockExecutor *executor = context;
-    Job job = {.task = task, .arg = arg, .count = count};
-    if (torch_parallel_for(0, executor->num_workers, 1, work, &job) != 0) {
-        work(0, 1, &job);
+    const TorchExecutor *self = context;
+    Loop loop = {.task = task, .arg = arg, .count = count};
+    if (self->torch->parallel_for(0, self->executor.num_workers, 1, work, &loop) != 0) {
+        work(0, 1, &loop);
     }
 }
 
-const OpdockExecutor *torch_executor(OpdockExecutor *executor) {
+const OpdockExecutor *torch_executor(const Torch *torch, TorchExecutor *memory) {
     uint32_t count;
-    if (forked || !torch_parallel_for || !torch_get_num_threads || torch_get_num_threads(&count)) {
+    if (!torch || forked || !torch->parallel_for || !torch->get_num_threads ||
+        torch->get_num_threads(&count)) {
         return NULL;
     }
-    const int32_t limit = opdock_host_threads(host);
-    *executor = (OpdockExecutor){
-        .struct_size = sizeof *executor,
+    const int32_t limit = opdock_host_threads(module.host);
+    memory->torch = torch;
+    memory->executor = (OpdockExecutor){
+        .struct_size = sizeof memory->executor,
         .num_workers = count < (uint32_t)limit ? (int32_t)count : limit,
         .run = run_on_torch,
-        .context = executor,
+        .context = memory,
     };
-    return executor;
+    return &memory->executor;
 }
 
-static PyObject *use_torch(PyObject *module, PyObject *args) {
-    level_name = PyUnicode_InternFromString("_current_level");
-    in_mode_name = PyUnicode_InternFromString("_is_in_torch_dispatch_mode");
-    is_neg_name = PyUnicode_InternFromString("is_neg");
-    requires_grad_name = PyUnicode_InternFromString("requires_grad");
-    if (PyErr_Occurred() || !PyArg_ParseTuple(args, "OOOOOOOO", &tensor_type, &parameter_type,
-                                              &forward_ad, &python_dispatch, &is_tracing,
-                                              &is_grad_enabled, &to_dlpack, &from_dlpack)) {
+static PyObject *describe_torch(PyObject *self, PyObject *args, PyObject *keywords) {
+    static const char *names[] = {"tensor_type",     "parameter_type", "forward_ad",
+                                  "python_dispatch", "is_tracing",     "is_grad_enabled",
+                                  "to_dlpack",       "from_dlpack",    NULL};
+    Torch torch = {0};
+    if (!PyArg_ParseTupleAndKeywords(
+            args, keywords, "$OOOOOOOO", (char **)(uintptr_t)names, &torch.tensor_type,
+            &torch.parameter_type, &torch.forward_ad, &torch.python_dispatch, &torch.is_tracing,
+            &torch.is_grad_enabled, &torch.to_dlpack, &torch.from_dlpack)) {
         return NULL;
     }
-    Py_INCREF(args);
-    exchange = find_exchange(tensor_type);
+    Py_INCREF(keywords);
+    torch.exchange = find_exchange(torch.tensor_type);
     void *library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
     if (library) {
-        *(void **)&torch_parallel_for = dlsym(library, "torch_parallel_for");
-        *(void **)&torch_get_num_threads = dlsym(library, "torch_get_num_threads");
+        *(void **)&torch.parallel_for = dlsym(library, "torch_parallel_for");
+        *(void **)&torch.get_num_threads = dlsym(library, "torch_get_num_threads");
     }
-    return Py_NewRef(Py_None);
+    Torch *kept = PyMem_Malloc(sizeof torch);
+    return kept ? PyCapsule_New(memcpy(kept, &torch, sizeof torch), TORCH_CAPSULE, NULL)
+                : PyErr_NoMemory();
 }
 
 PyMethodDef torch_functions[] = {
-    {"use_torch", use_torch, METH_VARARGS, NULL},
+    {"describe_torch", (PyCFunction)(void (*)(void))describe_torch, METH_VARARGS | METH_KEYWORDS,
+     NULL},
     {0},
 };

@@ -1,19 +1,26 @@
-"""The user's arguments as operands, and operands as the user's results."""
+"""Normalises what the extension cannot read as it is, and gives results the user's classes."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from sys import modules
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdock._core import framework as _arrays
+from opdock import _native
 from opdock._core.binding import Binding
-from opdock._core.entries import entries_of, is_scipy, rearranges_in_place
-from opdock._core.framework import Array
-from opdock._core.pattern import Operand
-from opdock._descriptors import GRAPH, MUTATED
+from opdock._core.entries import entries_of, to_graph, to_tensor
+from opdock._core.framework import (
+    Array,
+    Framework,
+    Patterns,
+    Values,
+    framework_of,
+    leading_framework,
+)
+from opdock._core.pattern import Pattern
+from opdock._descriptors import Descriptor, python_name
 from opdock._errors import Error, within
 from opdock._graph import Graph
 from opdock._tensor import Tensor
@@ -21,71 +28,55 @@ from opdock._tensor import Tensor
 # ---- From the user's objects ---------------------------------------------------------------------
 
 
-def _operand(value: Any, flags: int, borrow: bool) -> Operand | None:
-    """If it may `borrow`, the pattern is good for one call only."""
-    if value is None:
-        return None
-    to_array = _arrays.writable if flags & MUTATED else _arrays.as_array
-    if isinstance(value, (Tensor, Graph)):
-        pattern, values = value._operand()
-        if flags & MUTATED and isinstance(value, Tensor) and not value._has_values(values):
-            raise Error("cannot update values that are sorted from a parameter; pass the parameter")
-        return Operand(pattern, None if values is None else to_array(values))
-    entries = entries_of(value, as_graph=bool(flags & GRAPH))
-    if entries is None:
-        if isinstance(value, list | tuple) and not value:
-            value = np.empty(0, np.int64)  # NumPy would say float64, but such a list is of ids
-        return Operand(None, to_array(value))
-    if flags & GRAPH:
-        return Operand(entries.to_graph(borrow=borrow), None)
-    operand = entries.to_operand(borrow=borrow)
-    converted = rearranges_in_place(value) and value.format not in ("csr", "csc", "coo")
-    if flags & MUTATED and (converted or operand.values is not entries.values):
-        raise Error(
-            "cannot update a matrix in place unless it is csr, csc or coo, "
-            "sorted and free of repeats"
-        )
-    return operand
+def plain_attributes(
+    operator: str, descriptor: Descriptor, keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """Copies each list, and replaces each array with the numbers that it holds now."""
 
-
-def check_edge_order(
-    binding: Binding,
-    given: Sequence[Any],
-    inputs: Sequence[Operand | None],
-    others: Sequence[Array],
-) -> None:
-    """Refuses an array with an item for each edge of a graph whose edges have two orders."""
-    for value, graph, argument in zip(given, inputs, binding.inputs, strict=False):
-        if not (argument.flags & GRAPH and graph and graph.pattern and graph.pattern.in_doubt()):
-            continue
-        for array in others:
-            is_own = isinstance(value, Tensor) and value._has_values(array)
-            if array is not None and tuple(array.shape[:1]) == (graph.pattern.nnz,) and not is_own:
-                raise Error(
-                    f"{binding.name}: {argument.name}: its entries were not given in storage "
-                    "order, so the order of its edges is in doubt; pass "
-                    'opdock.Graph(tensor, order="given") or opdock.Graph(tensor, order="storage")'
-                )
-
-
-def dense_values(operands: Sequence[Operand | None]) -> list[Array]:
-    return [each.values for each in operands if each and each.pattern is None]
-
-
-def operands(binding: Binding, given: Sequence[Any], borrow: bool) -> list[Operand | None]:
-    if len(given) > len(binding.inputs):
-        raise Error(
-            f"{binding.name}: takes {len(binding.inputs)} inputs "
-            f"({', '.join(item.name for item in binding.inputs)}) but got {len(given)}; "
-            "attributes go by keyword"
-        )
-    made = []
-    for value, argument in zip(given, binding.inputs, strict=False):
+    def plain(name: str, value: Any, is_scalar: bool) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(plain(name, item, False) for item in value)
+        if isinstance(value, np.generic) or not (framework := framework_of(value)).owns(value):
+            return value
         try:
-            made.append(_operand(value, argument.flags, borrow))
+            if framework.is_tracked(value):
+                raise Error("an attribute gets no gradient; pass its .detach(), or use an input")
+            framework.to_handle(array := framework.as_array(value))  # This refuses a traced one.
         except Error as error:
-            raise within(f"{binding.name}: {argument.name}", error) from None
-    return made
+            raise within(f"{operator}: {name}", error) from None
+        array = array if hasattr(array, "tolist") else framework.to_numpy(array)
+        return array.item() if is_scalar and math.prod(array.shape) == 1 else array.tolist()
+
+    scalars = {
+        python_name(a.name) for a in descriptor.attributes if a.type != _native.ATTR_INT_LIST
+    }
+    return {name: plain(name, value, name in scalars) for name, value in keywords.items()}
+
+
+def _split(value: Any, flags: int, borrow: bool) -> tuple[Pattern | None, Array | None]:
+    if value is None:
+        return None, None
+    is_mutated = flags & _native.ARG_MUTATED
+    pattern, values = None, value
+    if isinstance(value, Tensor | Graph):
+        pattern, values = value._pattern, value._values
+        if is_mutated and isinstance(value, Tensor) and not value._has_values(values):
+            raise Error("cannot update values that are sorted from a parameter; pass the parameter")
+    elif entries := entries_of(value, as_graph=bool(flags & _native.ARG_GRAPH)):
+        if flags & _native.ARG_GRAPH:
+            return to_graph(entries, borrow=borrow), None
+        pattern, values = to_tensor(entries, borrow=borrow)
+        if is_mutated and (entries.is_converted or values is not entries.values):
+            raise Error(
+                "cannot update a matrix in place unless it is csr, csc or coo, "
+                "sorted and free of repeats"
+            )
+    elif isinstance(value, list | tuple) and not value:
+        values = np.empty(0, np.int64)  # NumPy would say float64, but such a list is of ids.
+    if values is None:
+        return pattern, None
+    framework = framework_of(values)
+    return pattern, framework.writable(values) if is_mutated else framework.as_array(values)
 
 
 def _one_for_each_result(binding: Binding, what: str, items: Sequence[Any]) -> Sequence[Any]:
@@ -96,73 +87,109 @@ def _one_for_each_result(binding: Binding, what: str, items: Sequence[Any]) -> S
     return items
 
 
-def targets(binding: Binding, out: Any) -> list[Array | None]:
-    if out is None:
-        return []
-    arrays = _one_for_each_result(binding, "in out", out if isinstance(out, tuple) else [out])
-    try:
-        return [None if array is None else _arrays.writable(array) for array in arrays]
-    except Error as error:
-        raise within(f"{binding.name}: out", error) from None
-
-
-def gradients(binding: Binding, grads: Sequence[Any]) -> list[Operand | None]:
+def split_gradients(binding: Binding, grads: Sequence[Any]) -> tuple[Patterns, Values]:
     if binding.num_results > 1 and len(grads) == 1 and isinstance(grads[0], tuple):
         grads = grads[0]
     _one_for_each_result(binding, "gradients", grads)
     try:
-        return [_operand(grad, 0, borrow=True) for grad in grads]
+        pairs = [_split(grad, 0, borrow=True) for grad in grads]
     except Error as error:
-        raise within(f"{binding.name}: a result's gradient", error) from None
+        raise binding.error_in("a result's gradient", error) from None
+    return tuple(pattern for pattern, _ in pairs), tuple(values for _, values in pairs)
 
 
-def torch_tensors(given: Sequence[Any], out: Sequence[Array | None]) -> list[Array]:
-    if "torch" not in modules:
-        return []
-    values = [value._values if isinstance(value, Tensor) else value for value in given]
-    return [*filter(_arrays.is_torch, [*values, *out])]
+class Normalised(NamedTuple):
+    """A call's arguments as the user gave them, and as the extension takes them."""
+
+    binding: Binding
+    given: Sequence[Any]
+    given_out: Sequence[Any]
+    framework: Framework
+    patterns: Patterns
+    values: Values
+    out: Values
+
+    @classmethod
+    def of(
+        cls, binding: Binding, given: Sequence[Any], out: Any, *, for_pullback: bool
+    ) -> Normalised:
+        if len(given) > len(binding.inputs):
+            raise Error(
+                f"{binding.name}: takes {len(binding.inputs)} inputs "
+                f"({', '.join(item.name for item in binding.inputs)}) but got {len(given)}; "
+                "attributes go by keyword"
+            )
+        given_out = () if out is None else out if isinstance(out, tuple) else (out,)
+        if out is not None:
+            _one_for_each_result(binding, "in out", given_out)
+        arrays = [each._values if isinstance(each, Tensor) else each for each in given]
+        # A borrowed pattern must not outlive the call, as it would on a tape.
+        borrow = not for_pullback and not any(framework_of(x).is_tracked(x) for x in arrays)
+        patterns, values, name = [], [], "out"
+        try:
+            targets = [None if x is None else framework_of(x).writable(x) for x in given_out]
+            for value, argument in zip(given, binding.inputs, strict=False):
+                name = argument.name
+                pattern, array = _split(value, argument.flags, borrow)
+                patterns.append(pattern)
+                values.append(array)
+        except Error as error:
+            raise binding.error_in(name, error) from None
+        framework = leading_framework([*arrays, *values, *targets])
+        self = cls(binding, given, given_out, framework, (*patterns,), (*values,), (*targets,))
+        self._check_edge_order([x for x, p in zip(values, patterns, strict=True) if p is None])
+        return self
+
+    def _check_edge_order(self, arrays: Sequence[Array | None]) -> None:
+        """Refuses an array with an item for each edge of a graph whose edges have two orders."""
+        for value, graph, argument in zip(
+            self.given, self.patterns, self.binding.inputs, strict=False
+        ):
+            if not (argument.flags & _native.ARG_GRAPH and graph and graph.in_doubt()):
+                continue
+            for array in arrays:
+                is_own = isinstance(value, Tensor) and value._has_values(array)
+                if array is not None and tuple(array.shape[:1]) == (graph.nnz,) and not is_own:
+                    raise Error(
+                        f"{self.binding.name}: {argument.name}: its entries were not given in "
+                        "storage order, so the order of its edges is in doubt; pass "
+                        'opdock.Graph(tensor, order="given"), or order="storage"'
+                    )
+
+    # ---- To the user's objects -------------------------------------------------------------------
+
+    def results(self, outcome: _native.Outcome) -> Any:
+        outputs = results_of(self.binding, self.patterns, outcome)
+        self._check_edge_order([values for pattern, values in outputs if pattern is None])
+        made = [self.in_users_class(pattern, values) for pattern, values in outputs]
+        for i, target in enumerate(self.given_out):
+            made[i] = made[i] if target is None else target
+        return packed(made)
+
+    def in_users_class(self, pattern: Pattern | None, values: Array, example: Any = None) -> Any:
+        """A result takes after `example`, or else after the first input of its storage.
+
+        A sparse one is an opdock.Tensor unless all the sparse inputs were one framework's.
+        """
+        alike = [
+            x
+            for x, p in zip(self.given, self.patterns, strict=True)
+            if x is not None and bool(p) == bool(pattern)
+        ]
+        if alike and (pattern is None or len({*map(framework_of, alike)}) == 1):
+            example = alike[0] if example is None else example
+            if (result := framework_of(example).result_like(example, pattern, values)) is not None:
+                return result
+        return values if pattern is None else Tensor(pattern, values)
 
 
-def is_float(operand: Operand | None) -> bool:
-    values = operand and operand.values
-    return values is not None and any(
-        kind in _arrays.dtype_name(values) for kind in ("float", "complex")
-    )
-
-
-# ---- To the user's objects -----------------------------------------------------------------------
-
-
-def first_scipy(given: Sequence[Any], inputs: Sequence[Operand | None]) -> Any:
-    """The first sparse input if all of them are SciPy's, and otherwise None."""
-    sparse = [value for value, each in zip(given, inputs, strict=True) if each and each.pattern]
-    return sparse[0] if sparse and all(map(is_scipy, sparse)) else None
-
-
-def result(output: Operand, scipy_like: Any, dense_like: Any) -> Any:
-    """`*` multiplies matrices and their elements in different classes, so the class is kept."""
-    if output.pattern is None:
-        values: Any = output.values
-        is_matrix = isinstance(dense_like, np.matrix) and type(values) is np.ndarray
-        return values.view(np.matrix) if is_matrix and values.ndim == 2 else values
-    tensor = Tensor(*output)
-    if scipy_like is None or tensor.stype == "row_sparse" or tensor.dtype == "float16":
-        return tensor
-    scipy = modules["scipy.sparse"]
-    is_array = isinstance(scipy_like, getattr(scipy, "sparray", ()))
-    kind = getattr(scipy, f"{tensor.stype}_{'array' if is_array else 'matrix'}")
-    return kind((tensor.values, tensor.indices, tensor.indptr), shape=tensor.shape)
-
-
-def results(
-    binding: Binding, given: Sequence[Any], outputs: Sequence[Operand], out: Any, scipy_like: Any
-) -> Any:
-    dense_like = next((value for value in given if isinstance(value, np.ndarray)), None)
-    made = [result(output, scipy_like, dense_like) for output in outputs[: binding.num_results]]
-    for i, target in enumerate(out if isinstance(out, tuple) else [out]):
-        if target is not None:
-            made[i] = target
-    return packed(made)
+def results_of(
+    binding: Binding, inputs: Patterns, outcome: _native.Outcome
+) -> list[tuple[Pattern | None, Array]]:
+    """The pattern and the values of each output that is not saved for backward alone."""
+    outlines = outcome.outlines[len(inputs) : len(inputs) + binding.num_results]
+    pairs = zip(outlines, outcome.values, strict=False)
+    return [(Pattern.of_result(outline, inputs), values) for outline, values in pairs]
 
 
 def packed(items: Sequence[Any]) -> Any:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from opdock import _native
-from opdock._errors import BAD_PLUGIN, INVALID, Error
-from opdock._plugin import Plugin, registered_plugins
+from opdock._core.library import registered_plugins
+from opdock._errors import Error
+from opdock._plugin import Plugin
 
 _PREFIX = Path(_native.__file__).parent
 _COMMAND = _PREFIX / "bin" / "opdock"
@@ -51,7 +52,7 @@ def check(
     )
     if done.returncode:
         message = f"opdock check {_word(plugin)} failed:\n{done.stdout}"
-        raise Error(message, INVALID if done.returncode == 2 else BAD_PLUGIN)
+        raise Error(message, _native.INVALID if done.returncode == 2 else _native.BAD_PLUGIN)
     return done.stdout
 
 

@@ -1,4 +1,7 @@
-"""An operator's descriptor in Python, and the signature and docstring that follow from it."""
+"""An operator's descriptor in Python, and the signature and docstring that follow from it.
+
+Pickles of release 1.0 hold these classes, with their fields in this order.
+"""
 
 import inspect
 import keyword
@@ -6,23 +9,22 @@ import textwrap
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-# OpdockArgDef.flags
-DIFFERENTIABLE, OPTIONAL, MUTATED, GRAPH, ROW_SPARSE_GRAD, SAVED, UNREAD = (
-    1 << i for i in range(7)
-)
-# OpdockOpDef.flags
-RANDOM, TEXT_ATTRS, ZERO_IS_ABSENT = (1 << i for i in range(3))
-# OpdockAttrDef.type and OpdockAttrDef.flags
-BOOL, INT, FLOAT, CHOICE, STRING, INT_LIST = range(1, 7)
-ATTRIBUTE_OPTIONAL = 1
+from opdock import _native
 
-_TYPES = {BOOL: bool, INT: int, FLOAT: float, CHOICE: str, STRING: str, INT_LIST: list[int]}
+_TYPES = {
+    _native.ATTR_BOOL: bool,
+    _native.ATTR_INT: int,
+    _native.ATTR_FLOAT: float,
+    _native.ATTR_CHOICE: str,
+    _native.ATTR_STRING: str,
+    _native.ATTR_INT_LIST: list[int],
+}
 _NOTES = {
-    OPTIONAL: "optional",
-    GRAPH: "a graph",
-    MUTATED: "updated in place",
-    DIFFERENTIABLE: "differentiable",
-    ROW_SPARSE_GRAD: "offers a row_sparse gradient",
+    _native.ARG_OPTIONAL: "optional",
+    _native.ARG_GRAPH: "a graph",
+    _native.ARG_MUTATED: "updated in place",
+    _native.ARG_DIFFERENTIABLE: "differentiable",
+    _native.ARG_ROW_SPARSE_GRAD: "offers a row_sparse gradient",
 }
 
 
@@ -48,14 +50,14 @@ class Attribute(NamedTuple):
 
     def default_value(self) -> Any:
         if self.default is None:
-            return None if self.flags & ATTRIBUTE_OPTIONAL else inspect.Parameter.empty
+            return None if self.flags & _native.ATTR_OPTIONAL else inspect.Parameter.empty
         try:
-            if self.type == INT_LIST:
+            if self.type == _native.ATTR_INT_LIST:
                 return [int(item) for item in self.default.strip("[]()").replace(",", " ").split()]
-            if self.type == BOOL:
+            if self.type == _native.ATTR_BOOL:
                 return self.default.lower() in ("true", "1")
             return _TYPES[self.type](self.default)
-        except ValueError:  # a spelling of C's that Python lacks
+        except ValueError:  # C has spellings that Python lacks.
             return self.default
 
 
@@ -80,19 +82,17 @@ class Descriptor(NamedTuple):
     kernels: tuple[Kernel, ...]
 
     @classmethod
-    def from_record(cls, record: tuple[Any, ...]) -> "Descriptor":
-        name, doc, flags, stateful, samples, inputs, outputs, attributes, kernels = record
-        return cls(
-            name,
-            doc,
-            flags,
-            stateful,
-            samples,
-            arguments(inputs),
-            arguments(outputs),
-            tuple(Attribute(*fields) for fields in attributes),
-            tuple(Kernel(*fields) for fields in kernels),
-        )
+    def of(cls, fields: dict[str, Any]) -> "Descriptor":
+        lists = {
+            "inputs": Argument,
+            "outputs": Argument,
+            "attributes": Attribute,
+            "kernels": Kernel,
+        }
+        made: Any = {
+            name: tuple(kind(**each) for each in fields[name]) for name, kind in lists.items()
+        }
+        return cls(**(fields | made))
 
     def own_names(self) -> list[str]:
         """The keywords that the operator declares. They hide the package's own, such as `out`."""
@@ -100,7 +100,9 @@ class Descriptor(NamedTuple):
 
     def signature(self, with_attributes: bool) -> inspect.Signature:
         Parameter = inspect.Parameter
-        required = [i for i, item in enumerate(self.inputs) if not item.flags & OPTIONAL]
+        required = [
+            i for i, item in enumerate(self.inputs) if not item.flags & _native.ARG_OPTIONAL
+        ]
         parameters = [
             Parameter(
                 python_name(item.name),
@@ -109,7 +111,7 @@ class Descriptor(NamedTuple):
             )
             for i, item in enumerate(self.inputs)
         ]
-        if self.flags & TEXT_ATTRS:
+        if self.flags & _native.OP_TEXT_ATTRS:
             parameters.append(Parameter("more_inputs", Parameter.VAR_POSITIONAL))
         parameters += [
             Parameter(
@@ -125,23 +127,27 @@ class Descriptor(NamedTuple):
             for name, default in self._options(with_attributes)
             if name not in self.own_names()
         ]
-        if self.flags & TEXT_ATTRS and with_attributes:
+        if self.flags & _native.OP_TEXT_ATTRS and with_attributes:
             parameters.append(Parameter("attributes", Parameter.VAR_KEYWORD))
         return inspect.Signature(parameters)
 
     def _options(self, with_attributes: bool) -> Iterable[tuple[str, object]]:
         if self.outputs:
             yield "out", None
-        if with_attributes and any(item.flags & ROW_SPARSE_GRAD for item in self.inputs):
+        if with_attributes and any(
+            item.flags & _native.ARG_ROW_SPARSE_GRAD for item in self.inputs
+        ):
             yield "sparse_grad", None
-        if with_attributes and self.flags & ZERO_IS_ABSENT:
+        if with_attributes and self.flags & _native.OP_ZERO_IS_ABSENT:
             yield "fallback", False
 
     def docstring(self, signature: inspect.Signature) -> str:
         sections = {
             "Inputs": [_argument_line(item) for item in self.inputs],
             "Attributes": [_attribute_line(item) for item in self.attributes],
-            "Returns": [_argument_line(item) for item in self.outputs if not item.flags & SAVED],
+            "Returns": [
+                _argument_line(item) for item in self.outputs if not item.flags & _native.ARG_SAVED
+            ],
             "Kernels": [
                 f"{item.device}: {item.signature}" + (f" for {item.dtypes}" if item.dtypes else "")
                 for item in self.kernels
@@ -154,10 +160,6 @@ class Descriptor(NamedTuple):
             if lines
         ]
         return "\n\n".join(part for part in parts if part)
-
-
-def arguments(records: Iterable[tuple[Any, ...]]) -> tuple[Argument, ...]:
-    return tuple(Argument(*fields) for fields in records)
 
 
 def _line(name: str, notes: Iterable[str | None], doc: str | None) -> str:

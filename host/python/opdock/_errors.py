@@ -1,11 +1,11 @@
-"""Errors and warnings. The extension imports this module, so it imports nothing of the package."""
+"""Errors and warnings, and the creation of the host that reports through them."""
 
 import sys
+import threading
 import warnings
 from types import FrameType
 
-# OpdockStatus
-FAILED, INVALID, NO_MEMORY, UNSUPPORTED, NOT_FOUND, BAD_PLUGIN, DEVICE_ERROR = range(1, 8)
+from opdock import _native
 
 
 class Error(RuntimeError):
@@ -13,7 +13,7 @@ class Error(RuntimeError):
 
     __module__ = "opdock"
 
-    def __init__(self, message: str, code: int = INVALID) -> None:
+    def __init__(self, message: str, code: int = _native.INVALID) -> None:
         super().__init__(message)
         self.code = code
 
@@ -29,19 +29,20 @@ class FallbackWarning(RuntimeWarning):
     __module__ = "opdock"
 
 
-# The extension appends what the host logs.
-pending_warnings: list[str] = []
+class _Logged(threading.local):
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+
+_logged = _Logged()
+_native.create_host(Error, lambda message: _logged.messages.append(message))
 
 
 def issue_warnings(category: type[Warning]) -> None:
-    """Issues the host's warnings, from the line of the user's that called into the package."""
-    while pending_warnings:
-        try:
-            message = pending_warnings.pop(0)
-        except IndexError:  # another thread took it
-            return
+    """Issues what the host has logged on this thread, from the user's line that called us."""
+    while _logged.messages:
         level = 1
         frame: FrameType | None = sys._getframe()
-        while frame and frame.f_globals["__name__"].startswith(("opdock.", "torch._dynamo")):
+        while frame and frame.f_globals.get("__name__", "").startswith("opdock."):
             frame, level = frame.f_back, level + 1
-        warnings.warn(message, category, stacklevel=level)
+        warnings.warn(_logged.messages.pop(0), category, stacklevel=level)

@@ -3,43 +3,48 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock._core import framework as _arrays
-from opdock._core.entries import Entries, entries_of, index_array
-from opdock._core.framework import Array
-from opdock._core.pattern import GivenOrder, Operand, Pattern
+from opdock import _native
+from opdock._core.entries import entries_of, index_array, to_graph
+from opdock._core.framework import (
+    Array,
+    Entries,
+    Framework,
+    framework_of,
+    leading_framework,
+    parse_device,
+)
+from opdock._core.pattern import GivenOrder, Pattern
 from opdock._errors import Error
 from opdock._tensor import Tensor, check_order
 
-if TYPE_CHECKING:
-    from opdock._native import Handle
 
-
-class Graph:
+class Graph(_native.Operand):
     """Directed edges from sources to destinations. Parallel edges and self-loops are kept.
 
     `Graph(matrix)` makes each stored entry (u, v) of a sparse matrix an edge u -> v, numbered in
     the matrix's own entry order. A Tensor whose entries had to be sorted has two such orders, of
-    which `order` picks "given" or "storage". The methods give torch tensors if the graph was built
-    from torch's.
+    which `order` picks "given" or "storage". The methods give arrays of the framework from whose
+    arrays the graph was built.
     """
 
     __module__ = "opdock"
+    _values = None
 
     def __init__(self, matrix: Any, *, order: str | None = None) -> None:
         check_order(order)
         self._pattern: Pattern
-        self._from_torch: bool
+        self._framework: Framework
         if isinstance(matrix, Graph):
-            self._pattern, self._from_torch = matrix._pattern, matrix._from_torch
+            self._pattern, self._framework = matrix._pattern, matrix._framework
         elif isinstance(matrix, Tensor) and matrix._pattern and matrix.stype != "row_sparse":
-            self._pattern, self._from_torch = matrix._pattern, _arrays.is_torch(matrix._values)
+            self._pattern, self._framework = matrix._pattern, framework_of(matrix._values)
         elif entries := entries_of(matrix, as_graph=True):
-            self._pattern, self._from_torch = entries.to_graph(), _arrays.is_torch(matrix)
+            self._pattern, self._framework = to_graph(entries), framework_of(entries.indices)
         else:
             kind = repr(matrix) if isinstance(matrix, Tensor) else type(matrix).__name__
             raise Error(
@@ -52,8 +57,8 @@ class Graph:
             self._pattern = self._pattern.reordered(None)
         elif order == "given" and (slots := self._pattern.given_slots()) is not None:
             src, dst = (ends[slots] for ends in self._ends())
-            device = _arrays.device_of_handle(self._pattern.handle)
-            self._pattern = Entries("csc", self.shape, None, dst, rows=src).to_graph().to(device)
+            edges = Entries("csc", self.shape, None, dst, rows=src)
+            self._pattern = to_graph(edges).to(self.device)
 
     @classmethod
     def from_edges(
@@ -76,11 +81,11 @@ class Graph:
             raise Error("Graph.from_edges: give either num_nodes, or both num_src and num_dst")
         graph = cls.__new__(cls)
         try:
-            graph._pattern = Entries("csc", (num_src, num_dst), None, dst, rows=src).to_graph()
+            graph._pattern = to_graph(Entries("csc", (num_src, num_dst), None, dst, rows=src))
         except Error as error:
             cause = re.sub(r"\b(rows|columns)\b(\[?)", _in_graph_words, str(error))
             raise Error(f"Graph.from_edges: {cause}", error.code) from None
-        graph._from_torch = _arrays.is_torch(src) or _arrays.is_torch(dst)
+        graph._framework = leading_framework([src, dst])
         return graph
 
     @property
@@ -102,7 +107,7 @@ class Graph:
 
     @property
     def device(self) -> str:
-        return _arrays.device_name(_arrays.device_of_handle(self._pattern.handle))
+        return self._pattern.handle.device
 
     def edges(self) -> tuple[Array, Array]:
         """The source and the destination of each edge, in the order of the edges' numbers."""
@@ -110,7 +115,7 @@ class Graph:
         return self._result(ends[0]), self._result(ends[1])
 
     def _ends(self) -> NDArray[np.int64]:
-        ends = np.stack(self._pattern.coordinates())
+        ends = self._pattern.coordinates()
         numbers = self._pattern.index_array("edge_ids")
         if numbers is not None:
             ends[:, numbers] = ends.copy()
@@ -126,7 +131,7 @@ class Graph:
 
     def to(self, device: object) -> Graph:
         """The graph on "cpu", "cuda" or "cuda:N"."""
-        pattern = self._pattern.to(_arrays.device_code(device))
+        pattern = self._pattern.to(parse_device(device))
         if pattern is self._pattern:
             return self
         graph = Graph(self)
@@ -136,19 +141,11 @@ class Graph:
     def _degrees(self, dim: int) -> Array:
         pattern = self._pattern
         if pattern.stype == ("csr", "csc")[dim]:
-            return self._result(np.diff(pattern.indptr()).astype(np.int64))
-        return self._result(np.bincount(pattern.indices(), minlength=self.shape[dim]))
+            return self._result(np.diff(pattern.index_array("indptr")).astype(np.int64))
+        return self._result(np.bincount(pattern.index_array("indices"), minlength=self.shape[dim]))
 
     def _result(self, array: NDArray[Any]) -> Array:
-        device = _arrays.device_of_handle(self._pattern.handle)
-        return _arrays.on_device(_arrays.to_torch(array) if self._from_torch else array, device)
-
-    def _operand(self) -> Operand:
-        return Operand(self._pattern, None)
-
-    def _parts(self) -> tuple[Handle, None, bool]:
-        pattern = self._pattern
-        return pattern.handle, None, pattern.given is not None and pattern.in_doubt()
+        return self._framework.from_numpy(array, self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (*self.edges(), *self.shape, self._pattern.given_slots())

@@ -1,47 +1,74 @@
-from collections.abc import Callable, Hashable
-from types import ModuleType
-from typing import Any, NewType, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
-# Capsules that hold a reference to the handles of <opdock/host.h>.
-PluginHandle = NewType("PluginHandle", object)
-BindingHandle = NewType("BindingHandle", object)
-Handle = NewType("Handle", object)
-
-_Class = TypeVar("_Class", bound=type)
-_Shape: TypeAlias = tuple[int, ...]
-_Device: TypeAlias = tuple[int, int]
-_Handles: TypeAlias = tuple[Handle | None, ...]
-# The fields of the records in _descriptors.py, in order.
-_Records: TypeAlias = tuple[tuple[Any, ...], ...]
-# Binding, inputs, outputs, fallback, random key, stream, whether to use torch's threads.
-Request: TypeAlias = tuple[BindingHandle, _Handles, _Handles, bool, int | None, int, bool]
-
 version: str
 
-def empty_cache() -> None: ...
+# The constants of <opdock/abi.h> and <opdock/host.h>, without OPDOCK_.
+INVALID: int
+UNSUPPORTED: int
+NOT_FOUND: int
+BAD_PLUGIN: int
+UNKNOWN: int
+ARG_DIFFERENTIABLE: int
+ARG_OPTIONAL: int
+ARG_MUTATED: int
+ARG_GRAPH: int
+ARG_ROW_SPARSE_GRAD: int
+ARG_SAVED: int
+ARG_UNREAD: int
+OP_RANDOM: int
+OP_TEXT_ATTRS: int
+OP_ZERO_IS_ABSENT: int
+ATTR_BOOL: int
+ATTR_INT: int
+ATTR_FLOAT: int
+ATTR_CHOICE: int
+ATTR_STRING: int
+ATTR_INT_LIST: int
+ATTR_OPTIONAL: int
+ENTRIES_BORROW: int
+ENTRIES_GRAPH: int
+GRAD_NONE: int
+GRAD_LIKE_INPUT: int
+GRAD_ROW_SPARSE: int
+
+# This comes before any other function.
+def create_host(error_type: type, note_warning: Callable[[str], None], /) -> None: ...
 def get_threads() -> int: ...
 def set_threads(count: int, /) -> None: ...
 def set_seed(seed: int, /) -> None: ...
+def empty_cache() -> None: ...
 
-# Gives the handle, path, name, version, doc and operators.
-def load(name_or_path: bytes, /) -> tuple[PluginHandle, bytes, str, str, str | None, _Records]: ...
-def check_operator_name(plugin: PluginHandle, name: str, /) -> None: ...
+# A reference to one of the host's tensors. One without values is an outline.
+class Handle:
+    stype: str
+    shape: tuple[int, ...]
+    dtype: str
+    nnz: int
+    device: str
+    address: int
+    def with_values(self, values: Handle | None, /) -> Handle: ...
+    def transposed(self) -> Handle: ...
+    def to_device(self, device: str, /) -> Handle: ...
+    def to_dense(self) -> Handle: ...
+    def shares_pattern(self, other: Handle, /) -> bool: ...
+    # Copies "indptr", "indices" or "edge_ids", if the tensor has that array.
+    def index_array(self, name: str, /) -> NDArray[Any] | None: ...
+    def hash_rows(self, rows: NDArray[Any], /) -> int: ...
+    # These two share the stored values.
+    def to_numpy(self) -> NDArray[Any]: ...
+    def to_dlpack(self) -> object: ...
 
-# Gives the handle, inputs and outputs.
-def bind(
-    plugin: PluginHandle, name: str, attributes: tuple[bytes, ...], /
-) -> tuple[BindingHandle, _Records, _Records]: ...
-
-# Takes a NumPy array or a DLPack capsule.
-def wrap(array: object, /) -> Handle: ...
-def wrap_on_stream(capsule: object, stream: int, /) -> Handle: ...
+# Takes a NumPy array, or a DLPack capsule and the current stream of its device.
+def wrap(array: object, stream: int = 0, /) -> Handle: ...
+def outline(stype: str, shape: tuple[int, ...], dtype: str, device: str, /) -> Handle: ...
 
 # With `rows`, `indices` has the columns.
 def sparse(
     stype: str,
-    shape: _Shape,
+    shape: tuple[int, ...],
     indptr: NDArray[Any] | None,
     rows: NDArray[Any] | None,
     indices: NDArray[Any],
@@ -49,46 +76,77 @@ def sparse(
     flags: int,
     /,
 ) -> Handle: ...
-def outline(stype: str, shape: _Shape, dtype: str, device: _Device, /) -> Handle: ...
 
-# If `like` is dense, any `values` are the result.
-def with_values(like: Handle, values: Handle | None, /) -> Handle: ...
-def transposed(matrix: Handle, /) -> Handle: ...
-def to_device(tensor: Handle, device: _Device, /) -> Handle: ...
-def to_dense(tensor: Handle, /) -> Handle: ...
+# Gives the plugin's handle, path, name, version, doc and operators, under those keys.
+def load(name_or_path: bytes, /) -> dict[str, Any]: ...
+def check_operator_name(plugin: object, name: str, /) -> None: ...
 
-# Gives the storage type, shape, dtype, nnz, device and the address of the values.
-def describe(tensor: Handle, /) -> tuple[str, _Shape, str, int, _Device, int]: ...
+_Binding = TypeVar("_Binding", bound=Binding)
 
-# Of "indptr", "indices" or "edge_ids"; None if the tensor has no such array.
-def copy_index_array(tensor: Handle, name: str, /) -> NDArray[Any] | None: ...
-def hash_rows(table: Handle, rows: NDArray[Any], /) -> int: ...
-def to_numpy(tensor: Handle, /) -> NDArray[Any]: ...
-def to_torch(tensor: Handle, /) -> Any: ...
-def to_dlpack(tensor: Handle, /) -> object: ...
+class Binding:
+    @classmethod
+    def bind(
+        cls: type[_Binding],
+        plugin: object,
+        name: str,
+        texts: tuple[bytes, ...],
+        keywords: dict[str, Any],
+        allows_fallback: bool,
+        /,
+    ) -> _Binding: ...
+    # Gives the inputs and outputs, under those keys.
+    def describe(self) -> dict[str, Any]: ...
 
-# Gives the outputs, a stand-in for each input and then each output, and the random key.
-def forward(request: Request, /) -> tuple[tuple[Handle, ...], _Handles, int]: ...
-def infer(request: Request, /) -> tuple[Handle, ...]: ...
+def find_binding(
+    bindings: tuple[_Binding, ...], keywords: dict[str, Any], /
+) -> _Binding | None: ...
 
-# For each size in the range, infers with that for dimension `dim` of input `input`. Gives, for each
-# output, a mask of the dimensions that equalled the size whenever inference succeeded.
-def equal_dimensions(
-    request: Request, input: int, dim: int, start: int, stop: int, /
-) -> tuple[int, ...]: ...
-def backward(request: Request, output_grads: _Handles, wanted: bytes, /) -> _Handles: ...
-def use_torch(
-    tensor_type: type,
-    parameter_type: type,
-    forward_ad: ModuleType,
-    python_dispatch: ModuleType,
-    is_tracing: Callable[[], bool],
-    is_grad_enabled: Callable[[], bool],
-    to_dlpack: Callable[[Any], object],
-    from_dlpack: Callable[[object], Any],
+# A call reads the `_pattern` and `_values` of an instance.
+class Operand: ...
+
+class Outcome:
+    values: list[Any]  # of each output, the saved ones included
+    outlines: tuple[Any, ...]  # of each input and then each output; None for an absent input
+    key: int
+
+# A Pattern, an outline or None for each argument, and likewise its values or None.
+_Patterns: TypeAlias = tuple[object, ...]
+_Values: TypeAlias = tuple[Any, ...]
+
+def call(operator: object, inputs: tuple[Any, ...], keywords: dict[str, Any], /) -> Any: ...
+def forward(
+    framework: object,
+    binding: Binding,
+    patterns: _Patterns,
+    values: _Values,
+    out: _Values,
+    key: int | None,
     /,
-) -> None: ...
-def use_tensor_maker(make: Callable[[Handle, Any], object], /) -> None: ...
-def use_recorder(record: Callable[..., tuple[Any, ...]], /) -> None: ...
-def binding_key(keywords: dict[str, Any], /) -> Hashable | None: ...
-def with_shortcut(base: _Class, tensor_class: type, graph_class: type, /) -> _Class: ...
+) -> Outcome: ...
+def backward(
+    framework: object,
+    binding: Binding,
+    outlines: _Patterns,
+    values: _Values,
+    key: int | None,
+    grad_patterns: _Patterns,
+    grad_values: _Values,
+    wanted: bytes,
+    /,
+) -> tuple[Handle | None, ...]: ...
+def infer(binding: Binding, inputs: tuple[Handle | None, ...], /) -> tuple[Handle, ...]: ...
+
+# Infers with each size in a range as one dimension of one input. For each output, it gives a mask
+# of the dimensions that equalled the size every time.
+def equal_dimensions(
+    binding: Binding,
+    inputs: tuple[Handle | None, ...],
+    input: int,
+    dim: int,
+    start: int,
+    stop: int,
+    /,
+) -> Sequence[int]: ...
+
+# Gives the value of a framework's `native`. torch.c names the keywords.
+def describe_torch(**objects: object) -> object: ...

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opdock import _native
-from opdock._core import framework as _arrays
-from opdock._core.entries import Entries, entries_of
-from opdock._core.framework import Array
-from opdock._core.pattern import GivenOrder, Operand, Pattern, joined
+from opdock._core.entries import entries_of, to_tensor
+from opdock._core.framework import (
+    Array,
+    Entries,
+    as_array,
+    device_of,
+    dtype_name,
+    framework_named,
+    framework_of,
+    in_storage_order,
+    parse_device,
+    parse_dtype,
+    to_device,
+    to_numpy,
+)
+from opdock._core.pattern import GivenOrder, Pattern
 from opdock._errors import Error
-
-if TYPE_CHECKING:
-    from opdock._native import Handle
-    from opdock._plugin import Plugin
 
 
 def tensor(source: Any) -> Tensor:
-    """Prepares a SciPy or torch sparse matrix, or wraps a dense array.
+    """Prepares a SciPy, CuPy or torch sparse matrix, or wraps a dense array.
 
     The indices are copied, sorted and validated once, and what kernels derive from them is kept.
     The values are copied too, so nothing that happens to the matrix later reaches the tensor.
@@ -31,19 +39,20 @@ def tensor(source: Any) -> Tensor:
     if isinstance(source, Tensor):
         return source
     entries = entries_of(source)
-    return _prepared(entries) if entries else Tensor(None, _arrays.as_array(source))
+    return _prepared(entries, source) if entries else Tensor(None, as_array(source))
 
 
-def _prepared(entries: Entries) -> Tensor:
-    """Whatever the order of the entries, it follows a parameter and copies any other values."""
-    pattern, values = entries.to_operand()
-    assert pattern is not None
-    if _arrays.is_parameter(entries.values):
-        return _Following(pattern, entries.values) if pattern.given else Tensor(pattern, values)
-    return Tensor(pattern, values if pattern.given else _arrays.copied(values))
+def _prepared(entries: Entries, matrix: Any = None) -> Tensor:
+    """Whatever the order of the entries, this follows a parameter and copies any other values."""
+    pattern, values = to_tensor(entries)
+    source = entries.values if matrix is None else matrix
+    following: Tensor | None = framework_of(source).follow(source, pattern, entries.values)
+    if following is not None:
+        return following
+    return Tensor(pattern, values if pattern.given else framework_of(values).copy(values))
 
 
-class Tensor:
+class Tensor(_native.Operand):
     """An immutable pattern, and values that are a NumPy or CuPy array or a torch tensor.
 
     Make one with `opdock.tensor()` or a `from_` method. Those copy the values, except that a tensor
@@ -51,8 +60,8 @@ class Tensor:
     """
 
     __module__ = "opdock"
-    __array_ufunc__ = None  # makes NumPy leave `x @ A` to __rmatmul__
-    __iter__ = None  # keeps Python from iterating with __getitem__
+    __array_ufunc__ = None  # This makes NumPy leave `x @ A` to __rmatmul__.
+    __iter__ = None  # This keeps Python from iterating with __getitem__.
 
     def __init__(self, pattern: Pattern | None, values: Array) -> None:
         if not (pattern is None or isinstance(pattern, Pattern)):
@@ -104,12 +113,12 @@ class Tensor:
 
     @property
     def device(self) -> str:
-        return _arrays.device_name(_arrays.device_of(self._values))
+        return device_of(self._values)
 
     @property
     def nnz(self) -> int:
         """The stored entries; for row_sparse, the stored rows."""
-        return int(np.prod(self.shape)) if self._pattern is None else self._pattern.nnz
+        return math.prod(self.shape) if self._pattern is None else self._pattern.nnz
 
     @property
     def values(self) -> Array:
@@ -119,27 +128,17 @@ class Tensor:
     @property
     def indices(self) -> Array | None:
         """A copy of the columns (csr), the rows (csc) or the stored rows (row_sparse)."""
-        return self._pattern and self._like_values(self._pattern.indices())
+        return self._pattern and self._like_values(self._pattern.index_array("indices"))
 
     @property
     def indptr(self) -> Array | None:
         """A copy of where each row (csr) or column (csc) starts."""
         if self._pattern is None or self.stype == "row_sparse":
             return None
-        return self._like_values(self._pattern.indptr())
+        return self._like_values(self._pattern.index_array("indptr"))
 
     def _like_values(self, array: NDArray[Any]) -> Array:
-        values = self._values
-        like = _arrays.to_torch(array) if _arrays.is_torch(values) else array
-        return _arrays.on_device(like, _arrays.device_of(values))
-
-    def _operand(self) -> Operand:
-        return Operand(self._pattern, self._values)
-
-    def _parts(self) -> tuple[Handle | None, Array, bool]:
-        if (pattern := self._pattern) is None:
-            return None, self._values, False
-        return pattern.handle, self._values, pattern.given is not None and pattern.in_doubt()
+        return framework_of(self._values).from_numpy(array, self.device)
 
     def _has_values(self, array: Array) -> bool:
         return array is self._values
@@ -166,9 +165,10 @@ class Tensor:
                     'order="storage" for values that are listed like `values`'
                 )
             if shape == as_given and (order == "given" or shape != expected):
-                if _arrays.is_parameter(array):
-                    return _Following(pattern, array)
-                return Tensor(pattern, pattern.in_storage_order(array))
+                following: Tensor | None = framework_of(array).follow(array, pattern, array)
+                if following is not None:
+                    return following
+                return Tensor(pattern, in_storage_order(pattern, array))
             if order == "given":
                 expected, like = as_given, "the entries that were given"
         if shape != expected:
@@ -180,16 +180,15 @@ class Tensor:
 
     def astype(self, dtype: Any) -> Tensor:
         """With the values cast to a dtype, which may be NumPy's, torch's or a name."""
-        return Tensor(self._pattern, _arrays.cast(self._values, dtype))
+        return Tensor(
+            self._pattern, framework_of(self._values).cast(self._values, parse_dtype(dtype))
+        )
 
     def to(self, device: object) -> Tensor:
         """The tensor on "cpu", "cuda" or "cuda:N". On a GPU, its values are torch's or CuPy's."""
-        code = _arrays.device_code(device)
-        if code == _arrays.device_of(self._values):
+        if (name := parse_device(device)) == self.device:
             return self
-        return Tensor(
-            self._pattern and self._pattern.to(code), _arrays.on_device(self._values, code)
-        )
+        return Tensor(self._pattern and self._pattern.to(name), to_device(self._values, name))
 
     @property
     def T(self) -> Tensor:
@@ -197,7 +196,7 @@ class Tensor:
         if self._pattern is None:
             return Tensor(None, self._values.T)
         if self.stype == "row_sparse":
-            return Tensor(*_sparse().transpose(self)._operand())
+            return tensor(_sparse().transpose(self))
         return Tensor(self._pattern.transposed(), self._values)
 
     def __matmul__(self, other: Any) -> Any:
@@ -267,11 +266,11 @@ class Tensor:
 
     def to_numpy(self) -> NDArray[Any]:
         """As a dense array."""
-        values = _arrays.to_numpy(self._values)
+        values = to_numpy(self._values)
         if self._pattern is None:
             return values
-        pattern = self._pattern.to(_arrays.CPU)
-        return _native.to_numpy(_native.to_dense(joined(pattern.handle, values)))
+        outline = self._pattern.handle.to_device("cpu")
+        return outline.with_values(_native.wrap(values)).to_dense().to_numpy()
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
         raise Error(
@@ -281,101 +280,24 @@ class Tensor:
 
     def to_scipy(self) -> Any:
         """A copy, as a csc_array for csc and otherwise as a csr_array."""
-        import scipy.sparse
-
-        if self.ndim != 2:
-            raise Error(f"SciPy holds matrices, but the shape is {self.shape}")
-        pattern, values = self._pattern, _arrays.to_numpy(self._values)
-        if values.dtype == np.float16:
-            raise Error('SciPy has no float16; call astype("float32") first')
-        if pattern is None:
-            return scipy.sparse.csr_array(values)
-        if pattern.stype == "row_sparse":
-            height, width = self.shape
-            indices = np.tile(np.arange(width), pattern.nnz)
-            indptr = np.searchsorted(pattern.indices(), np.arange(height + 1)) * width
-        else:
-            indices, indptr = pattern.indices(), pattern.indptr()
-        kind = scipy.sparse.csc_array if self.stype == "csc" else scipy.sparse.csr_array
-        return kind((values.flatten(), indices, indptr), shape=self.shape)
+        return framework_named("scipy").export(self._pattern, self._values)
 
     def to_torch(self) -> Any:
         """A strided, CSR or CSC tensor; for row_sparse, COO with one sparse dimension."""
-        torch = _arrays.torch_module()
-        pattern, values = self._pattern, _arrays.to_torch(self._values)
-        if pattern is None:
-            return values
-        options = {"size": self.shape, "device": values.device, "check_invariants": False}
-        if pattern.stype == "row_sparse":
-            rows = torch.from_numpy(pattern.indices()).long()[None]
-            return torch.sparse_coo_tensor(rows, values, is_coalesced=True, **options)
-        layout = torch.sparse_csr if self.stype == "csr" else torch.sparse_csc
-        if values.requires_grad and torch.is_grad_enabled():
-            # The backward of torch's compressed constructors builds a dense matrix.
-            coordinates = torch.from_numpy(np.stack(pattern.coordinates()))
-            return torch.sparse_coo_tensor(coordinates, values, **options).to_sparse(layout=layout)
-        indptr, indices = map(torch.from_numpy, (pattern.indptr(), pattern.indices()))
-        return torch.sparse_compressed_tensor(indptr, indices, values, layout=layout, **options)
+        return framework_named("torch").export(self._pattern, self._values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         pattern = self._pattern
         if pattern is None:
             return tensor, (self._values,)
-        indptr = None if self.stype == "row_sparse" else pattern.indptr()
-        fields = self.stype, self.shape, self._values, pattern.indices(), indptr
+        indptr = None if self.stype == "row_sparse" else pattern.index_array("indptr")
+        fields = self.stype, self.shape, self._values, pattern.index_array("indices"), indptr
         return _rebuild, (*fields, pattern.given_slots())
 
     def __repr__(self) -> str:
         shape = "x".join(map(str, self.shape)) or "scalar"
-        dtype = _arrays.dtype_name(self._values)
+        dtype = dtype_name(self._values)
         return f"<opdock.Tensor {self.stype} {shape} {dtype}, nnz={self.nnz}>"
-
-
-class _Following(Tensor):
-    """A tensor whose entries had to be sorted, and which sorts its parameter anew for each use."""
-
-    _pattern: Pattern
-
-    def __init__(self, pattern: Pattern, parameter: Array) -> None:
-        pattern.given_slots()  # A compiler could not trace the search for them later.
-        self._pattern = pattern
-        self._parameter = parameter
-        self._lent: list[tuple[Array, int]] = []  # the latest `values`, and its version then
-
-    @property
-    def _values(self) -> Array:
-        torch = sys.modules["torch"]
-        if not torch.compiler.is_compiling() and any(a._version != v for a, v in self._lent):
-            self._lent = []
-            raise Error(
-                "a write to this tensor's `values` was lost, since they are sorted from a "
-                "parameter for each use; write to the parameter instead"
-            )
-        return self._pattern.in_storage_order(self._parameter)
-
-    @property
-    def values(self) -> Array:
-        torch = sys.modules["torch"]
-        if torch.compiler.is_compiling():
-            return self._values
-        records = torch.is_grad_enabled()
-        with torch.inference_mode(False), torch.set_grad_enabled(records):
-            values = self._values
-        self._lent = [(values, values._version)]
-        return values
-
-    def _has_values(self, array: Array) -> bool:
-        return any(array is values for values, _ in self._lent)
-
-    @property
-    def T(self) -> Tensor:
-        if self.stype == "row_sparse":
-            return super().T
-        return _Following(self._pattern.transposed(), self._parameter)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        blank = np.zeros(self._pattern.values_shape(), bool)
-        return _follow, (Tensor(self._pattern, blank), self._parameter)
 
 
 def check_order(order: object) -> None:
@@ -401,23 +323,25 @@ def _bounds(key: slice, size: int) -> tuple[int, int, int]:
 def _ids(key: Any, size: int) -> Array:
     """The vector that index_select takes."""
     ids = _dense(key)
-    dtype = "" if ids is None else _arrays.dtype_name(ids)
+    dtype = "" if ids is None else dtype_name(ids)
     if dtype == "bool":
         if tuple(ids.shape) != (size,):
             raise Error(f"select: a mask must have shape {(size,)}, not {tuple(ids.shape)}")
-        return ids.nonzero()[:, 0] if _arrays.is_torch(ids) else ids.nonzero()[0]
+        return framework_of(ids).nonzero(ids)
     if ids is None or ids.ndim > 1 or not ("int" in dtype or tuple(ids.shape) == (0,)):
         raise Error(
             "select: expected a slice, an integer, or a vector of integers or booleans, "
             f"but got {_described(key)}"
         )
-    return (ids if dtype in ("int32", "int64") else _arrays.cast(ids, "int64")).reshape(-1)
+    return (ids if dtype in ("int32", "int64") else framework_of(ids).cast(ids, "int64")).reshape(
+        -1
+    )
 
 
 def _dense(value: Any) -> Array:
     """`value` as dense values, or None if it is no such thing."""
     try:
-        return value if _arrays.is_dense_torch(value) else _arrays.as_array(value)
+        return as_array(value)
     except Error:
         return None
 
@@ -425,7 +349,7 @@ def _dense(value: Any) -> Array:
 def _described(value: Any) -> str:
     array = value if type(value) is np.ndarray else _dense(value)
     if array is not None and array.ndim:
-        return f"{_arrays.dtype_name(array)} of shape {tuple(array.shape)}"
+        return f"{dtype_name(array)} of shape {tuple(array.shape)}"
     if isinstance(value, Tensor) or entries_of(value):
         return f"a sparse {type(value).__name__}"
     return reprlib.repr(value) if getattr(value, "ndim", 0) == 0 else f"a {type(value).__name__}"
@@ -437,16 +361,18 @@ def _described(value: Any) -> str:
 def _rebuild(
     stype: str, shape: Sequence[int], values: Array, indices: Array, indptr: Any, slots: Any = None
 ) -> Tensor:
-    pattern, _ = Entries(stype, shape, values, indices, indptr).to_operand()
-    return Tensor(pattern and pattern.reordered(GivenOrder.of(slots)), values)
+    pattern, _ = to_tensor(Entries(stype, shape, values, indices, indptr))
+    return Tensor(pattern.reordered(GivenOrder.of(slots)), values)
 
 
 def _follow(like: Tensor, parameter: Array) -> Tensor:
     assert like._pattern is not None
-    return _Following(like._pattern.to(_arrays.device_of(parameter)), parameter)
+    moved = Tensor(like._pattern.to(device_of(parameter)), like._values)
+    return moved.with_values(parameter, order="given")
 
 
-def _sparse() -> Plugin:
+def _sparse() -> Any:
+    """This is the one import that points upward."""
     from opdock._sparse import plugin
 
     return plugin

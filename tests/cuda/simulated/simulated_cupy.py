@@ -56,20 +56,18 @@ cuda = types.SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=ge
 
 
 class ndarray:
+    __module__ = "cupy"
+
     def __init__(self, handle):
-        _, self.shape, dtype, _, (kind, number), _ = _native.describe(handle)
-        assert kind == 2
-        self.handle, self.dtype, self.device = handle, np.dtype(dtype), Device(number)
+        self.handle, self.shape, self.dtype = handle, handle.shape, np.dtype(handle.dtype)
+        self.device = Device(int(handle.device.removeprefix("cuda:")))
 
     def __dlpack__(self, *, stream):
         assert stream == -1
-        return _native.to_dlpack(self.handle)
+        return self.handle.to_dlpack()
 
     def __array__(self, *arguments, **options):
         raise TypeError("implicit conversion to a NumPy array is not allowed")
-
-    def view(self):
-        return ndarray(self.handle)
 
     def copy(self):
         with self.device:
@@ -79,7 +77,7 @@ class ndarray:
         """Waits for the current stream alone."""
         stream = get_current_stream(self.device.id).ptr
         result = np.empty(self.shape, self.dtype)
-        words = result.ctypes.data, _native.describe(self.handle)[5], result.nbytes, stream
+        words = result.ctypes.data, self.handle.address, result.nbytes, stream
         with self.device:
             assert not result.nbytes or not _driver.cuMemcpyAsync(*map(ctypes.c_void_p, words))
             assert not _driver.cuStreamSynchronize(ctypes.c_void_p(stream))
@@ -88,7 +86,7 @@ class ndarray:
 
 def asarray(array):
     handle = array.handle if isinstance(array, ndarray) else _native.wrap(np.asarray(array))
-    return ndarray(_native.to_device(handle, (2, _current["device"])))
+    return ndarray(handle.to_device(f"cuda:{_current['device']}"))
 
 
 def from_dlpack(capsule):

@@ -56,10 +56,7 @@ def test_a_million_calls_on_numpy_arrays(sparse, relu, stranger, matrix):
         fails(sparse.dot, broken, x), fails(sparse.dot, prepared, out[:2])
         fails(relu, x, rate=i), fails(relu, "text")
 
-    # The cache of bindings empties every 64 steps, so it ends as full as it began.
-    assert_flat(
-        step, 64 * 64, x, out, strided, prepared, prepared.values, matrix.indices, broken.data
-    )
+    assert_flat(step, 4000, x, out, strided, prepared, prepared.values, matrix.indices, broken.data)
 
 
 def test_calls_on_torch_tensors(sparse, relu, stranger, matrix):

@@ -5,6 +5,7 @@ import gc
 import inspect
 import pydoc
 import shutil
+import sys
 import threading
 import warnings
 
@@ -14,12 +15,53 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 
-def twice(function):
-    """The first call with given keywords takes the general path, and the second the shortcut."""
-    first, second = function(), function()
+def python_functions_run_by(function):
+    """Gives the result, and the names of the package's Python functions that ran."""
+    names = []
+
+    def note(frame, event, argument):
+        if event == "call" and frame.f_globals["__name__"].startswith("opdock"):
+            names.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        return function(), names
+    finally:
+        sys.setprofile(None)
+
+
+def twice(function, is_odd=False):
+    """Python binds new attributes. After that, it sees only calls that have an odd input."""
+    first, (second, names) = function(), python_functions_run_by(function)
+    assert ("_call_normalised" in names) if is_odd else (names == ["__call__"])
     assert type(first) is type(second)
     assert_array_equal(first, second)
     return second
+
+
+def test_every_spelling_of_a_call_stays_in_the_extension(stranger, sparse, matrix):
+    affine, x, out = stranger.affine, np.array([1.0, 2.0]), np.empty(2)
+    for call in [
+        lambda: affine(x, lambda_=2),
+        lambda: affine.__call__(x, lambda_=2),
+        lambda: affine(lambda_=2, bias=None, in_=x),
+        lambda: affine(x, lambda_=2, shifts=[3, -3]),
+        lambda: affine(x, lambda_=2, shifts=(np.int64(3), -3)),
+        lambda: affine(x, lambda_=np.float32(2), twice=np.False_),
+        lambda: affine(x, lambda_=2, out=out),
+    ]:
+        assert_array_equal(twice(call), [2, 4])
+    prepared = opdock.tensor(matrix)
+    assert_allclose(twice(lambda: sparse.dot(rhs=np.ones(5), lhs=prepared)), matrix.sum(1))
+
+
+def test_a_binding_is_found_only_by_the_values_that_it_was_made_with(stranger):
+    shifts, x = [1, 2], np.zeros(1)
+    for last in 2, 5, 2:
+        shifts[1] = last
+        assert twice(lambda: stranger.affine(x, lambda_=0, shifts=shifts)) == 1 + last
+    for factor in np.float32(0.1), np.float64(0.1), np.float32(0.2), np.array(0.3), np.array([0.4]):
+        assert stranger.affine(x + 1, lambda_=factor) == float(factor.item())
 
 
 def test_signature_follows_the_descriptor(stranger, sparse):
@@ -135,7 +177,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout(relu, rng, layout):
     x = LAYOUTS[layout](rng.normal(size=(4, 6)))
-    y = twice(lambda: relu(x))
+    y = twice(lambda: relu(x), is_odd=type(x) is not np.ndarray or not x.dtype.isnative)
     assert (type(y), y.shape) == (np.ndarray, np.shape(x))
     assert_array_equal(y, np.maximum(x, 0))
 

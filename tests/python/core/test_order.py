@@ -111,16 +111,77 @@ def test_given_order_inside_a_compiled_function(sparse, torch):
     assert (y.item(), torch.autograd.grad(y, w)[0].tolist()) == (36, [30, 3])
 
 
-def test_a_write_to_values_that_follow_a_parameter_is_not_lost_in_silence(stranger, torch):
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_write_to_values_that_follow_a_parameter_is_not_lost_in_silence(
+    sparse, stranger, torch, is_compiled
+):
     w = torch.nn.Parameter(torch.tensor([1.0, 2.0], dtype=torch.float64))
     tensor = Tensor.from_coo(w, [0, 0], [1, 0], (1, 2))
+
+    def use():
+        return sparse.dot(tensor, w.detach())
+
+    writes = [lambda: tensor.values.mul_(2), lambda: stranger.increment(tensor.values)]
+    if is_compiled:
+        torch.compiler.reset()
+        use, *writes = (
+            torch.compile(f, backend="aot_eager", fullgraph=True) for f in [use, *writes]
+        )
     with torch.no_grad():
         with pytest.raises(opdock.Error, match="pass the parameter"):
             stranger.increment(tensor)
-        tensor.values.mul_(2)
-    with pytest.raises(opdock.Error, match="write to the parameter instead"):
-        tensor.to_numpy()
-    assert tensor.to_numpy().tolist() == [[2, 1]]
+        for write in [
+            *writes,
+            lambda: tensor.values.data.neg_(),
+            lambda: tensor.values.numpy().fill(0),
+        ]:
+            write()
+            for next_use in use, tensor.to_numpy:
+                if next_use is use and not is_compiled:
+                    continue
+                with pytest.raises(opdock.Error, match="write to the parameter instead"):
+                    next_use()
+            assert (tensor.values.tolist(), use().item()) == ([2, 1], 4)
+
+
+def test_a_cast_that_changes_nothing_still_follows(torch):
+    w = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+    tensor = Tensor.from_coo(w, [0, 0], [1, 0], (1, 2)).astype("float32")
+    w.data.mul_(2)
+    assert tensor.to_numpy().tolist() == [[4, 2]]
+
+
+def test_a_tensor_of_a_sparse_parameter_never_goes_stale(sparse, torch):
+    parameter = torch.nn.Parameter(torch.tensor([[1.0, 2.0]]).to_sparse())
+    tensor, x = opdock.tensor(parameter), torch.tensor([1.0, 10.0])
+    sparse.dot(tensor, x).sum().backward()
+    assert parameter.grad.to_dense().tolist() == [[1, 10]]
+    torch.optim.SGD([parameter], lr=1).step()
+    with pytest.raises(opdock.Error, match="has been updated"):
+        sparse.dot(tensor, x)
+
+
+def test_a_result_with_the_same_pattern_has_the_same_doubt(sparse):
+    w = np.array([1.0, 2.0])
+    tensor = Tensor.from_coo(w, [0, 0], [1, 0], (1, 2))
+    gradient, _ = sparse.dot.vjp(tensor, w)[1](np.ones(1))
+    for result in sparse.scale(tensor, np.ones(1)), sparse.scale(tensor, np.ones(1)), gradient:
+        with pytest.raises(opdock.Error, match="not given in storage order"):
+            result.with_values(w)
+        assert result.with_values(w, order="given").to_numpy().tolist() == [[2, 1]]
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_finding_the_given_order_breaks_a_graph_and_nothing_else(sparse, torch):
+    x = torch.tensor([1.0, 10.0])
+    tensor = Tensor.from_coo(x, [0, 0], [1, 0], (1, 2))
+    torch.compiler.reset()
+    for function in [
+        lambda w: sparse.dot(tensor.with_values(w, order="given"), x),
+        lambda w: sparse.dot(Tensor.from_coo(w, [0, 0], [1, 0], (1, 2)), x),
+    ]:
+        w = torch.tensor([3.0, 5.0], requires_grad=True)
+        assert torch.compile(function, backend="aot_eager")(w) == 35
 
 
 def test_edges_in_doubt(graph):

@@ -94,8 +94,14 @@ def test_between_graphs_dynamo_compiles_nothing_of_opdock(compiler, sparse):
     skipped = torch.compiler.disable(total, recursive=False)
     x = torch.tensor([[0.0, 2.0], [3.0, 0.0]], requires_grad=True)
     assert total(x) == 5
-    assert torch.compile(lambda x: skipped(x), backend="eager")(x) == 5
-    assert torch._dynamo.convert_frame.FRAME_COUNTER == 1  # the lambda
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    assert torch.compile(lambda x: skipped(x), backend=backend)(x) == 5
+    assert not graphs
 
 
 def test_sparse_results(compiler, sparse):

@@ -148,7 +148,7 @@ def test_astype_takes_either_frameworks_dtypes(matrix):
             with pytest.raises(opdock.Error, match=r"cannot cast to .*; the dtypes are bool, int8"):
                 tensor.astype(dtype)
     assert held.astype("bfloat16").dtype == torch.bfloat16
-    with pytest.raises(opdock.Error, match="only torch has"):
+    with pytest.raises(opdock.Error, match="which NumPy lacks"):
         opdock.tensor(matrix).astype(torch.bfloat16)
 
 
@@ -213,7 +213,7 @@ def test_a_matrix_may_change_before_backward(sparse, matrix, dense):
     assert_close(x.grad, dense.sum(0))
 
 
-def test_the_shortcut_records_what_the_general_path_does(sparse, relu, matrix, dense, monkeypatch):
+def test_plain_inputs_are_recorded_as_normalised_ones_are(sparse, relu, matrix, dense, monkeypatch):
     prepared, constant = opdock.tensor(matrix), np.ones((6, 2))
     edges, plugin = opdock.Graph(matrix), opdock.load("graph")
 
@@ -238,7 +238,7 @@ def test_the_shortcut_records_what_the_general_path_does(sparse, relu, matrix, d
     assert_close(
         expected[1], 2 * dense.T @ (dense @ torch.arange(-4.0, 6).double().view(5, 2)).relu()
     )
-    monkeypatch.setattr(opdock.Operator, "_sort", None)  # the general path starts there
+    monkeypatch.setattr(opdock.Operator, "_call_normalised", None)
     assert_close(gradients(), expected)
 
 

@@ -114,7 +114,7 @@ def test_bound_attributes_are_the_numbers_at_the_time_of_binding(sparse):
     bound = [sparse.soft_threshold.bind(threshold=each) for each in thresholds]
     thresholds[0] += 1
     x = torch.full((1,), 2e-4)
-    got = [compiled(each.__call__, fullgraph=True)(x).item() for each in bound]
+    got = [compiled(each, fullgraph=True)(x).item() for each in bound]
     assert got == pytest.approx([0.6e-4, 0.9e-4], rel=1e-4)
 
 

@@ -1,113 +1,124 @@
-"""Sparse matrices as SciPy, torch and users write them, and the way from there to a pattern."""
+"""The way from a sparse matrix, as users and libraries write it, to a pattern."""
 
 from __future__ import annotations
 
+import functools
 import operator
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opdock import _native
-from opdock._core import framework as _arrays
-from opdock._core.framework import Array
-from opdock._core.pattern import GivenOrder, Operand, Pattern
-from opdock._errors import UNSUPPORTED, Error
-from opdock._frameworks import cupy as _cupy
+from opdock._core.framework import (
+    Array,
+    Entries,
+    as_array,
+    device_of,
+    framework_of,
+    in_storage_order,
+    to_device,
+    to_numpy,
+)
+from opdock._core.pattern import GivenOrder, Pattern
+from opdock._errors import Error
+from opdock._native import Handle
 
-if TYPE_CHECKING:
-    from opdock._native import Handle
 
-# OpdockEntries.flags
-_BORROW, _GRAPH = 1, 2
+def entries_of(value: Any, as_graph: bool = False) -> Entries | None:
+    """The entries of any framework's sparse matrix, or None for anything else."""
+    return framework_of(value).entries(value, as_graph)
 
 
-class Entries(NamedTuple):
-    """Unchecked entries in any order. With `rows`, `indices` has the columns."""
+def entries_of_spmatrix(matrix: Any) -> Entries:
+    """Reads a matrix with the `spmatrix` interface, which several libraries offer."""
+    if matrix.ndim != 2:
+        raise Error(f"a sparse array must have 2 dimensions, but its shape is {matrix.shape}")
+    if matrix.format in ("csr", "csc"):
+        # There may be spare room after the last entry.
+        used = slice(int(matrix.indptr[-1]) if len(matrix.indptr) else 0)
+        data, indices = matrix.data[used], matrix.indices[used]
+        return Entries(matrix.format, matrix.shape, data, indices, matrix.indptr)
+    try:
+        listed = matrix.tocoo(copy=False)
+    except ValueError as cause:
+        raise Error(f"cannot list the entries of this {matrix.format} matrix: {cause}") from cause
+    # The zeros that fill a block or a diagonal are the format's, and are no entries.
+    real = listed.data != 0 if matrix.format in ("bsr", "dia") else slice(None)
+    data, rows, columns = listed.data[real], listed.row[real], listed.col[real]
+    return Entries(
+        "csr", listed.shape, data, columns, rows=rows, is_converted=matrix.format != "coo"
+    )
 
-    stype: str
-    shape: Sequence[int]
-    values: Array | None
-    indices: Any
-    indptr: Any = None
-    rows: Any = None
 
-    def to_operand(self, *, borrow: bool = False) -> Operand:
-        """Sorted, with repeats summed. A borrowed pattern is good for one call.
+def to_tensor(entries: Entries, *, borrow: bool = False) -> tuple[Pattern, Array]:
+    """Sorts the entries and sums repeats. A borrowed pattern is cheaper, and serves one call.
 
-        The values are the given array if the entries are in order, and otherwise a new one.
-        """
-        checked = self._checked()
-        values = _arrays.as_array(self.values)
-        # The host checks and sorts entries on the CPU, wherever they came from.
-        device = _arrays.device_of(values)
-        given = _arrays.wrap(_arrays.compact(_arrays.on_device(values, _arrays.CPU)))
-        tensor = checked._build(given, _BORROW if borrow else 0)
-        pattern = Pattern.of(tensor, checked if borrow else None).to(device)
-        same_address = _native.describe(tensor)[5] == _native.describe(given)[5]
-        if same_address and pattern.nnz == len(checked.indices):
-            return Operand(pattern, values)
-        pattern.given = GivenOrder(len(checked.indices), checked._replace(values=None)._slots)
-        if _arrays.is_torch(values) and values.requires_grad:
-            return Operand(pattern, pattern.in_storage_order(values))
-        stored = _arrays.values_of(tensor, _arrays.is_torch(values))
-        return Operand(pattern, _arrays.on_device(stored, device))
+    The values are the given array if the entries are in order, and otherwise a new one.
+    """
+    indices, values = _copy_of_indices(entries), as_array(entries.values)
+    framework = framework_of(values)
+    # The host checks and sorts entries on the CPU, wherever they came from.
+    handle = framework.to_handle(values)
+    given = handle.to_device("cpu").to_dense()
+    tensor = _build(indices, given, _native.ENTRIES_BORROW if borrow else 0)
+    pattern = Pattern.of(tensor, indices if borrow else None).to(handle.device)
+    if tensor.address == given.address and pattern.nnz == len(indices.indices):
+        return pattern, values
+    pattern.given = GivenOrder(len(indices.indices), functools.partial(_slots, indices))
+    if framework.is_tracked(values):
+        return pattern, in_storage_order(pattern, values)
+    return pattern, to_device(framework.from_handle(tensor), handle.device)
 
-    def to_graph(self, *, borrow: bool = False) -> Pattern:
-        """With repeats kept, and edges numbered in the order given."""
-        if self.stype == "row_sparse":
-            raise Error("a graph must be a matrix of single entries, not of whole rows")
-        # Messages gather at destinations, so a list of edges is stored by columns.
-        checked = self._replace(stype=self.stype if self.rows is None else "csc")._checked()
-        tensor = checked._build(None, _GRAPH | (_BORROW if borrow else 0))
-        return Pattern.of(tensor, checked if borrow else None).to(_arrays.device_of(self.indices))
 
-    def _build(self, values: Handle | None, flags: int) -> Handle:
-        shape = tuple(self.shape)
-        return _native.sparse(
-            self.stype, shape, self.indptr, self.rows, self.indices, values, flags
+def to_graph(entries: Entries, *, borrow: bool = False) -> Pattern:
+    """Keeps repeats, and numbers the edges in the order given."""
+    if entries.stype == "row_sparse":
+        raise Error("a graph must be a matrix of single entries, not of whole rows")
+    # Messages gather at destinations, so a list of edges is stored by columns.
+    indices = _copy_of_indices(entries if entries.rows is None else entries._replace(stype="csc"))
+    tensor = _build(
+        indices, None, _native.ENTRIES_GRAPH | (_native.ENTRIES_BORROW if borrow else 0)
+    )
+    return Pattern.of(tensor, indices if borrow else None).to(device_of(entries.indices))
+
+
+def index_array(name: str, ids: Any) -> NDArray[Any]:
+    array = to_numpy(as_array(ids))
+    if array.ndim != 1 or (array.dtype.kind not in "iu" and array.size):
+        raise Error(
+            f"{name} must be a vector of integers, but has shape {array.shape} "
+            f"and dtype {array.dtype}"
         )
+    return array
 
-    def _checked(self) -> Entries:
-        """With index arrays that the host can safely read. It checks what is in them."""
-        shape = _sizes(self.shape)
-        if self.stype != "row_sparse" and len(shape) != 2:
-            raise Error(f"a {self.stype} tensor has 2 dimensions, but the shape is {shape}")
-        named = {"indices": self.indices, "indptr": self.indptr, "rows": self.rows}
-        arrays = {name: index_array(name, ids) for name, ids in named.items() if ids is not None}
-        if "indices" not in arrays or (self.stype != "row_sparse" and len(arrays) < 2):
-            raise Error("expected an array of indices, but got None")
-        dtype = np.int32 if all(ids.dtype == np.int32 for ids in arrays.values()) else np.int64
-        # These are copies, since another thread could rewrite indices that have been validated.
-        arrays = {name: ids.astype(dtype, order="C") for name, ids in arrays.items()}
-        if "rows" in arrays and len(arrays["rows"]) != len(arrays["indices"]):
-            raise Error(
-                f"there are {len(arrays['rows'])} row or source ids, "
-                f"but {len(arrays['indices'])} column or destination ids"
-            )
-        if "indptr" in arrays and len(arrays["indptr"]) != shape[self.stype == "csc"] + 1:
-            raise Error(
-                f"the indptr of a {shape[0]}x{shape[1]} {self.stype} matrix has "
-                f"{shape[self.stype == 'csc'] + 1} items, but this one has {len(arrays['indptr'])}"
-            )
-        return Entries(self.stype, shape, self.values, **arrays)
 
-    def _slots(self) -> NDArray[np.int64]:
-        """Where in storage each entry lands."""
-        if self.stype == "row_sparse":
-            return np.unique(self.indices, return_inverse=True)[1]
-        # As a graph, the host sorts the entries, keeps the repeats, and says where each came from.
-        graph = Pattern.of(self._build(None, _GRAPH))
-        indices, indptr = graph.indices(), graph.indptr()
-        is_first = np.ones(graph.nnz + 1, bool)
-        is_first[1:-1] = indices[1:] != indices[:-1]
-        is_first[indptr] = True
-        sources = graph.index_array("edge_ids")
-        slots = np.empty(graph.nnz, np.int64)
-        slots[slice(None) if sources is None else sources] = is_first[:-1].cumsum() - 1
-        return slots
+def _copy_of_indices(entries: Entries) -> Entries:
+    """Copies the index arrays, since another thread could rewrite them once they are validated.
+
+    This checks what the host needs to read them safely. The host checks what is in them.
+    """
+    stype, shape = entries.stype, _sizes(entries.shape)
+    if stype != "row_sparse" and len(shape) != 2:
+        raise Error(f"a {stype} tensor has 2 dimensions, but the shape is {shape}")
+    named = {"indices": entries.indices, "indptr": entries.indptr, "rows": entries.rows}
+    arrays = {name: index_array(name, ids) for name, ids in named.items() if ids is not None}
+    if "indices" not in arrays or (stype != "row_sparse" and len(arrays) < 2):
+        raise Error("expected an array of indices, but got None")
+    dtype = np.int32 if all(ids.dtype == np.int32 for ids in arrays.values()) else np.int64
+    copies: dict[str, Any] = {name: ids.astype(dtype, order="C") for name, ids in arrays.items()}
+    if "rows" in arrays and len(arrays["rows"]) != len(arrays["indices"]):
+        raise Error(
+            f"there are {len(arrays['rows'])} row or source ids, "
+            f"but {len(arrays['indices'])} column or destination ids"
+        )
+    if "indptr" in arrays and len(arrays["indptr"]) != shape[stype == "csc"] + 1:
+        raise Error(
+            f"the indptr of a {shape[0]}x{shape[1]} {stype} matrix has "
+            f"{shape[stype == 'csc'] + 1} items, but this one has {len(arrays['indptr'])}"
+        )
+    return Entries(stype, shape, None, **copies)
 
 
 def _sizes(shape: Sequence[int]) -> tuple[int, ...]:
@@ -120,71 +131,21 @@ def _sizes(shape: Sequence[int]) -> tuple[int, ...]:
     return sizes
 
 
-def index_array(name: str, ids: Any) -> NDArray[Any]:
-    array = _arrays.to_numpy(_arrays.as_array(ids))
-    if array.ndim != 1 or (array.dtype.kind not in "iu" and array.size):
-        raise Error(
-            f"{name} must be a vector of integers, but has shape {array.shape} "
-            f"and dtype {array.dtype}"
-        )
-    return array
+def _build(entries: Entries, values: Handle | None, flags: int) -> Handle:
+    arrays = entries.indptr, entries.rows, entries.indices
+    return _native.sparse(entries.stype, tuple(entries.shape), *arrays, values, flags)
 
 
-def is_scipy(value: object) -> bool:
-    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
-
-
-def rearranges_in_place(value: object) -> bool:
-    """Whether this is a matrix whose own methods move its values about, as SciPy's do."""
-    return is_scipy(value) or _cupy.is_sparse(value)
-
-
-def entries_of(value: Any, as_graph: bool = False) -> Entries | None:
-    """The entries of a SciPy, CuPy or torch sparse matrix, or None for anything else."""
-    if rearranges_in_place(value):
-        return _scipy_entries(value)
-    if _arrays.is_torch(value) and value.layout is not _arrays.torch_module().strided:
-        return _torch_entries(value.detach() if as_graph else value)
-    return None
-
-
-def _scipy_entries(matrix: Any) -> Entries:
-    if matrix.ndim != 2:
-        raise Error(f"a sparse array must have 2 dimensions, but its shape is {matrix.shape}")
-    if matrix.format not in ("csr", "csc"):
-        try:
-            listed = matrix.tocoo(copy=False)
-        except ValueError as cause:
-            raise Error(f"SciPy cannot list this {matrix.format} matrix: {cause}") from cause
-        # The zeros that fill a block or a diagonal are the format's, and are no entries.
-        real = listed.data != 0 if matrix.format in ("bsr", "dia") else slice(None)
-        return Entries(
-            "csr", listed.shape, listed.data[real], listed.col[real], rows=listed.row[real]
-        )
-    # SciPy allows spare room after the last entry.
-    used = slice(int(matrix.indptr[-1]) if len(matrix.indptr) else 0)
-    return Entries(
-        matrix.format, matrix.shape, matrix.data[used], matrix.indices[used], matrix.indptr
-    )
-
-
-def _torch_entries(matrix: Any) -> Entries:
-    torch = _arrays.torch_module()
-    shape = tuple(matrix.shape)
-    if matrix.layout is torch.sparse_coo and matrix.sparse_dim() in (1, 2):
-        if matrix.requires_grad and torch.is_grad_enabled():
-            matrix = matrix.coalesce()  # autograd reaches only the values of a coalesced tensor
-        ids = matrix._indices()
-        values = matrix.values() if matrix.is_coalesced() else matrix._values()
-        if matrix.sparse_dim() == 1:
-            return Entries("row_sparse", shape, values, ids[0])
-        return Entries("csr", shape, values, ids[1], rows=ids[0])
-    if matrix.layout is torch.sparse_csr:
-        return Entries("csr", shape, matrix.values(), matrix.col_indices(), matrix.crow_indices())
-    if matrix.layout is torch.sparse_csc:
-        return Entries("csc", shape, matrix.values(), matrix.row_indices(), matrix.ccol_indices())
-    raise Error(
-        f"expected a strided, CSR or CSC tensor, or COO with 1 or 2 sparse dimensions, "
-        f"but got {matrix.layout} of shape {shape}",
-        UNSUPPORTED,
-    )
+def _slots(entries: Entries) -> NDArray[np.int64]:
+    """Where in storage each entry lands."""
+    if entries.stype == "row_sparse":
+        return np.unique(entries.indices, return_inverse=True)[1]
+    # As a graph, the host sorts the entries, keeps the repeats, and says where each came from.
+    graph = Pattern.of(_build(entries, None, _native.ENTRIES_GRAPH))
+    indices, sources = graph.index_array("indices"), graph.index_array("edge_ids")
+    is_first = np.ones(graph.nnz + 1, bool)
+    is_first[1:-1] = indices[1:] != indices[:-1]
+    is_first[graph.index_array("indptr")] = True
+    slots = np.empty(graph.nnz, np.int64)
+    slots[slice(None) if sources is None else sources] = is_first[:-1].cumsum() - 1
+    return slots

@@ -1,33 +1,240 @@
-"""Dense arrays of every framework, and the devices that they are on.
-
-Inside the package, dense values are a NumPy or CuPy array or a strided torch tensor. A handle over
-them lasts for one call, since between calls their owner may move or resize their memory.
-"""
+"""What the package needs of an array library, and the table of the libraries that it knows."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+import abc
+import importlib
+from collections.abc import Iterable, Sequence
+from sys import modules
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opdock import _native
-from opdock._errors import UNSUPPORTED, Error
-from opdock._frameworks import cupy as _cupy
+from opdock._core.binding import Binding
+from opdock._core.pattern import Pattern
+from opdock._errors import Error
+from opdock._native import Handle, Outcome
 
-if TYPE_CHECKING:
-    from opdock._native import Handle
+# This maps a library's top-level module to ours, which has its Framework as FRAMEWORK. Ours is
+# imported when an object of that library first appears.
+TABLE = {
+    "numpy": "opdock._frameworks.numpy",
+    "scipy": "opdock._frameworks.scipy",
+    "cupy": "opdock._frameworks.cupy",
+    "cupyx": "opdock._frameworks.cupy",
+    "torch": "opdock._frameworks.torch",
+}
 
-Array: TypeAlias = Any  # there is no type for "ndarray or torch.Tensor" without importing torch
+# The compiler in this module reads our Python code instead of running it.
+COMPILER = "torch.compiler"
 
-Device: TypeAlias = tuple[int, int]  # DLPack's device type and number
+# Dense values of any framework. They have a `shape`, and a `dtype` whose text ends in its name.
+Array: TypeAlias = Any
 
-CPU = (1, 0)
-_CUDA = 2
+# These hold one item for each input. A dense input has no pattern, and a graph has no values.
+Patterns: TypeAlias = tuple[Pattern | None, ...]
+Values: TypeAlias = tuple[Array | None, ...]
+
+
+class Entries(NamedTuple):
+    """A sparse tensor's unchecked entries, in any order. With `rows`, `indices` has the columns."""
+
+    stype: str
+    shape: Sequence[int]
+    values: Array | None
+    indices: Any
+    indptr: Any = None
+    rows: Any = None
+    is_converted: bool = False  # whether the values are a copy of the matrix's own
+
+
+class Framework(abc.ABC):
+    """One array library. Only three methods are required; the defaults of the rest use those."""
+
+    # A call's results belong to the framework of the highest rank among its arguments.
+    rank = 1
+    # The extension reads this framework's plain arrays by itself, if it has a description of them.
+    native: object = None
+
+    @abc.abstractmethod
+    def owns(self, value: object) -> bool:
+        """Whether this is one of the library's arrays or matrices. Its type alone must decide."""
+
+    @abc.abstractmethod
+    def to_handle(self, array: Array) -> Handle:
+        """Shares the array's memory. A handle serves one call, since that memory may move later."""
+
+    @abc.abstractmethod
+    def from_handle(self, handle: Handle) -> Array:
+        """Shares the stored values of a tensor that the host made."""
+
+    # ---- The user's objects ----------------------------------------------------------------------
+
+    def as_array(self, value: Any) -> Array:
+        """An object that this framework owns, as dense values."""
+        return value
+
+    def writable(self, value: Any) -> Array:
+        """The same, but raises unless the result is the object's own memory."""
+        return self.as_array(value)
+
+    def entries(self, value: Any, as_graph: bool) -> Entries | None:
+        """The entries of one of the library's sparse matrices, or None for a dense array."""
+        return None
+
+    def result_like(self, example: Any, pattern: Pattern | None, values: Array) -> Any:
+        """A result in the class of an input, or None to leave it an array or an opdock.Tensor."""
+        return None
+
+    def export(self, pattern: Pattern | None, values: Array) -> Any:
+        """An opdock.Tensor in the library's own form, if it has one."""
+        raise NotImplementedError
+
+    # ---- Dense values ----------------------------------------------------------------------------
+
+    def device(self, array: Array) -> str:
+        return self.to_handle(array).device
+
+    def current_gpu(self) -> int | None:
+        """None if the library has no say."""
+        return None
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return self.to_handle(array).to_device("cpu").to_dense().to_numpy()
+
+    def from_numpy(self, array: NDArray[Any], device: str) -> Array:
+        return self.from_handle(_native.wrap(array).to_dense().to_device(device))
+
+    def to_device(self, array: Array, device: str) -> Array:
+        return self.from_numpy(self.to_numpy(array), device)
+
+    def copy(self, array: Array) -> Array:
+        return self.from_numpy(self.to_numpy(array).copy(), self.device(array))
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        if dtype == "bfloat16":
+            raise Error("cannot cast to bfloat16, which NumPy lacks; give the tensor torch values")
+        return self.from_numpy(self.to_numpy(array).astype(dtype), self.device(array))
+
+    def nonzero(self, mask: Array) -> Array:
+        return self.from_numpy(np.flatnonzero(self.to_numpy(mask)), self.device(mask))
+
+    def sum_into(self, array: Array, slots: NDArray[np.int64], shape: tuple[int, ...]) -> Array:
+        """A new array in which array[k] has been added to item slots[k]."""
+        values = self.to_numpy(array)
+        is_float = values.dtype.kind in "fc"
+        sums = np.zeros(shape, np.promote_types(values.dtype, float) if is_float else values.dtype)
+        np.add.at(sums, slots, values)
+        return self.from_numpy(sums.astype(values.dtype), self.device(array))
+
+    # ---- Calls and their derivatives -------------------------------------------------------------
+
+    def is_tracked(self, value: Any) -> bool:
+        """Whether a derivative would have to pass through this value."""
+        return False
+
+    def detach(self, array: Array) -> Array:
+        """The same memory, with no derivative."""
+        return array
+
+    def follow(self, source: Any, pattern: Pattern, values: Array) -> Any:
+        """An opdock.Tensor that follows the updates of `source`, if that is being trained.
+
+        `values` are those of `source`, in the order given.
+        """
+        return None
+
+    def run(self, binding: Binding, patterns: Patterns, values: Values, out: Values) -> Outcome:
+        """Runs a call with no derivative. A framework adds its random keys and version counters."""
+        return _native.forward(self, binding, patterns, values, out, None)
+
+    def call(self, binding: Binding, patterns: Patterns, values: Values, out: Values) -> Outcome:
+        """Runs a call, and records its derivative."""
+        return self.run(binding, patterns, values, out)
+
+    @staticmethod
+    def wrap(array: Array) -> Handle:
+        """The extension calls this for each array that it cannot read, whoever owns that."""
+        return framework_of(array).to_handle(array)
+
+
+# ---- Finding a framework -------------------------------------------------------------------------
+
+# The extension reads this too.
+frameworks_by_type: dict[type, Framework] = {}
+
+
+def framework_named(library: str) -> Framework:
+    framework: Framework = importlib.import_module(TABLE[library]).FRAMEWORK
+    return framework
+
+
+def framework_of(value: object) -> Framework:
+    """NumPy takes whatever no other framework owns."""
+    if COMPILER in modules and modules[COMPILER].is_dynamo_compiling():
+        # The compiler runs an import statement, but cannot follow import_module().
+        from opdock._frameworks import numpy, torch
+
+        for traced in numpy.FRAMEWORK, torch.FRAMEWORK:
+            if traced.owns(value):
+                return traced
+    if known := frameworks_by_type.get(type(value)):
+        return known
+    for base in type(value).__mro__:
+        library = str(base.__module__).partition(".")[0]
+        if library in TABLE and (framework := framework_named(library)).owns(value):
+            return frameworks_by_type.setdefault(type(value), framework)
+    return framework_named("numpy")
+
+
+def traced_call(operator: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    from opdock._frameworks.torch import tracing
+
+    return tracing.call(operator, inputs, keywords)
+
+
+def imported_frameworks() -> list[Framework]:
+    """Those whose library the program has imported, from the lowest rank up."""
+    imported = [framework_named(library) for library in TABLE if library in modules]
+    return sorted(imported, key=lambda framework: framework.rank)
+
+
+def leading_framework(values: Iterable[object]) -> Framework:
+    return max(
+        map(framework_of, values), key=lambda each: each.rank, default=framework_named("numpy")
+    )
+
+
+# ---- Any framework's arrays ----------------------------------------------------------------------
+
+
+def as_array(value: Any) -> Array:
+    return framework_of(value).as_array(value)
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    return framework_of(array).to_numpy(array)
+
+
+def device_of(array: Array) -> str:
+    return framework_of(array).device(array)
+
+
+def to_device(array: Array, device: str) -> Array:
+    return array if device_of(array) == device else framework_of(array).to_device(array, device)
+
+
+def in_storage_order(pattern: Pattern, values: Array) -> Array:
+    """Sorts and sums values that are in the given order, as the pattern's entries were."""
+    assert pattern.given is not None
+    return framework_of(values).sum_into(values, pattern.given.slots(), pattern.values_shape())
+
+
+def dtype_name(array: Array) -> str:
+    return str(array.dtype).rpartition(".")[2]
+
 
 _DTYPES = (
     "bool",
@@ -35,278 +242,25 @@ _DTYPES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
 
-# ---- Frameworks ----------------------------------------------------------------------------------
 
-
-def is_torch(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def is_dense_torch(value: Any) -> bool:
-    return is_torch(value) and value.layout is sys.modules["torch"].strided
-
-
-@functools.cache
-def torch_module() -> Any:
-    """torch, made known to the extension. Only for callers that got or were asked for it."""
-    import torch
-    from torch.autograd import forward_ad
-    from torch.utils import _python_dispatch
-    from torch.utils.dlpack import from_dlpack, to_dlpack
-
-    _native.use_torch(
-        torch.Tensor,
-        torch.nn.Parameter,
-        forward_ad,
-        _python_dispatch,
-        torch._C._is_tracing,
-        torch.is_grad_enabled,
-        to_dlpack,
-        from_dlpack,
-    )
-    return torch
-
-
-def _from_torch(tensor: Array) -> Array:
-    """A tensor whose memory holds its values, and on which torch will miss no work of ours."""
-    torch = torch_module()
-    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    if torch._C._is_tracing() or (proxies and proxies.get_proxy_mode()):
-        raise Error(
-            "torch.jit.trace, make_fx and torch.export would record this call's result as a "
-            "constant; use torch.compile, or call it eagerly",
-            UNSUPPORTED,
-        )
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        layout = "nested" if tensor.is_nested else tensor.layout
-        raise Error(f"expected a dense tensor, but got one with layout {layout}")
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise Error(
-            f"a {type(tensor).__name__} defines its own operations and may have no memory; "
-            "pass the plain tensor that it holds",
-            UNSUPPORTED,
-        )
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise Error("operators have no forward-mode derivative; use backward()", UNSUPPORTED)
-    is_lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
-    return tensor.clone() if is_lazy else tensor
-
-
-def as_array(value: Any) -> Array:
-    """`value` as dense values, sharing its memory if it has any in a form that kernels read."""
-    if is_torch(value):
-        return _from_torch(value)
-    if type(value) is np.ndarray or _cupy.is_array(value):
-        array = value
-    elif isinstance(value, np.ma.MaskedArray):
-        raise Error("a masked array would lose its mask; pass its .filled(0)")
-    else:
-        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        try:
-            array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
-        except (TypeError, ValueError, BufferError, RuntimeError) as cause:
-            raise Error(f"cannot read this {type(value).__name__} as an array: {cause}") from cause
-    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
-        raise Error(
-            f"expected an array of booleans, integers or floats of up to 64 bits, "
-            f"but got {type(value).__name__} with dtype {array.dtype}"
-        )
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
-
-
-def wrap(array: Array) -> Handle:
-    if type(array) is np.ndarray:
-        return _native.wrap(array)
-    if _cupy.is_array(array):
-        return _native.wrap_on_stream(_cupy.to_capsule(array), current_stream([array]))
+def parse_dtype(dtype: Any) -> str:
+    """Takes any library's dtype, or a name. A name means what it does to NumPy."""
+    library, _, name = str(dtype).rpartition(".")
     try:
-        capsule = torch_module().utils.dlpack.to_dlpack(array)
-        if array.numel() and array.data_ptr() == array.storage_offset() * array.itemsize:
-            raise BufferError("it has none")
-    except (BufferError, RuntimeError) as cause:
-        raise Error(f"torch cannot share this tensor's memory: {cause}", UNSUPPORTED) from cause
-    if array.is_cuda:
-        return _native.wrap_on_stream(capsule, current_stream([array]))
-    return _native.wrap(capsule)
-
-
-def values_of(handle: Handle, as_torch: bool) -> Array:
-    """The stored values of a tensor that the host made."""
-    if as_torch:
-        torch_module()
-        return _native.to_torch(handle)
-    if _cupy.is_imported() and device_of_handle(handle) != CPU:
-        return _cupy.from_capsule(_native.to_dlpack(handle))
-    return _native.to_numpy(handle)
-
-
-def to_numpy(array: Array) -> NDArray[Any]:
-    if not is_torch(array):
-        return np.asarray(array.get() if _cupy.is_array(array) else array)
-    try:
-        return np.asarray(array.numpy(force=True))
-    except (TypeError, RuntimeError) as cause:
-        raise Error(f"NumPy cannot hold this tensor: {cause}", UNSUPPORTED) from cause
-
-
-def to_torch(array: Array) -> Array:
-    if is_torch(array):
-        return array
-    if _cupy.is_array(array):
-        return torch_module().from_dlpack(array)
-    shareable = array.flags.writeable and all(
-        stride >= 0 and stride % array.itemsize == 0 for stride in array.strides
-    )
-    return torch_module().from_numpy(array if shareable else array.copy())
-
-
-def detached(array: Array) -> Array:
-    """The same memory, out of reach of autograd and of changes to the shape of `array`."""
-    return array.detach() if is_torch(array) else array.view()
-
-
-def copied(array: Array) -> Array:
-    """Autograd follows the copy."""
-    return array.clone() if is_torch(array) else array.copy()
-
-
-def compact(array: Array) -> Array:
-    """`array` itself if the host can use its memory as it is."""
-    if is_torch(array):
-        return array.contiguous()
-    return np.require(array, requirements=["C", "A"])
-
-
-def writable(value: Any) -> Array:
-    """`value` as dense values that are its own memory. `__array__` may give a temporary copy."""
-    array = as_array(value)
-    if array is value:
-        return array
-    if not is_torch(value):
-        for lend in memoryview, np.from_dlpack:
-            with contextlib.suppress(AttributeError, BufferError, TypeError, ValueError):
-                if not array.size or np.may_share_memory(array, lend(value)):
-                    return array
-    raise Error(
-        f"cannot write into this {type(value).__name__}, which does not lend its own memory; "
-        "pass a NumPy array in native byte order, or a torch tensor"
-    )
-
-
-def summed_into(values: Array, slots: NDArray[np.int64], shape: tuple[int, ...]) -> Array:
-    """A new array to whose item slots[k] values[k] is added. Every item gets at least one."""
-    repeats = len(slots) != shape[0]
-    if is_torch(values):
-        torch = sys.modules["torch"]
-        index = torch.as_tensor(slots).to(values.device)
-        if not repeats:
-            return values.new_empty(shape).index_copy(0, index, values)
-        wide = values.double() if values.is_floating_point() else values
-        return wide.new_zeros(shape).index_add(0, index, wide).to(values.dtype)
-    is_float = values.dtype.kind in "fc"
-    sums = np.zeros(shape, np.promote_types(values.dtype, float) if is_float else values.dtype)
-    np.add.at(sums, slots, to_numpy(values))
-    return on_device(sums.astype(values.dtype), device_of(values))
-
-
-def is_parameter(array: Array) -> bool:
-    """Whether this is a tensor that an optimiser may update, or a view of one."""
-    if not is_torch(array):
-        return False
-    base = array if array._base is None else array._base
-    is_frozen = isinstance(base, sys.modules["torch"].nn.Parameter)
-    return bool(is_frozen or (base.requires_grad and base.is_leaf))
-
-
-def is_tracked(value: Any) -> bool:
-    """Whether a derivative or a trace would have to pass through this value."""
-    if not is_torch(value):
-        return False
-    _from_torch(value)
-    return bool(value.requires_grad and sys.modules["torch"].is_grad_enabled())
-
-
-def cast(array: Array, dtype: Any) -> Array:
-    """`dtype` may be NumPy's, torch's or a name, whichever the array is.
-
-    A name that both have means what it does to NumPy, so "float" is float64 for any array.
-    """
-    spelt = str(dtype)
-    try:
-        only_torchs = spelt.startswith("torch.") or spelt == "bfloat16"
-        name = spelt.removeprefix("torch.") if only_torchs else np.dtype(dtype).name
+        name = name if library in TABLE or name == "bfloat16" else np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):
         name = ""
     if name not in _DTYPES:
         raise Error(f"cannot cast to {dtype!r}; the dtypes are {', '.join(_DTYPES)}")
-    if is_torch(array):
-        return array.to(getattr(sys.modules["torch"], name))
-    if name == "bfloat16":
-        raise Error("cannot cast to bfloat16, which only torch has; give the tensor torch values")
-    return array.astype(name)
+    return name
 
 
-def dtype_name(array: Array) -> str:
-    return str(array.dtype).removeprefix("torch.")
-
-
-# ---- Devices -------------------------------------------------------------------------------------
-
-
-def device_of_handle(handle: Handle) -> Device:
-    return _native.describe(handle)[4]
-
-
-def device_of(array: Array) -> Device:
-    """Anything but a torch tensor or a CuPy array is on the CPU."""
-    if _cupy.is_array(array):
-        return _CUDA, array.device.id
-    return device_code(array.device) if is_torch(array) and not array.is_cpu else CPU
-
-
-def device_name(device: Device) -> str:
-    return "cpu" if device == CPU else f"cuda:{device[1]}"
-
-
-def device_code(device: object) -> Device:
-    """The pair for "cpu", "cuda:1", a torch.device, or "cuda", which is the current one."""
+def parse_device(device: object) -> str:
+    """Takes "cpu", "cuda:1", an object that prints so, or "cuda", which is the current GPU."""
     kind, _, number = str(device).partition(":")
     if kind == "cpu":
-        return CPU
-    if kind == "cuda" and (number or "0").isdecimal():
-        return _CUDA, int(number) if number else _current_gpu()
-    raise Error(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {str(device)!r}")
-
-
-def _current_gpu() -> int:
-    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-        return int(sys.modules["torch"].cuda.current_device())
-    return _cupy.current_device() if _cupy.is_imported() else 0
-
-
-def on_device(array: Array, device: Device) -> Array:
-    """A torch tensor stays one. Others become NumPy's on the CPU, and CuPy's, if it is imported."""
-    if device_of(array) == device:
-        return array
-    if device == CPU and not is_torch(array):
-        return to_numpy(array)
-    if _cupy.is_imported() and not is_torch(array):
-        return _cupy.on_device(array, device[1])
-    if "torch" not in sys.modules:
-        raise Error("values on a GPU are torch's or CuPy's; import one of them first", UNSUPPORTED)
-    return to_torch(array).to(device_name(device))
-
-
-def current_stream(inputs: Iterable[Array]) -> int:
-    """The stream on which a call with these values runs. The host compares their devices."""
-    streams: dict[Device, int] = {}
-    for array in inputs:
-        if type(array) is np.ndarray or (device := device_of(array)) == CPU:
-            continue
-        if is_torch(array):
-            stream = sys.modules["torch"].cuda.current_stream(device[1]).cuda_stream
-        else:
-            stream = _cupy.current_stream(device[1])
-        if streams.setdefault(device, stream) != stream:
-            raise Error("torch and CuPy have different current streams; use one framework's arrays")
-    return next(iter(streams.values()), 0)
+        return kind
+    if kind != "cuda" or not (number or "0").isdecimal():
+        raise Error(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {str(device)!r}")
+    current = (each.current_gpu() for each in reversed(imported_frameworks()))
+    return f"cuda:{int(number) if number else next((n for n in current if n is not None), 0)}"

@@ -1,4 +1,4 @@
-"""Patterns, and operands: any tensor, as a pattern and its dense values."""
+"""The index arrays of a sparse tensor or a graph."""
 
 from __future__ import annotations
 
@@ -6,23 +6,18 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock import _native
-from opdock._core import framework as _arrays
-from opdock._core.framework import Array, Device
 from opdock._errors import Error
+from opdock._native import Handle
 
-if TYPE_CHECKING:
-    from opdock._native import Handle
+_TRANSPOSED = {"csr": "csc", "csc": "csr"}
 
-_OTHER_WAY = {"csr": "csc", "csc": "csr"}
-
-# By the number in a token, for as long as that token lives: the handle, and what it borrows.
-_handles: dict[int, tuple[Handle, object]] = {}
+# For as long as a token lives, its number maps to the outline and to the arrays that this borrows.
+_outlines: dict[int, tuple[Handle, object]] = {}
 
 
 class GivenOrder:
@@ -33,19 +28,19 @@ class GivenOrder:
         self._find_slots: Callable[[], NDArray[np.int64]] | None = find_slots
         self._slots = np.empty(0, np.int64)
 
+    @classmethod
+    def of(cls, slots: NDArray[np.int64] | None) -> GivenOrder | None:
+        return None if slots is None else cls(len(slots), lambda: slots)
+
     def slots(self) -> NDArray[np.int64]:
         """Where in storage each given entry landed. Finding out takes a second sort."""
         if find := self._find_slots:
             self._slots, self._find_slots = find(), None
         return self._slots
 
-    @classmethod
-    def of(cls, slots: NDArray[np.int64] | None) -> GivenOrder | None:
-        return None if slots is None else cls(len(slots), lambda: slots)
-
 
 class Pattern:
-    """The index arrays of a sparse tensor or a graph, which the host holds.
+    """The host holds the arrays.
 
     A compiled graph can carry only arrays and numbers. So a pattern is known by its `token`, an
     array of one number, and finds its handle from that when it is first needed.
@@ -53,7 +48,7 @@ class Pattern:
 
     def __init__(
         self,
-        token: Array,
+        token: Any,
         stype: str,
         shape: tuple[int, ...],
         nnz: int,
@@ -63,115 +58,69 @@ class Pattern:
         self.stype = stype
         self.shape = shape
         self.nnz = nnz
-        self.given = given  # None if the entries came in storage order
+        self.given = given  # This is None if the entries came in storage order.
 
     @classmethod
     def of(cls, tensor: Handle, borrowed: object = None) -> Pattern:
-        stype, shape, _, nnz, _, _ = _native.describe(tensor)
-        number = int.from_bytes(os.urandom(7), "little")  # no other process has this pattern's
-        pattern = cls(np.array([number]), stype, shape, nnz)
-        pattern.handle = _native.with_values(tensor, None)
-        _handles[number] = pattern.handle, borrowed
-        weakref.finalize(pattern.token, _handles.pop, number)
+        number = int.from_bytes(os.urandom(7), "little")  # No other process has this number.
+        pattern = cls(np.array([number]), tensor.stype, tensor.shape, tensor.nnz)
+        pattern.handle = tensor.with_values(None)
+        _outlines[number] = pattern.handle, borrowed
+        weakref.finalize(pattern.token, _outlines.pop, number)
         return pattern
 
     @classmethod
-    def find(cls, token: Array, stype: str) -> Pattern:
-        """The pattern of a token, read as csr or csc whichever it was made as."""
-        if (number := int(token[0])) not in _handles:
-            raise Error("a compiled graph has outlived the pattern of a sparse tensor")
-        handle = _handles[number][0]
-        if _native.describe(handle)[0] != stype:
-            handle = _native.transposed(handle)
-        _, shape, _, nnz, _, _ = _native.describe(handle)
-        pattern = cls(token, stype, shape, nnz)
-        pattern.handle = handle
-        return pattern
+    def of_result(cls, tensor: Handle, inputs: Iterable[Pattern | None]) -> Pattern | None:
+        """None if the tensor is dense. An input's pattern stays that object, with its order."""
+        if tensor.stype == "dense":
+            return None
+        for pattern in inputs:
+            if pattern and tensor.shares_pattern(pattern.handle) and tensor.shape == pattern.shape:
+                return pattern
+        return cls.of(tensor)
 
     @functools.cached_property
     def handle(self) -> Handle:
-        """A tensor with this pattern and no values."""
-        return self.find(self.token, self.stype).handle
+        """An outline with this pattern."""
+        return find_outline(self.token, self.stype)
 
-    def to(self, device: Device) -> Pattern:
-        if _arrays.device_of_handle(self.handle) == device:
+    def to(self, device: str) -> Pattern:
+        if self.handle.device == device:
             return self
-        return Pattern.of(_native.to_device(self.handle, device)).reordered(self.given)
+        return Pattern.of(self.handle.to_device(device)).reordered(self.given)
 
     def transposed(self) -> Pattern:
-        return Pattern(self.token, _OTHER_WAY[self.stype], self.shape[::-1], self.nnz, self.given)
-
-    def in_doubt(self) -> bool:
-        """Whether an array with an item for each entry could be meant in either of two orders."""
-        return self.given is not None and self.given.count == self.nnz
+        return Pattern(self.token, _TRANSPOSED[self.stype], self.shape[::-1], self.nnz, self.given)
 
     def reordered(self, given: GivenOrder | None) -> Pattern:
         """The same pattern, as if its entries had been given in this order."""
         return Pattern(self.token, self.stype, self.shape, self.nnz, given)
 
+    def in_doubt(self) -> bool:
+        """Whether an array with an item for each entry could be meant in either of two orders."""
+        return self.given is not None and self.given.count == self.nnz
+
     def given_slots(self) -> NDArray[np.int64] | None:
         return None if self.given is None else self.given.slots()
-
-    def in_storage_order(self, values: Array) -> Array:
-        """Values in the given order, sorted and summed as the entries were. Autograd follows."""
-        assert self.given is not None
-        return _arrays.summed_into(values, self.given.slots(), self.values_shape())
 
     def values_shape(self) -> tuple[int, ...]:
         return (self.nnz, *self.shape[1:]) if self.stype == "row_sparse" else (self.nnz,)
 
-    def index_array(self, name: str) -> NDArray[Any] | None:
-        """A copy of "indptr", "indices" or "edge_ids", if the pattern has that array."""
-        return _native.copy_index_array(_native.to_device(self.handle, _arrays.CPU), name)
+    def index_array(self, name: str) -> Any:
+        """A copy of "indptr", "indices" or "edge_ids", or None if the pattern has no such array."""
+        return self.handle.to_device("cpu").index_array(name)
 
-    def indices(self) -> NDArray[Any]:
-        indices = self.index_array("indices")
-        assert indices is not None
-        return indices
-
-    def indptr(self) -> NDArray[Any]:
-        indptr = self.index_array("indptr")
-        assert indptr is not None
-        return indptr
-
-    def coordinates(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The row and the column of each entry of a matrix, in storage order."""
-        counts = np.diff(self.indptr())
+    def coordinates(self) -> NDArray[np.int64]:
+        """The rows and the columns of a matrix's entries, in storage order."""
+        counts = np.diff(self.index_array("indptr"))
         major = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
-        minor = self.indices().astype(np.int64)
-        return (major, minor) if self.stype == "csr" else (minor, major)
+        minor = self.index_array("indices").astype(np.int64)
+        return np.stack((major, minor) if self.stype == "csr" else (minor, major))
 
 
-class Operand(NamedTuple):
-    """A dense tensor has no pattern, and a graph no values."""
-
-    pattern: Pattern | None
-    values: Array | None
-
-    @classmethod
-    def of(cls, tensor: Handle, as_torch: bool) -> Operand:
-        """From a tensor that the host made."""
-        dense = _native.describe(tensor)[0] == "dense"
-        return cls(None if dense else Pattern.of(tensor), _arrays.values_of(tensor, as_torch))
-
-
-# A tensor as the host takes it: one like it that has no values, unless it is dense; and its values.
-Parts: TypeAlias = "tuple[Handle | None, Array | None]"
-
-
-def parts_of(operand: Operand | None) -> Parts:
-    """Keep the operand for as long as these are used, since its pattern may be borrowed."""
-    if operand is None:
-        return None, None
-    pattern, values = operand
-    return None if pattern is None else pattern.handle, values
-
-
-def values_of(operands: Iterable[Operand | None]) -> list[Array | None]:
-    return [None if each is None else each.values for each in operands]
-
-
-def joined(like: Handle | None, values: Array) -> Handle:
-    """For use in one call."""
-    dense = _arrays.wrap(values)
-    return dense if like is None else _native.with_values(like, dense)
+def find_outline(token: Any, stype: str) -> Handle:
+    """The outline that a token stands for, read as csr or csc whichever it was made as."""
+    if (number := int(token[0])) not in _outlines:
+        raise Error("a compiled graph has outlived the pattern of a sparse tensor")
+    outline, _ = _outlines[number]
+    return outline if outline.stype == stype else outline.transposed()

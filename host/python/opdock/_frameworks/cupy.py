@@ -1,47 +1,70 @@
-"""CuPy arrays. Nothing here imports CuPy: whoever has one of its arrays has done that."""
+"""CuPy's arrays and sparse matrices. Their values become NumPy's on the CPU."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
-# A result's memory is freed on the stream that made it, and CuPy destroys a stream with its object.
-_streams: dict[int, object] = {}
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from opdock import _native
+from opdock._core.entries import entries_of_spmatrix
+from opdock._core.framework import Array, Entries, Framework
+from opdock._errors import Error
+from opdock._native import Handle
 
 
-def is_imported() -> bool:
-    return "cupy" in sys.modules
+class CuPy(Framework):
+    def __init__(self) -> None:
+        # A result is freed on the stream that made it, and CuPy destroys a stream with its object.
+        self._streams: dict[int, object] = {}
+
+    def owns(self, value: object) -> bool:
+        sparse = sys.modules.get("cupyx.scipy.sparse")
+        return isinstance(value, cupy.ndarray) or bool(sparse and sparse.issparse(value))
+
+    def to_handle(self, array: Array) -> Handle:
+        stream = cupy.cuda.get_current_stream(array.device.id)
+        self._streams[stream.ptr] = stream
+        # -1 asks for no synchronisation, since kernels run on the array's own current stream.
+        return _native.wrap(array.__dlpack__(stream=-1), stream.ptr)
+
+    def from_handle(self, handle: Handle) -> Array:
+        return handle.to_numpy() if handle.device == "cpu" else cupy.from_dlpack(handle.to_dlpack())
+
+    def as_array(self, value: Any) -> Array:
+        if not isinstance(value, cupy.ndarray):
+            raise Error(f"expected a dense array, but got a sparse {type(value).__name__}")
+        return value
+
+    def entries(self, value: Any, as_graph: bool) -> Entries | None:
+        return None if isinstance(value, cupy.ndarray) else entries_of_spmatrix(value)
+
+    def device(self, array: Array) -> str:
+        return f"cuda:{array.device.id}"
+
+    def current_gpu(self) -> int:
+        return int(cupy.cuda.Device().id)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array.get())
+
+    def from_numpy(self, array: NDArray[Any], device: str) -> Array:
+        return array if device == "cpu" else self.to_device(array, device)
+
+    def to_device(self, array: Array, device: str) -> Array:
+        if device == "cpu":
+            return self.to_numpy(array)
+        with cupy.cuda.Device(int(device.removeprefix("cuda:"))):
+            return cupy.asarray(array)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return super().cast(array, dtype) if dtype == "bfloat16" else array.astype(dtype)
 
 
-def is_array(value: object) -> bool:
-    return is_imported() and isinstance(value, sys.modules["cupy"].ndarray)
-
-
-def is_sparse(value: object) -> bool:
-    module = sys.modules.get("cupyx.scipy.sparse")
-    return module is not None and bool(module.issparse(value))
-
-
-def current_device() -> int:
-    return int(sys.modules["cupy"].cuda.Device().id)
-
-
-def current_stream(device: int) -> int:
-    stream = sys.modules["cupy"].cuda.get_current_stream(device)
-    _streams[stream.ptr] = stream
-    return int(stream.ptr)
-
-
-def to_capsule(array: Any) -> object:
-    """-1 asks for no synchronisation, since kernels run on the array's own current stream."""
-    return array.__dlpack__(stream=-1)
-
-
-def from_capsule(capsule: object) -> Any:
-    return sys.modules["cupy"].from_dlpack(capsule)
-
-
-def on_device(array: Any, device: int) -> Any:
-    cupy = sys.modules["cupy"]
-    with cupy.cuda.Device(device):
-        return cupy.asarray(array)
+FRAMEWORK = CuPy()

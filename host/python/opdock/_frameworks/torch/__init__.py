@@ -1,1 +1,174 @@
-"""PyTorch."""
+"""PyTorch's dense and sparse tensors."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.autograd import forward_ad
+from torch.utils import _python_dispatch, dlpack
+
+from opdock import _native
+from opdock._core.binding import Binding
+from opdock._core.framework import Array, Entries, Framework, Patterns, Values, framework_of
+from opdock._core.pattern import Pattern
+from opdock._errors import Error
+from opdock._frameworks.torch import autograd, parameters, sparse, untraced
+from opdock._native import UNSUPPORTED, Handle, Outcome
+
+
+class Torch(Framework):
+    rank = 2  # Autograd must see every call that it follows, so no framework outranks this one.
+
+    def __init__(self) -> None:
+        self.native = _native.describe_torch(
+            tensor_type=torch.Tensor,
+            parameter_type=torch.nn.Parameter,
+            forward_ad=forward_ad,
+            python_dispatch=_python_dispatch,
+            is_tracing=torch._C._is_tracing,
+            is_grad_enabled=torch.is_grad_enabled,
+            to_dlpack=dlpack.to_dlpack,
+            from_dlpack=dlpack.from_dlpack,
+        )
+        untraced.mark_entry_points()
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def to_handle(self, array: Array) -> Handle:
+        _check_untraced(array)
+        array = array.clone() if _is_lazy(array) else array
+        try:
+            capsule = dlpack.to_dlpack(array)
+            if array.numel() and array.data_ptr() == array.storage_offset() * array.itemsize:
+                raise BufferError("it has none")
+        except (BufferError, RuntimeError) as cause:
+            raise Error(
+                f"torch cannot share this tensor's memory ({cause}); operators run neither under "
+                "vmap and torch.func, nor on the meta device",
+                UNSUPPORTED,
+            ) from cause
+        stream = torch.cuda.current_stream(array.device).cuda_stream if array.is_cuda else 0
+        return _native.wrap(capsule, stream)
+
+    def from_handle(self, handle: Handle) -> Array:
+        return dlpack.from_dlpack(handle.to_dlpack())
+
+    # ---- The user's objects ----------------------------------------------------------------------
+
+    def as_array(self, value: Any) -> Array:
+        if value.layout is not torch.strided or value.is_nested:
+            layout = "nested" if value.is_nested else value.layout
+            raise Error(f"expected a dense tensor, but got one with layout {layout}")
+        return value
+
+    def writable(self, value: Any) -> Array:
+        if _is_lazy(self.as_array(value)):
+            raise Error("cannot write into a lazy view, which does not lend its own memory")
+        return value
+
+    def entries(self, value: Any, as_graph: bool) -> Entries | None:
+        if value.layout is torch.strided:
+            return None
+        return sparse.entries(value.detach() if as_graph else value)
+
+    def export(self, pattern: Pattern | None, values: Array) -> Any:
+        if not self.owns(values):
+            owner = framework_of(values)
+            is_on_cpu = owner.device(values) == "cpu"
+            values = (
+                self.from_numpy(owner.to_numpy(values), "cpu")
+                if is_on_cpu
+                else torch.from_dlpack(values)
+            )
+        return values if pattern is None else sparse.export(pattern, values)
+
+    # ---- Dense values ----------------------------------------------------------------------------
+
+    def device(self, array: Array) -> str:
+        return str(array.device)
+
+    def current_gpu(self) -> int | None:
+        return int(torch.cuda.current_device()) if torch.cuda.is_initialized() else None
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        _check_untraced(array)
+        try:
+            return np.asarray(array.numpy(force=True))
+        except (TypeError, RuntimeError) as cause:
+            raise Error(f"NumPy cannot hold this tensor: {cause}", UNSUPPORTED) from cause
+
+    def from_numpy(self, array: NDArray[Any], device: str) -> Array:
+        can_share = array.flags.writeable and all(
+            stride >= 0 and stride % array.itemsize == 0 for stride in array.strides
+        )
+        return torch.from_numpy(array if can_share else array.copy()).to(device)
+
+    def to_device(self, array: Array, device: str) -> Array:
+        return array.to(device)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.to(getattr(torch, dtype))
+
+    def nonzero(self, mask: Array) -> Array:
+        return mask.nonzero()[:, 0]
+
+    def sum_into(self, array: Array, slots: NDArray[np.int64], shape: tuple[int, ...]) -> Array:
+        index = torch.as_tensor(slots).to(array.device)
+        if len(slots) == shape[0]:
+            return array.new_empty(shape).index_copy(0, index, array)
+        wide = array.double() if array.is_floating_point() else array
+        return wide.new_zeros(shape).index_add(0, index, wide).to(array.dtype)
+
+    # ---- Calls and their derivatives -------------------------------------------------------------
+
+    def is_tracked(self, value: Any) -> bool:
+        return bool(value.requires_grad and torch.is_grad_enabled())
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+    def follow(self, source: Any, pattern: Pattern, values: Array) -> Any:
+        return parameters.follow(source, pattern, values)
+
+    def run(self, binding: Binding, patterns: Patterns, values: Values, out: Values) -> Outcome:
+        return autograd.run(self, binding, patterns, values, out)
+
+    def call(self, binding: Binding, patterns: Patterns, values: Values, out: Values) -> Outcome:
+        return autograd.call(self, binding, patterns, values, out)
+
+
+def _is_lazy(tensor: Array) -> bool:
+    """Whether the tensor's values are not those in its memory."""
+    return bool(tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+
+
+def _check_untraced(tensor: Array) -> None:
+    """Refuses a tensor on which torch would miss the work that opdock does."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch.compiler.is_exporting():
+        raise Error(autograd.NO_EXPORT, UNSUPPORTED)
+    if torch._C._is_tracing() or (proxies and proxies.get_proxy_mode()):
+        raise Error(
+            "torch.jit.trace and make_fx would record this call's result as a constant; "
+            "use torch.compile, or call it eagerly",
+            UNSUPPORTED,
+        )
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Error(
+            f"a {type(tensor).__name__} defines its own operations and may have no memory; "
+            "pass the plain tensor that it holds",
+            UNSUPPORTED,
+        )
+    if forward_ad.unpack_dual(tensor).tangent is not None:
+        raise Error("operators have no forward-mode derivative; use backward()", UNSUPPORTED)
+
+
+FRAMEWORK = Torch()

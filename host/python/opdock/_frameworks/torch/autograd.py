@@ -1,104 +1,88 @@
-"""Calls on torch tensors: random keys, version counters and autograd."""
+"""Eager calls on torch tensors: random keys, version counters and autograd."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from opdock import _native
-from opdock._core import call as _call
-from opdock._core import framework as _arrays
 from opdock._core.binding import Binding
-from opdock._core.call import Tape
-from opdock._core.framework import Array
-from opdock._core.pattern import Operand, values_of
-from opdock._core.saved import Saved
-from opdock._descriptors import DIFFERENTIABLE
-from opdock._errors import UNSUPPORTED, Error
-from opdock._tensor import Tensor
+from opdock._core.framework import Array, Framework, Patterns, Values
+from opdock._core.pattern import Pattern
+from opdock._core.tape import SavedValues, Tape
+from opdock._errors import Error
+from opdock._frameworks.torch import sparse
+from opdock._native import Outcome
 
-if TYPE_CHECKING:
-    from opdock._native import Handle
+NO_EXPORT = (
+    "cannot be exported, since its plugin and its patterns belong to this process; "
+    "use torch.compile, or save the module with torch.save"
+)
 
 
 def draw_key() -> torch.Tensor:
-    """From torch's generator, so that `manual_seed` applies and checkpointing replays it."""
+    """Draws from torch's generator, so that `manual_seed` applies and checkpointing replays it."""
     return torch.randint(2**63 - 1, (), device="cpu")
 
 
-def forward(
-    binding: Binding, inputs: Sequence[Operand | None], out: Sequence[Array | None]
-) -> tuple[list[Operand], Tape]:
+def run(
+    framework: Framework, binding: Binding, patterns: Patterns, values: Values, out: Values
+) -> Outcome:
     """Runs a call, of which autograd learns only what it writes into."""
-    written = [each.values for i, each in enumerate(inputs) if each and i in binding.mutated]
-    written = [array for array in [*written, *out] if isinstance(array, torch.Tensor)]
-    if _any_requires_grad(written) and torch.is_grad_enabled():
-        raise Error(
-            f"{binding.name}: would write into a tensor that requires grad; "
-            "call it under torch.no_grad()"
-        )
-    done = _call.forward(binding, inputs, out, True, int(draw_key()) if binding.random else None)
+    written = []
+    if binding.mutated or out:
+        mutated = [array for i, array in enumerate(values) if i in binding.mutated]
+        written = [array for array in [*mutated, *out] if isinstance(array, torch.Tensor)]
+        if any(map(framework.is_tracked, written)):
+            raise Error(
+                f"{binding.name}: would write into a tensor that requires grad; "
+                "call it under torch.no_grad()"
+            )
+    key = int(draw_key()) if binding.descriptor.flags & _native.OP_RANDOM else None
+    outcome = _native.forward(framework, binding, patterns, values, out, key)
     for tensor in written:
         torch.autograd.graph.increment_version(tensor)
-    return done
+    return outcome
 
 
-def forward_and_record(
-    binding: Binding, inputs: Sequence[Operand | None], out: Sequence[Array | None]
-) -> list[Operand]:
-    """Runs a call of which some input requires grad."""
-    if not _any_requires_grad(_tracked(binding, values_of(inputs))):
-        return forward(binding, inputs, out)[0]
-    if any(array is not None for array in out):
+def call(
+    framework: Framework, binding: Binding, patterns: Patterns, values: Values, out: Values
+) -> Outcome:
+    tracked: list[Array | None] = [None] * len(values)
+    is_recorded = False
+    if torch.is_grad_enabled():
+        for i, array in enumerate(values):
+            if (
+                isinstance(array, torch.Tensor)
+                and array.requires_grad
+                and i in binding.differentiable
+            ):
+                tracked[i], is_recorded = array, True
+    if is_recorded and out and any(array is not None for array in out):
         raise Error(f"{binding.name}: out= cannot be used when an input requires grad")
-    outputs, tape = forward(binding, inputs, out)
-    values = record(binding, tape.stand_ins, values_of([*inputs, *outputs]), tape.key)
-    return [Operand(each.pattern, array) for each, array in zip(outputs, values, strict=True)]
-
-
-def record(
-    binding: Binding,
-    stand_ins: tuple[Handle | None, ...],
-    values: Sequence[Array | None],
-    key: int | None = None,
-) -> Any:
-    """Tells autograd of a call that has run, from the values of its inputs and then its outputs.
-
-    Gives the outputs' values, which now have a `grad_fn`. The shortcut calls this too.
-    """
-    tracked = _tracked(binding, values[: len(values) - len(binding.outputs)])
-    return Recorded.apply(Tape(binding, stand_ins, key, True), values, *tracked)
-
-
-_native.use_recorder(record)
-
-
-def _tracked(binding: Binding, inputs: Sequence[Array | None]) -> list[Array | None]:
-    return [
-        values if argument.flags & DIFFERENTIABLE and isinstance(values, torch.Tensor) else None
-        for argument, values in zip(binding.inputs, inputs, strict=False)
-    ]
-
-
-def _any_requires_grad(tensors: Sequence[Array | None]) -> bool:
-    return any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    outcome = run(framework, binding, patterns, values, out)
+    if is_recorded:
+        tape = Tape(framework, binding, outcome.outlines, outcome.key)
+        outcome.values[:] = Recorded.apply(tape, (*values, *outcome.values), *tracked)
+    return outcome
 
 
 class Recorded(torch.autograd.Function):  # type: ignore[misc]
-    """Autograd sees only dense values. The patterns stay on the tape."""
+    """Tells autograd of a call that has run. It sees only the dense values."""
 
     @staticmethod
-    def forward(ctx: Any, tape: Tape, values: Sequence[Array | None], *tracked: Array) -> Any:
+    def forward(ctx: Any, tape: Tape, values: Values, *tracked: Array) -> Any:
         read = tape.binding.read_by_backward(values)
         tensors = [array if isinstance(array, torch.Tensor) else None for array in read]
         only_tensors = all(map(operator.is_, read, tensors))
-        ctx.tape, ctx.others = tape, None if only_tensors else Saved(tape, values, torch.is_tensor)
+        ctx.tape = tape
+        ctx.others = None if only_tensors else SavedValues(tape, values, torch.is_tensor)
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return tuple(values[len(tracked) :])
+        return values[len(tracked) :]
 
     @staticmethod
     def backward(ctx: Any, *output_grads: Array | None) -> Any:
@@ -122,20 +106,16 @@ def backward(
     output_grads: Sequence[Array | None],
     wanted: Sequence[bool],
 ) -> tuple[Array | None, ...]:
-    """From the gradients of the outputs' values to those of the inputs' values."""
-    outputs = tape.stand_ins[len(wanted) :]
-    parts = [
-        (None, None) if grad is None else (output, _arrays.as_array(grad.to_dense()))
-        for output, grad in zip(outputs, output_grads[: tape.binding.num_results], strict=False)
-    ]
-    return tuple(
-        None
-        if grad is None
-        else Tensor(*Operand.of(grad, as_torch=True)).to_torch()
-        if tape.gives_rows(i)
-        else _arrays.values_of(grad, as_torch=True)
-        for i, grad in enumerate(tape.backward(read, parts, wanted))
-    )
+    """Goes from the gradients of the outputs' values to those of the inputs' values."""
+    results = output_grads[: tape.binding.num_results]
+    grads = [None if grad is None else grad.to_dense() for grad in results]
+    found = []
+    for i, handle in enumerate(tape.backward(read, tape.forms(wanted), grads)):
+        values = handle and tape.framework.from_handle(handle)
+        found.append(
+            sparse.export(Pattern.of(handle), values) if handle and tape.gives_rows(i) else values
+        )
+    return tuple(found)
 
 
 class _Final(torch.autograd.Function):  # type: ignore[misc]
@@ -152,4 +132,4 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *grads: Array | None) -> Any:
-        raise Error(f"{ctx.operator_name}: has no second derivative", UNSUPPORTED)
+        raise Error(f"{ctx.operator_name}: has no second derivative", _native.UNSUPPORTED)

@@ -1,4 +1,4 @@
-"""A torch custom operator for one binding and one kind of inputs.
+"""A torch custom operator for one binding and one outline of each input.
 
 It carries dense tensors and numbers only:
 
@@ -7,7 +7,7 @@ It carries dense tensors and numbers only:
     returns     each output's values; for each sparse output its token, and an empty tensor whose
                 shape is (0, *the output's)
 
-A token stands for a pattern, as _pattern.py describes. What an input does not have is None.
+A token stands for a pattern, as _core/pattern.py describes. What an input does not have is None.
 """
 
 from __future__ import annotations
@@ -22,36 +22,31 @@ import torch
 
 from opdock import _native
 from opdock._arguments import packed
-from opdock._core import call as _call
-from opdock._core import framework as _arrays
 from opdock._core.binding import Binding
-from opdock._core.framework import Array
-from opdock._core.pattern import Operand, Pattern, joined, parts_of
-from opdock._descriptors import DIFFERENTIABLE, MUTATED, UNREAD
-from opdock._errors import UNSUPPORTED, Error
-from opdock._frameworks.torch import autograd as _autograd
-from opdock._frameworks.torch.symbolic import UNKNOWN, Shapes, infer_symbolically
+from opdock._core.framework import Array, framework_named
+from opdock._core.pattern import Pattern, find_outline
+from opdock._core.tape import Tape
+from opdock._errors import Error, FallbackWarning, issue_warnings
+from opdock._frameworks.torch import autograd
+from opdock._frameworks.torch.symbolic import Shapes, infer_symbolically
+from opdock._native import UNKNOWN, UNSUPPORTED, Handle
 from opdock._operator import Operator, operators_by_id
 
 
-class Kind(NamedTuple):
+class Outline(NamedTuple):
     """All that is fixed about a tensor. A graph has no dtype or device of its own."""
 
     stype: str
-    shape: tuple[int, ...]  # UNKNOWN where it may change
+    shape: tuple[int, ...]  # A size that may change is UNKNOWN.
     dtype: Any
     device: Any
 
     def values_rank(self) -> int:
         return 1 if self.stype in ("csr", "csc") else len(self.shape)
 
-    def form(self) -> tuple[Any, ...]:
-        return self.stype, self.values_rank(), self.dtype
-
-
-def _form(output: Operand) -> tuple[Any, ...]:
-    values: Array = output.values
-    return output.pattern.stype if output.pattern else "dense", values.ndim, values.dtype
+    def to_handle(self, shape: Sequence[int], device: object) -> Handle:
+        dtype = str(self.dtype or "bool").removeprefix("torch.")
+        return _native.outline(self.stype, tuple(shape), dtype, str(self.device or device))
 
 
 _defined: dict[str, CustomOp] = {}
@@ -61,7 +56,7 @@ _defined: dict[str, CustomOp] = {}
 def define(
     operator_id: str,
     attributes: Sequence[tuple[str, Any]],
-    kinds: Sequence[Any],
+    outlines: Sequence[Any],
     variables: Sequence[str],
     *examples: Array,
 ) -> tuple[Any, ...]:
@@ -73,30 +68,29 @@ def define(
     operator = operators_by_id[operator_id]
     # This is asked here, since some releases of Dynamo always answer yes in code that they trace.
     if torch.compiler.is_exporting():
-        raise Error(
-            f"{operator.__qualname__}: cannot be exported, since its plugin and its patterns "
-            "belong to this process; use torch.compile, or save the module with torch.save",
-            UNSUPPORTED,
-        )
+        raise Error(f"{operator.__qualname__}: {autograd.NO_EXPORT}", UNSUPPORTED)
     library, descriptor = operator._library, operator._descriptor
     # torch's caches outlive the process, so the name tells apart all that changes the meaning.
     owner = operator_id if descriptor.stateful and operator._own_binding else None
-    meaning = library.path, library.stamp, operator._bound, owner, attributes, kinds, variables
+    bound = operator._own_binding and (operator._own_binding.texts, operator._bound)
+    meaning = library.path, library.stamp, bound, owner, attributes, outlines, variables
     digest = hashlib.sha256(repr(meaning).encode()).hexdigest()[:12]
     name = f"{descriptor.name.lstrip('_')}_{digest}"
     if name not in _defined:
-        inputs = [kind and Kind(*kind) for kind in kinds]
+        inputs = [outline and Outline(*outline) for outline in outlines]
         try:
             changing = {key: each.detach() for key, each in zip(variables, examples, strict=True)}
             _defined[name] = CustomOp(name, operator, dict(attributes), changing, inputs)
         except Error:
-            if any(kind and UNKNOWN in kind.shape for kind in inputs):
+            if any(outline and UNKNOWN in outline.shape for outline in inputs):
                 return ()
             raise
     custom = _defined[name]
-    stypes = tuple(kind.stype for kind in custom.outputs)
-    read = tuple(not each.flags & (UNREAD | MUTATED) for each in custom.binding.inputs)
-    return name, stypes, custom.binding.num_results, custom.binding.random, read
+    stypes = tuple(outline.stype for outline in custom.outputs)
+    unread = _native.ARG_UNREAD | _native.ARG_MUTATED
+    read = tuple(not each.flags & unread for each in custom.binding.inputs)
+    is_random = bool(descriptor.flags & _native.OP_RANDOM)
+    return name, stypes, custom.binding.num_results, is_random, read
 
 
 @torch.library.custom_op("opdock::snapshot", mutates_args=())  # type: ignore[untyped-decorator]
@@ -115,14 +109,16 @@ class CustomOp:
         operator: Operator,
         attributes: dict[str, Any],
         variables: dict[str, Array],
-        inputs: list[Kind | None],
+        inputs: list[Outline | None],
     ) -> None:
         self.operator, self.attributes, self.variables = operator, attributes, [*variables]
         self.binding = self._binding([*variables.values()])
         self.equal_dimensions = functools.cache(self._equal_dimensions)
-        self.inputs = inputs
-        self.device = next((kind.device for kind in self.inputs if kind and kind.device), "cpu")
-        self.outputs = self._output_kinds()
+        self.framework, self.inputs = framework_named("torch"), inputs
+        self.device = next(
+            (outline.device for outline in self.inputs if outline and outline.device), "cpu"
+        )
+        self.outputs = self._output_outlines()
         self._register(name)
 
     def _binding(self, variables: Sequence[Array]) -> Binding:
@@ -132,48 +128,35 @@ class CustomOp:
 
     # ---- Inference -------------------------------------------------------------------------------
 
-    def _request(self, shapes: Shapes) -> _native.Request:
-        outlines = tuple(
-            kind
-            and _native.outline(
-                kind.stype,
-                tuple(shape),
-                str(kind.dtype or "bool").removeprefix("torch."),
-                _arrays.device_code(kind.device or self.device),
-            )
-            for kind, shape in zip(self.inputs, shapes, strict=True)
-        )
-        binding = self.binding
-        outputs = (None,) * len(binding.outputs)
-        return binding.handle, outlines, outputs, binding.fallback, None, 0, False
-
-    def _infer(self, shapes: Shapes) -> list[tuple[Any, ...]]:
-        return [_native.describe(outline) for outline in _native.infer(self._request(shapes))]
+    def _handles(self, shapes: Shapes) -> tuple[Handle | None, ...]:
+        pairs = zip(self.inputs, shapes, strict=True)
+        return tuple(outline and outline.to_handle(shape, self.device) for outline, shape in pairs)
 
     def output_shapes(self, inputs: Shapes) -> Shapes:
         """An attribute that is a tensor may change any size."""
-        shapes = [description[1] for description in self._infer(inputs)]
+        shapes = [each.shape for each in _native.infer(self.binding, self._handles(inputs))]
         return [(UNKNOWN,) * len(shape) for shape in shapes] if self.variables else shapes
 
     def _equal_dimensions(self, inputs: Shapes, i: int, d: int, sizes: range) -> Sequence[int]:
-        return _native.equal_dimensions(self._request(inputs), i, d, sizes.start, sizes.stop)
+        handles = self._handles(inputs)
+        return _native.equal_dimensions(self.binding, handles, i, d, sizes.start, sizes.stop)
 
-    def _output_kinds(self) -> list[Kind]:
-        outputs = self._infer([kind.shape if kind else () for kind in self.inputs])
+    def _output_outlines(self) -> list[Outline]:
+        handles = self._handles([outline.shape if outline else () for outline in self.inputs])
         return [
-            Kind(stype, shape, getattr(torch, dtype), self.device)
-            for stype, shape, dtype, *_ in outputs
+            Outline(each.stype, each.shape, getattr(torch, each.dtype), self.device)
+            for each in _native.infer(self.binding, handles)
         ]
 
     def _input_shapes(self, values: Sequence[Array], sizes: Sequence[int]) -> Shapes:
         shapes, remaining = [], iter(sizes)
-        for kind, array in zip(self.inputs, values, strict=True):
-            if kind is None or UNKNOWN not in kind.shape:
-                shapes.append(kind.shape if kind else ())
-            elif kind.stype == "dense":
+        for outline, array in zip(self.inputs, values, strict=True):
+            if outline is None or UNKNOWN not in outline.shape:
+                shapes.append(outline.shape if outline else ())
+            elif outline.stype == "dense":
                 shapes.append(tuple(array.shape))
             else:
-                shapes.append(tuple(itertools.islice(remaining, len(kind.shape))))
+                shapes.append(tuple(itertools.islice(remaining, len(outline.shape))))
         return shapes
 
     def _fake_forward(self, *arguments: Any) -> Any:
@@ -181,40 +164,48 @@ class CustomOp:
         inputs = self._input_shapes(arguments[: len(self.inputs)], arguments[-1])
         shapes = infer_symbolically(self, inputs, new_size)
         values, patterns = [], []
-        for kind, shape in zip(self.outputs, shapes, strict=True):
-            if kind.stype != "dense":
+        for outline, shape in zip(self.outputs, shapes, strict=True):
+            if outline.stype != "dense":
                 patterns += [torch.empty(1, dtype=torch.int64, device="cpu"), _carrier(shape)]
-                shape = (new_size(), *(shape[1:] if kind.stype == "row_sparse" else ()))
-            values.append(torch.empty(shape, dtype=kind.dtype, device=kind.device))
+                shape = (new_size(), *(shape[1:] if outline.stype == "row_sparse" else ()))
+            values.append(torch.empty(shape, dtype=outline.dtype, device=outline.device))
         return packed(values + patterns)
 
     # ---- Running ---------------------------------------------------------------------------------
 
     def _forward(self, *arguments: Any) -> Any:
         count = len(self.inputs)
-        inputs = _operands(self.inputs, arguments[:count], arguments[count : 2 * count])
-        key, *variables, _ = arguments[2 * count :]
-        outputs, _ = _call.forward(self._binding(variables), inputs, (), True, _number(key))
-        if variables and [*map(_form, outputs)] != [each.form() for each in self.outputs]:
-            raise Error(
-                f"{self.binding.name}: an attribute that is a tensor changed a result's dtype, "
-                "rank or storage type under torch.compile; pass it as a Python number",
-                UNSUPPORTED,
-            )
-        patterns = [
-            tensor
-            for pattern, _ in outputs
-            if pattern
-            for tensor in (torch.from_numpy(pattern.token), _carrier(pattern.shape))
-        ]
-        return packed([output.values for output in outputs] + patterns)
+        values, tokens, (key, *variables, _) = (
+            arguments[:count],
+            arguments[count : 2 * count],
+            arguments[2 * count :],
+        )
+        patterns = _patterns(self.inputs, tokens)
+        outcome = _native.forward(
+            self.framework, self._binding(variables), patterns, values, (), _number(key)
+        )
+        issue_warnings(FallbackWarning)
+        returned = outcome.values
+        for found, outline in zip(outcome.outlines[count:], self.outputs, strict=True):
+            form = found.stype, len(found.shape), getattr(torch, found.dtype)
+            if form != (outline.stype, len(outline.shape), outline.dtype):
+                raise Error(
+                    f"{self.binding.name}: an attribute that is a tensor changed a result's dtype, "
+                    "rank or storage type under torch.compile; pass it as a Python number",
+                    UNSUPPORTED,
+                )
+            if outline.stype != "dense":
+                returned += [torch.from_numpy(Pattern.of(found).token), _carrier(found.shape)]
+        return packed(returned)
 
     def _setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         count, returned = len(self.inputs), [output] if torch.is_tensor(output) else output
         values = [*inputs[:count], *returned[: len(self.outputs)]]
         output_tokens = iter(returned[len(self.outputs) :: 2])
         tokens = [*inputs[count : 2 * count]]
-        tokens += [None if kind.stype == "dense" else next(output_tokens) for kind in self.outputs]
+        tokens += [
+            None if outline.stype == "dense" else next(output_tokens) for outline in self.outputs
+        ]
         ctx.sizes = [size for array in values if array is not None for size in array.shape]
         ctx.save_for_backward(
             *self.binding.read_by_backward(values), *tokens, *inputs[2 * count : -1]
@@ -222,15 +213,11 @@ class CustomOp:
 
     def _differentiate(self, ctx: Any, *grads: Array | None) -> tuple[Array | None, ...]:
         count, saved = len(self.inputs), ctx.saved_tensors
-        wanted = [
-            bool(needed and argument.flags & DIFFERENTIABLE)
-            for needed, argument in zip(
-                ctx.needs_input_grad[:count], self.binding.inputs, strict=False
-            )
-        ]
+        needed = ctx.needs_input_grad[:count]
+        wanted = [bool(need and i in self.binding.differentiable) for i, need in enumerate(needed)]
         results = [
-            grad if kind.dtype.is_floating_point or kind.dtype.is_complex else None
-            for grad, kind in zip(grads[: self.binding.num_results], self.outputs, strict=False)
+            grad if outline.dtype.is_floating_point or outline.dtype.is_complex else None
+            for grad, outline in zip(grads[: self.binding.num_results], self.outputs, strict=False)
         ]
         results += [None] * (len(self.outputs) - len(results))
         both = count + len(self.outputs)
@@ -240,41 +227,38 @@ class CustomOp:
             if any(wanted)
             else ()
         )
-        return *(next(found) if want else None for want in wanted), *[None] * (
-            count + len(variables) + 2
-        )
+        input_grads = [next(found) if want else None for want in wanted]
+        return *input_grads, *[None] * (count + len(variables) + 2)
 
-    def _blank_values(self, sizes: Sequence[int]) -> list[Array | None]:
-        """Untouched memory like the values of each input and output."""
-        remaining = iter(sizes)
-        return [
-            torch.empty(
-                tuple(itertools.islice(remaining, kind.values_rank())),
-                dtype=kind.dtype,
-                device=kind.device,
-            )
-            if kind and kind.dtype
-            else None
-            for kind in [*self.inputs, *self.outputs]
-        ]
+    def _empty_values(self, sizes: Sequence[int], wanted: Sequence[bool]) -> list[Array | None]:
+        """Untouched memory like the values of each input and output that is wanted."""
+        remaining, empties = iter(sizes), []
+        for outline, want in zip([*self.inputs, *self.outputs], wanted, strict=False):
+            empty = None
+            if outline and outline.dtype:
+                shape = tuple(itertools.islice(remaining, outline.values_rank()))
+                empty = (
+                    torch.empty(shape, dtype=outline.dtype, device=outline.device) if want else None
+                )
+            empties.append(empty)
+        return empties
 
     def _backward(self, *arguments: Any) -> list[Array]:
         read, tokens, key, variables, grads, sizes, wanted = arguments
-        values = [
-            blank if array is None else array
-            for array, blank in zip(read, self._blank_values(sizes), strict=True)
-        ]
-        operands = _operands([*self.inputs, *self.outputs], values, tokens)
-        stand_ins = tuple(
-            like if array is None else _native.with_values(joined(like, array), None)
-            for like, array in map(parts_of, operands)
-        )
-        tape = _call.Tape(self._binding(variables), stand_ins, _number(key), True)
-        return [grad for grad in _autograd.backward(tape, read, grads, wanted) if grad is not None]
+        patterns = _patterns([*self.inputs, *self.outputs], tokens)
+        empties = self._empty_values(sizes, [array is None for array in read])
+        handles = []
+        for pattern, array, empty in zip(patterns, read, empties, strict=True):
+            values = empty if array is None else array
+            dense = None if values is None else self.framework.to_handle(values)
+            joined = pattern.with_values(dense) if pattern and dense else pattern or dense
+            handles.append(joined and joined.with_values(None))
+        tape = Tape(self.framework, self._binding(variables), tuple(handles), _number(key))
+        return [grad for grad in autograd.backward(tape, read, grads, wanted) if grad is not None]
 
     def _fake_backward(self, *arguments: Any) -> list[Array]:
         *_, sizes, wanted = arguments
-        return list(itertools.compress(self._blank_values(sizes), wanted))
+        return [each for each in self._empty_values(sizes, wanted) if each is not None]
 
     # ---- Registering -----------------------------------------------------------------------------
 
@@ -287,7 +271,7 @@ class CustomOp:
             *(f"Tensor variable{i}" for i in range(len(self.variables))),
             "SymInt[] sizes",
         ]
-        returns = ["Tensor"] * sum(1 if kind.stype == "dense" else 3 for kind in self.outputs)
+        returns = ["Tensor"] * sum(1 if outline.stype == "dense" else 3 for outline in self.outputs)
         forward_op = torch.library.custom_op(
             f"opdock::{name}",
             self._forward,
@@ -295,7 +279,7 @@ class CustomOp:
             schema=f"({', '.join(parameters)}) -> ({', '.join(returns)})",
         )
         forward_op.register_fake(self._fake_forward)
-        if self.binding.stateful and self.operator._own_binding:
+        if self.binding.descriptor.stateful and self.operator._own_binding:
             # Otherwise a compiler may merge, reorder or drop calls that change the state.
             forward_op.register_effect(torch.library.EffectType.ORDERED)
         if mutated or not returns:
@@ -311,13 +295,14 @@ class CustomOp:
         forward_op.register_autograd(self._differentiate, setup_context=self._setup_context)
 
 
-def _operands(
-    kinds: Sequence[Kind | None], values: Sequence[Array | None], tokens: Sequence[Array | None]
-) -> list[Operand | None]:
-    return [
-        kind and Operand(None if token is None else Pattern.find(token, kind.stype), array)
-        for kind, array, token in zip(kinds, values, tokens, strict=True)
-    ]
+def _patterns(
+    outlines: Sequence[Outline | None], tokens: Sequence[Array | None]
+) -> tuple[Handle | None, ...]:
+    pairs = zip(outlines, tokens, strict=True)
+    return tuple(
+        None if token is None or outline is None else find_outline(token, outline.stype)
+        for outline, token in pairs
+    )
 
 
 def _number(key: Array | None) -> int | None:

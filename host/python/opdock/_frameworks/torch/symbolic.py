@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from opdock._errors import Error
-
-UNKNOWN = -1
+from opdock._native import UNKNOWN
 
 # The bounds on the length of a range, as powers of 2. A wider one is slower to prove, and a
 # narrower one is left sooner, which compiles again.

@@ -1,6 +1,6 @@
 """A call under torch.compile. Dynamo traces this module, and so never meets the extension.
 
-The call becomes one of a torch custom operator, which _custom_op.py defines on first use.
+The call becomes one of a torch custom operator, which custom_op.py defines on first use.
 """
 
 from __future__ import annotations
@@ -15,34 +15,29 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from opdock import _native
 from opdock._arguments import packed
 from opdock._core.pattern import Pattern
-from opdock._descriptors import GRAPH, MUTATED
-from opdock._frameworks.torch.autograd import Recorded, draw_key, record
+from opdock._frameworks.torch.autograd import draw_key
 from opdock._frameworks.torch.custom_op import define, snapshot
-from opdock._frameworks.torch.symbolic import UNKNOWN
 from opdock._graph import Graph
-from opdock._operator import Operator, sparse_result
+from opdock._native import ARG_GRAPH, ARG_MUTATED, UNKNOWN
+from opdock._operator import Operator
 from opdock._tensor import Tensor
 
 # Dynamo itself breaks the graph at one of torch's sparse layouts.
 _TRACEABLE = Tensor, Graph, torch.Tensor, np.ndarray, type(None)
 
-# After a graph break Dynamo would trace the package's eager code, forward and backward.
-_untraced = torch.compiler.disable(
+
+@torch.compiler.disable(  # type: ignore[untyped-decorator]
     reason="an opdock call compiles only with dense or prepared inputs whose edges have one order, "
     "in reverse mode, and without sparse_grad"
 )
-_call_eagerly = _untraced(Operator._call)
-_native.use_tensor_maker(_untraced(sparse_result))
-_native.use_recorder(_untraced(record))
-Recorded.backward = staticmethod(_untraced(Recorded.backward))  # type: ignore[method-assign]
+def _call_eagerly(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return _native.call(operator, tuple(inputs), dict(keywords))
 
 
 def call(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """A call in a process that has loaded Dynamo, which may or may not be tracing it."""
-    if torch.compiler.is_compiling():
-        given, out, attributes = operator._sort(inputs, keywords)
-        if _can_trace(operator, given, attributes):
-            return _trace(operator, given, out, attributes)
+    given, out, attributes = operator._split_keywords(inputs, keywords)
+    if _can_trace(operator, given, attributes):
+        return _trace(operator, given, out, attributes)
     return _call_eagerly(operator, inputs, keywords)
 
 
@@ -57,17 +52,19 @@ def _can_trace(operator: Operator, given: list[Any], attributes: dict[str, Any])
             return False
         if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
             return False
-    flags = operator._input_flags
-    can_order = hasattr(torch.library, "EffectType") and not any(each & MUTATED for each in flags)
+    flags = [each.flags for each in operator._descriptor.inputs]
+    can_order = hasattr(torch.library, "EffectType") and not any(
+        each & ARG_MUTATED for each in flags
+    )
     if operator._descriptor.stateful and operator._bound is not None and not can_order:
         return False
     for i, value in enumerate(given):
         if not isinstance(value, _TRACEABLE):
             return False
         if i < len(flags) and isinstance(value, (Tensor, Graph)) and value._pattern is not None:
-            if flags[i] & GRAPH and value._pattern.in_doubt():
+            if flags[i] & ARG_GRAPH and value._pattern.in_doubt():
                 return False
-            if flags[i] & MUTATED and type(value) is not Tensor:
+            if flags[i] & ARG_MUTATED and type(value) is not Tensor:
                 return False
     return True
 
@@ -80,7 +77,8 @@ def _is_array(value: Any) -> bool:
 def _trace(operator: Operator, given: list[Any], out: Any, attributes: dict[str, Any]) -> Any:
     patterns, values, are_numpys = [], [], []
     for each in given:
-        pattern, array = _parts(each)
+        is_operand = isinstance(each, (Tensor, Graph))
+        pattern, array = (each._pattern, each._values) if is_operand else (None, each)
         patterns.append(pattern)
         values.append(None if array is None else torch.as_tensor(array))
         are_numpys.append(isinstance(array, np.ndarray))
@@ -90,10 +88,12 @@ def _trace(operator: Operator, given: list[Any], out: Any, attributes: dict[str,
     names = tuple(name for name, value in attributes.items() if _is_array(value))
     variables = [torch.as_tensor(attributes[name]).detach() for name in names]
     constants = tuple((k, _constant(value)) for k, value in attributes.items() if k not in names)
-    definition = define(operator._id, constants, _kinds(patterns, values, False), names, *variables)
+    definition = define(
+        operator._id, constants, _outlines(patterns, values, False), names, *variables
+    )
     if not definition:
-        kinds = _kinds(patterns, values, True)
-        definition = define(operator._id, constants, kinds, names, *variables)
+        outlines = _outlines(patterns, values, True)
+        definition = define(operator._id, constants, outlines, names, *variables)
     name, stypes, num_results, random, read = definition
     if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in values):
         values = [snapshot(x) if are_numpys[i] and read[i] else x for i, x in enumerate(values)]
@@ -115,27 +115,19 @@ def _trace(operator: Operator, given: list[Any], out: Any, attributes: dict[str,
     return packed(results)
 
 
-def _parts(value: Any) -> tuple[Pattern | None, Any]:
-    if isinstance(value, Tensor):
-        return value._pattern, value._values
-    if isinstance(value, Graph):
-        return value._pattern, None
-    return None, value
-
-
-def _kinds(patterns: list[Pattern | None], values: list[Any], fixed: bool) -> tuple[Any, ...]:
-    """For each input, the fields of a _custom_op.Kind."""
-    kinds: list[Any] = []
+def _outlines(patterns: list[Pattern | None], values: list[Any], fixed: bool) -> tuple[Any, ...]:
+    """For each input, the fields of a custom_op.Outline."""
+    outlines: list[Any] = []
     for i, array in enumerate(values):
         pattern = patterns[i]
         if pattern is None and array is None:
-            kinds.append(None)
+            outlines.append(None)
             continue
         stype, shape = ("dense", array.shape) if pattern is None else (pattern.stype, pattern.shape)
         sizes = tuple(guard_scalar(size) if fixed else UNKNOWN for size in shape)
         dtype, device = (None, None) if array is None else (array.dtype, array.device)
-        kinds.append((stype, sizes, dtype, device))
-    return tuple(kinds)
+        outlines.append((stype, sizes, dtype, device))
+    return tuple(outlines)
 
 
 def _constant(value: Any) -> Any:

@@ -1,0 +1,390 @@
+/* The steps of a call, and the functions through which Python takes them with normalised inputs.
+ * Python passes tuples, which cannot change and so keep their items while the GIL is released. */
+#include "native.h"
+
+void call_begin(Call *call, const Binding *binding) {
+    /* The arrays are too long to clear for every call. */
+    memset(call, 0, offsetof(Call, inputs));
+    call->binding = binding;
+    call->op = opdock_binding_op(binding->binding);
+    call->gpu = -1;
+    call->invocation.struct_size = sizeof call->invocation;
+    call->invocation.flags = binding->allows_fallback ? OPDOCK_ALLOW_FALLBACK : 0;
+    call->invocation.inputs = call->inputs;
+    call->invocation.outputs = call->outputs;
+}
+
+static void release_all(OpdockTensor **tensors, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        opdock_tensor_release(tensors[i]);
+    }
+}
+
+void call_end(Call *call) {
+    release_all(call->inputs, call->invocation.num_inputs);
+    release_all(call->outputs, call->invocation.num_outputs);
+}
+
+/* ---- Arguments ----------------------------------------------------------------------------- */
+
+/* The host refuses arguments on different devices, so only those on one need the same stream. */
+static bool use_stream(Call *call, const Handle *handle) {
+    const MXTensor *view = opdock_tensor_view(handle->tensor);
+    if (view->device_type != OPDOCK_CPU && call->gpu < 0) {
+        call->gpu = view->device_id;
+        call->invocation.stream = handle->stream;
+    }
+    return view->device_type == OPDOCK_CPU || view->device_id != call->gpu ||
+           handle->stream == call->invocation.stream ||
+           raise_message(OPDOCK_INVALID, "its framework's current stream is not that of the other "
+                                         "arguments; use one framework's arrays");
+}
+
+static OpdockTensor *wrap_values(Call *call, PyObject *values) {
+    if (is_numpy(values)) {
+        return wrap_object(values, true, NULL);
+    }
+    OpdockTensor *tensor = call->torch ? wrap_torch(call->torch, values, &call->is_recorded) : NULL;
+    if (tensor || !call->is_normalised) {
+        return tensor;
+    }
+    PyErr_Clear();
+    PyObject *handle = PyObject_CallMethodObjArgs(call->framework, module.names.wrap, values, NULL);
+    const bool wrapped =
+        handle && parse_tensor(handle, &tensor) && tensor && use_stream(call, (Handle *)handle);
+    tensor = wrapped ? opdock_tensor_retain(tensor) : NULL;
+    Py_XDECREF(handle);
+    return tensor;
+}
+
+/* Lends the tensor of a Handle, or of a Pattern, which keeps its handle for as long as it lives. */
+static bool parse_pattern(PyObject *pattern, OpdockTensor **outline) {
+    if (pattern == Py_None || Py_TYPE(pattern) == module.handle_type) {
+        return parse_tensor(pattern, outline);
+    }
+    PyObject *handle = PyObject_GetAttr(pattern, module.names.handle);
+    const bool parsed = handle && parse_tensor(handle, outline);
+    Py_XDECREF(handle);
+    return parsed;
+}
+
+/* Stores a new reference, or NULL for an absent argument. */
+static bool join(Call *call, PyObject *pattern, PyObject *values, OpdockTensor **tensor) {
+    OpdockTensor *outline;
+    *tensor = NULL;
+    if (!parse_pattern(pattern, &outline)) {
+        return false;
+    }
+    if (values == Py_None) {
+        *tensor = outline ? opdock_tensor_retain(outline) : NULL;
+        return true;
+    }
+    OpdockTensor *dense = wrap_values(call, values);
+    if (!dense || !outline || opdock_tensor_view(outline)->stype == OPDOCK_DENSE) {
+        *tensor = dense;
+        return dense != NULL;
+    }
+    OpdockError error;
+    const OpdockStatus status = opdock_tensor_with_values(outline, dense, tensor, &error);
+    opdock_tensor_release(dense);
+    return status == OPDOCK_OK || raise_error(&error);
+}
+
+/* Adds the argument's name to the opdock.Error that is set, and gives false. */
+static bool name_argument(const Call *call, const OpdockArgDef *argument) {
+    if (call->is_normalised && PyErr_ExceptionMatches(module.error_type)) {
+        PyObject *type;
+        PyObject *error;
+        PyObject *traceback;
+        PyErr_Fetch(&type, &error, &traceback);
+        PyErr_NormalizeException(&type, &error, &traceback);
+        PyObject *named =
+            PyObject_CallMethod((PyObject *)call->binding, "error_in", "sN", argument->name, error);
+        if (named) {
+            PyErr_Restore(type, named, traceback);
+        }
+    }
+    return false;
+}
+
+bool call_add_input(Call *call, PyObject *pattern, PyObject *values) {
+    const uint32_t i = call->invocation.num_inputs;
+    if (i == call->op->inputs_count) {
+        return raise_message(OPDOCK_INVALID, "there are too many inputs");
+    }
+    call->invocation.num_inputs++;
+    return join(call, pattern, values, &call->inputs[i]) ||
+           name_argument(call, OPDOCK_AT(call->op, inputs, i));
+}
+
+static bool add_output(Call *call, PyObject *outline, PyObject *values) {
+    const uint32_t i = call->invocation.num_outputs++;
+    return join(call, outline, values, &call->outputs[i]) ||
+           name_argument(call, OPDOCK_AT(call->op, outputs, i));
+}
+
+bool call_add_outputs(Call *call, PyObject *const *targets, uint32_t count) {
+    bool added = true;
+    for (uint32_t i = 0; added && i < call->op->outputs_count; i++) {
+        added = add_output(call, Py_None, i < count ? targets[i] : Py_None);
+    }
+    return added;
+}
+
+/* ---- Running, and the results -------------------------------------------------------------- */
+
+/* Runs backward if there are `gradients`, and otherwise forward. */
+static bool run(Call *call, const OpdockGradients *gradients) {
+    OpdockBinding *binding = call->binding->binding;
+    TorchExecutor executor;
+    call->invocation.executor = torch_executor(call->torch, &executor);
+    OpdockError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    const OpdockStatus status = gradients
+                                    ? opdock_backward(binding, &call->invocation, gradients, &error)
+                                    : opdock_forward(binding, &call->invocation, &error);
+    PyEval_RestoreThread(thread);
+    call->invocation.executor = NULL;
+    return status == OPDOCK_OK || raise_error(&error);
+}
+
+bool call_run(Call *call) {
+    return run(call, NULL);
+}
+
+PyObject *call_values(const Call *call, uint32_t i) {
+    OpdockTensor *tensor = call->outputs[i];
+    if (call->torch || !call->framework) {
+        return call->torch ? export_torch(call->torch, tensor) : export_numpy(tensor);
+    }
+    PyObject *handle = new_handle(opdock_tensor_retain(tensor));
+    PyObject *values =
+        handle ? PyObject_CallMethodObjArgs(call->framework, module.names.from_handle, handle, NULL)
+               : NULL;
+    Py_XDECREF(handle);
+    return values;
+}
+
+static PyObject *outline_of(const OpdockTensor *tensor) {
+    OpdockTensor *outline = NULL;
+    OpdockError error;
+    return tensor && opdock_tensor_with_values(tensor, NULL, &outline, &error) != OPDOCK_OK
+               ? raise_error(&error)
+               : new_handle(outline);
+}
+
+static PyStructSequence_Field outcome_fields[] = {
+    {"values", NULL}, {"outlines", NULL}, {"key", NULL}, {0}};
+PyStructSequence_Desc outcome_description = {"opdock._native.Outcome", NULL, outcome_fields, 3};
+
+PyObject *call_outcome(const Call *call, PyObject *const *targets, uint32_t count) {
+    const uint32_t num_inputs = call->invocation.num_inputs;
+    const uint32_t num_outputs = call->invocation.num_outputs;
+    PyObject *values = PyTuple_New(num_outputs);
+    for (uint32_t i = 0; values && i < num_outputs; i++) {
+        set_item(&values, i,
+                 i < count && targets[i] != Py_None ? Py_NewRef(targets[i]) : call_values(call, i));
+    }
+    PyObject *outlines = values ? PyTuple_New(num_inputs + num_outputs) : NULL;
+    for (uint32_t i = 0; outlines && i < num_inputs + num_outputs; i++) {
+        set_item(&outlines, i,
+                 outline_of(i < num_inputs ? call->inputs[i] : call->outputs[i - num_inputs]));
+    }
+    PyObject *list = outlines ? PySequence_List(values) : NULL;
+    Py_XDECREF(values);
+    return PyObject_CallFunction((PyObject *)module.outcome_type, "((NNK))", list, outlines,
+                                 (unsigned long long)call->invocation.random_key);
+}
+
+/* ---- For Python ---------------------------------------------------------------------------- */
+
+/* Begins a call with the first `count` items of the two tuples as its inputs. */
+static bool begin_normalised(Call *call, PyObject *framework, const Binding *binding, PyObject *key,
+                             PyObject *patterns, PyObject *values, Py_ssize_t count) {
+    call_begin(call, binding);
+    call->is_normalised = true;
+    call->framework = framework;
+    call->torch = find_torch(framework);
+    if (key != Py_None) {
+        call->invocation.flags |= OPDOCK_USE_RANDOM_KEY;
+        call->invocation.random_key = PyLong_AsUnsignedLongLong(key);
+    }
+    bool added = !PyErr_Occurred();
+    for (Py_ssize_t i = 0; added && i < count; i++) {
+        added = call_add_input(call, PyTuple_GetItem(patterns, i), PyTuple_GetItem(values, i));
+    }
+    return added;
+}
+
+static bool has_size(PyObject *tuple, Py_ssize_t size) {
+    return PyTuple_Size(tuple) == size ||
+           raise_message(OPDOCK_INVALID, "expected one item for each argument");
+}
+
+static PyObject *forward(PyObject *self, PyObject *args) {
+    PyObject *framework;
+    Binding *binding;
+    PyObject *patterns;
+    PyObject *values;
+    PyObject *out;
+    PyObject *key;
+    if (!PyArg_ParseTuple(args, "OO!O!O!O!O", &framework, module.binding_type, &binding,
+                          &PyTuple_Type, &patterns, &PyTuple_Type, &values, &PyTuple_Type, &out,
+                          &key) ||
+        !has_size(patterns, PyTuple_Size(values))) {
+        return NULL;
+    }
+    PyObject *targets[OPDOCK_MAX_ARGS];
+    uint32_t count = 0;
+    for (; count < OPDOCK_MAX_ARGS && count < PyTuple_Size(out); count++) {
+        targets[count] = PyTuple_GetItem(out, count);
+    }
+    Call call;
+    const bool ran =
+        begin_normalised(&call, framework, binding, key, patterns, values, PyTuple_Size(values)) &&
+        call_add_outputs(&call, targets, count) && call_run(&call);
+    PyObject *outcome = ran ? call_outcome(&call, targets, count) : NULL;
+    call_end(&call);
+    return outcome;
+}
+
+/* Takes over the references, even on failure. */
+static PyObject *handles_of(OpdockTensor **tensors, uint32_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (uint32_t i = 0; tuple && i < count; i++) {
+        set_item(&tuple, i, new_handle(tensors[i] ? opdock_tensor_retain(tensors[i]) : NULL));
+    }
+    release_all(tensors, count);
+    return tuple;
+}
+
+/* The host finds forward's kernel again from the inputs. So Python keeps only tensors and the
+ * random key, which is all that a compiled graph can keep. */
+static PyObject *backward(PyObject *self, PyObject *args) {
+    PyObject *framework;
+    Binding *binding;
+    PyObject *outlines;
+    PyObject *values;
+    PyObject *key;
+    PyObject *grad_patterns;
+    PyObject *grad_values;
+    const char *wanted;
+    Py_ssize_t num_inputs;
+    if (!PyArg_ParseTuple(args, "OO!OOOOOy#", &framework, module.binding_type, &binding, &outlines,
+                          &values, &key, &grad_patterns, &grad_values, &wanted, &num_inputs)) {
+        return NULL;
+    }
+    const uint32_t num_outputs = opdock_binding_op(binding->binding)->outputs_count;
+    if (!has_size(outlines, num_inputs + num_outputs) ||
+        !has_size(values, num_inputs + num_outputs) || !has_size(grad_patterns, num_outputs) ||
+        !has_size(grad_values, num_outputs)) {
+        return NULL;
+    }
+    Call call;
+    OpdockTensor *output_grads[OPDOCK_MAX_ARGS] = {0};
+    bool ready = begin_normalised(&call, framework, binding, key, outlines, values, num_inputs);
+    for (uint32_t i = 0; ready && i < num_outputs; i++) {
+        ready = add_output(&call, PyTuple_GetItem(outlines, num_inputs + i),
+                           PyTuple_GetItem(values, num_inputs + i)) &&
+                (join(&call, PyTuple_GetItem(grad_patterns, i), PyTuple_GetItem(grad_values, i),
+                      &output_grads[i]) ||
+                 name_argument(&call, OPDOCK_AT(call.op, outputs, i)));
+    }
+    OpdockTensor *input_grads[OPDOCK_MAX_ARGS] = {0};
+    const OpdockGradients gradients = {
+        .struct_size = sizeof gradients,
+        .output_grads = output_grads,
+        .wanted = (const uint8_t *)wanted,
+        .input_grads = input_grads,
+    };
+    PyObject *handles =
+        ready && run(&call, &gradients) ? handles_of(input_grads, (uint32_t)num_inputs) : NULL;
+    release_all(output_grads, num_outputs);
+    call_end(&call);
+    return handles;
+}
+
+/* ---- Inference ----------------------------------------------------------------------------- */
+
+static bool begin_inference(Call *call, const Binding *binding, PyObject *outlines) {
+    call_begin(call, binding);
+    bool added = true;
+    for (Py_ssize_t i = 0; added && i < PyTuple_Size(outlines); i++) {
+        added = call_add_input(call, PyTuple_GetItem(outlines, i), Py_None);
+    }
+    return added && call_add_outputs(call, NULL, 0);
+}
+
+static PyObject *infer(PyObject *self, PyObject *args) {
+    Binding *binding;
+    PyObject *outlines;
+    if (!PyArg_ParseTuple(args, "O!O!", module.binding_type, &binding, &PyTuple_Type, &outlines)) {
+        return NULL;
+    }
+    Call call;
+    OpdockError error;
+    const bool inferred = begin_inference(&call, binding, outlines) &&
+                          (opdock_infer(binding->binding, &call.invocation, &error) == OPDOCK_OK ||
+                           raise_error(&error));
+    release_all(call.inputs, call.invocation.num_inputs);
+    return inferred ? handles_of(call.outputs, call.invocation.num_outputs) : NULL;
+}
+
+/* Infers with `like` as this input, and clears the bit of each output dimension that is not `size`.
+ * Only a size that inference calls invalid is sure to fail in a real call too. */
+static void compare_dimensions(Call *call, uint32_t input, const MXTensor *like, int64_t size,
+                               uint32_t *equal) {
+    opdock_tensor_release(call->inputs[input]);
+    call->inputs[input] = NULL;
+    OpdockStatus status = opdock_tensor_outline(module.host, like, &call->inputs[input], NULL);
+    status = status ? status : opdock_infer(call->binding->binding, &call->invocation, NULL);
+    for (uint32_t i = 0; status != OPDOCK_INVALID && i < call->invocation.num_outputs; i++) {
+        uint32_t mask = 0;
+        const MXTensor *output = status ? NULL : opdock_tensor_view(call->outputs[i]);
+        for (int32_t d = 0; output && d < output->ndim; d++) {
+            mask |= (uint32_t)(output->shape[d] == size) << d;
+        }
+        equal[i] &= mask;
+        opdock_tensor_release(call->outputs[i]);
+        call->outputs[i] = NULL;
+    }
+}
+
+static PyObject *equal_dimensions(PyObject *self, PyObject *args) {
+    Binding *binding;
+    PyObject *outlines;
+    uint32_t input;
+    int dim;
+    long long start;
+    long long stop;
+    if (!PyArg_ParseTuple(args, "O!O!IiLL", module.binding_type, &binding, &PyTuple_Type, &outlines,
+                          &input, &dim, &start, &stop)) {
+        return NULL;
+    }
+    Call call;
+    PyObject *masks = NULL;
+    if (begin_inference(&call, binding, outlines)) {
+        MXTensor like = *opdock_tensor_view(call.inputs[input]);
+        int64_t shape[OPDOCK_MAX_RANK];
+        like.shape = memcpy(shape, like.shape, (size_t)like.ndim * sizeof *shape);
+        uint32_t equal[OPDOCK_MAX_ARGS];
+        memset(equal, 0xFF, sizeof equal);
+        for (shape[dim] = start; shape[dim] < stop; shape[dim]++) {
+            compare_dimensions(&call, input, &like, shape[dim], equal);
+        }
+        masks = PyTuple_New(call.invocation.num_outputs);
+        for (uint32_t i = 0; masks && i < call.invocation.num_outputs; i++) {
+            set_item(&masks, i, PyLong_FromUnsignedLong(equal[i]));
+        }
+    }
+    call_end(&call);
+    return masks;
+}
+
+PyMethodDef call_functions[] = {
+    {"forward", forward, METH_VARARGS, NULL},
+    {"backward", backward, METH_VARARGS, NULL},
+    {"infer", infer, METH_VARARGS, NULL},
+    {"equal_dimensions", equal_dimensions, METH_VARARGS, NULL},
+    {0},
+};

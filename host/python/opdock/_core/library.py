@@ -1,0 +1,106 @@
+"""A plugin's file: finding it, loading it, and finding it again from a pickle."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from opdock import _native
+from opdock._descriptors import Descriptor
+from opdock._errors import Error, issue_warnings
+
+ENTRY_POINT_GROUP = "opdock.plugins"
+
+
+class Library:
+    """A loaded file. It pickles as the name or absolute path by which it was loaded."""
+
+    def __init__(self, source: str) -> None:
+        loaded = _open(source)
+        issue_warnings(RuntimeWarning)
+        self.source = source
+        self.handle: object = loaded["handle"]
+        self.name: str = loaded["name"]
+        self.version: str = loaded["version"]
+        self.doc: str | None = loaded["doc"]
+        self.path = Path(os.fsdecode(loaded["path"]))
+        self.stamp = _stamp(self.path)
+        self.descriptors = {each["name"]: Descriptor.of(each) for each in loaded["operators"]}
+
+    def descriptor(self, name: str) -> Descriptor:
+        if name not in self.descriptors:
+            _native.check_operator_name(self.handle, name)
+        return self.descriptors[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopen, (self.source, self.version, self.name)
+
+    def __deepcopy__(self, memo: object) -> Library:
+        return self
+
+
+def _open(source: str) -> dict[str, Any]:
+    try:
+        return _native.load(os.fsencode(source))
+    except Error as error:
+        if error.code != _native.NOT_FOUND or os.path.isabs(source):
+            raise
+        if path := registered_plugins().get(source):
+            return _native.load(os.fsencode(path))
+        raise Error(f"{error}; nor does an installed package register it", error.code) from None
+
+
+def registered_plugins() -> dict[str, Path]:
+    """The entry point `NAME = "NAME.so"` stands for the file so named that its wheel installed."""
+    from importlib import metadata  # slow to import, and seldom needed
+
+    return {
+        entry.name: Path(file.locate())
+        for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)
+        for file in (entry.dist and entry.dist.files) or []
+        if file.name == entry.value
+    }
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file does, even if its time of modification is set back."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+# A worker loads a plugin once for all the tasks that it receives, and again after a rebuild.
+_reopened: dict[str, Library] = {}
+
+
+def reopen(source: str, version: str, name: str | None) -> Library:
+    """Pickles name this function."""
+    library = _reopened.get(source)
+    if library is None or library.stamp != _stamp(library.path):
+        library = _reopened[source] = Library(source)
+    if name not in (None, library.name):
+        raise Error(f"{library.path} is the plugin {library.name}, but the pickle needs {name}")
+    if not _is_compatible(library.version, version):
+        raise Error(
+            f"{library.path} has version {library.version}, but the pickle needs {version} "
+            "or a later version that is compatible with it"
+        )
+    return library
+
+
+def _is_compatible(found: str, needed: str) -> bool:
+    """Whether `found` is no older, and has the same major version or, in 0.x, the same minor."""
+    (new, is_early), (old, _) = _release(found), _release(needed)
+    if is_early and new == old:
+        return found == needed
+    fixed = 1 if old[0] else 2
+    return new[:fixed] == old[:fixed] and new >= old
+
+
+def _release(version: str) -> tuple[list[int], bool]:
+    """The numbers of a semantic version, and whether it is a pre-release of them."""
+    numbers, _, early = version.partition("+")[0].partition("-")
+    return [*map(int, numbers.split("."))], bool(early)
