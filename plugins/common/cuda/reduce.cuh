@@ -163,7 +163,8 @@ __global__ void __launch_bounds__(BLOCK)
     int64_t columns[K];
     typename Reducer::State states[K];
     for (int k = 0; k < K; k++) {
-        columns[k] = left + k * team.across < width ? left + k * team.across : width - 1;
+        const int64_t column = left + int64_t{k} * team.across;
+        columns[k] = column < width ? column : width - 1;
         states[k] = reducer.start();
     }
     int64_t position = task.begin();
@@ -194,7 +195,7 @@ __global__ void __launch_bounds__(BLOCK)
     }
 #pragma unroll
     for (int k = 0; k < K; k++) {
-        const int64_t column = left + k * team.across;
+        const int64_t column = left + int64_t{k} * team.across;
         if (task.span && turn == 0 && column < width) {
             if (number < 0) {
                 pieces[number * width + column] = states[k];
@@ -214,17 +215,18 @@ __global__ void __launch_bounds__(THREADS)
     const int64_t number = thread_number() / WARP;
     const LongRow row = number < schedule.num_long_rows ? schedule.long_rows[number] : LongRow{};
     const unsigned turn = threadIdx.x % WARP / team.across;
-    const int64_t column = left + blockIdx.y * team.across + threadIdx.x % team.across;
+    const int64_t column = left + int64_t{blockIdx.y} * team.across + threadIdx.x % team.across;
     const int64_t count = column < width ? row.count : 0;
     typename Reducer::State total = reducer.start();
 #pragma unroll 1
     for (int64_t first = turn; first < count; first += RUN * team.turns) {
         typename Reducer::State run = reducer.start();
 #pragma unroll 1
-        for (int64_t i = first; i < count && i < first + RUN * team.turns; i += 4 * team.turns) {
+        for (int64_t i = first; i < count && i < first + RUN * team.turns;
+             i += int64_t{4} * team.turns) {
             typename Reducer::State batch[4];
             for (int k = 0; k < 4; k++) {
-                const int64_t piece = i + k * team.turns;
+                const int64_t piece = i + int64_t{k} * team.turns;
                 batch[k] =
                     piece < count ? pieces[(row.first + piece) * width + column] : reducer.start();
             }
@@ -280,9 +282,10 @@ OpdockStatus reduce_rows(OpResource *res, const MXTensor *owner, const Pattern &
         pieces += schedule.num_pieces * width; /* their numbers are negative */
     }
     const Team team = team_for((width + K - 1) / K, pattern.nnz / pattern.rows);
-    const unsigned blocks = opdock_blocks(schedule.num_pieces + pattern.rows,
-                                          BLOCK / WARP * (WARP / (team.across * team.turns)));
-    OPDOCK_TRY(by_strips(width, K * team.across, [&](unsigned strips, int64_t left) {
+    const unsigned blocks =
+        opdock_blocks(schedule.num_pieces + pattern.rows,
+                      int64_t{BLOCK / WARP} * (WARP / (team.across * team.turns)));
+    OPDOCK_TRY(by_strips(width, int64_t{K} * team.across, [&](unsigned strips, int64_t left) {
         return opdock_launch(res, fold_tasks<K, Reducer>, {blocks, strips}, BLOCK, reducer, pattern,
                              schedule, team, left, width, pieces);
     }));
