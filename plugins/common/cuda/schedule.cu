@@ -57,7 +57,7 @@ OpdockStatus schedule_of(OpResource *res, const MXTensor *owner, const Pattern &
                          Schedule *schedule) {
     const int longest = 128;
     const int64_t most_long_rows = pattern.nnz / (longest + 1);
-    const int64_t most_pieces = 2 * most_long_rows;
+    const int64_t most_pieces = pattern.nnz / longest + most_long_rows;
     const int64_t bytes = (most_pieces + pattern.rows) * sizeof(Task) +
                           most_long_rows * sizeof(LongRow) + sizeof(Counts);
     const auto lay_out = [&](void *block) {
