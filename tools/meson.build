@@ -2,7 +2,7 @@
 io_core_dep = declare_dependency(
   link_with: static_library(
     'io_core',
-    ['io/element.c', 'io/error.c'],
+    ['io/element.c', 'io/text.c'],
     dependencies: [host_dep, sdk_dep],
     build_by_default: false,
   ),

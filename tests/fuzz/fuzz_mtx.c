@@ -8,8 +8,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const fields[] = {"real", "integer", "complex", "pattern",
                                          "unsigned-integer"};
     static const char *const symmetries[] = {"general", "symmetric", "skew-symmetric", "hermitian"};
-    char text[MAX_INPUT];
-    if (size == 0 || size > MAX_INPUT) {
+    char text[MAX_INPUT_BYTES];
+    if (size == 0 || size > MAX_INPUT_BYTES) {
         return 0;
     }
     for (size_t i = 0; i < size; i++) {

@@ -2,8 +2,8 @@
 #include "npy_bytes.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    char npy[HEADER_BYTES + MAX_INPUT];
-    if (size == 0 || size > MAX_INPUT) {
+    char npy[HEADER_BYTES + MAX_INPUT_BYTES];
+    if (size == 0 || size > MAX_INPUT_BYTES) {
         return 0;
     }
     if (*data < ' ') {

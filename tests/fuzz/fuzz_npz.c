@@ -13,7 +13,7 @@ static void add_member(struct archive *zip, const uint8_t *data, size_t size) {
         return;
     }
     char name[32];
-    char npy[HEADER_BYTES + MAX_INPUT];
+    char npy[HEADER_BYTES + MAX_INPUT_BYTES];
     (void)snprintf(name, sizeof name, "%.*s.npy", (int)(equals - data), data);
     const size_t length = make_npy(equals + 1, size - (size_t)(equals + 1 - data), npy);
     struct archive_entry *entry = archive_entry_new();
@@ -26,9 +26,9 @@ static void add_member(struct archive *zip, const uint8_t *data, size_t size) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static char file[4 * MAX_INPUT];
+    static char file[4 * MAX_INPUT_BYTES];
     size_t length = 0;
-    if (size > MAX_INPUT) {
+    if (size > MAX_INPUT_BYTES) {
         return 0;
     }
     struct archive *zip = archive_write_new();

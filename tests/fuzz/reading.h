@@ -5,7 +5,7 @@
 #include "io/io.h"
 #include "target.h"
 
-#define MAX_INPUT 4096
+#define MAX_INPUT_BYTES 4096
 
 /* The host, which validates on its own, must find no fault with what a reader has accepted. */
 static inline void make_tensor(Contents *contents, uint32_t flags) {

@@ -1,6 +1,5 @@
 #include "check.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "check/checks/checks.h"

@@ -1,6 +1,5 @@
 #include "report.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "check/checks/checks.h"
@@ -151,10 +150,6 @@ void print_progress(const Report *report, int op, int done, int total) {
         printf("  %-*s  %d/%d\r", name_width(report), report->ops[op].name, done, total);
         (void)fflush(stdout);
     }
-}
-
-static const char *plural(int count) {
-    return count == 1 ? "" : "s";
 }
 
 /* The version is judged last, when all that breaks callers is known. */

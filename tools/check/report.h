@@ -1,8 +1,5 @@
 /* A report holds what the checker has found, and can be written for people or for CI servers. */
-#ifndef OPDOCK_CHECK_REPORT_H
-#define OPDOCK_CHECK_REPORT_H
-
-#include <limits.h>
+#pragma once
 
 #include "check/job/jobs.h"
 
@@ -13,7 +10,7 @@ typedef struct CheckOptions {
     const char *plugin;  /* This and `against` are names or paths. */
     const char *against; /* This may be NULL. */
     const char *op;      /* With NULL, all operators are checked. */
-    const char *samples; /* These lines are added, unless this is NULL. */
+    char *samples;       /* These lines are added, unless this is NULL. */
     Device device;
     uint64_t seed;
     int max_cases; /* Each operator gets at most so many, unless this is 0. */
@@ -79,5 +76,3 @@ void print_summary(const Report *report);
 
 /* Writes one test case for the file, and one for each operator. */
 void write_junit(FILE *file, const Report *report);
-
-#endif

@@ -1,7 +1,5 @@
 /* `opdock bench` times an operator, on files or on inputs drawn from a sample. */
-#include <limits.h>
 
-#include "json.h"
 #include "request.h"
 #include "samples/draw.h"
 
@@ -18,7 +16,6 @@ typedef struct Timing {
 } Timing;
 
 typedef struct Bench {
-    const Arguments *arguments;
     Request request;
     uint64_t seed;
     uint64_t milliseconds;
@@ -33,8 +30,7 @@ typedef struct Bench {
 /* A timed call releases only the places that it uses. */
 static void release_all(OpdockTensor **tensors, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
-        opdock_tensor_release(tensors[i]);
-        tensors[i] = NULL;
+        release_tensor(&tensors[i]);
     }
 }
 
@@ -138,20 +134,18 @@ static void deliver(Bench *bench, const char *sample, const Timing *forward,
                     const Timing *backward) {
     const Request *request = &bench->request;
     const OpdockInvocation *invocation = &bench->request.invocation;
-    if (option_text(bench->arguments, "json")) {
+    if (option_text(request->arguments, "json")) {
         bench->results = json_with(
             bench->results,
             json_pack("{s:o, s:o, s:s, s:s, s:i, s:b, s:o, s:o}", "sample", json_text(sample),
-                      "kernel", json_text(invocation->kernel->name), "device",
-                      request_device(request).text, "isa", opdock_isa_name(invocation->isa),
-                      "threads", opdock_host_threads(request->host), "fallback",
-                      invocation->fell_back, "forward", timing_json(forward), "backward",
-                      timing_json(backward)));
+                      "kernel", json_text(invocation->kernel->name), "device", request->device_name,
+                      "isa", opdock_isa_name(invocation->isa), "threads",
+                      opdock_host_threads(request->host), "fallback", invocation->fell_back,
+                      "forward", timing_json(forward), "backward", timing_json(backward)));
         return;
     }
     if (sample) {
-        print_text(stdout, sample);
-        putchar('\n');
+        print_between(stdout, "", sample, "\n");
     } else {
         print_inputs(stdout, request);
     }
@@ -165,7 +159,7 @@ static OpdockStatus time_request(Bench *bench, const char *sample) {
     Timing forward = {0};
     Timing backward = {0};
     bench->has_called = true;
-    OPDOCK_TRY(request_prepare(bench->arguments, &bench->request, &bench->error));
+    OPDOCK_TRY(request_prepare(&bench->request, &bench->error));
     OPDOCK_TRY(measure(bench, call_forward, &forward));
     if (want_gradients(bench)) {
         OPDOCK_TRY(measure(bench, call_backward, &backward));
@@ -206,16 +200,13 @@ static OpdockStatus time_sample(Bench *bench, const Sample *sample) {
 static OpdockStatus time_line(Bench *bench, const OpdockOpDef *op, const char *line,
                               size_t length) {
     char text[2 * SAMPLE_MAX_LENGTH] = "";
-    for (int w = FIRST_FREE_WORD; w < bench->arguments->num_words; w++) {
-        ADD_TEXT(text, "%s ", bench->arguments->words[w]);
+    for (char **word = bench->request.free_words; *word; word++) {
+        ADD_TEXT(text, "%s ", *word);
     }
     ADD_TEXT(text, "%.*s", (int)length, line);
-    Samples samples = {0};
-    OpdockStatus status = samples_add(&samples, op, text, &bench->error);
-    if (status == OPDOCK_OK) {
-        status = time_sample(bench, samples.lines[0]);
-    }
-    samples_free(&samples);
+    SCOPED(samples_free) Samples samples = {0};
+    OPDOCK_TRY(samples_add(&samples, op, text, &bench->error));
+    const OpdockStatus status = time_sample(bench, samples.lines[0]);
     request_unbind(&bench->request);
     return status;
 }
@@ -242,22 +233,22 @@ static int time_lines(Bench *bench, const OpdockOpDef *op, const char *text, boo
     if (timed) {
         return EXIT_SUCCESS;
     }
-    return call_failed ? report_error(&refusal) : report_refusal(bench->arguments, &refusal);
+    return call_failed ? report_error(&refusal)
+                       : report_refusal(bench->request.arguments, &refusal);
 }
 
 /* ---- The command --------------------------------------------------------------------------- */
 
-static int time_all(Bench *bench) {
-    const Arguments *arguments = bench->arguments;
+static int time_all(const Arguments *arguments, Bench *bench) {
     const char *sample = option_text(arguments, "sample");
     OPDOCK_TRY(request_load(arguments, &bench->request));
     const OpdockOpDef *op = bench->request.op;
-    if (request_names_files(arguments, &bench->request)) {
+    if (request_names_files(&bench->request)) {
         if (sample) {
             return usage_error(arguments, "give either input files or --sample");
         }
-        OPDOCK_TRY(request_bind(arguments, &bench->request));
-        OPDOCK_TRY(request_read_inputs(arguments, &bench->request));
+        OPDOCK_TRY(request_bind(&bench->request));
+        OPDOCK_TRY(request_read_inputs(&bench->request));
         return time_request(bench, NULL) == OPDOCK_OK ? EXIT_SUCCESS : report_error(&bench->error);
     }
     if (!sample) {
@@ -270,13 +261,13 @@ static int time_all(Bench *bench) {
 }
 
 static int run_bench(const Arguments *arguments) {
-    Bench bench = {.arguments = arguments, .milliseconds = DEFAULT_MILLISECONDS};
+    Bench bench = {.milliseconds = DEFAULT_MILLISECONDS};
     OPDOCK_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &bench.seed));
     OPDOCK_TRY(option_number(arguments, "milliseconds", 1, INT_MAX, &bench.milliseconds));
     bench.results = json_array();
-    int status = time_all(&bench);
+    int status = time_all(arguments, &bench);
     if (status == EXIT_SUCCESS && option_text(arguments, "json")) {
-        status = print_json(json_incref(bench.results));
+        status = print_json(bench.results);
     }
     json_decref(bench.results);
     request_release(&bench.request);

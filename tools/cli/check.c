@@ -1,11 +1,9 @@
 /* `opdock check` finds a plugin's faults. */
 #include <elf.h>
-#include <limits.h>
 
 #include "check/check.h"
 #include "command.h"
 #include "io/output.h"
-#include "json.h"
 
 #define DEFAULT_TIMEOUT 10
 
@@ -58,10 +56,9 @@ static json_t *report_json(const Report *report) {
 /* ---- The command --------------------------------------------------------------------------- */
 
 static int read_numbers(const Arguments *arguments, CheckOptions *options) {
-    OpdockHost *host = NULL;
+    SCOPED(close_host) OpdockHost *host = NULL;
     OPDOCK_TRY(open_host(arguments, &host));
     uint64_t processes = (uint64_t)opdock_host_threads(host);
-    opdock_host_release(host);
     uint64_t max_cases = 0;
     uint64_t only_case = 0;
     uint64_t timeout = DEFAULT_TIMEOUT;
@@ -94,11 +91,7 @@ static int read_samples(const Arguments *arguments, char **samples) {
 
 /* With `--junit *.so`, or a forgotten FILE, the report would replace a plugin. */
 static int check_junit_path(const Arguments *arguments, const char *path) {
-    Destination destination;
-    OpdockError error;
-    if (io_locate(destination_find(path, &destination, &error), path, &error) != OPDOCK_OK) {
-        return report_error(&error);
-    }
+    TRY_OR_REPORT(output_check, path);
     char start[SELFMAG] = "";
     FILE *file = fopen(path, "rbe");
     const bool is_library =
@@ -113,34 +106,33 @@ static int check_junit_path(const Arguments *arguments, const char *path) {
                       : EXIT_SUCCESS;
 }
 
-static int save_junit(const char *path, const Report *report) {
+static OpdockStatus draft_junit(const char *path, const Report *report, OpdockError *error) {
     FILE *file = NULL;
-    OpdockError error;
-    OpdockStatus status = output_open(path, &file, &error);
-    if (status == OPDOCK_OK) {
-        write_junit(file, report);
-        status = output_close(file, status, &error);
-    }
-    status = outputs_finish(io_locate(status, path, &error), &error);
-    return status == OPDOCK_OK ? EXIT_SUCCESS : report_error(&error);
+    OPDOCK_TRY(output_open(path, &file, error));
+    write_junit(file, report);
+    return output_close(file, OPDOCK_OK, error);
 }
 
-static int check_and_report(const Arguments *arguments, const CheckOptions *options,
-                            Report *report) {
+static int check_and_report(const Arguments *arguments, const CheckOptions *options) {
     const char *junit = option_text(arguments, "junit");
     OPDOCK_TRY(junit ? check_junit_path(arguments, junit) : EXIT_SUCCESS);
+    SCOPED(report_free) Report report;
     OpdockError error;
-    if (check_plugin(options, report, &error) != OPDOCK_OK) {
+    if (check_plugin(options, &report, &error) != OPDOCK_OK) {
         return error.code == OPDOCK_INVALID ? usage_error(arguments, "%s", error.message)
                                             : report_error(&error);
     }
     if (option_text(arguments, "json")) {
-        OPDOCK_TRY(print_json(report_json(report)));
+        json_auto_t *json = report_json(&report);
+        OPDOCK_TRY(print_json(json));
     } else {
-        print_summary(report);
+        print_summary(&report);
     }
-    OPDOCK_TRY(junit ? save_junit(junit, report) : EXIT_SUCCESS);
-    return report_verdict(report, WHOLE_REPORT) == PASSED ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (junit &&
+        outputs_finish(io_locate(draft_junit(junit, &report, &error), junit, &error), &error)) {
+        return report_error(&error);
+    }
+    return report_verdict(&report, WHOLE_REPORT) == PASSED ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static int check(const Arguments *arguments) {
@@ -149,20 +141,14 @@ static int check(const Arguments *arguments) {
                             .against = option_text(arguments, "against"),
                             .op = option_text(arguments, "op"),
                             .is_quiet = option_text(arguments, "json") != NULL};
-    Report report = {0};
-    char *samples = NULL;
     OPDOCK_TRY(read_numbers(arguments, &options));
     OPDOCK_TRY(option_device(arguments, &options.device.type, &options.device.id));
     if (options.against && options.device.type != OPDOCK_CPU) {
         return usage_error(arguments, "--against compares results on the CPU; leave out --device");
     }
-    int status = read_samples(arguments, &samples);
-    if (status == EXIT_SUCCESS) {
-        options.samples = samples;
-        status = check_and_report(arguments, &options, &report);
-    }
-    report_free(&report);
-    free(samples);
+    const int status =
+        read_samples(arguments, &options.samples) ?: check_and_report(arguments, &options);
+    free(options.samples);
     return status;
 }
 

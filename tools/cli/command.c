@@ -1,18 +1,10 @@
 #include "command.h"
 
-#include <stdarg.h>
-
 #include "io/number.h"
 
 #define MAX_THREADS 1024
 
 static const Option help_option = {"help", 'h', NULL, "Show this text"};
-
-void report_line(const char *start, const char *message) {
-    (void)fprintf(stderr, "opdock: %s", start);
-    print_text(stderr, message);
-    (void)fputc('\n', stderr);
-}
 
 int usage_error(const Arguments *arguments, const char *format, ...) {
     const Command *command = arguments->command;
@@ -29,7 +21,7 @@ int usage_error(const Arguments *arguments, const char *format, ...) {
 }
 
 int report_error(const OpdockError *error) {
-    report_line("", error->message);
+    print_between(stderr, "opdock: ", error->message, "\n");
     return EXIT_FAILURE;
 }
 
@@ -49,11 +41,8 @@ static void print_option(const Option *option) {
 
 static void print_help(const Command *command) {
     printf("Usage: opdock %s %s\n\n%s.\n\n", command->name, command->usage, command->summary);
-    if (command->details) {
-        printf("%s\n", command->details);
-    }
-    printf("Options:\n");
-    for (const Option *option = command->options; option && option->name; option++) {
+    printf("%s\nOptions:\n", command->details);
+    for (const Option *option = command->options; option->name; option++) {
         print_option(option);
     }
     print_option(&help_option);
@@ -71,7 +60,7 @@ static bool is_option(const Option *option, const char *word, const char **value
 }
 
 static const Option *find_option(const Command *command, const char *word, const char **value) {
-    for (const Option *option = command->options; option && option->name; option++) {
+    for (const Option *option = command->options; option->name; option++) {
         if (is_option(option, word, value)) {
             return option;
         }
@@ -83,7 +72,7 @@ static const Option *find_option(const Command *command, const char *word, const
 static int parse(int argc, char **argv, Arguments *arguments) {
     bool only_words = false;
     for (int i = 1; i < argc; i++) {
-        const char *word = argv[i];
+        char *word = argv[i];
         if (only_words || word[0] != '-' || word[1] == '\0') {
             arguments->words[arguments->num_words++] = word;
             continue;
@@ -108,6 +97,7 @@ static int parse(int argc, char **argv, Arguments *arguments) {
         }
         arguments->options[arguments->num_options++] = (GivenOption){option->name, value};
     }
+    arguments->words[arguments->num_words] = NULL;
     return EXIT_SUCCESS;
 }
 
@@ -128,13 +118,13 @@ static int parse_and_run(int argc, char **argv, Arguments *arguments) {
     return command->run(arguments);
 }
 
+/* The words gather at the start of argv, over what has been parsed. */
 int command_main(const Command *command, int argc, char **argv) {
     Arguments arguments = {.command = command,
-                           .words = calloc((size_t)argc, sizeof *arguments.words),
+                           .words = argv,
                            .options = calloc((size_t)argc, sizeof *arguments.options)};
-    const int status = arguments.words && arguments.options ? parse_and_run(argc, argv, &arguments)
-                                                            : report_no_memory();
-    free(arguments.words);
+    const int status =
+        arguments.options ? parse_and_run(argc, argv, &arguments) : report_no_memory();
     free(arguments.options);
     return status;
 }
@@ -160,13 +150,17 @@ const char *option_text(const Arguments *arguments, const char *name) {
     return option_nth(arguments, name, count - 1);
 }
 
+static bool is_whole_number(const char *text, uint64_t *number) {
+    char *end = (char *)text;
+    return scan_uint64(&end, number) == SCAN_OK && !*end;
+}
+
 int option_device(const Arguments *arguments, OpdockDeviceType *type, int32_t *id) {
     const char *text = option_text(arguments, "device") ?: "cpu";
-    const bool is_numbered = strncmp(text, "cuda:", 5) == 0;
-    char *end = (char *)text + (is_numbered ? 5 : 0);
     uint64_t number = 0;
-    if (is_numbered ? scan_uint64(&end, &number) != SCAN_OK || *end || number > UINT16_MAX
-                    : strcmp(text, "cpu") != 0 && strcmp(text, "cuda") != 0) {
+    if (strcmp(text, "cpu") != 0 && strcmp(text, "cuda") != 0 &&
+        !(strncmp(text, "cuda:", 5) == 0 && is_whole_number(text + 5, &number) &&
+          number <= UINT16_MAX)) {
         return usage_error(arguments, "--device must be cpu, cuda or cuda:N, not \"%s\"", text);
     }
     *type = strcmp(text, "cpu") == 0 ? OPDOCK_CPU : OPDOCK_CUDA;
@@ -177,37 +171,31 @@ int option_device(const Arguments *arguments, OpdockDeviceType *type, int32_t *i
 int option_number(const Arguments *arguments, const char *name, uint64_t least, uint64_t most,
                   uint64_t *value) {
     const char *text = option_text(arguments, name);
-    if (!text) {
-        return EXIT_SUCCESS;
-    }
-    char *end = (char *)text;
-    uint64_t number = 0;
-    if (scan_uint64(&end, &number) != SCAN_OK || *end || number < least || number > most) {
+    if (text && !(is_whole_number(text, value) && *value >= least && *value <= most)) {
         return usage_error(
             arguments, "--%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not \"%s\"",
             name, least, most, text);
     }
-    *value = number;
     return EXIT_SUCCESS;
 }
 
 static void print_warning(void *context, const char *message) {
-    report_line("warning: ", message);
+    print_between(stderr, "opdock: warning: ", message, "\n");
+}
+
+void close_host(OpdockHost **host) {
+    opdock_host_release(*host);
 }
 
 int open_host(const Arguments *arguments, OpdockHost **host) {
     uint64_t threads = 0;
     uint64_t seed = 0;
-    *host = NULL;
     OPDOCK_TRY(option_number(arguments, "threads", 1, MAX_THREADS, &threads));
     OPDOCK_TRY(option_number(arguments, "seed", 0, UINT64_MAX, &seed));
     const OpdockHostOptions options = {.struct_size = sizeof options, .log = print_warning};
-    OpdockError error;
-    if (opdock_host_create(&options, host, &error) != OPDOCK_OK ||
-        (threads && opdock_host_set_threads(*host, (int32_t)threads, &error) != OPDOCK_OK)) {
-        opdock_host_release(*host);
-        *host = NULL;
-        return report_error(&error);
+    TRY_OR_REPORT(opdock_host_create, &options, host);
+    if (threads) {
+        TRY_OR_REPORT(opdock_host_set_threads, *host, (int32_t)threads);
     }
     opdock_host_set_seed(*host, seed);
     return EXIT_SUCCESS;

@@ -1,10 +1,9 @@
 /* The subcommands of `opdock` share how they are declared, read their options and fail. */
-#ifndef OPDOCK_CLI_COMMAND_H
-#define OPDOCK_CLI_COMMAND_H
+#pragma once
 
-#include <stdlib.h>
+#include <jansson.h>
 
-#include "io/text.h"
+#include "io/io.h"
 
 /* Work that fails ends with EXIT_FAILURE, and wrong usage with this. */
 #define EXIT_USAGE 2
@@ -18,8 +17,7 @@ typedef struct Option {
 
 typedef struct Arguments Arguments;
 
-/* The table in main.c lists every subcommand, and each gets --help. `details` and `options` may be
- * NULL. */
+/* The table in main.c lists every subcommand, and each gets --help. */
 typedef struct Command {
     const char *name;
     const char *usage; /* This reads like "PLUGIN OP INPUT... [NAME=VALUE...]". */
@@ -39,7 +37,7 @@ typedef struct GivenOption {
 /* This is a subcommand's part of the command line. Options may stand anywhere among the words. */
 struct Arguments {
     const Command *command;
-    const char **words;
+    char **words; /* NULL follows the last. */
     int num_words;
     GivenOption *options;
     int num_options;
@@ -62,9 +60,6 @@ int option_number(const Arguments *arguments, const char *name, uint64_t least, 
 /* Reads --device, which is cpu (the default), cuda or cuda:N. Returns an exit status. */
 int option_device(const Arguments *arguments, OpdockDeviceType *type, int32_t *id);
 
-/* Prints "opdock: ", `start` and a message, which may hold any bytes, on standard error. */
-void report_line(const char *start, const char *message);
-
 /* Reports wrong usage on standard error, and returns EXIT_USAGE. */
 __attribute__((format(printf, 2, 3))) int usage_error(const Arguments *arguments,
                                                       const char *format, ...);
@@ -73,12 +68,35 @@ __attribute__((format(printf, 2, 3))) int usage_error(const Arguments *arguments
 int report_error(const OpdockError *error);
 int report_no_memory(void);
 
+/* Calls a function whose last parameter is an OpdockError. If it fails, this reports that and
+ * returns EXIT_FAILURE. */
+#define TRY_OR_REPORT(function, ...)                                                               \
+    do {                                                                                           \
+        OpdockError reported_error;                                                                \
+        if (function(__VA_ARGS__, &reported_error) != OPDOCK_OK) {                                 \
+            return report_error(&reported_error);                                                  \
+        }                                                                                          \
+    } while (0)
+
 /* Reports the host's refusal of words from the command line, such as an operator's name or an
  * attribute. That is wrong usage, unless the cause lies elsewhere. */
 int report_refusal(const Arguments *arguments, const OpdockError *error);
 
 /* Creates a host that logs to standard error and obeys --threads and --seed, where the subcommand
- * has them. Returns an exit status, having reported any failure. */
+ * has them. Returns an exit status, having reported any failure. *host needs closing either way. */
 int open_host(const Arguments *arguments, OpdockHost **host);
+void close_host(OpdockHost **host);
 
-#endif
+/* ---- json.c -------------------------------------------------------------------------------- */
+
+/* Returns a string, or null for NULL. Text that is not UTF-8 keeps only its ASCII. */
+json_t *json_text(const char *text);
+
+/* Returns the string that an object has under `key`, or NULL. */
+#define json_field(object, key) json_string_value(json_object_get(object, key))
+
+/* Appends `item` and returns the array. If either is NULL, releases both and returns NULL. */
+json_t *json_with(json_t *array, json_t *item);
+
+/* Prints a value, of which NULL means that memory ran out. Returns an exit status. */
+int print_json(json_t *value);

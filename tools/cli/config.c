@@ -2,7 +2,6 @@
  * are now, so an installed tree can move. */
 #include <dlfcn.h>
 #include <libgen.h>
-#include <limits.h>
 
 #include "command.h"
 
@@ -23,18 +22,10 @@ static OpdockStatus find_folder_of(const char *file, char folder[PATH_MAX], Opdo
     return OPDOCK_OK;
 }
 
-static OpdockStatus find_library_folder(char folder[PATH_MAX], OpdockError *error) {
-    Dl_info library;
-    if (!dladdr(opdock_version(), &library)) {
-        return io_fail(error, OPDOCK_FAILED, "cannot tell where libopdock is");
-    }
-    return find_folder_of(library.dli_fname, folder, error);
-}
-
 /* In the build tree, a file beside the command says where the sources are. */
 static bool find_source_tree(const char *bin, char root[PATH_MAX]) {
     char path[PATH_MAX + sizeof "/source-tree"];
-    (void)snprintf(path, sizeof path, "%s/source-tree", bin);
+    SET_TEXT(path, "%s/source-tree", bin);
     FILE *file = fopen(path, "re");
     if (!file) {
         return false;
@@ -55,8 +46,7 @@ static OpdockStatus print_cflags(OpdockError *error) {
         print_flag("-I", folder, "/host ");
     } else {
         char headers[PATH_MAX + sizeof "/" INCLUDEDIR "/opdock"];
-        (void)snprintf(headers, sizeof headers, "%s/" INCLUDEDIR "/opdock",
-                       INCLUDEDIR[0] == '/' ? "" : bin);
+        SET_TEXT(headers, "%s/" INCLUDEDIR "/opdock", INCLUDEDIR[0] == '/' ? "" : bin);
         OPDOCK_TRY(find_folder_of(headers, folder, error));
         print_flag("-I", folder, " ");
     }
@@ -69,7 +59,11 @@ static OpdockStatus print_setting(const char *name, OpdockError *error) {
         return print_cflags(error);
     }
     char folder[PATH_MAX];
-    OPDOCK_TRY(find_library_folder(folder, error));
+    Dl_info library;
+    if (!dladdr(opdock_version(), &library)) {
+        return io_fail(error, OPDOCK_FAILED, "cannot tell where libopdock is");
+    }
+    OPDOCK_TRY(find_folder_of(library.dli_fname, folder, error));
     if (strcmp(name, "libs") == 0) {
         print_flag("-L", folder, " ");
         /* The library goes by its full name, since a wheel cannot hold the link libopdock.so. */
@@ -85,10 +79,7 @@ static int config(const Arguments *arguments) {
         return usage_error(arguments, "say what to print");
     }
     for (int i = 0; i < arguments->num_options; i++) {
-        OpdockError error;
-        if (print_setting(arguments->options[i].name, &error) != OPDOCK_OK) {
-            return report_error(&error);
-        }
+        TRY_OR_REPORT(print_setting, arguments->options[i].name);
         putchar(i + 1 < arguments->num_options ? ' ' : '\n');
     }
     return EXIT_SUCCESS;

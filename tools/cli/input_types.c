@@ -108,7 +108,7 @@ OpdockStorage choose_storage(const OpdockOpDef *op, uint32_t input, const Conten
 
 /* ---- Columns as vectors -------------------------------------------------------------------- */
 
-static void release_tensor(void *tensor) {
+static void release_owner(void *tensor) {
     opdock_tensor_release(tensor);
 }
 
@@ -120,7 +120,7 @@ static OpdockStatus vector_of(OpdockHost *host, OpdockTensor *column, OpdockTens
                                .shape = view->shape,
                                .data = view->data,
                                .dtype = view->dtype,
-                               .release = release_tensor,
+                               .release = release_owner,
                                .owner = column};
     OPDOCK_TRY(opdock_tensor_wrap(host, &array, vector, error));
     opdock_tensor_retain(column);

@@ -1,6 +1,5 @@
 /* The command chooses the dtype, storage type and rank in which an operator gets a file. */
-#ifndef OPDOCK_CLI_INPUT_TYPES_H
-#define OPDOCK_CLI_INPUT_TYPES_H
+#pragma once
 
 #include "io/io.h"
 
@@ -17,5 +16,3 @@ OpdockStorage choose_storage(const OpdockOpDef *op, uint32_t input, const Conten
  * vectors. */
 OpdockStatus take_columns_as_vectors(OpdockHost *host, OpdockBinding *binding,
                                      OpdockTensor **inputs, uint64_t columns, OpdockError *error);
-
-#endif

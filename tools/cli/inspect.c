@@ -1,6 +1,5 @@
 /* `opdock inspect` describes a plugin. The text is printed from the JSON, so both say the same. */
-#include "command.h"
-#include "json.h"
+#include "request.h"
 #include "samples/sample.h"
 
 /* ---- From the descriptor to JSON ----------------------------------------------------------- */
@@ -108,18 +107,12 @@ static json_t *describe_plugin(const OpdockPlugin *plugin, const OpdockOpDef *on
 
 /* ---- From JSON to text --------------------------------------------------------------------- */
 
-static void print_between(const char *before, const char *text, const char *after) {
-    printf("%s", before);
-    print_text(stdout, text);
-    printf("%s", after);
-}
-
 /* Prints a string between `before` and `after`, unless it is null or empty. */
 static void print_field(const char *before, const json_t *object, const char *key,
                         const char *after) {
-    const char *text = json_string_value(json_object_get(object, key));
+    const char *text = json_field(object, key);
     if (text && *text) {
-        print_between(before, text, after);
+        print_between(stdout, before, text, after);
     }
 }
 
@@ -130,7 +123,7 @@ static void print_list(const char *before, const json_t *object, const char *key
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
         const json_t *text = json_is_object(item) ? json_object_get(item, "name") : item;
-        print_between(i ? between : before, json_string_value(text),
+        print_between(stdout, i ? between : before, json_string_value(text),
                       i + 1 == json_array_size(list) ? after : "");
     }
 }
@@ -167,7 +160,7 @@ static void print_attr(const json_t *attr) {
     printf("\n");
 }
 
-static void print_kernel(const json_t *kernel) {
+static void print_kernel_def(const json_t *kernel) {
     if (!json_equal(json_object_get(kernel, "name"), json_object_get(kernel, "signature"))) {
         print_field("", kernel, "name", ": ");
     }
@@ -192,11 +185,17 @@ static void print_op(const json_t *op) {
     print_each("  input      ", op, "inputs", print_arg);
     print_each("  output     ", op, "outputs", print_arg);
     print_each("  attribute  ", op, "attributes", print_attr);
-    print_each("  kernel     ", op, "kernels", print_kernel);
+    print_each("  kernel     ", op, "kernels", print_kernel_def);
     print_list("  sample     ", op, "samples", "\n  sample     ", "\n");
 }
 
-static int print_plugin(json_t *plugin) {
+static int inspect(const Arguments *arguments) {
+    SCOPED(request_release) Request request;
+    OPDOCK_TRY(request_load(arguments, &request));
+    json_auto_t *plugin = describe_plugin(request.plugin, request.op);
+    if (option_text(arguments, "json")) {
+        return print_json(plugin);
+    }
     if (!plugin) {
         return report_no_memory();
     }
@@ -207,30 +206,7 @@ static int print_plugin(json_t *plugin) {
     printf("\n");
     print_field("", plugin, "doc", "\n");
     print_each("\n", plugin, "operators", print_op);
-    json_decref(plugin);
     return EXIT_SUCCESS;
-}
-
-static int inspect(const Arguments *arguments) {
-    OpdockHost *host = NULL;
-    OPDOCK_TRY(open_host(arguments, &host));
-    OpdockPlugin *plugin = NULL;
-    const OpdockOpDef *only = NULL;
-    OpdockError error;
-    int status = EXIT_SUCCESS;
-    if (opdock_plugin_load(host, arguments->words[0], &plugin, &error)) {
-        status = report_error(&error);
-    } else if (arguments->num_words > 1 &&
-               opdock_plugin_op(plugin, arguments->words[1], &only, &error)) {
-        status = report_refusal(arguments, &error);
-    } else {
-        json_t *description = describe_plugin(plugin, only);
-        status =
-            option_text(arguments, "json") ? print_json(description) : print_plugin(description);
-    }
-    opdock_plugin_release(plugin);
-    opdock_host_release(host);
-    return status;
 }
 
 static const Option options[] = {{"json", 0, NULL, "Print JSON"}, {0}};

@@ -1,5 +1,4 @@
-#include "json.h"
-
+/* The subcommands print JSON with these functions. */
 #include <ctype.h>
 
 #include "command.h"
@@ -31,7 +30,6 @@ json_t *json_with(json_t *array, json_t *item) {
 int print_json(json_t *value) {
     /* Some terminals obey control characters beyond ASCII, so those too must be escaped. */
     char *text = json_dumps(value, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-    json_decref(value);
     if (!text) {
         return report_no_memory();
     }

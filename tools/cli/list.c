@@ -1,9 +1,7 @@
 /* `opdock list` shows the plugins that can be loaded by name. */
 #include <dirent.h>
-#include <limits.h>
 
 #include "command.h"
-#include "json.h"
 
 #define SUFFIX ".so"
 #define NAME_WIDTH 16
@@ -26,7 +24,7 @@ static bool has_name(const json_t *plugins, const json_t *name) {
 static json_t *describe_file(OpdockHost *host, const char *folder, char *file,
                              const json_t *earlier) {
     char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/%s", folder, file);
+    SET_TEXT(path, "%s/%s", folder, file);
     *strrchr(file, '.') = '\0';
     OpdockPlugin *plugin = NULL;
     OpdockError error;
@@ -59,25 +57,28 @@ static json_t *find_plugins(OpdockHost *host) {
     return plugins;
 }
 
-static void print_row(json_t *plugin) {
-    const char *name = json_string_value(json_object_get(plugin, "name"));
-    const char *error = json_string_value(json_object_get(plugin, "error"));
+static void print_row(const json_t *plugin) {
+    const char *name = json_field(plugin, "name");
     print_text(stdout, name);
     printf("%*s ", NAME_WIDTH - (int)strnlen(name, NAME_WIDTH), "");
-    if (error) {
-        printf("does not load: ");
-        print_text(stdout, error);
-    } else {
-        const size_t count = json_array_size(json_object_get(plugin, "operators"));
-        printf("%-8s %3zu operator%s  ", json_string_value(json_object_get(plugin, "version")),
-               count, count == 1 ? " " : "s");
-        print_text(stdout, json_string_value(json_object_get(plugin, "path")));
+    if (json_field(plugin, "error")) {
+        print_between(stdout, "does not load: ", json_field(plugin, "error"), "\n");
+        return;
     }
-    const bool shadowed = !error && json_is_true(json_object_get(plugin, "shadowed"));
-    puts(shadowed ? " (shadowed by the one above)" : "");
+    const size_t count = json_array_size(json_object_get(plugin, "operators"));
+    const bool shadowed = json_is_true(json_object_get(plugin, "shadowed"));
+    printf("%-8s %3zu operator%s", json_field(plugin, "version"), count, count == 1 ? " " : "s");
+    print_between(stdout, "  ", json_field(plugin, "path"),
+                  shadowed ? " (shadowed by the one above)\n" : "\n");
 }
 
-static int print_table(const OpdockHost *host, json_t *plugins) {
+static int list(const Arguments *arguments) {
+    SCOPED(close_host) OpdockHost *host = NULL;
+    OPDOCK_TRY(open_host(arguments, &host));
+    json_auto_t *plugins = find_plugins(host);
+    if (option_text(arguments, "json")) {
+        return print_json(plugins);
+    }
     if (!plugins) {
         return report_no_memory();
     }
@@ -86,20 +87,9 @@ static int print_table(const OpdockHost *host, json_t *plugins) {
     }
     for (const char *const *folder = opdock_host_plugin_folders(host);
          *folder && json_array_size(plugins) == 0; folder++) {
-        report_line("no plugins in ", *folder);
+        print_between(stderr, "opdock: no plugins in ", *folder, "\n");
     }
-    json_decref(plugins);
     return EXIT_SUCCESS;
-}
-
-static int list(const Arguments *arguments) {
-    OpdockHost *host = NULL;
-    OPDOCK_TRY(open_host(arguments, &host));
-    json_t *plugins = find_plugins(host);
-    const int status =
-        option_text(arguments, "json") ? print_json(plugins) : print_table(host, plugins);
-    opdock_host_release(host);
-    return status;
 }
 
 static const Option options[] = {{"json", 0, NULL, "Print JSON"}, {0}};

@@ -48,9 +48,7 @@ static int dispatch(int argc, char **argv) {
             return command_main(*command, argc - 1, argv + 1);
         }
     }
-    (void)fputs("opdock: there is no command \"", stderr);
-    print_text(stderr, argv[1]);
-    (void)fputs("\"\n\n", stderr);
+    print_between(stderr, "opdock: there is no command \"", argv[1], "\"\n\n");
     print_overview(stderr);
     return EXIT_USAGE;
 }

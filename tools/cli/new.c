@@ -1,5 +1,4 @@
 /* `opdock new` writes a plugin project from the SDK's template, which is compiled in. */
-#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -1,11 +1,9 @@
 #include "preview.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "io/element.h"
 #include "io/entries.h"
-#include "io/text.h"
 
 #define CORNER 6 /* A preview shows so many rows and columns. */
 #define FIRST_ENTRIES 10

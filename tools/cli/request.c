@@ -1,6 +1,5 @@
 #include "request.h"
 
-#include <ctype.h>
 #include <unistd.h>
 
 #include "input_types.h"
@@ -10,10 +9,7 @@
 /* ---- Words --------------------------------------------------------------------------------- */
 
 size_t name_length(const char *word) {
-    size_t length = 0;
-    while (isalnum((unsigned char)word[length]) || word[length] == '_') {
-        length++;
-    }
+    const size_t length = word_length(word);
     return word[length] == '=' ? length : 0;
 }
 
@@ -35,97 +31,90 @@ static bool is_attribute(const OpdockOpDef *op, const char *word) {
     return name_length(word) && named_input(op, word) == op->inputs_count;
 }
 
-static int bind_attributes(const Arguments *arguments, Request *request) {
+static int bind_attributes(Request *request) {
     const OpdockOpDef *op = request->op;
     OpdockError error;
-    const char **attrs = calloc((size_t)arguments->num_words, sizeof *attrs);
+    const char **attrs = calloc((size_t)request->arguments->num_words, sizeof *attrs);
     if (!attrs) {
         return report_no_memory();
     }
     size_t num_attrs = 0;
-    for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
-        const char *word = arguments->words[w];
-        if (is_attribute(op, word)) {
-            attrs[num_attrs++] = word;
+    for (char **word = request->free_words; *word; word++) {
+        if (is_attribute(op, *word)) {
+            attrs[num_attrs++] = *word;
         }
     }
     const OpdockStatus status =
         opdock_bind(request->plugin, op->name, attrs, num_attrs, &request->binding, &error);
     free(attrs);
     if (status != OPDOCK_OK) {
-        return report_refusal(arguments, &error);
+        return report_refusal(request->arguments, &error);
     }
     request->op = opdock_binding_op(request->binding);
     return EXIT_SUCCESS;
 }
 
-static int assign_named_files(const Arguments *arguments, Request *request) {
-    for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
-        const char *word = arguments->words[w];
-        const uint32_t input = named_input(request->op, word);
-        if (input == request->op->inputs_count) {
-            continue;
-        }
-        if (request->paths[input]) {
-            return usage_error(arguments, "%s names an input that already has a file", word);
-        }
-        request->paths[input] = word + name_length(word) + 1;
-    }
-    return EXIT_SUCCESS;
-}
-
-/* The other files go, in order, to the inputs that were not named. */
-static int assign_other_files(const Arguments *arguments, Request *request) {
-    uint32_t input = 0;
-    for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
-        const char *word = arguments->words[w];
-        if (name_length(word)) {
-            continue;
-        }
-        while (input < request->op->inputs_count && request->paths[input]) {
-            input++;
-        }
-        if (input == request->op->inputs_count) {
-            return usage_error(arguments, "%s takes %u input%s, so %s is one too many",
-                               request->op->name, input, input == 1 ? "" : "s", word);
-        }
-        request->paths[input] = word;
-    }
-    return EXIT_SUCCESS;
-}
-
 int request_load(const Arguments *arguments, Request *request) {
     const char *dtype = option_text(arguments, "dtype");
-    *request = (Request){.dtype = dtype ? opdock_dtype_named(dtype) : 0};
+    *request = (Request){.arguments = arguments,
+                         .free_words = arguments->words + FIRST_FREE_WORD,
+                         .dtype = dtype ? opdock_dtype_named(dtype) : 0};
     if (dtype && !request->dtype) {
         return usage_error(arguments, "--dtype must be a name such as float32 or int64, not \"%s\"",
                            dtype);
     }
     OPDOCK_TRY(option_device(arguments, &request->device_type, &request->device_id));
+    SET_TEXT(request->device_name, request->device_type == OPDOCK_CPU ? "cpu" : "cuda:%d",
+             request->device_id);
     OPDOCK_TRY(open_host(arguments, &request->host));
+    TRY_OR_REPORT(opdock_plugin_load, request->host, arguments->words[PLUGIN_WORD],
+                  &request->plugin);
     OpdockError error;
-    if (opdock_plugin_load(request->host, arguments->words[PLUGIN_WORD], &request->plugin,
-                           &error)) {
-        return report_error(&error);
-    }
-    if (opdock_plugin_op(request->plugin, arguments->words[OP_WORD], &request->op, &error)) {
+    if (arguments->num_words > OP_WORD &&
+        opdock_plugin_op(request->plugin, arguments->words[OP_WORD], &request->op, &error)) {
         return report_refusal(arguments, &error);
     }
     return EXIT_SUCCESS;
 }
 
-bool request_names_files(const Arguments *arguments, const Request *request) {
+bool request_names_files(const Request *request) {
     bool found = false;
-    for (int w = FIRST_FREE_WORD; w < arguments->num_words; w++) {
-        found |= !is_attribute(request->op, arguments->words[w]);
+    for (char **word = request->free_words; *word; word++) {
+        found |= !is_attribute(request->op, *word);
     }
     return found;
 }
 
-int request_bind(const Arguments *arguments, Request *request) {
-    OPDOCK_TRY(bind_attributes(arguments, request));
-    OPDOCK_TRY(assign_named_files(arguments, request));
-    return assign_other_files(arguments, request);
+/* Files that are not named go, in order, to the inputs that are left. */
+int request_bind(Request *request) {
+    OPDOCK_TRY(bind_attributes(request));
+    const OpdockOpDef *op = request->op;
+    for (char **word = request->free_words; *word; word++) {
+        const uint32_t input = named_input(op, *word);
+        if (input == op->inputs_count) {
+            continue;
+        }
+        if (request->paths[input]) {
+            return usage_error(request->arguments, "%s names an input that already has a file",
+                               *word);
+        }
+        request->paths[input] = *word + name_length(*word) + 1;
+    }
+    uint32_t input = 0;
+    for (char **word = request->free_words; *word; word++) {
+        if (name_length(*word)) {
+            continue;
+        }
+        while (input < op->inputs_count && request->paths[input]) {
+            input++;
+        }
+        if (input == op->inputs_count) {
+            return usage_error(request->arguments, "%s takes %u input%s, so %s is one too many",
+                               op->name, input, plural(input), *word);
+        }
+        request->paths[input] = *word;
+    }
+    return EXIT_SUCCESS;
 }
 
 /* ---- Files --------------------------------------------------------------------------------- */
@@ -166,12 +155,12 @@ static OpdockStatus read_files(Request *request, Contents *files, OpdockError *e
                                    error);
 }
 
-int request_read_inputs(const Arguments *arguments, Request *request) {
+int request_read_inputs(Request *request) {
     for (uint32_t i = 0; i < request->op->inputs_count; i++) {
         const OpdockArgDef *input = OPDOCK_AT(request->op, inputs, i);
         if (!request->paths[i] && !(input->flags & OPDOCK_ARG_OPTIONAL)) {
-            return usage_error(arguments, "%s needs a file for its input %s", request->op->name,
-                               input->name);
+            return usage_error(request->arguments, "%s needs a file for its input %s",
+                               request->op->name, input->name);
         }
     }
     Contents files[OPDOCK_MAX_ARGS] = {0};
@@ -193,16 +182,16 @@ OpdockStatus move_tensor(OpdockTensor **tensor, OpdockDeviceType type, int32_t i
     return OPDOCK_OK;
 }
 
-OpdockStatus request_prepare(const Arguments *arguments, Request *request, OpdockError *error) {
-    request->invocation =
-        (OpdockInvocation){.struct_size = sizeof(OpdockInvocation),
-                           .flags = option_text(arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
-                           .inputs = request->inputs,
-                           .outputs = request->outputs,
-                           .num_inputs = request->op->inputs_count,
-                           .num_outputs = request->op->outputs_count,
-                           .device_type = request->device_type,
-                           .device_id = request->device_id};
+OpdockStatus request_prepare(Request *request, OpdockError *error) {
+    request->invocation = (OpdockInvocation){
+        .struct_size = sizeof(OpdockInvocation),
+        .flags = option_text(request->arguments, "fallback") ? OPDOCK_ALLOW_FALLBACK : 0,
+        .inputs = request->inputs,
+        .outputs = request->outputs,
+        .num_inputs = request->op->inputs_count,
+        .num_outputs = request->op->outputs_count,
+        .device_type = request->device_type,
+        .device_id = request->device_id};
     for (uint32_t i = 0; i < request->op->inputs_count; i++) {
         if (request->inputs[i]) {
             OPDOCK_TRY(
@@ -215,14 +204,6 @@ OpdockStatus request_prepare(const Arguments *arguments, Request *request, Opdoc
 OpdockStatus request_wait(const Request *request, OpdockError *error) {
     return opdock_stream_synchronize(request->host, request->device_type, request->device_id, NULL,
                                      error);
-}
-
-DeviceText request_device(const Request *request) {
-    DeviceText name = {"cpu"};
-    if (request->device_type != OPDOCK_CPU) {
-        (void)snprintf(name.text, sizeof name.text, "cuda:%d", request->device_id);
-    }
-    return name;
 }
 
 /* ---- Reports ------------------------------------------------------------------------------- */
@@ -244,10 +225,10 @@ void print_kernel(FILE *file, const Request *request) {
     print_text(file, invocation->kernel->name);
     (void)fprintf(file, "\" (%s) on %s",
                   invocation->fell_back ? "fallback to dense copies" : "native",
-                  request_device(request).text);
+                  request->device_name);
     if (request->device_type == OPDOCK_CPU) {
         (void)fprintf(file, ", %s, %d thread%s", opdock_isa_name(invocation->isa), threads,
-                      threads == 1 ? "" : "s");
+                      plural(threads));
     }
     (void)fputc('\n', file);
 }

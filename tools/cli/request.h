@@ -3,14 +3,16 @@
  *   request_load -> request_bind -> request_read_inputs -> request_prepare -> opdock_forward
  *
  * The first three return an exit status, having reported any failure. */
-#ifndef OPDOCK_CLI_REQUEST_H
-#define OPDOCK_CLI_REQUEST_H
+#pragma once
 
 #include "command.h"
+#include "samples/sample.h"
 
 enum { PLUGIN_WORD, OP_WORD, FIRST_FREE_WORD };
 
 typedef struct Request {
+    const Arguments *arguments;
+    char **free_words; /* These follow the name of the operator, and end with NULL. */
     OpdockHost *host;
     OpdockPlugin *plugin;
     OpdockBinding *binding;
@@ -18,6 +20,7 @@ typedef struct Request {
     OpdockDType dtype;     /* This is 0 without --dtype. */
     OpdockDeviceType device_type;
     int32_t device_id;
+    char device_name[24];               /* This is "cpu", or such as "cuda:0". */
     const char *paths[OPDOCK_MAX_ARGS]; /* An input for which no file was named has NULL. */
     OpdockTensor *inputs[OPDOCK_MAX_ARGS];
     OpdockTensor *outputs[OPDOCK_MAX_ARGS];
@@ -31,19 +34,19 @@ size_t name_length(const char *word);
 bool has_name(const char *word, const char *name);
 
 /* Sets up `request`, which needs request_release() even after a failure: opens a host as
- * open_host() does, loads the plugin and finds the operator. */
+ * open_host() does, loads the plugin and finds the operator, if the words name one. */
 int request_load(const Arguments *arguments, Request *request);
 
-bool request_names_files(const Arguments *arguments, const Request *request);
+bool request_names_files(const Request *request);
 
 /* Binds the operator and gives each file to an input. It reads no file. */
-int request_bind(const Arguments *arguments, Request *request);
+int request_bind(Request *request);
 
 /* Reads the files, in the dtypes and storage types that the operator takes. */
-int request_read_inputs(const Arguments *arguments, Request *request);
+int request_read_inputs(Request *request);
 
 /* Moves the inputs to the request's device, and fills in the invocation. */
-OpdockStatus request_prepare(const Arguments *arguments, Request *request, OpdockError *error);
+OpdockStatus request_prepare(Request *request, OpdockError *error);
 
 /* Waits for the request's GPU, if it has one, and so learns whether its kernels have failed. */
 OpdockStatus request_wait(const Request *request, OpdockError *error);
@@ -52,12 +55,6 @@ OpdockStatus request_wait(const Request *request, OpdockError *error);
 OpdockStatus move_tensor(OpdockTensor **tensor, OpdockDeviceType type, int32_t id,
                          OpdockError *error);
 
-/* The text is "cpu", or such as "cuda:0". */
-typedef struct DeviceText {
-    char text[24];
-} DeviceText;
-DeviceText request_device(const Request *request);
-
 /* These print a line for each input, and one that names the kernel that ran. */
 void print_inputs(FILE *file, const Request *request);
 void print_kernel(FILE *file, const Request *request);
@@ -65,5 +62,3 @@ void print_kernel(FILE *file, const Request *request);
 /* Releases the tensors and the binding, so that the request can be bound again. */
 void request_unbind(Request *request);
 void request_release(Request *request);
-
-#endif

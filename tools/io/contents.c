@@ -1,7 +1,5 @@
 #include "contents.h"
 
-#include <stdlib.h>
-
 void contents_free(Contents *contents) {
     free(contents->values);
     free(contents->rows);

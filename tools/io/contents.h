@@ -1,6 +1,5 @@
 /* Readers fill Contents as the data arrives, and never allocate on a header's claim alone. */
-#ifndef OPDOCK_IO_CONTENTS_H
-#define OPDOCK_IO_CONTENTS_H
+#pragma once
 
 #include "io.h"
 
@@ -29,5 +28,3 @@ OpdockStatus contents_from_column_major(Contents *contents, OpdockError *error);
 static inline char *contents_value(const Contents *contents, int64_t i) {
     return (char *)contents->values + i * OPDOCK_DTYPE_BYTES(contents->dtype);
 }
-
-#endif

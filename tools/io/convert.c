@@ -1,10 +1,8 @@
 /* This file turns a file's contents into the tensor that the caller wants. */
-#include <stdlib.h>
-
-#include <opdock/plugin.h>
 
 #include "contents.h"
 #include "element.h"
+#include "entries.h"
 
 OpdockStatus contents_cast(Contents *contents, OpdockDType dtype, OpdockError *error) {
     if (dtype == contents->dtype) {
@@ -45,27 +43,26 @@ static OpdockStatus take_values(Contents *contents, OpdockHost *host, OpdockTens
 /* Writes out in full each row of a csr matrix that has an entry. */
 static OpdockStatus to_row_sparse(const MXTensor *csr, OpdockHost *host, OpdockTensor **tensor,
                                   OpdockError *error) {
-    const MXSparse *pattern = csr->sparse;
-    const OpdockDType width = pattern->index_dtype;
-    int64_t *rows = calloc((size_t)pattern->nnz + 1, sizeof *rows);
+    int64_t *rows = calloc((size_t)csr->count + 1, sizeof *rows);
     if (!rows) {
         return io_no_memory(error);
     }
     int64_t shape[] = {0, csr->shape[1]};
-    for (int64_t row = 0; row < csr->shape[0]; row++) {
-        rows[shape[0]] = row;
-        shape[0] += opdock_index(pattern->indptr, width, row + 1) >
-                    opdock_index(pattern->indptr, width, row);
+    for (Entry entry = {.position = -1}; next_entry(csr, &entry);) {
+        if (shape[0] == 0 || rows[shape[0] - 1] != entry.row) {
+            rows[shape[0]++] = entry.row;
+        }
     }
-    OpdockTensor *values = NULL;
+    SCOPED(release_tensor) OpdockTensor *values = NULL;
     OpdockStatus status = opdock_tensor_zeros(host, csr->dtype, 2, shape, &values, error);
     if (status == OPDOCK_OK) {
         const int64_t size = OPDOCK_DTYPE_BYTES(csr->dtype);
         char *full = opdock_tensor_view(values)->data;
-        for (int64_t i = 0, stored = 0; i < pattern->nnz; i++) {
-            stored += i == opdock_index(pattern->indptr, width, rows[stored] + 1);
-            memcpy(full + (stored * shape[1] + opdock_index(pattern->indices, width, i)) * size,
-                   (const char *)csr->data + i * size, (size_t)size);
+        int64_t stored = 0;
+        for (Entry entry = {.position = -1}; next_entry(csr, &entry);) {
+            stored += rows[stored] != entry.row;
+            memcpy(full + (stored * shape[1] + entry.column) * size,
+                   (const char *)csr->data + entry.position * size, (size_t)size);
         }
         const OpdockEntries entries = {.struct_size = sizeof entries,
                                        .ndim = 2,
@@ -76,7 +73,6 @@ static OpdockStatus to_row_sparse(const MXTensor *csr, OpdockHost *host, OpdockT
                                        .indices = rows};
         status = opdock_tensor_sparse(host, &entries, values, tensor, error);
     }
-    opdock_tensor_release(values);
     free(rows);
     return status;
 }
@@ -94,13 +90,11 @@ static OpdockStatus to_compressed(Contents *contents, OpdockHost *host, uint32_t
                                    .flags = flags};
     /* The caller may have chosen another axis than the one that the reader checked. */
     OPDOCK_TRY(contents_check_empty_rows(contents, contents->count, error));
-    OpdockTensor *values = NULL;
+    SCOPED(release_tensor) OpdockTensor *values = NULL;
     if (!(flags & OPDOCK_ENTRIES_GRAPH)) {
         OPDOCK_TRY(take_values(contents, host, &values, error));
     }
-    const OpdockStatus status = opdock_tensor_sparse(host, &entries, values, tensor, error);
-    opdock_tensor_release(values);
-    return status;
+    return opdock_tensor_sparse(host, &entries, values, tensor, error);
 }
 
 OpdockStatus contents_to_tensor(Contents *contents, OpdockHost *host, uint32_t flags,
@@ -115,9 +109,7 @@ OpdockStatus contents_to_tensor(Contents *contents, OpdockHost *host, uint32_t f
     if (contents->stype != OPDOCK_ROW_SPARSE) {
         return to_compressed(contents, host, flags, tensor, error);
     }
-    OpdockTensor *csr = NULL;
+    SCOPED(release_tensor) OpdockTensor *csr = NULL;
     OPDOCK_TRY(to_compressed(contents, host, 0, &csr, error));
-    const OpdockStatus status = to_row_sparse(opdock_tensor_view(csr), host, tensor, error);
-    opdock_tensor_release(csr);
-    return status;
+    return to_row_sparse(opdock_tensor_view(csr), host, tensor, error);
 }

@@ -1,7 +1,6 @@
 #include "element.h"
 
 #include <math.h>
-#include <stdio.h>
 
 /* float16 and bfloat16 differ only in how many of their bits are fraction. */
 static int fraction_bits(OpdockDType dtype) {
@@ -106,12 +105,11 @@ bool element_set(void *array, OpdockDType dtype, int64_t i, Element value) {
 ElementText element_text(Element value, OpdockDType dtype, int digits) {
     ElementText out;
     if (dtype_is_whole(dtype)) {
-        (void)snprintf(out.text, sizeof out.text, "%.0Lf", value.real);
+        SET_TEXT(out.text, "%.0Lf", value.real);
     } else if (dtype_kind(dtype) == KIND_COMPLEX) {
-        (void)snprintf(out.text, sizeof out.text, "%.*Lg%+.*gj", digits, value.real, digits,
-                       value.imaginary);
+        SET_TEXT(out.text, "%.*Lg%+.*gj", digits, value.real, digits, value.imaginary);
     } else {
-        (void)snprintf(out.text, sizeof out.text, "%.*Lg", digits, value.real);
+        SET_TEXT(out.text, "%.*Lg", digits, value.real);
     }
     return out;
 }

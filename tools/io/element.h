@@ -1,10 +1,7 @@
 /* An element is a single value of any dtype. */
-#ifndef OPDOCK_IO_ELEMENT_H
-#define OPDOCK_IO_ELEMENT_H
+#pragma once
 
-#include <stdbool.h>
-
-#include <opdock/abi.h>
+#include "io.h"
 
 /* These are DLPack's type codes. */
 typedef enum Kind {
@@ -42,5 +39,3 @@ typedef struct ElementText {
 
 /* Returns text for people, such as "3", "0.25" or "1+2j". Floats get up to `digits` digits. */
 ElementText element_text(Element value, OpdockDType dtype, int digits);
-
-#endif

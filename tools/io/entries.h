@@ -2,8 +2,7 @@
  *
  *   for (Entry entry = {.position = -1}; next_entry(matrix, &entry);)
  */
-#ifndef OPDOCK_IO_ENTRIES_H
-#define OPDOCK_IO_ENTRIES_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -14,6 +13,11 @@ static inline int64_t shape_elements(int32_t ndim, const int64_t *shape) {
         product = __builtin_mul_overflow(product, shape[d], &product) ? INT64_MAX : product;
     }
     return product;
+}
+
+/* Counts the rows of a csr matrix, or the columns of a csc one. */
+static inline int64_t count_lines(const MXTensor *matrix) {
+    return matrix->shape[matrix->stype == OPDOCK_CSC];
 }
 
 typedef struct Entry {
@@ -42,5 +46,3 @@ static inline bool next_entry(const MXTensor *matrix, Entry *entry) {
     *inner = opdock_index(pattern->indices, pattern->index_dtype, position);
     return true;
 }
-
-#endif

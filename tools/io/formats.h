@@ -1,8 +1,10 @@
 /* Each format has a reader and a writer. A reader starts from empty contents, which its caller
  * frees if it fails. A writer leaves the errors of `file` for its caller to find. */
-#ifndef OPDOCK_IO_FORMATS_H
-#define OPDOCK_IO_FORMATS_H
+#pragma once
 
+#include "contents.h"
+#include "element.h"
+#include "entries.h"
 #include "unpack.h"
 
 #define NPY_MAGIC "\x93NUMPY"
@@ -22,12 +24,16 @@ OpdockStatus npy_write(FILE *file, const MXTensor *tensor, OpdockError *error);
 /* Writes a vector of uint8 as a lone string. */
 OpdockStatus npy_write_string(FILE *file, const MXTensor *characters, OpdockError *error);
 
-typedef struct Packer Packer;
-
 OpdockStatus npz_read(Unpacker *zip, Contents *contents, OpdockError *error);
-OpdockStatus npz_write(Packer *zip, const MXTensor *tensor, OpdockError *error);
+OpdockStatus npz_write(struct archive *zip, const MXTensor *tensor, OpdockError *error);
 
 /* Reads the matrix of a tar archive from the SuiteSparse collection. */
 OpdockStatus suitesparse_read(Unpacker *tar, Contents *contents, OpdockError *error);
 
-#endif
+/* Adds a member to an archive, with what `write` makes of the tensor. */
+typedef OpdockStatus (*TensorWriter)(FILE *file, const MXTensor *tensor, OpdockError *error);
+OpdockStatus pack_member(struct archive *archive, const char *name, TensorWriter write,
+                         const MXTensor *tensor, OpdockError *error);
+
+/* Describes why a write to the archive has failed. */
+OpdockStatus pack_failure(struct archive *archive, OpdockError *error);

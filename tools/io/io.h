@@ -7,15 +7,21 @@
  * graph: the caller decides both. Numbers are parsed and printed in the "C" locale, so the program
  * must not choose another for LC_NUMERIC. `error` is never NULL here.
  */
-#ifndef OPDOCK_IO_H
-#define OPDOCK_IO_H
+#pragma once
 
-#include <stdio.h>
 #include <time.h>
 
 #include "error.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+/* This has release(&variable) called wherever the variable's scope ends. */
+#define SCOPED(release) __attribute__((cleanup(release)))
+
+static inline void release_tensor(OpdockTensor **tensor) {
+    opdock_tensor_release(*tensor);
+    *tensor = NULL;
+}
 
 /* Reads a steady clock. */
 static inline double seconds_now(void) {
@@ -64,5 +70,3 @@ OpdockStatus io_check_ending(const char *path, OpdockError *error);
 /* Writes tensors that are on the CPU. No file appears until all have been written whole. */
 OpdockStatus io_write_files(const char *const *paths, OpdockTensor *const *tensors, int count,
                             OpdockError *error);
-
-#endif

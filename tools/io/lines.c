@@ -4,7 +4,7 @@
 
 OpdockStatus lines_locate(const Lines *lines, OpdockStatus status) {
     char place[32];
-    (void)snprintf(place, sizeof place, "line %" PRId64, lines->number);
+    SET_TEXT(place, "line %" PRId64, lines->number);
     return io_locate(status, place, lines->error);
 }
 

@@ -1,7 +1,6 @@
 /* Reads text as lines of fields between blanks, and words each complaint with its line. A line ends
  * with LF, CRLF or CR, and a comment runs from % to there. */
-#ifndef OPDOCK_IO_LINES_H
-#define OPDOCK_IO_LINES_H
+#pragma once
 
 #include "number.h"
 #include "stream.h"
@@ -67,5 +66,3 @@ static inline OpdockStatus lines_number(Lines *lines, const char *what, OpdockDT
     lines->stream->next = at;
     return OPDOCK_OK;
 }
-
-#endif

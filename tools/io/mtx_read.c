@@ -4,12 +4,7 @@
  *   ROWS COLUMNS [ENTRIES]
  *   [ROW COLUMN] [VALUE [IMAGINARY]]     one a line; an array goes column by column
  */
-#include <stdlib.h>
-#include <strings.h>
 
-#include <opdock/plugin.h>
-
-#include "contents.h"
 #include "formats.h"
 #include "lines.h"
 

@@ -1,6 +1,4 @@
 /* Writes Matrix Market, with enough digits to read every value back exactly. */
-#include "element.h"
-#include "entries.h"
 #include "formats.h"
 
 static const char *field_name(OpdockDType dtype) {

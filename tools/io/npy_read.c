@@ -1,10 +1,7 @@
 /* A .npy file has a magic string, a version, the length of a header, the header, and the values.
  * The header is a Python dict: {'descr': '<f8', 'fortran_order': False, 'shape': (3, 4), } */
 #include <ctype.h>
-#include <stdlib.h>
 
-#include "contents.h"
-#include "element.h"
 #include "formats.h"
 #include "number.h"
 
@@ -91,8 +88,9 @@ static OpdockStatus need(Stream *stream, size_t bytes, OpdockError *error) {
                                             : OPDOCK_OK;
 }
 
-static OpdockStatus read_header_length(Stream *stream, uint32_t *length, OpdockError *error) {
-    OPDOCK_TRY(need(stream, MAGIC_BYTES + 2 + sizeof *length, error));
+static OpdockStatus read_header(Stream *stream, Header *header, OpdockError *error) {
+    uint32_t length = 0;
+    OPDOCK_TRY(need(stream, MAGIC_BYTES + 2 + sizeof length, error));
     if (!stream_has(stream, 0, NPY_MAGIC)) {
         return io_malformed(error, "expected a .npy file, but found \"%s\"",
                             io_excerpt(stream->next, MAGIC_BYTES).text);
@@ -102,19 +100,13 @@ static OpdockStatus read_header_length(Stream *stream, uint32_t *length, OpdockE
         return io_malformed(error, "expected .npy version 1, 2 or 3, but found %d", version);
     }
     const size_t width = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t);
-    *length = 0;
-    memcpy(length, stream->next + MAGIC_BYTES + 2, width);
+    memcpy(&length, stream->next + MAGIC_BYTES + 2, width);
     stream->next += MAGIC_BYTES + 2 + width;
-    if (*length > MAX_HEADER_BYTES) {
+    if (length > MAX_HEADER_BYTES) {
         return io_malformed(error, "the .npy header claims %" PRIu32 " bytes; the limit is %d",
-                            *length, MAX_HEADER_BYTES);
+                            length, MAX_HEADER_BYTES);
     }
-    return need(stream, *length, error);
-}
-
-static OpdockStatus read_header(Stream *stream, Header *header, OpdockError *error) {
-    uint32_t length = 0;
-    OPDOCK_TRY(read_header_length(stream, &length, error));
+    OPDOCK_TRY(need(stream, length, error));
     char *text = strndup(stream->next, length);
     if (!text) {
         return io_no_memory(error);

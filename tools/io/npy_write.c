@@ -1,8 +1,5 @@
 /* Writes NumPy's .npy, whose layout npy_read.c describes. */
-#include <stdlib.h>
 
-#include "element.h"
-#include "entries.h"
 #include "formats.h"
 
 #define HEADER_ALIGNMENT 64
@@ -11,15 +8,14 @@
 static void write_header(FILE *file, char letter, int64_t size, int32_t ndim,
                          const int64_t *shape) {
     char text[128 + OPDOCK_MAX_RANK * 22];
-    int used = sprintf(text, "{'descr': '<%c%" PRId64 "', 'fortran_order': False, 'shape': (",
-                       letter, size);
+    SET_TEXT(text, "{'descr': '<%c%" PRId64 "', 'fortran_order': False, 'shape': (", letter, size);
     for (int32_t d = 0; d < ndim; d++) {
-        used += snprintf(text + used, sizeof text - (size_t)used, "%" PRId64 ", ", shape[d]);
+        ADD_TEXT(text, "%" PRId64 ", ", shape[d]);
     }
-    used += snprintf(text + used, sizeof text - (size_t)used, "), }");
+    ADD_TEXT(text, "), }");
     const int before = sizeof NPY_MAGIC - 1 + 2 + sizeof(uint16_t);
     const int length =
-        (before + used) / HEADER_ALIGNMENT * HEADER_ALIGNMENT + HEADER_ALIGNMENT - before;
+        ((before + (int)strlen(text)) / HEADER_ALIGNMENT + 1) * HEADER_ALIGNMENT - before;
     (void)fprintf(file, NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, length & 0xFF, length >> 8, length - 1,
                   text);
 }

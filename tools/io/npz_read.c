@@ -1,9 +1,6 @@
 /* Reads what scipy.sparse.save_npz writes: a zip of .npy files, among them `format`, `shape` and
  * `data`. A zip of one array, as from numpy.savez, is that array. */
-#include <opdock/plugin.h>
 
-#include "contents.h"
-#include "element.h"
 #include "formats.h"
 
 /* OTHER is for the first member, if it has none of SciPy's names. */
@@ -265,25 +262,21 @@ static OpdockStatus read_matrix(Saved *saved) {
                         format.text);
 }
 
-static OpdockStatus take_only_array(Saved *saved) {
-    int which = SHAPE;
-    while (which < OTHER && !saved->members[which].values) {
-        which++;
+static void saved_free(Saved *saved) {
+    for (int which = 0; which < NUM_MEMBERS; which++) {
+        contents_free(&saved->members[which]);
     }
-    *saved->matrix = saved->members[which];
-    saved->members[which] = (Contents){0};
-    return OPDOCK_OK;
 }
 
 OpdockStatus npz_read(Unpacker *zip, Contents *contents, OpdockError *error) {
-    Saved saved = {.matrix = contents, .error = error};
-    OpdockStatus status = read_members(zip, &saved);
-    if (status == OPDOCK_OK) {
-        const bool is_dense = saved.num_files == 1 && !saved.members[FORMAT].values;
-        status = is_dense ? take_only_array(&saved) : read_matrix(&saved);
+    SCOPED(saved_free) Saved saved = {.matrix = contents, .error = error};
+    OPDOCK_TRY(read_members(zip, &saved));
+    for (int which = SHAPE; saved.num_files == 1 && which < NUM_MEMBERS; which++) {
+        if (saved.members[which].values) {
+            *contents = saved.members[which];
+            saved.members[which] = (Contents){0};
+            return OPDOCK_OK;
+        }
     }
-    for (int which = 0; which < NUM_MEMBERS; which++) {
-        contents_free(&saved.members[which]);
-    }
-    return status;
+    return read_matrix(&saved);
 }

@@ -7,34 +7,9 @@
 #define EXACT_DIGITS 19 /* Any number of so many digits fits 64 bits. */
 #define EXACT_POWER 27  /* So does 5 to this power. */
 
-static const uint64_t powers_of_five[EXACT_POWER + 1] = {1,
-                                                         5,
-                                                         25,
-                                                         125,
-                                                         625,
-                                                         3125,
-                                                         15625,
-                                                         78125,
-                                                         390625,
-                                                         1953125,
-                                                         9765625,
-                                                         48828125,
-                                                         244140625,
-                                                         1220703125,
-                                                         6103515625,
-                                                         30517578125,
-                                                         152587890625,
-                                                         762939453125,
-                                                         3814697265625,
-                                                         19073486328125,
-                                                         95367431640625,
-                                                         476837158203125,
-                                                         2384185791015625,
-                                                         11920928955078125,
-                                                         59604644775390625,
-                                                         298023223876953125,
-                                                         1490116119384765625,
-                                                         7450580596923828125};
+#define SEVEN_POWERS(p) (p), 5 * (p), 25 * (p), 125 * (p), 625 * (p), 3125 * (p), 15625 * (p)
+static const uint64_t powers_of_five[EXACT_POWER + 1] = {
+    SEVEN_POWERS(1), SEVEN_POWERS(78125), SEVEN_POWERS(6103515625), SEVEN_POWERS(476837158203125)};
 
 static bool is_digit(char character) {
     return character >= '0' && character <= '9';

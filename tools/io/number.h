@@ -1,7 +1,6 @@
 /* Each scanner reads as much of a decimal number as there is at *cursor, and moves the cursor past
  * it if it succeeds. Some other character must follow the number. */
-#ifndef OPDOCK_IO_NUMBER_H
-#define OPDOCK_IO_NUMBER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ Scan scan_uint64(char **cursor, uint64_t *value);
 /* Rounds correctly. Takes inf and nan, and Fortran's D for the exponent, which it may overwrite
  * with an E. */
 Scan scan_double(char **cursor, double *value);
-
-#endif

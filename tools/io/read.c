@@ -2,7 +2,6 @@
 #include <sys/stat.h>
 
 #include "formats.h"
-#include "text.h"
 
 #define TAR_MAGIC_OFFSET 257
 #define FIRST_PROGRESS_SECONDS 0.3
@@ -21,10 +20,9 @@ static void show_progress(Source *source) {
     struct stat about;
     const bool sized = fstat(fileno(source->file), &about) == 0 && about.st_size > 0;
     char name[51];
-    (void)snprintf(name, sizeof name, "%s", basename(source->name));
-    (void)fputs("\rreading ", source->progress);
-    print_text(source->progress, name);
-    (void)fprintf(source->progress, ": %" PRId64 "%s\033[K",
+    SET_TEXT(name, "%s", basename(source->name));
+    print_between(source->progress, "\rreading ", name, ": ");
+    (void)fprintf(source->progress, "%" PRId64 "%s\033[K",
                   sized ? 100 * source->bytes_read / about.st_size : source->bytes_read >> 20,
                   sized ? "%" : " MiB");
     source->progress_due = seconds_now() + PROGRESS_SECONDS;
@@ -58,31 +56,25 @@ static OpdockStatus read_plain(Stream *stream, const Source *source, Contents *c
         !stream_has(stream, TAR_MAGIC_OFFSET, "ustar  \0")) {
         return mtx_read(stream, contents, error);
     }
-    Unpacker archive;
-    OpdockStatus status = unpacker_open(&archive, is_zip ? PACKING_ZIP : PACKING_TAR, stream,
-                                        &source->bytes_read, error);
-    if (status == OPDOCK_OK) {
-        status = (is_zip ? npz_read : suitesparse_read)(&archive, contents, error);
-    }
-    unpacker_close(&archive);
-    return status == OPDOCK_OK ? stream_drain(stream, error) : status;
+    SCOPED(unpacker_close) Unpacker archive;
+    OPDOCK_TRY(unpacker_open(&archive, is_zip ? PACKING_ZIP : PACKING_TAR, stream,
+                             &source->bytes_read, error));
+    OPDOCK_TRY((is_zip ? npz_read : suitesparse_read)(&archive, contents, error));
+    return stream_drain(stream, error);
 }
 
-static OpdockStatus read_any(Stream *stream, const Source *source, Contents *contents,
-                             OpdockError *error) {
-    OPDOCK_TRY(stream_fill(stream, STREAM_WINDOW, error));
-    const bool is_gzip = stream_has(stream, 0, "\x1f\x8b");
-    if (!is_gzip && !(stream_has(stream, 0, "BZh") && stream_has(stream, 4, "1AY&SY"))) {
-        return read_plain(stream, source, contents, error);
+static OpdockStatus read_any(Source *source, Contents *contents, OpdockError *error) {
+    SCOPED(stream_close) Stream stream;
+    OPDOCK_TRY(stream_open(&stream, pull_file, source, error));
+    OPDOCK_TRY(stream_fill(&stream, STREAM_WINDOW, error));
+    const bool is_gzip = stream_has(&stream, 0, "\x1f\x8b");
+    if (!is_gzip && !(stream_has(&stream, 0, "BZh") && stream_has(&stream, 4, "1AY&SY"))) {
+        return read_plain(&stream, source, contents, error);
     }
-    Unpacker compressed;
-    OpdockStatus status = unpacker_open(&compressed, is_gzip ? PACKING_GZIP : PACKING_BZIP2, stream,
-                                        &source->bytes_read, error);
-    if (status == OPDOCK_OK) {
-        status = read_plain(&compressed.stream, source, contents, error);
-    }
-    unpacker_close(&compressed);
-    return status;
+    SCOPED(unpacker_close) Unpacker compressed;
+    OPDOCK_TRY(unpacker_open(&compressed, is_gzip ? PACKING_GZIP : PACKING_BZIP2, &stream,
+                             &source->bytes_read, error));
+    return read_plain(&compressed.stream, source, contents, error);
 }
 
 OpdockStatus io_read(FILE *file, const char *name, FILE *progress, Contents *contents,
@@ -92,12 +84,7 @@ OpdockStatus io_read(FILE *file, const char *name, FILE *progress, Contents *con
                      .name = name,
                      .progress = progress,
                      .progress_due = seconds_now() + FIRST_PROGRESS_SECONDS};
-    Stream stream;
-    OpdockStatus status = stream_open(&stream, pull_file, &source, error);
-    if (status == OPDOCK_OK) {
-        status = read_any(&stream, &source, contents, error);
-    }
-    stream_close(&stream);
+    const OpdockStatus status = read_any(&source, contents, error);
     if (source.progress_shown) {
         (void)fputs("\r\033[K", progress);
     }

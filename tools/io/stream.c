@@ -1,7 +1,5 @@
 #include "stream.h"
 
-#include <stdlib.h>
-
 OpdockStatus stream_open(Stream *stream, StreamPull pull, void *source, OpdockError *error) {
     char *buffer = malloc(STREAM_WINDOW + 1);
     *stream =

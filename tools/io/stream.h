@@ -1,6 +1,5 @@
 /* A stream is a window on the bytes that come from a file, or from unpacking another stream. */
-#ifndef OPDOCK_IO_STREAM_H
-#define OPDOCK_IO_STREAM_H
+#pragma once
 
 #include "io.h"
 
@@ -37,5 +36,3 @@ OpdockStatus stream_drain(Stream *stream, OpdockError *error);
 #define stream_has(stream, offset, literal)                                                        \
     (stream_available(stream) >= (offset) + sizeof(literal) - 1 &&                                 \
      memcmp((stream)->next + (offset), literal, sizeof(literal) - 1) == 0)
-
-#endif

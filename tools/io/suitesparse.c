@@ -1,7 +1,6 @@
 /* A tarball of the SuiteSparse collection has the matrix in NAME/NAME.mtx, and may have right-hand
  * sides, coordinates and more beside it. */
 #include "formats.h"
-#include "text.h"
 
 static bool is_main_matrix(const char *path) {
     const char *slash = strrchr(path, '/');

@@ -1,9 +1,7 @@
 #include "text.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <locale.h>
-#include <stdarg.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -44,4 +42,23 @@ void print_text(FILE *file, const char *text) {
         (void)fprintf(file, "%.*s%s", (int)(end - text), text, *end ? "?" : "");
         text = end + (*end != '\0');
     }
+}
+
+void print_between(FILE *file, const char *before, const char *text, const char *after) {
+    (void)fputs(before, file);
+    print_text(file, text);
+    (void)fputs(after, file);
+}
+
+Excerpt io_excerpt(const char *bytes, size_t length) {
+    Excerpt excerpt = {""};
+    for (size_t i = 0; i < length; i++) {
+        const unsigned char byte = (unsigned char)bytes[i];
+        if (strlen(excerpt.text) + sizeof "\\xff..." > sizeof excerpt.text) {
+            ADD_TEXT(excerpt.text, "...");
+            break;
+        }
+        ADD_TEXT(excerpt.text, byte >= ' ' && byte <= '~' ? "%c" : "\\x%02x", byte);
+    }
+    return excerpt;
 }

@@ -1,6 +1,5 @@
 /* An unpacker streams the bytes inside gzip, bzip2, tar and zip. */
-#ifndef OPDOCK_IO_UNPACK_H
-#define OPDOCK_IO_UNPACK_H
+#pragma once
 
 #include <archive.h>
 #include <zlib.h>
@@ -32,5 +31,3 @@ void unpacker_close(Unpacker *unpacker);
 
 /* Moves to the next regular file of a tar or zip archive. *name is NULL after the last. */
 OpdockStatus unpacker_next_member(Unpacker *unpacker, const char **name, OpdockError *error);
-
-#endif

@@ -1,24 +1,22 @@
 /* Picks the format and packing of a new file from the ending of its name. */
-#include <limits.h>
-#include <strings.h>
 
+#include "formats.h"
 #include "output.h"
-#include "pack.h"
 
 typedef struct Ending {
     const char *text;
     TensorWriter write; /* This is NULL for .npz, which has several members. */
-    bool is_packed;
-    Packing packing;
+    int format;         /* These are libarchive's codes. A plain file has no format. */
+    int filter;
 } Ending;
 
 static const Ending endings[] = {
-    {.text = ".npy", .write = npy_write},
-    {.text = ".npz", .is_packed = true, .packing = PACKING_ZIP},
-    {.text = ".mtx", .write = mtx_write},
-    {.text = ".mtx.gz", .write = mtx_write, .is_packed = true, .packing = PACKING_GZIP},
-    {.text = ".mtx.bz2", .write = mtx_write, .is_packed = true, .packing = PACKING_BZIP2},
-    {.text = ".tar.gz", .write = mtx_write, .is_packed = true, .packing = PACKING_TAR},
+    {".npy", npy_write, 0, ARCHIVE_FILTER_NONE},
+    {".npz", NULL, ARCHIVE_FORMAT_ZIP, ARCHIVE_FILTER_NONE},
+    {".mtx", mtx_write, 0, ARCHIVE_FILTER_NONE},
+    {".mtx.gz", mtx_write, ARCHIVE_FORMAT_RAW, ARCHIVE_FILTER_GZIP},
+    {".mtx.bz2", mtx_write, ARCHIVE_FORMAT_RAW, ARCHIVE_FILTER_BZIP2},
+    {".tar.gz", mtx_write, ARCHIVE_FORMAT_TAR_GNUTAR, ARCHIVE_FILTER_GZIP},
 };
 
 static OpdockStatus find_ending(const char *path, const Ending **ending, OpdockError *error) {
@@ -45,14 +43,25 @@ static OpdockStatus write_packed(FILE *file, const char *path, const Ending *end
     const char *name = basename(path);
     const int stem = (int)(strlen(name) - strlen(ending->text));
     char member[PATH_MAX];
-    (void)snprintf(member, sizeof member, "%.*s/%.*s.mtx", stem, name, stem, name);
-    Packer packer;
-    OpdockStatus status = packer_open(&packer, ending->packing, file, error);
-    if (status == OPDOCK_OK) {
-        status = ending->write ? packer_add(&packer, member, ending->write, tensor, error)
-                               : npz_write(&packer, tensor, error);
+    SET_TEXT(member, "%.*s/%.*s.mtx", stem, name, stem, name);
+    struct archive *archive = archive_write_new();
+    if (!archive) {
+        return io_no_memory(error);
     }
-    return packer_close(&packer, status, error);
+    const bool is_open = archive_write_set_format(archive, ending->format) == ARCHIVE_OK &&
+                         archive_write_add_filter(archive, ending->filter) == ARCHIVE_OK &&
+                         archive_write_set_bytes_in_last_block(archive, 1) == ARCHIVE_OK &&
+                         archive_write_open_FILE(archive, file) == ARCHIVE_OK;
+    OpdockStatus status = !is_open ? pack_failure(archive, error)
+                          : ending->write
+                              ? pack_member(archive, member, ending->write, tensor, error)
+                              : npz_write(archive, tensor, error);
+    /* Freeing an archive that has failed does not close it, and leaks its buffer. */
+    if (archive_write_close(archive) != ARCHIVE_OK && status == OPDOCK_OK) {
+        status = pack_failure(archive, error);
+    }
+    archive_write_free(archive);
+    return status;
 }
 
 static OpdockStatus write_tensor(const char *path, const MXTensor *tensor, OpdockError *error) {
@@ -60,8 +69,8 @@ static OpdockStatus write_tensor(const char *path, const MXTensor *tensor, Opdoc
     OPDOCK_TRY(find_ending(path, &ending, error));
     FILE *file = NULL;
     OPDOCK_TRY(io_locate(output_open(path, &file, error), path, error));
-    const OpdockStatus status = ending->is_packed ? write_packed(file, path, ending, tensor, error)
-                                                  : ending->write(file, tensor, error);
+    const OpdockStatus status = ending->format ? write_packed(file, path, ending, tensor, error)
+                                               : ending->write(file, tensor, error);
     return io_locate(output_close(file, status, error), path, error);
 }
 

@@ -1,9 +1,6 @@
 #include "draft.h"
 
 #include <math.h>
-#include <stdlib.h>
-
-#include "io/element.h"
 
 /* Positions in a matrix are drawn as doubles, which hold whole numbers up to this. */
 #define MAX_POSITIONS ((int64_t)1 << 53)
@@ -33,19 +30,19 @@ static double largest_float(OpdockDType dtype) {
                                                                    : 0x1.FEp127;
 }
 
-void draft_bounds(const DraftTensor *tensor, double *low, double *high) {
+Bounds draft_bounds(const DraftTensor *tensor) {
     const bool given = !isnan(tensor->low);
     if (!dtype_is_whole(tensor->dtype)) {
-        *low = given ? fmax(tensor->low, -largest_float(tensor->dtype)) : -2;
-        *high = given ? fmin(tensor->high, largest_float(tensor->dtype)) : 2;
-        return;
+        const double largest = largest_float(tensor->dtype);
+        return given ? (Bounds){fmax(tensor->low, -largest), fmin(tensor->high, largest)}
+                     : (Bounds){-2, 2};
     }
     const int bits = tensor->dtype == OPDOCK_BOOL ? 1 : 8 * (int)OPDOCK_DTYPE_BYTES(tensor->dtype);
     const bool is_signed = dtype_kind(tensor->dtype) == KIND_INT;
     const double limit = fmin(ldexp(1, bits - is_signed), (double)MAX_POSITIONS);
     const double room = tensor->distinct ? 2 * (double)draft_count(tensor) : 0;
-    *low = fmax(given ? ceil(tensor->low) : -4, is_signed ? -limit : 0);
-    *high = fmin(given ? ceil(tensor->high) : 5 + room, limit);
+    return (Bounds){fmax(given ? ceil(tensor->low) : -4, is_signed ? -limit : 0),
+                    fmin(given ? ceil(tensor->high) : 5 + room, limit)};
 }
 
 static int64_t choose_nnz(const DraftTensor *tensor, int64_t capacity, Recipe recipe,
@@ -90,13 +87,11 @@ static bool complete_tensor(DraftTensor *tensor, Recipe recipe, Random *random) 
             return false;
         }
     }
-    double low = 0;
-    double high = 0;
-    draft_bounds(tensor, &low, &high);
+    const Bounds bounds = draft_bounds(tensor);
     const int64_t count = draft_count(tensor);
-    const bool crowded =
-        tensor->distinct && dtype_is_whole(tensor->dtype) && (double)count > high - low;
-    return count == 0 || (count <= MAX_STORED && low < high && !crowded);
+    const bool crowded = tensor->distinct && dtype_is_whole(tensor->dtype) &&
+                         (double)count > bounds.high - bounds.low;
+    return count == 0 || (count <= MAX_STORED && bounds.low < bounds.high && !crowded);
 }
 
 bool draft_complete(Draft *draft, Random *random) {
@@ -143,13 +138,12 @@ static const char *next_attr(const Draft *draft, const char *attr) {
     return attr < draft->attrs + draft->attr_bytes ? attr : NULL;
 }
 
-const char *pick_alternative(const char *alternatives, Random *random, size_t *length) {
+const char *pick_alternative(const char *alternatives, Random *random) {
     const char *picked = alternatives;
     int64_t seen = 1;
     for (const char *bar = alternatives; random && (bar = strchr(bar, '|')); bar++) {
         picked = random_one_in(random, ++seen) ? bar + 1 : picked;
     }
-    *length = strcspn(picked, "|");
     return picked;
 }
 
@@ -162,10 +156,10 @@ bool draft_has_attr(const Draft *draft, const char *name) {
     return false;
 }
 
-void draft_add_attr(Draft *draft, const char *name, const char *value, size_t length) {
+void draft_add_attr(Draft *draft, const char *name, const char *value) {
     const size_t room = sizeof draft->attrs - draft->attr_bytes;
     const size_t used = (size_t)snprintf(draft->attrs + draft->attr_bytes, room, "%s=%.*s", name,
-                                         (int)length, value);
+                                         (int)strcspn(value, "|"), value);
     if (used < room && draft->num_attrs < OPDOCK_MAX_ARGS) {
         draft->attr_bytes += used + 1;
         draft->num_attrs++;
@@ -173,32 +167,32 @@ void draft_add_attr(Draft *draft, const char *name, const char *value, size_t le
 }
 
 /* Puts numbers in place of the sizes in a value such as "n+1" or "[m,n]". */
-static void add_sized_attr(Draft *draft, const char *name, const char *value, size_t length,
+static void add_sized_attr(Draft *draft, const char *name, const char *value,
                            const int64_t *numbers) {
     static const char separators[] = "[](),|";
-    char text[2 * SAMPLE_MAX_LENGTH];
-    size_t used = 0;
-    for (const char *at = value; at < value + length && used < SAMPLE_MAX_LENGTH;) {
-        const size_t span = strchr(separators, *at) ? 1 : strcspn(at, separators);
+    char text[2 * SAMPLE_MAX_LENGTH] = "";
+    for (const char *at = value; *at && *at != '|' && strlen(text) < SAMPLE_MAX_LENGTH;) {
+        const size_t span = strcspn(at, separators) ?: 1;
         int64_t number = 0;
-        used += (size_t)(sample_size(draft->sample, at, numbers, &number) == at + span
-                             ? snprintf(text + used, sizeof text - used, "%" PRId64, number)
-                             : snprintf(text + used, sizeof text - used, "%.*s", (int)span, at));
+        if (sample_size(draft->sample, at, numbers, &number) == at + span) {
+            ADD_TEXT(text, "%" PRId64, number);
+        } else {
+            ADD_TEXT(text, "%.*s", (int)span, at);
+        }
         at += span;
     }
-    draft_add_attr(draft, name, text, used);
+    draft_add_attr(draft, name, text);
 }
 
 static void draft_attrs(Draft *draft, const int64_t *numbers, Random *random) {
     draft->num_attrs = draft->attr_bytes = 0;
     for (int i = 0; i < draft->sample->num_settings; i++) {
         const SampleSetting *setting = &draft->sample->settings[i];
-        size_t length = 0;
-        const char *value = pick_alternative(setting->values, random, &length);
+        const char *value = pick_alternative(setting->values, random);
         if (setting->kind == SETTING_TEXT) {
-            draft_add_attr(draft, setting->name, value, length);
+            draft_add_attr(draft, setting->name, value);
         } else if (setting->kind == SETTING_SIZES) {
-            add_sized_attr(draft, setting->name, value, length, numbers);
+            add_sized_attr(draft, setting->name, value, numbers);
         }
     }
 }
@@ -288,13 +282,11 @@ static void bench_numbers(const Sample *sample, int attempt, int64_t *numbers) {
 static bool pin_numbers(const Sample *sample, Random *random, int64_t *numbers) {
     for (int i = 0; i < sample->num_settings; i++) {
         const SampleSetting *setting = &sample->settings[i];
-        size_t length = 0;
         int64_t number = 0;
         if (setting->kind != SETTING_NAME) {
             continue;
         }
-        if (!sample_size(sample, pick_alternative(setting->values, random, &length), numbers,
-                         &number)) {
+        if (!sample_size(sample, pick_alternative(setting->values, random), numbers, &number)) {
             return false;
         }
         numbers[sample_name(sample, setting->name, strlen(setting->name))] = number;
@@ -370,42 +362,36 @@ OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe
 /* 15 digits keep 0.1 as it was written, and 17 give back any double. */
 static int digits_for(double bound) {
     char text[32];
-    (void)snprintf(text, sizeof text, "%.15g", bound);
+    SET_TEXT(text, "%.15g", bound);
     return strtod(text, NULL) == bound ? 15 : 17;
 }
 
-static void describe_tensor(FILE *file, const DraftTensor *tensor) {
+static void describe_tensor(const DraftTensor *tensor, char *text, size_t room) {
     const bool is_sparse = tensor->stype != OPDOCK_DENSE;
-    (void)fprintf(file, "%s%s%s[", is_sparse ? opdock_storage_name(tensor->stype) : "",
-                  is_sparse ? ":" : "", opdock_dtype_name(tensor->dtype));
+    add_text(text, room, "%s%s%s[", is_sparse ? opdock_storage_name(tensor->stype) : "",
+             is_sparse ? ":" : "", opdock_dtype_name(tensor->dtype));
     for (int32_t d = 0; d < tensor->ndim; d++) {
-        (void)fprintf(file, "%s%" PRId64, d ? "," : "", tensor->shape[d]);
+        add_text(text, room, "%s%" PRId64, d ? "," : "", tensor->shape[d]);
     }
-    (void)fprintf(file, is_sparse ? "]{%" PRId64 "}" : "]", tensor->nnz);
+    add_text(text, room, is_sparse ? "]{%" PRId64 "}" : "]", tensor->nnz);
     if (!isnan(tensor->low)) {
-        (void)fprintf(file, "(%.*g,%.*g)", digits_for(tensor->low), tensor->low,
-                      digits_for(tensor->high), tensor->high);
+        add_text(text, room, "(%.*g,%.*g)", digits_for(tensor->low), tensor->low,
+                 digits_for(tensor->high), tensor->high);
     }
-    (void)fputs(tensor->distinct ? "!" : "", file);
+    add_text(text, room, "%s", tensor->distinct ? "!" : "");
 }
 
 void draft_describe(const Draft *draft, char *text, size_t room) {
     const OpdockOpDef *op = draft->sample->op;
     *text = '\0';
-    FILE *file = fmemopen(text, room, "w");
-    for (uint32_t i = 0; file && i < draft->num_inputs; i++) {
+    for (uint32_t i = 0; i < draft->num_inputs; i++) {
+        const char *name = i < op->inputs_count ? OPDOCK_AT(op, inputs, i)->name : "";
         if (draft->inputs[i].dtype) {
-            (void)fputs(ftell(file) ? " " : "", file);
-            if (i < op->inputs_count) {
-                (void)fprintf(file, "%s=", OPDOCK_AT(op, inputs, i)->name);
-            }
-            describe_tensor(file, &draft->inputs[i]);
+            add_text(text, room, "%s%s%s", *text ? " " : "", name, *name ? "=" : "");
+            describe_tensor(&draft->inputs[i], text, room);
         }
     }
-    if (file) {
-        for (const char *attr = NULL; (attr = next_attr(draft, attr));) {
-            (void)fprintf(file, "%s%s", ftell(file) ? " " : "", attr);
-        }
-        (void)fclose(file);
+    for (const char *attr = NULL; (attr = next_attr(draft, attr));) {
+        add_text(text, room, "%s%s", *text ? " " : "", attr);
     }
 }

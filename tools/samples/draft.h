@@ -2,12 +2,11 @@
  *
  *   text -> samples_add -> Sample -> draft_from_sample -> Draft -> draw_tensor -> tensors
  */
-#ifndef OPDOCK_CHECK_DRAFT_H
-#define OPDOCK_CHECK_DRAFT_H
+#pragma once
 
-#include "io/entries.h"
 #include "random.h"
 #include "sample.h"
+#include "values.h"
 
 /* A sizing says what numbers the names get. */
 typedef enum Sizing {
@@ -63,7 +62,9 @@ OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe
 bool draft_complete(Draft *draft, Random *random);
 
 bool draft_has_attr(const Draft *draft, const char *name);
-void draft_add_attr(Draft *draft, const char *name, const char *value, size_t length);
+
+/* The value ends at the first bar, if it has one. */
+void draft_add_attr(Draft *draft, const char *name, const char *value);
 
 OpdockStatus draft_bind(const Draft *draft, OpdockPlugin *plugin, OpdockBinding **binding,
                         OpdockError *error);
@@ -74,10 +75,12 @@ void draft_describe(const Draft *draft, char *text, size_t room);
 /* Returns the number of values that a tensor of a complete draft stores. */
 int64_t draft_count(const DraftTensor *tensor);
 
-/* A tensor may hold values from *low up to, but not including, *high. */
-void draft_bounds(const DraftTensor *tensor, double *low, double *high);
+/* A tensor may hold values from `low` up to, but not including, `high`. */
+typedef struct Bounds {
+    double low;
+    double high;
+} Bounds;
+Bounds draft_bounds(const DraftTensor *tensor);
 
 /* Picks one of "a|b|c", and returns its start. With no `random`, it is the first. */
-const char *pick_alternative(const char *alternatives, Random *random, size_t *length);
-
-#endif
+const char *pick_alternative(const char *alternatives, Random *random);

@@ -1,7 +1,6 @@
 #include "draw.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* Floats stay out of this part of their range around 0. */
 #define GAP_AT_ZERO 0.05
@@ -77,19 +76,17 @@ static void scatter_zeros(const MXTensor *tensor, Random *random) {
 
 void draw_values(const Draft *draft, uint32_t input, const MXTensor *tensor, Random *random) {
     const DraftTensor *from = &draft->inputs[input];
-    double low = 0;
-    double high = 0;
     if (from->is_graph || tensor->count == 0) {
         return;
     }
-    draft_bounds(from, &low, &high);
+    const Bounds bounds = draft_bounds(from);
     if (dtype_is_whole(tensor->dtype)) {
-        draw_whole(tensor, low, high, from->distinct, random);
+        draw_whole(tensor, bounds.low, bounds.high, from->distinct, random);
     } else {
-        draw_floats(tensor, low, high, random);
+        draw_floats(tensor, bounds.low, bounds.high, random);
     }
     shuffle(tensor->data, (size_t)OPDOCK_DTYPE_BYTES(tensor->dtype), tensor->count, random);
-    if (draft->recipe.zeros && !from->distinct && low <= 0 && high > 0) {
+    if (draft->recipe.zeros && !from->distinct && bounds.low <= 0 && bounds.high > 0) {
         scatter_zeros(tensor, random);
     }
 }
@@ -163,19 +160,16 @@ OpdockStatus draw_input(OpdockHost *host, const Draft *draft, uint32_t input, Ra
                                   from.stype == OPDOCK_DENSE ? NULL : &(MXSparse){.nnz = from.nnz},
                               .dtype = from.dtype,
                               .stype = from.stype};
-    OpdockTensor *values = NULL;
     *tensor = NULL;
     if (!from.dtype) {
         return OPDOCK_OK;
     }
+    SCOPED(release_tensor) OpdockTensor *values = NULL;
     if (!from.is_graph || !outline.sparse) {
         OPDOCK_TRY(new_values(host, &outline, outline.sparse ? &values : tensor, error));
     }
     if (outline.sparse) {
-        const OpdockStatus status =
-            draw_sparse(host, &from, draft->recipe.filling, values, random, tensor, error);
-        opdock_tensor_release(values);
-        OPDOCK_TRY(status);
+        OPDOCK_TRY(draw_sparse(host, &from, draft->recipe.filling, values, random, tensor, error));
     }
     draw_values(draft, input, opdock_tensor_view(*tensor), random);
     return OPDOCK_OK;

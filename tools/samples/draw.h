@@ -1,9 +1,7 @@
 /* Draws the patterns and values of a draft's inputs. */
-#ifndef OPDOCK_CHECK_DRAW_H
-#define OPDOCK_CHECK_DRAW_H
+#pragma once
 
 #include "draft.h"
-#include "values.h"
 
 /* Floats are distinct and, unless the recipe asks for zeros, well away from 0: so a small nudge
  * crosses neither a tie nor the commonest kink. An input that is absent gives NULL. */
@@ -16,5 +14,3 @@ void draw_values(const Draft *draft, uint32_t input, const MXTensor *tensor, Ran
 /* Makes a dense tensor of zeros with room for the values that the outline describes. */
 OpdockStatus new_values(OpdockHost *host, const MXTensor *outline, OpdockTensor **values,
                         OpdockError *error);
-
-#endif

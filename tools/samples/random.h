@@ -1,6 +1,5 @@
 /* The generator is SplitMix64, so a seed names the same calls on every machine. */
-#ifndef OPDOCK_CHECK_RANDOM_H
-#define OPDOCK_CHECK_RANDOM_H
+#pragma once
 
 #include "io/io.h"
 
@@ -41,5 +40,3 @@ static inline double random_unit(Random *random) {
 }
 
 #define RANDOM_PICK(random, array) ((array)[random_below(random, COUNT_OF(array))])
-
-#endif

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 
 #define BLANKS " \t\r"
 
@@ -22,7 +21,7 @@ uint32_t input_flags(const OpdockOpDef *op, uint32_t input) {
 
 /* ---- Sizes --------------------------------------------------------------------------------- */
 
-static size_t word_length(const char *text) {
+size_t word_length(const char *text) {
     size_t length = 0;
     while (isalnum((unsigned char)text[length]) || text[length] == '_') {
         length++;

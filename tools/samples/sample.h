@@ -1,6 +1,5 @@
 /* Parses the sample lines whose grammar <opdock/abi.h> gives. */
-#ifndef OPDOCK_CHECK_SAMPLE_H
-#define OPDOCK_CHECK_SAMPLE_H
+#pragma once
 
 #include "io/io.h"
 
@@ -68,6 +67,9 @@ void samples_free(Samples *samples);
 /* Moves *text, which may be NULL, to the next line that is not blank. Returns its length, or 0. */
 size_t next_sample_line(const char **text);
 
+/* Counts the letters, digits and underscores at the start of `text`. */
+size_t word_length(const char *text);
+
 /* Returns the place of a name in sample->names, or -1. */
 int sample_name(const Sample *sample, const char *text, size_t length);
 
@@ -88,5 +90,3 @@ static inline bool attr_is_required(const OpdockAttrDef *attr) {
 
 /* Returns the flags of an input. Inputs past the declared ones have those of the last. */
 uint32_t input_flags(const OpdockOpDef *op, uint32_t input);
-
-#endif

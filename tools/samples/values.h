@@ -1,6 +1,5 @@
 /* These functions read and write tensors on the CPU. */
-#ifndef OPDOCK_CHECK_VALUES_H
-#define OPDOCK_CHECK_VALUES_H
+#pragma once
 
 #include "io/element.h"
 #include "io/entries.h"
@@ -10,8 +9,7 @@
 static inline void release_tensors(OpdockTensor **tensors) {
     for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
         if (tensors[i]) {
-            opdock_tensor_release(tensors[i]);
-            tensors[i] = NULL;
+            release_tensor(&tensors[i]);
         }
     }
 }
@@ -53,10 +51,3 @@ static inline ElementText value_text(const void *values, OpdockDType dtype, int6
     return element_text(element_get(values, dtype, i), dtype,
                         dtype_epsilon(dtype) < 0x1p-23 ? 17 : 9);
 }
-
-/* Counts the rows of a csr matrix, or the columns of a csc one. */
-static inline int64_t count_lines(const MXTensor *matrix) {
-    return matrix->shape[matrix->stype == OPDOCK_CSC];
-}
-
-#endif

@@ -1,7 +1,5 @@
 #include "vary.h"
 
-#include "io/element.h"
-
 static const OpdockDType all_dtypes[] = {
     OPDOCK_FLOAT32, OPDOCK_FLOAT64, OPDOCK_INT64,    OPDOCK_INT32,     OPDOCK_BOOL,
     OPDOCK_UINT8,   OPDOCK_INT8,    OPDOCK_INT16,    OPDOCK_UINT16,    OPDOCK_UINT32,
@@ -80,14 +78,14 @@ bool vary_types(Draft *draft, const Offer *offers, Random *random) {
     return draft_complete(draft, random);
 }
 
-const char *guess_attr(const OpdockAttrDef *attr, Random *random, size_t *length) {
+void guess_attr(Draft *draft, const OpdockAttrDef *attr, Random *random) {
     const char *values = attr->type == OPDOCK_ATTR_BOOL       ? "false|true"
                          : attr->type == OPDOCK_ATTR_CHOICE   ? attr->choices
                          : attr->type == OPDOCK_ATTR_INT      ? "-1|0|1|2|3|5"
                          : attr->type == OPDOCK_ATTR_FLOAT    ? "-0.75|0|0.25|0.5|1|1.5"
                          : attr->type == OPDOCK_ATTR_INT_LIST ? "[]|[0]|[1]|[1,0]|[2,3]"
                                                               : "|text";
-    return pick_alternative(values, random, length);
+    draft_add_attr(draft, attr->name, pick_alternative(values, random));
 }
 
 void vary_attrs(Draft *draft, Random *random) {
@@ -95,9 +93,7 @@ void vary_attrs(Draft *draft, Random *random) {
     for (uint32_t i = 0; i < op->attrs_count; i++) {
         const OpdockAttrDef *attr = OPDOCK_AT(op, attrs, i);
         if (!draft_has_attr(draft, attr->name) && random_one_in(random, 2)) {
-            size_t length = 0;
-            const char *value = guess_attr(attr, random, &length);
-            draft_add_attr(draft, attr->name, value, length);
+            guess_attr(draft, attr, random);
         }
     }
 }

@@ -1,6 +1,5 @@
 /* Varies a draft within what its operator declares. */
-#ifndef OPDOCK_CHECK_VARY_H
-#define OPDOCK_CHECK_VARY_H
+#pragma once
 
 #include "draft.h"
 
@@ -25,7 +24,5 @@ bool vary_types(Draft *draft, const Offer *offers, Random *random);
 /* Sets some of the attributes that the draft leaves out. */
 void vary_attrs(Draft *draft, Random *random);
 
-/* Returns a plausible value for an attribute, which its range may yet exclude. */
-const char *guess_attr(const OpdockAttrDef *attr, Random *random, size_t *length);
-
-#endif
+/* Gives an attribute a plausible value, which its range may yet exclude. */
+void guess_attr(Draft *draft, const OpdockAttrDef *attr, Random *random);

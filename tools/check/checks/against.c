@@ -1,6 +1,5 @@
 /* Nothing breaks a caller who moves from an older build of a plugin to this one. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "checks.h"
 

@@ -1,6 +1,5 @@
 /* The files of this folder are the checks. Most are steps of a case. */
-#ifndef OPDOCK_CHECK_CHECKS_CHECKS_H
-#define OPDOCK_CHECK_CHECKS_CHECKS_H
+#pragma once
 
 #include "check/harness/compare.h"
 #include "check/harness/plan.h"
@@ -59,5 +58,3 @@ void compare_results(Monitor *monitor, const Subject *subject, const char *old_p
 
 /* Returns whether the new version number admits changes that break callers. */
 bool compare_descriptors(Journal *journal, const char *path, const char *old_path);
-
-#endif

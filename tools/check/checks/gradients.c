@@ -1,6 +1,5 @@
 /* Backward agrees with finite differences. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "checks.h"
 

@@ -1,6 +1,5 @@
 /* The checker reads what a plugin's file exports and links, without loading it. */
-#ifndef OPDOCK_CHECK_CHECKS_LINKING_H
-#define OPDOCK_CHECK_CHECKS_LINKING_H
+#pragma once
 
 #include "check/job/journal.h"
 
@@ -11,5 +10,3 @@ typedef struct Linking {
 
 /* If the file cannot be read, this leaves it to the host to say what is wrong. */
 Linking check_linking(Journal *journal, int file);
-
-#endif

@@ -1,6 +1,5 @@
 /* A rig is a loaded operator, and a call is one draft that has been bound on a rig. */
-#ifndef OPDOCK_CHECK_HARNESS_CALL_H
-#define OPDOCK_CHECK_HARNESS_CALL_H
+#pragma once
 
 #include "check/job/monitor.h"
 #include "samples/draft.h"
@@ -62,5 +61,3 @@ static inline const char *input_name(const Call *call, uint32_t input) {
 Check check_for_complaint(const OpdockError *complaint, Check otherwise);
 extern const Check CHECK_LOAD, CHECK_DESCRIPTOR, CHECK_CONTRACT, CHECK_INFERENCE,
     CHECK_PATTERN_CACHE;
-
-#endif

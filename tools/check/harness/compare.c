@@ -157,11 +157,10 @@ static Finding *compare_tensors(const Comparison *how, OpdockTensor *expected,
 static void measure_inputs(const Call *call, Comparison *how) {
     for (uint32_t i = 0; i < call->draft->num_inputs; i++) {
         const DraftTensor *input = &call->draft->inputs[i];
-        double low = 0;
-        double high = 0;
         if (input->dtype && !input->is_graph && !dtype_is_whole(input->dtype)) {
-            draft_bounds(input, &low, &high);
-            how->scale = fmax(how->scale, fmax(-low, high) * sqrt((double)draft_count(input)) / 2);
+            const Bounds bounds = draft_bounds(input);
+            const double size = fmax(-bounds.low, bounds.high);
+            how->scale = fmax(how->scale, size * sqrt((double)draft_count(input)) / 2);
             how->epsilon = fmax(how->epsilon, dtype_epsilon(input->dtype));
         }
     }

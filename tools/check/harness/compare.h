@@ -1,6 +1,5 @@
 /* The checks compare outcomes with these functions, which report the first difference. */
-#ifndef OPDOCK_CHECK_COMPARE_H
-#define OPDOCK_CHECK_COMPARE_H
+#pragma once
 
 #include "run.h"
 
@@ -35,5 +34,3 @@ Finding *name_difference(Finding *finding, const char *name, const char *expecte
 /* Reports that stored value `i` of a tensor, as in "y[1,2]", is `actual` and not `expected`. */
 Finding *report_value(Journal *journal, Check check, const char *name, const MXTensor *tensor,
                       int64_t i, const char *expected, const char *actual);
-
-#endif

@@ -1,6 +1,5 @@
 /* A plan decides which calls of an operator are checked. */
-#ifndef OPDOCK_CHECK_PLAN_H
-#define OPDOCK_CHECK_PLAN_H
+#pragma once
 
 #include "call.h"
 
@@ -31,5 +30,3 @@ bool choose_call(Call *call, Draft *draft, const Rig *rig, const Samples *sample
                  Random *random);
 
 extern const Check CHECK_SAMPLE;
-
-#endif

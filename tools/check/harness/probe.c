@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "io/element.h"
 #include "samples/vary.h"
 
 #define MAX_SHAPE_TRIALS 2500
@@ -47,11 +46,8 @@ static OpdockBinding *guess_binding(Probe *probe) {
     for (int attempt = 0; attempt < 200; attempt++) {
         Draft draft = {.sample = &(Sample){.op = op}};
         for (uint32_t i = 0; i < op->attrs_count; i++) {
-            const OpdockAttrDef *attr = OPDOCK_AT(op, attrs, i);
-            size_t length = 0;
-            if (attr_is_required(attr)) {
-                const char *value = guess_attr(attr, &random, &length);
-                draft_add_attr(&draft, attr->name, value, length);
+            if (attr_is_required(OPDOCK_AT(op, attrs, i))) {
+                guess_attr(&draft, OPDOCK_AT(op, attrs, i), &random);
             }
         }
         OpdockBinding *binding = NULL;

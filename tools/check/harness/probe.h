@@ -1,10 +1,7 @@
 /* If an operator has no samples, the checker guesses some from its signatures and inference. */
-#ifndef OPDOCK_CHECK_PROBE_H
-#define OPDOCK_CHECK_PROBE_H
+#pragma once
 
 #include "call.h"
 
 /* Appends lines to `text`. If it finds none, *refusal is the first that it met. */
 void probe_samples(const Rig *rig, char *text, size_t room, OpdockError *refusal);
-
-#endif

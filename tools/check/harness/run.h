@@ -1,6 +1,5 @@
 /* A run takes a call forward and backward in the way that a trial describes. */
-#ifndef OPDOCK_CHECK_RUN_H
-#define OPDOCK_CHECK_RUN_H
+#pragma once
 
 #include "call.h"
 #include "check/job/memory.h"
@@ -64,5 +63,3 @@ bool counts_in_loss(const Call *call, uint32_t output);
 
 /* Draws inputs that have the call's patterns, but other values. */
 void draw_decoys(const Call *call, Random *random, OpdockTensor **decoys);
-
-#endif

@@ -1,7 +1,5 @@
 #include "device_memory.h"
 
-#include <stdlib.h>
-
 #include "src/device/cuda_driver.h"
 
 static const Check CHECK_NO_DEVICE = {

@@ -1,7 +1,6 @@
 /* On a GPU the checker has an allocator, and a stream that it can hold back. A GPU has no cheap
  * guard pages, so each block has a margin of known bytes on either side. */
-#ifndef OPDOCK_CHECK_JOB_DEVICE_MEMORY_H
-#define OPDOCK_CHECK_JOB_DEVICE_MEMORY_H
+#pragma once
 
 #include "monitor.h"
 
@@ -41,5 +40,3 @@ void gpu_resume(Gpu *gpu);
 
 /* Copies within the GPU, on the side stream. */
 void gpu_copy(Gpu *gpu, void *to, const void *from, size_t bytes);
-
-#endif

@@ -1,10 +1,7 @@
 /* A check is a kind of fault that the checker looks for, and a finding is one such fault. */
-#ifndef OPDOCK_CHECK_JOB_FINDING_H
-#define OPDOCK_CHECK_JOB_FINDING_H
+#pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <string.h>
+#include "io/io.h"
 
 typedef enum Severity {
     FAULT,
@@ -41,5 +38,3 @@ typedef struct Finding {
     char actual[128];
     char message[1536];
 } Finding;
-
-#endif

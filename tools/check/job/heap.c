@@ -1,9 +1,7 @@
 #include "memory.h"
 
-#include <errno.h>
 #include <link.h>
 #include <malloc.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

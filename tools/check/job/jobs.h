@@ -1,7 +1,6 @@
 /* A job runs a plugin's code in a child process, so a crash, an exit or a hang is only a finding.
  */
-#ifndef OPDOCK_CHECK_JOB_JOBS_H
-#define OPDOCK_CHECK_JOB_JOBS_H
+#pragma once
 
 #include "monitor.h"
 
@@ -26,5 +25,3 @@ OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, const JobLimits *limit
 
 /* Frees what jobs that ran in this process have left in the monitor. */
 void monitor_release(Monitor *monitor);
-
-#endif

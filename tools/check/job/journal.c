@@ -1,8 +1,5 @@
 #include "journal.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 const char *hook_name(Hook hook) {

@@ -1,14 +1,10 @@
 /* A job tells its parent everything through a journal. The journal lies in shared memory, so it
  * outlives a job that dies, and it holds no pointers, so any process can read it. */
-#ifndef OPDOCK_CHECK_JOB_JOURNAL_H
-#define OPDOCK_CHECK_JOB_JOURNAL_H
+#pragma once
 
 #include <stdatomic.h>
 
-#include <opdock/host.h>
-
 #include "finding.h"
-#include "io/text.h"
 
 #define JOURNAL_MAX_FINDINGS 256
 #define KERNEL_NAME_BYTES 256
@@ -84,5 +80,3 @@ _Noreturn void give_up(Journal *journal, const char *why);
             give_up(journal, required_error.message);                                              \
         }                                                                                          \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* The checker controls the memory that a plugin works in, and explains an access that strays. */
-#ifndef OPDOCK_CHECK_JOB_MEMORY_H
-#define OPDOCK_CHECK_JOB_MEMORY_H
+#pragma once
 
 #include "monitor.h"
 
@@ -71,5 +70,3 @@ int64_t heap_in_use(void);
 
 /* Makes malloc() and its kin obey allocation_fails(), for the library that holds `code`. */
 void heap_intercept(const void *code);
-
-#endif

@@ -1,7 +1,6 @@
 /* A monitor is the whole state of a process that runs a plugin's code under watch. Zeros, with a
  * journal and a device, make a valid one. */
-#ifndef OPDOCK_CHECK_JOB_MONITOR_H
-#define OPDOCK_CHECK_JOB_MONITOR_H
+#pragma once
 
 #include <time.h>
 
@@ -65,5 +64,3 @@ static inline void restart_deadline(const Monitor *monitor) {
         (void)timer_settime(monitor->deadline, 0, &left, NULL);
     }
 }
-
-#endif

@@ -2,7 +2,6 @@
 
 #include <fenv.h>
 #include <float.h>
-#include <stdlib.h>
 
 #include "memory.h"
 

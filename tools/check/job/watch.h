@@ -1,6 +1,5 @@
 /* The checker wraps an operator's hooks, to know which is running and what it does. */
-#ifndef OPDOCK_CHECK_JOB_WATCH_H
-#define OPDOCK_CHECK_JOB_WATCH_H
+#pragma once
 
 #include "monitor.h"
 
@@ -10,5 +9,3 @@ OpdockPlugin *watch_operator(Monitor *monitor, OpdockHost *host, const OpdockPlu
 
 /* Returns the same number for two modes that round alike and treat subnormal numbers alike. */
 int float_mode(void);
-
-#endif
