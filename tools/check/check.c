@@ -1,8 +1,9 @@
-#include "check.h"
-
+/* The checker finds what is wrong with a plugin, without loading it into this process. One job
+ * surveys the file. Then, for each operator, one job plans the cases and one runs each case. */
 #include <unistd.h>
 
 #include "check/checks/checks.h"
+#include "report.h"
 
 _Static_assert(sizeof(Survey) <= sizeof((Journal *)0)->answer &&
                    sizeof(Plan) <= sizeof((Journal *)0)->answer,
@@ -18,7 +19,6 @@ typedef struct Checker {
     const CheckOptions *options;
     Monitor monitor;
     Report *report;
-    JobLimits limits;
     char old_path[PATH_MAX];
     bool admits_breaking;
     bool is_out_of_memory;
@@ -117,36 +117,23 @@ static void finish(const Checker *checker) {
 /* ---- The file ------------------------------------------------------------------------------ */
 
 /* Finds a plugin as the host would, but does not load it. */
-static OpdockStatus find_plugin(OpdockHost *host, const char *given, char *path, size_t room,
-                                OpdockError *error) {
+static OpdockStatus find_plugin(const char *given, char path[PATH_MAX], OpdockError *error) {
+    SCOPED(release_host) OpdockHost *host = NULL;
+    OPDOCK_TRY(opdock_host_create(NULL, &host, error));
     const char *ending = strrchr(given, '.');
     if (strchr(given, '/') || (ending && strcmp(ending, ".so") == 0)) {
-        set_text(path, room, "%s%s", strchr(given, '/') ? "" : "./", given);
+        set_text(path, PATH_MAX, "%s%s", strchr(given, '/') ? "" : "./", given);
         return access(path, F_OK) == 0 ? OPDOCK_OK
                                        : io_locate(io_cannot(error, "open it"), given, error);
     }
     for (const char *const *folder = opdock_host_plugin_folders(host); *folder; folder++) {
-        set_text(path, room, "%s/%s.so", *folder, given);
+        set_text(path, PATH_MAX, "%s/%s.so", *folder, given);
         if (access(path, F_OK) == 0) {
             return OPDOCK_OK;
         }
     }
     OpdockPlugin *none = NULL;
     return opdock_plugin_load(host, given, &none, error); /* The host words the failure. */
-}
-
-static OpdockStatus find_plugins(Checker *checker, OpdockError *error) {
-    const CheckOptions *options = checker->options;
-    OpdockHost *host = NULL;
-    OPDOCK_TRY(opdock_host_create(NULL, &host, error));
-    OpdockStatus status = find_plugin(host, options->plugin, checker->report->path,
-                                      sizeof checker->report->path, error);
-    if (status == OPDOCK_OK && options->against) {
-        status =
-            find_plugin(host, options->against, checker->old_path, sizeof checker->old_path, error);
-    }
-    opdock_host_release(host);
-    return status;
 }
 
 static void survey_job(void *context, int index) {
@@ -218,6 +205,8 @@ static bool plan_done(void *context, int index) {
     take_findings(checker, EVERY_CASE);
     op->kernels = plan->num_kernels;
     op->samples_are_guessed = checker->subject.samples_are_guessed = plan->samples_are_guessed;
+    free(checker->samples);
+    free(checker->kernels);
     checker->subject.samples = checker->samples = strdup(plan->samples);
     checker->kernels = calloc((size_t)plan->num_kernels + 1, sizeof *checker->kernels);
     checker->is_out_of_memory |= !checker->samples || !checker->kernels;
@@ -275,7 +264,7 @@ static OpdockStatus run_cases(Checker *checker, int first, int count, OpdockErro
         jobs.end = only >= first && only < first + checker->num_cases ? only + 1 : only;
         jobs.first = only;
     }
-    return jobs_run(&checker->monitor, &jobs, &checker->limits, error);
+    return jobs_run(&checker->monitor, &jobs, error);
 }
 
 /* An operator that never ran has not passed. If the cases were cut short, a kernel may only have
@@ -298,8 +287,7 @@ static OpdockStatus check_operator(Checker *checker, OpdockError *error) {
     const CheckOptions *options = checker->options;
     checker->subject.op = checker->report->ops[checker->op].name;
     checker->subject.samples = options->samples;
-    OPDOCK_TRY(jobs_run(&checker->monitor, &(Jobs){0, 1, plan_job, plan_done, checker},
-                        &checker->limits, error));
+    OPDOCK_TRY(jobs_run(&checker->monitor, &(Jobs){0, 1, plan_job, plan_done, checker}, error));
     const int limit = options->max_cases ? options->max_cases : checker->num_cases;
     const int count = limit < checker->num_cases ? limit : checker->num_cases;
     checker->num_jobs = options->against ? 2 * count : count;
@@ -337,20 +325,18 @@ static void check_version(Checker *checker) {
 
 static OpdockStatus check_all(Checker *checker, OpdockError *error) {
     Report *report = checker->report;
-    OPDOCK_TRY(find_plugins(checker, error));
-    OPDOCK_TRY(jobs_run(&checker->monitor, &(Jobs){0, 1, survey_job, survey_done, checker},
-                        &checker->limits, error));
+    const CheckOptions *options = checker->options;
+    OPDOCK_TRY(find_plugin(options->plugin, report->path, error));
+    if (options->against) {
+        OPDOCK_TRY(find_plugin(options->against, checker->old_path, error));
+    }
+    OPDOCK_TRY(jobs_run(&checker->monitor, &(Jobs){0, 1, survey_job, survey_done, checker}, error));
     OPDOCK_TRY(checker->is_out_of_memory ? io_no_memory(error) : select_ops(report, error));
-    checker->limits.may_print = checker->subject.is_adapted;
+    checker->monitor.limits.may_print = checker->subject.is_adapted;
     finish(checker);
     for (checker->op = 0; checker->op < report->num_ops; checker->op++) {
         const double started = seconds_now();
-        const OpdockStatus status = check_operator(checker, error);
-        free(checker->samples);
-        free(checker->kernels);
-        checker->samples = NULL;
-        checker->kernels = NULL;
-        OPDOCK_TRY(status);
+        OPDOCK_TRY(check_operator(checker, error));
         report->ops[checker->op].seconds = seconds_now() - started;
         finish(checker);
     }
@@ -362,14 +348,16 @@ OpdockStatus check_plugin(const CheckOptions *options, Report *report, OpdockErr
     const double started = seconds_now();
     *report = (Report){.options = options};
     Checker checker = {.options = options,
-                       .monitor.device = options->device,
+                       .monitor = {.device = options->device, .limits = options->limits},
                        .report = report,
-                       .limits = options->limits,
                        .op = -1,
                        .subject = {.path = report->path, .seed = options->seed}};
-    checker.limits.may_print = true; /* It is not yet known whether the plugin is adapted. */
+    checker.monitor.limits.may_print =
+        true; /* It is not yet known whether the plugin is adapted. */
     const OpdockStatus status = check_all(&checker, error);
     monitor_release(&checker.monitor);
+    free(checker.samples);
+    free(checker.kernels);
     report->seconds = seconds_now() - started;
     return status;
 }

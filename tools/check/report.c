@@ -124,10 +124,8 @@ static void print_coloured(Colour colour, const char *text, int width) {
 }
 
 static void print_verdict(Verdict verdict, int width) {
-    print_coloured(verdict == PASSED   ? GREEN
-                   : verdict == FAILED ? RED
-                                       : YELLOW,
-                   verdict_names[verdict], width);
+    static const Colour colours[] = {[PASSED] = GREEN, [UNCHECKED] = YELLOW, [FAILED] = RED};
+    print_coloured(colours[verdict], verdict_names[verdict], width);
 }
 
 static void print_record(const Report *report, const Record *record) {

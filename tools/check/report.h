@@ -76,3 +76,7 @@ void print_summary(const Report *report);
 
 /* Writes one test case for the file, and one for each operator. */
 void write_junit(FILE *file, const Report *report);
+
+/* Checks a plugin, without loading it into this process. It fails only if the checker cannot do its
+ * work: a plugin's faults are in the report, which needs freeing either way. */
+OpdockStatus check_plugin(const CheckOptions *options, Report *report, OpdockError *error);

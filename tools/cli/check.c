@@ -1,7 +1,7 @@
 /* `opdock check` finds a plugin's faults. */
 #include <elf.h>
 
-#include "check/check.h"
+#include "check/report.h"
 #include "command.h"
 #include "io/output.h"
 
@@ -56,7 +56,7 @@ static json_t *report_json(const Report *report) {
 /* ---- The command --------------------------------------------------------------------------- */
 
 static int read_numbers(const Arguments *arguments, CheckOptions *options) {
-    SCOPED(close_host) OpdockHost *host = NULL;
+    SCOPED(release_host) OpdockHost *host = NULL;
     OPDOCK_TRY(open_host(arguments, &host));
     uint64_t processes = (uint64_t)opdock_host_threads(host);
     uint64_t max_cases = 0;

@@ -183,10 +183,6 @@ static void print_warning(void *context, const char *message) {
     print_between(stderr, "opdock: warning: ", message, "\n");
 }
 
-void close_host(OpdockHost **host) {
-    opdock_host_release(*host);
-}
-
 int open_host(const Arguments *arguments, OpdockHost **host) {
     uint64_t threads = 0;
     uint64_t seed = 0;

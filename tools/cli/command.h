@@ -83,9 +83,9 @@ int report_no_memory(void);
 int report_refusal(const Arguments *arguments, const OpdockError *error);
 
 /* Creates a host that logs to standard error and obeys --threads and --seed, where the subcommand
- * has them. Returns an exit status, having reported any failure. *host needs closing either way. */
+ * has them. Returns an exit status, having reported any failure. *host needs releasing either way.
+ */
 int open_host(const Arguments *arguments, OpdockHost **host);
-void close_host(OpdockHost **host);
 
 /* ---- json.c -------------------------------------------------------------------------------- */
 

@@ -73,7 +73,7 @@ static void print_row(const json_t *plugin) {
 }
 
 static int list(const Arguments *arguments) {
-    SCOPED(close_host) OpdockHost *host = NULL;
+    SCOPED(release_host) OpdockHost *host = NULL;
     OPDOCK_TRY(open_host(arguments, &host));
     json_auto_t *plugins = find_plugins(host);
     if (option_text(arguments, "json")) {

@@ -18,6 +18,10 @@
 /* This has release(&variable) called wherever the variable's scope ends. */
 #define SCOPED(release) __attribute__((cleanup(release)))
 
+static inline void release_host(OpdockHost **host) {
+    opdock_host_release(*host);
+}
+
 static inline void release_tensor(OpdockTensor **tensor) {
     opdock_tensor_release(*tensor);
     *tensor = NULL;

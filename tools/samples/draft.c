@@ -1,7 +1,5 @@
 #include "draft.h"
 
-#include <math.h>
-
 /* Positions in a matrix are drawn as doubles, which hold whole numbers up to this. */
 #define MAX_POSITIONS ((int64_t)1 << 53)
 #define MAX_STORED ((int64_t)1 << 32)

@@ -1,7 +1,5 @@
 #include "draw.h"
 
-#include <math.h>
-
 /* Floats stay out of this part of their range around 0. */
 #define GAP_AT_ZERO 0.05
 

@@ -1,9 +1,10 @@
 /* These functions read and write tensors on the CPU. */
 #pragma once
 
+#include <math.h>
+
 #include "io/element.h"
 #include "io/entries.h"
-#include "io/io.h"
 
 /* Releases and clears a list of OPDOCK_MAX_ARGS tensors. */
 static inline void release_tensors(OpdockTensor **tensors) {
@@ -50,4 +51,15 @@ static inline double dtype_epsilon(OpdockDType dtype) {
 static inline ElementText value_text(const void *values, OpdockDType dtype, int64_t i) {
     return element_text(element_get(values, dtype, i), dtype,
                         dtype_epsilon(dtype) < 0x1p-23 ? 17 : 9);
+}
+
+/* Raises *largest to the size of each finite value, and returns whether all are finite. */
+static inline bool raise_to_largest(const MXTensor *tensor, double *largest) {
+    bool all_finite = true;
+    for (int64_t i = 0; i < tensor->count; i++) {
+        const double size = fabs(real_value(tensor, i));
+        all_finite &= isfinite(size) != 0;
+        *largest = size > *largest && isfinite(size) ? size : *largest;
+    }
+    return all_finite;
 }

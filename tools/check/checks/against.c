@@ -1,5 +1,4 @@
 /* Nothing breaks a caller who moves from an older build of a plugin to this one. */
-#include <math.h>
 
 #include "checks.h"
 
@@ -181,18 +180,17 @@ static bool admits_breaking(Journal *journal, const char *old, const char *new) 
     return false;
 }
 
-static void open_plugin(Journal *journal, const char *path, OpdockPlugin **plugin) {
-    OpdockHost *host = NULL;
+static OpdockPlugin *open_plugin(Journal *journal, const char *path) {
+    SCOPED(release_host) OpdockHost *host = NULL;
+    OpdockPlugin *plugin = NULL;
     REQUIRE(journal, opdock_host_create, NULL, &host);
-    REQUIRE(journal, load_plugin, journal, host, path, plugin);
-    opdock_host_release(host);
+    REQUIRE(journal, load_plugin, journal, host, path, &plugin);
+    return plugin;
 }
 
 bool compare_descriptors(Journal *journal, const char *path, const char *old_path) {
-    OpdockPlugin *new = NULL;
-    OpdockPlugin *old = NULL;
-    open_plugin(journal, path, &new);
-    open_plugin(journal, old_path, &old);
+    OpdockPlugin *new = open_plugin(journal, path);
+    OpdockPlugin *old = open_plugin(journal, old_path);
     const OpdockPluginDef *def = opdock_plugin_def(old);
     for (uint32_t i = 0; i < def->ops_count; i++) {
         const OpdockOpDef *op = OPDOCK_AT(def, ops, i);
@@ -212,8 +210,8 @@ bool compare_descriptors(Journal *journal, const char *path, const char *old_pat
 
 /* A call that cannot be bound any more has been reported with the descriptors. */
 static void repeat_on_new(const Subject *subject, const Call *old, const Outcome *expected) {
-    Rig rig;
-    Call call;
+    SCOPED(rig_close) Rig rig;
+    SCOPED(call_close) Call call;
     OpdockError error;
     old->journal->is_excused = false;
     journal_stage(old->journal, CHECK_CRASH, "against the old plugin");
@@ -228,43 +226,34 @@ static void repeat_on_new(const Subject *subject, const Call *old, const Outcome
         report(old->journal, CHECK_REMOVED_KERNEL, "the kernel \"%s\" has no backward",
                call_kernel(&call)->name);
     } else {
-        Outcome outcome;
+        SCOPED(outcome_release) Outcome outcome;
         run(&call, &(Trial){.copies_inputs = true}, &outcome);
         (void)compare_outcomes(&call, expected, &outcome, CLOSE, CHECK_CHANGED_RESULT);
-        outcome_release(&outcome);
     }
-    call_close(&call);
-    rig_close(&rig);
 }
 
 void compare_results(Monitor *monitor, const Subject *subject, const char *old_path, int number) {
-    Journal *journal = monitor->journal;
-    Random random = random_stream(subject->seed, number);
-    Samples samples = {0};
-    Rig rig;
-    Draft draft;
-    Call call = {0};
-    Outcome outcome = {0};
-    OpdockPlugin *old = NULL;
-    OpdockError error;
-    journal->is_excused = true;
-    open_plugin(journal, old_path, &old);
+    monitor->journal->is_excused = true;
+    OpdockPlugin *old = open_plugin(monitor->journal, old_path);
     const OpdockOpDef *op = find_op(old, subject->op);
     if (op && count_kernels(op, OPDOCK_CPU)) {
+        Random random = random_stream(subject->seed, number);
+        SCOPED(rig_close) Rig rig;
+        SCOPED(samples_free) Samples samples = {0};
+        Draft draft;
+        SCOPED(call_close) Call call = {0};
+        OpdockError error;
         rig_open(&rig, monitor, old_path, subject->op, NULL);
         if (samples_add(&samples, rig.op, op->samples ? op->samples : subject->samples, &error) ==
                 OPDOCK_OK &&
             samples.count && choose_call(&call, &draft, &rig, &samples, number, &random)) {
+            SCOPED(outcome_release) Outcome outcome;
             call_draw(&call, &random);
             run(&call, &(Trial){0}, &outcome);
             if (outcome.status == OPDOCK_OK) {
                 repeat_on_new(subject, &call, &outcome);
             }
         }
-        outcome_release(&outcome);
-        call_close(&call);
-        samples_free(&samples);
-        rig_close(&rig);
     }
-    unload_plugin(journal, old);
+    unload_plugin(monitor->journal, old);
 }

@@ -47,27 +47,24 @@ static bool compare_with_full(Case *c, bool as_dense) {
             has_any = true;
         }
     }
-    Call twin = {0};
+    SCOPED(call_close) Call twin = {0};
     OpdockError error;
     journal_stage(c->journal, CHECK_CRASH, "against %s",
                   as_dense ? "dense copies of the inputs" : "inputs that store every zero");
-    const bool exists =
-        has_any && call_open_twin(&twin, &c->rig, &draft, &c->call, &error) == OPDOCK_OK;
-    if (exists) {
-        for (uint32_t i = 0; i < draft.num_inputs; i++) {
-            if (is_sparse_matrix(&c->draft.inputs[i])) {
-                store_everything(&twin, i, &c->random);
-            }
-        }
-        Outcome full;
-        run(&twin, &(Trial){.forward_only = true}, &full);
-        if (full.status == OPDOCK_OK) {
-            (void)compare_outcomes(&twin, &full, &c->reference, CLOSE, CHECK_SPARSE_VS_DENSE);
-        }
-        outcome_release(&full);
+    if (!has_any || call_open_twin(&twin, &c->rig, &draft, &c->call, &error) != OPDOCK_OK) {
+        return false;
     }
-    call_close(&twin);
-    return exists;
+    for (uint32_t i = 0; i < draft.num_inputs; i++) {
+        if (is_sparse_matrix(&c->draft.inputs[i])) {
+            store_everything(&twin, i, &c->random);
+        }
+    }
+    SCOPED(outcome_release) Outcome full;
+    run(&twin, &(Trial){.forward_only = true}, &full);
+    if (full.status == OPDOCK_OK) {
+        (void)compare_outcomes(&twin, &full, &c->reference, CLOSE, CHECK_SPARSE_VS_DENSE);
+    }
+    return true;
 }
 
 void check_dense(Case *c) {

@@ -10,19 +10,11 @@ static const Check CHECK_WRONG_STREAM = {
     "wrong-stream", FAULT,
     "Give res->stream to every launch, copy and memset, as <opdock/cuda.cuh> does."};
 
-/* A trial is one way to run the case's call. */
-typedef struct GpuTrial {
-    GpuFills fills;
-    bool held_back; /* It runs on a late stream instead of the default one. */
-} GpuTrial;
-
 /* This holds a run while its tensors are on the GPU. */
 typedef struct GpuRun {
     const Call *call;
-    const Trial *trial;
     Gpu *device;
-    bool held_back;
-    void *stream;
+    void *stream; /* This is NULL unless the run is held back. */
     Outcome sent; /* Its inputs are those that were copied from the CPU. */
     Outcome gpu;
 } GpuRun;
@@ -55,13 +47,11 @@ static void run_forward(GpuRun *run) {
     for (uint32_t i = 0; i < call->draft->num_inputs; i++) {
         OpdockTensor *input = run->sent.inputs[i];
         gpu->inputs[i] = input ? upload(run, input) : NULL;
-        if (input && run->held_back && input_flags(call->op, i) & OPDOCK_ARG_MUTATED) {
+        if (input && run->stream && input_flags(call->op, i) & OPDOCK_ARG_MUTATED) {
             spares[i] = upload(run, input);
         }
     }
-    if (run->held_back) {
-        gpu_hold_back(run->device);
-    }
+    gpu_hold_back(run->device);
     /* These copies undo an update that comes too early, as new blocks' fills undo other writes. */
     for (int i = 0; i < OPDOCK_MAX_ARGS; i++) {
         if (spares[i]) {
@@ -76,21 +66,18 @@ static void run_forward(GpuRun *run) {
 }
 
 /* `outputs` are the copies on the CPU. */
-static void run_gradients(GpuRun *run, OpdockTensor *const *outputs) {
+static void run_gradients(GpuRun *run, OpdockTensor *const *outputs, const uint8_t *wanted) {
     const Call *call = run->call;
     Outcome *gpu = &run->gpu;
     OpdockTensor *output_grads[OPDOCK_MAX_ARGS] = {0};
     for (uint32_t i = 0; i < call->op->outputs_count; i++) {
         if (counts_in_loss(call, i)) {
-            OpdockTensor *weights = loss_weights(call, outputs[i], i);
+            SCOPED(release_tensor) OpdockTensor *weights = loss_weights(call, outputs[i], i);
             output_grads[i] = with_pattern_of(call, gpu->outputs[i], upload(run, weights));
-            opdock_tensor_release(weights);
         }
     }
-    if (run->held_back) {
-        gpu_hold_back(run->device);
-    }
-    call_backward(gpu, output_grads, run->trial->wanted);
+    gpu_hold_back(run->device);
+    call_backward(gpu, output_grads, wanted);
     gpu_resume(run->device);
     release_tensors(output_grads);
 }
@@ -130,10 +117,9 @@ static void check_inputs(const GpuRun *run, const Outcome *outcome) {
         const MXTensor *after = opdock_tensor_view(outcome->inputs[i]);
         if (!same_structure(before, after) ||
             (before->data && memcmp(before->data, after->data, (size_t)value_bytes(before)) != 0)) {
-            SET_TEXT(
-                report(run->call->journal, CHECK_INPUT_CHANGED, "a kernel wrote to %s", arg->name)
-                    ->tensor,
-                "%s", arg->name);
+            Finding *finding =
+                report(run->call->journal, CHECK_INPUT_CHANGED, "a kernel wrote to %s", arg->name);
+            SET_TEXT(finding->tensor, "%s", arg->name);
         }
     }
 }
@@ -141,13 +127,8 @@ static void check_inputs(const GpuRun *run, const Outcome *outcome) {
 /* Runs the call on the GPU, and leaves copies of its tensors in `outcome`. */
 static void run_on_gpu(const Call *call, const Trial *trial, GpuTrial how, Outcome *outcome) {
     Gpu *device = call->rig->monitor->gpu;
-    GpuRun run = {.call = call,
-                  .device = device,
-                  .trial = trial,
-                  .held_back = how.held_back,
-                  .stream = how.held_back ? gpu_side_stream(device) : NULL};
+    GpuRun run = {.call = call, .device = device, .stream = gpu_begin(device, how)};
     *outcome = (Outcome){0};
-    gpu_set_fills(device, how.fills);
     REQUIRE(call->journal, draft_bind, call->draft, call->rig->watched, &run.gpu.own_binding);
     run.gpu.binding = run.gpu.own_binding;
     prepare_hooks(call, trial);
@@ -156,7 +137,7 @@ static void run_on_gpu(const Call *call, const Trial *trial, GpuTrial how, Outco
     call->journal->hook = HOOK_GPU_WORK;
     download(&run, run.gpu.outputs, outcome->outputs);
     if (run.gpu.status == OPDOCK_OK && !trial->forward_only) {
-        run_gradients(&run, outcome->outputs);
+        run_gradients(&run, outcome->outputs, trial->wanted);
     }
     call->journal->hook = HOOK_GPU_WORK;
     download(&run, run.gpu.gradients, outcome->gradients);
@@ -204,8 +185,8 @@ static void compare_with_cpu(Case *c, Trial trial) {
     const Outcome *gpu = &c->reference;
     Rig rig = c->rig;
     rig.device = (Device){OPDOCK_CPU, 0};
-    Call twin;
-    Outcome cpu = {.status = OPDOCK_UNSUPPORTED};
+    SCOPED(call_close) Call twin;
+    SCOPED(outcome_release) Outcome cpu = {.status = OPDOCK_UNSUPPORTED};
     trial.forward_only |= risks_ties(&c->draft);
     if (call_open_twin(&twin, &rig, &c->draft, &c->call, &cpu.error) == OPDOCK_OK) {
         journal_stage(c->journal, CHECK_CRASH, "on the CPU");
@@ -218,8 +199,6 @@ static void compare_with_cpu(Case *c, Trial trial) {
         report(c->journal, CHECK_DEVICE_VS_CPU, "the GPU takes a call that the CPU refuses: %s",
                cpu.error.message);
     }
-    outcome_release(&cpu);
-    call_close(&twin);
 }
 
 typedef struct Rerun {
@@ -229,21 +208,20 @@ typedef struct Rerun {
 } Rerun;
 
 static void rerun(const Case *c, const Trial *trial, const Rerun *again) {
-    Outcome outcome;
+    SCOPED(outcome_release) Outcome outcome;
     journal_stage(c->journal, *again->check, "%s", again->circumstance);
     run_on_gpu(&c->call, trial, again->how, &outcome);
     if (!c->journal->has_fault) {
         (void)compare_outcomes(&c->call, &c->reference, &outcome, SAME_BITS, *again->check);
     }
-    outcome_release(&outcome);
 }
 
 /* Each adds one change. The last has them all, so the others need to run only to name its fault. */
 static const Rerun reruns[] = {
-    {{{0x00, 0x3A}, false}, &CHECK_REPEAT, "when the call is repeated"},
-    {{{0x00, 0xFF}, false}, &CHECK_OUT_OF_BOUNDS, "with other bytes just outside each block"},
-    {{{0xFF, 0xFF}, false}, &CHECK_UNINITIALISED, "with other bytes in new outputs and scratch"},
-    {{{0xFF, 0xFF}, true}, &CHECK_WRONG_STREAM, "on a stream that is not the default one"},
+    {{0x00, 0x3A, false}, &CHECK_REPEAT, "when the call is repeated"},
+    {{0x00, 0xFF, false}, &CHECK_OUT_OF_BOUNDS, "with other bytes just outside each block"},
+    {{0xFF, 0xFF, false}, &CHECK_UNINITIALISED, "with other bytes in new outputs and scratch"},
+    {{0xFF, 0xFF, true}, &CHECK_WRONG_STREAM, "on a stream that is not the default one"},
 };
 
 static void check_reruns(const Case *c, const Trial *trial) {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "check/job/device_memory.h"
-#include "check/job/watch.h"
 #include "checks.h"
 
 static const Check CHECK_SKIPPED = {"skipped", WARNING,

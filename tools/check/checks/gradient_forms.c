@@ -18,13 +18,12 @@ static void ask_for(Case *c, uint32_t input, uint8_t form, bool with_others) {
     }
     wanted[input] = form;
     const Trial trial = {.memory = {.side = GUARD_END, .output_fill = 0xFF}, .wanted = wanted};
-    Outcome outcome;
+    SCOPED(outcome_release) Outcome outcome;
     run(&c->call, &trial, &outcome);
     /* Not every kernel need offer a row_sparse gradient. */
     if (form != OPDOCK_GRAD_ROW_SPARSE || outcome.status != OPDOCK_UNSUPPORTED) {
         (void)compare_outcomes(&c->call, &c->reference, &outcome, CLOSE, c->journal->blame);
     }
-    outcome_release(&outcome);
 }
 
 static void check_forms_of(Case *c, uint32_t input, int num_gradients) {

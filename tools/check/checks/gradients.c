@@ -1,5 +1,4 @@
 /* Backward agrees with finite differences. */
-#include <math.h>
 
 #include "checks.h"
 
@@ -34,7 +33,7 @@ typedef struct Change {
 
 static void observe(const Search *search, Change *change) {
     const Call *call = &search->c->call;
-    Outcome outcome;
+    SCOPED(outcome_release) Outcome outcome;
     run(call, &(Trial){.forward_only = true}, &outcome);
     change->observed = outcome.status == OPDOCK_OK ? 0 : NAN;
     for (uint32_t k = 0; !isnan(change->observed) && k < call->op->outputs_count; k++) {
@@ -53,7 +52,6 @@ static void observe(const Search *search, Change *change) {
             }
         }
     }
-    outcome_release(&outcome);
 }
 
 /* A step relative to the value keeps its sign, and so stays in the domain of a root or logarithm.
@@ -150,17 +148,6 @@ static void search_values(Search *search, int64_t begin, int64_t end) {
         search_values(search, from_the_end ? middle : begin, from_the_end ? end : middle);
         search_values(search, from_the_end ? begin : middle, from_the_end ? middle : end);
     }
-}
-
-/* Returns whether all values are finite. */
-static bool raise_to_largest(const MXTensor *tensor, double *largest) {
-    bool all_finite = true;
-    for (int64_t i = 0; i < tensor->count; i++) {
-        const double size = fabs(real_value(tensor, i));
-        all_finite &= isfinite(size) != 0;
-        *largest = size > *largest && isfinite(size) ? size : *largest;
-    }
-    return all_finite;
 }
 
 static void check_values_of(Case *c, uint32_t input) {

@@ -32,7 +32,7 @@ static void compare_with_outputs(const Case *c, const Call *asked, Check check) 
 }
 
 static void ask(const Case *c, const Draft *draft, Check check) {
-    Call asked;
+    SCOPED(call_close) Call asked;
     OpdockError error;
     const OpdockStatus status = call_open(&asked, &c->rig, draft, &error);
     if (status == OPDOCK_OK) {
@@ -41,7 +41,6 @@ static void ask(const Case *c, const Draft *draft, Check check) {
         report(c->journal, check, "inference refused a call that it had accepted: %s",
                error.message);
     }
-    call_close(&asked);
 }
 
 void check_inference(Case *c) {

@@ -8,7 +8,7 @@ static const Check CHECK_STATE_REUSE = {
 
 static void interleave_forwards(Case *c, OpdockBinding *binding) {
     OpdockTensor *decoys[OPDOCK_MAX_ARGS] = {0};
-    Outcome outcome;
+    SCOPED(outcome_release) Outcome outcome;
     draw_decoys(&c->call, &c->random, decoys);
     journal_stage(c->journal, CHECK_STATE_REUSE,
                   "when another forward uses the state before this backward");
@@ -16,7 +16,6 @@ static void interleave_forwards(Case *c, OpdockBinding *binding) {
     run_and_forget(&c->call, &(Trial){.binding = binding, .inputs = decoys, .forward_only = true});
     run_backward(&c->call, &(Trial){0}, &outcome);
     (void)compare_outcomes(&c->call, &c->reference, &outcome, SAME_BITS, CHECK_STATE_REUSE);
-    outcome_release(&outcome);
     release_tensors(decoys);
 }
 
@@ -34,7 +33,7 @@ static bool match_draft(Draft *draft, const Draft *original, Random *random) {
 /* A state may change results, so this can show only a stray access. */
 static void change_shapes(Case *c, OpdockBinding *binding) {
     Draft draft;
-    Call other = {0};
+    SCOPED(call_close) Call other = {0};
     OpdockError error;
     if (draft_from_sample(&draft, c->draft.sample, (Recipe){0}, &c->random, &error) == OPDOCK_OK &&
         match_draft(&draft, &c->draft, &c->random) &&
@@ -45,7 +44,6 @@ static void change_shapes(Case *c, OpdockBinding *binding) {
         call_draw(&other, &c->random);
         run_and_forget(&other, &(Trial){.binding = binding, .memory.side = GUARD_END});
     }
-    call_close(&other);
 }
 
 void check_state(Case *c) {

@@ -20,8 +20,8 @@ static bool has_sparse(OpdockTensor *const *tensors) {
 static const MemoryPlan harsh = {.side = GUARD_END, .output_fill = 0xFF, .scratch_fill = 0xFF};
 
 static void check_instruction_set(const Case *c, OpdockIsa isa) {
-    Rig rig;
-    Call twin;
+    SCOPED(rig_close) Rig rig;
+    SCOPED(call_close) Call twin;
     journal_stage(c->journal, CHECK_INSTRUCTION_SET, "with %s in place of %s", opdock_isa_name(isa),
                   opdock_isa_name(c->call.isa));
     rig_open(&rig, c->rig.monitor, c->subject->path, c->subject->op, opdock_isa_name(isa));
@@ -29,8 +29,6 @@ static void check_instruction_set(const Case *c, OpdockIsa isa) {
     /* Among many values, rounding can turn a near tie, and send a gradient elsewhere. */
     const Trial trial = {.memory = harsh, .forward_only = c->is_large};
     (void)expect_outcome(&twin, &trial, &c->reference, CLOSE);
-    call_close(&twin);
-    rig_close(&rig);
 }
 
 void check_variants(Case *c) {

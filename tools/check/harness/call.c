@@ -1,9 +1,6 @@
 #include "call.h"
 
 #include "check/job/device_memory.h"
-#include "check/job/memory.h"
-#include "check/job/watch.h"
-#include "samples/draw.h"
 
 OpdockStatus load_plugin(Journal *journal, OpdockHost *host, const char *path,
                          OpdockPlugin **plugin, OpdockError *error) {

@@ -1,8 +1,8 @@
 /* A rig is a loaded operator, and a call is one draft that has been bound on a rig. */
 #pragma once
 
-#include "check/job/monitor.h"
-#include "samples/draft.h"
+#include "check/job/memory.h"
+#include "samples/draw.h"
 
 /* Its host has the checker's allocator and one thread, and its operator's hooks are watched. */
 typedef struct Rig {
@@ -61,3 +61,6 @@ static inline const char *input_name(const Call *call, uint32_t input) {
 Check check_for_complaint(const OpdockError *complaint, Check otherwise);
 extern const Check CHECK_LOAD, CHECK_DESCRIPTOR, CHECK_CONTRACT, CHECK_INFERENCE,
     CHECK_PATTERN_CACHE;
+
+/* Guesses samples, and appends them to `text`. If it finds none, *refusal is the first it met. */
+void probe_samples(const Rig *rig, char *text, size_t room, OpdockError *refusal);

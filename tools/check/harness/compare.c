@@ -1,7 +1,5 @@
 #include "compare.h"
 
-#include <math.h>
-
 /* A tensor with more elements is not made dense for a comparison. */
 #define MAX_DENSIFIED ((int64_t)1 << 24)
 
@@ -110,10 +108,7 @@ static Finding *compare_values(const Comparison *how, const MXTensor *expected,
         return NULL;
     }
     double scale = how->scale;
-    for (int64_t i = 0; i < expected->count; i++) {
-        const double size = fabs(real_value(expected, i));
-        scale = size > scale && isfinite(size) ? size : scale;
-    }
+    (void)raise_to_largest(expected, &scale);
     const double tolerance =
         dtype_is_whole(dtype) ? 0 : scale * sqrt(fmax(how->epsilon, dtype_epsilon(dtype)));
     for (int64_t i = 0; i < expected->count; i++) {
@@ -142,14 +137,11 @@ static Finding *compare_tensors(const Comparison *how, OpdockTensor *expected,
     if (shape_elements(a->ndim, a->shape) > MAX_DENSIFIED) {
         return NULL;
     }
-    OpdockTensor *dense[2] = {0};
-    REQUIRE(how->journal, opdock_tensor_to_dense, expected, &dense[0]);
-    REQUIRE(how->journal, opdock_tensor_to_dense, actual, &dense[1]);
-    Finding *finding =
-        compare_values(how, opdock_tensor_view(dense[0]), opdock_tensor_view(dense[1]));
-    opdock_tensor_release(dense[0]);
-    opdock_tensor_release(dense[1]);
-    return finding;
+    SCOPED(release_tensor) OpdockTensor *dense_a = NULL;
+    SCOPED(release_tensor) OpdockTensor *dense_b = NULL;
+    REQUIRE(how->journal, opdock_tensor_to_dense, expected, &dense_a);
+    REQUIRE(how->journal, opdock_tensor_to_dense, actual, &dense_b);
+    return compare_values(how, opdock_tensor_view(dense_a), opdock_tensor_view(dense_b));
 }
 
 /* ---- Outcomes ------------------------------------------------------------------------------ */
@@ -199,9 +191,7 @@ Finding *compare_outcomes(const Call *call, const Outcome *expected, const Outco
 
 Finding *expect_outcome(const Call *call, const Trial *trial, const Outcome *expected,
                         Likeness likeness) {
-    Outcome outcome;
+    SCOPED(outcome_release) Outcome outcome;
     run(call, trial, &outcome);
-    Finding *finding = compare_outcomes(call, expected, &outcome, likeness, call->journal->blame);
-    outcome_release(&outcome);
-    return finding;
+    return compare_outcomes(call, expected, &outcome, likeness, call->journal->blame);
 }

@@ -1,6 +1,5 @@
 #include "plan.h"
 
-#include "probe.h"
 #include "samples/vary.h"
 
 const Check CHECK_SAMPLE = {"sample", FAULT,
@@ -160,7 +159,7 @@ static void check_sample(const Rig *rig, const Sample *sample) {
     Random random = {0};
     for (int attempt = 0; attempt < 64 && !journal->has_fault; attempt++) {
         Draft draft;
-        Call call = {0};
+        SCOPED(call_close) Call call = {0};
         OpdockError error;
         *journal->call = '\0';
         if (draft_from_sample(&draft, sample, recipes[0], &random, &error) != OPDOCK_OK) {
@@ -170,7 +169,6 @@ static void check_sample(const Rig *rig, const Sample *sample) {
             report(journal, CHECK_SAMPLE, "the sample \"%s\" allows a call that is refused: %s",
                    sample->line, error.message);
         }
-        call_close(&call);
     }
 }
 
@@ -188,14 +186,13 @@ static void check_kernel(const Rig *rig, const Samples *samples, int nth_kernel)
     for (int attempt = 0; attempt < (is_reached ? LEAST_ATTEMPTS : ATTEMPTS) && !journal->has_fault;
          attempt++) {
         Draft draft;
-        Call call;
+        SCOPED(call_close) Call call;
         if (attempt_call(&hunt, recipes[attempt % 3 == 2 ? 2 : 0], &call, &draft, &random)) {
             is_reached |= call.kernel == hunt.kernel;
             rival = call_kernel(&call)->name;
         } else if (needs_all_kernels && call.kernel == NO_KERNEL) {
             (void)report_missing_kernel(&call, &hunt.error);
         }
-        call_close(&call);
     }
     if (!is_reached && !journal->has_fault) {
         *journal->call = '\0';
@@ -230,8 +227,8 @@ static void gather_samples(const Subject *subject, const Rig *rig, Samples *samp
 void plan_operator(Monitor *monitor, const Subject *subject) {
     Journal *journal = monitor->journal;
     Plan *plan = (Plan *)journal->answer;
-    Samples samples = {0};
-    Rig rig;
+    SCOPED(rig_close) Rig rig;
+    SCOPED(samples_free) Samples samples = {0};
     rig_open(&rig, monitor, subject->path, subject->op, NULL);
     plan->num_kernels = (int)rig.op->kernels_count;
     const int num_kernels = count_kernels(rig.op, rig.device.type);
@@ -252,6 +249,4 @@ void plan_operator(Monitor *monitor, const Subject *subject) {
     for (int k = 0; k < num_kernels && !journal->has_fault; k++) {
         check_kernel(&rig, &samples, k);
     }
-    samples_free(&samples);
-    rig_close(&rig);
 }

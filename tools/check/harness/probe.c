@@ -1,7 +1,6 @@
-#include "probe.h"
+/* If an operator has no samples, the checker guesses some from its signatures and inference. */
 
-#include <math.h>
-
+#include "call.h"
 #include "samples/vary.h"
 
 #define MAX_SHAPE_TRIALS 2500
@@ -100,10 +99,10 @@ static Line write_line(const Probe *probe, int trial, bool with_names) {
 }
 
 static bool is_accepted(const Probe *probe, int trial) {
-    Samples samples = {0};
+    SCOPED(samples_free) Samples samples = {0};
     OpdockError error;
     Draft draft;
-    Call call = {0};
+    SCOPED(call_close) Call call = {0};
     restart_deadline(probe->rig->monitor);
     const bool accepted = samples_add(&samples, probe->rig->op,
                                       write_line(probe, trial, false).text, &error) == OPDOCK_OK &&
@@ -114,8 +113,6 @@ static bool is_accepted(const Probe *probe, int trial) {
     if (!accepted && samples.count) {
         note_refusal(probe, &error);
     }
-    call_close(&call);
-    samples_free(&samples);
     return accepted;
 }
 
@@ -147,7 +144,7 @@ static void find_dtypes(Probe *probe, char *text, size_t room) {
         if (find_shapes(probe)) {
             const Line line = write_line(probe, probe->found_trial, true);
             if (!strstr(text, line.text)) {
-                set_text(text + strlen(text), room - strlen(text), "%s", line.text);
+                add_text(text, room, "%s", line.text);
             }
             return;
         }

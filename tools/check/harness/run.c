@@ -1,7 +1,5 @@
 #include "run.h"
 
-#include <math.h>
-
 /* ---- Copies of inputs ---------------------------------------------------------------------- */
 
 /* Returns a dense copy of the stored values. */

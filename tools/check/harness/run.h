@@ -2,8 +2,6 @@
 #pragma once
 
 #include "call.h"
-#include "check/job/memory.h"
-#include "samples/draw.h"
 
 /* A trial of zeros runs forward, and backward for every gradient, on the call's own tensors. */
 typedef struct Trial {

@@ -21,7 +21,7 @@ struct Gpu {
     CudaDriver driver;
     CudaPool pool;
     CudaStream side_stream;
-    GpuFills fills;
+    GpuTrial trial;
     GpuBlock *blocks;
     atomic_bool is_held;
 };
@@ -57,8 +57,9 @@ void gpu_open(Monitor *monitor) {
     DRIVER(gpu, cuStreamCreate, &gpu->side_stream, CUDA_STREAM_NON_BLOCKING);
 }
 
-void gpu_set_fills(Gpu *gpu, GpuFills fills) {
-    gpu->fills = fills;
+void *gpu_begin(Gpu *gpu, GpuTrial trial) {
+    gpu->trial = trial;
+    return trial.is_held_back ? gpu->side_stream : NULL;
 }
 
 void *gpu_allocate(void *context, int32_t device_id, void *stream, size_t bytes) {
@@ -67,13 +68,13 @@ void *gpu_allocate(void *context, int32_t device_id, void *stream, size_t bytes)
     CudaAddress base = 0;
     /* The memory exists at once, even for a stream that is held back. */
     if (!block || gpu->driver.cuMemAllocFromPoolAsync(&base, bytes + 2 * MARGIN, gpu->pool, NULL) ||
-        gpu->driver.cuMemsetD8Async(base, gpu->fills.margin, bytes + 2 * MARGIN, NULL) ||
+        gpu->driver.cuMemsetD8Async(base, gpu->trial.margin_fill, bytes + 2 * MARGIN, NULL) ||
         gpu->driver.cuStreamSynchronize(NULL) ||
-        gpu->driver.cuMemsetD8Async(base + MARGIN, gpu->fills.block, bytes, stream)) {
+        gpu->driver.cuMemsetD8Async(base + MARGIN, gpu->trial.block_fill, bytes, stream)) {
         free(block);
         return NULL;
     }
-    *block = (GpuBlock){gpu->blocks, base + MARGIN, bytes, gpu->fills.margin, true};
+    *block = (GpuBlock){gpu->blocks, base + MARGIN, bytes, gpu->trial.margin_fill, true};
     gpu->blocks = block;
     return (void *)block->start;
 }
@@ -117,10 +118,6 @@ GpuDamage gpu_sweep(Gpu *gpu) {
     return damage;
 }
 
-void *gpu_side_stream(const Gpu *gpu) {
-    return gpu->side_stream;
-}
-
 static void wait_while_held(void *context) {
     const Gpu *gpu = context;
     for (const double end = seconds_now() + LONGEST_HOLD; gpu->is_held && seconds_now() < end;) {
@@ -129,13 +126,15 @@ static void wait_while_held(void *context) {
 }
 
 void gpu_hold_back(Gpu *gpu) {
-    gpu->is_held = true;
-    DRIVER(gpu, cuLaunchHostFunc, gpu->side_stream, wait_while_held, gpu);
+    if (gpu->trial.is_held_back) {
+        gpu->is_held = true;
+        DRIVER(gpu, cuLaunchHostFunc, gpu->side_stream, wait_while_held, gpu);
+    }
 }
 
 void gpu_resume(Gpu *gpu) {
-    (void)gpu->driver.cuStreamSynchronize(
-        NULL); /* A failure shows again when the results are read. */
+    /* A failure shows again when the results are read. */
+    (void)gpu->driver.cuStreamSynchronize(NULL);
     gpu->is_held = false;
 }
 

@@ -9,13 +9,15 @@ typedef struct Gpu Gpu;
 /* Opens the monitor's GPU for the rest of the job, or ends the job. */
 void gpu_open(Monitor *monitor);
 
-/* New blocks and their margins are filled with these bytes, in the order of their stream. */
-typedef struct GpuFills {
-    uint8_t block;
-    uint8_t margin;
-} GpuFills;
+/* A trial is one way to run a call. Blocks and margins are filled in the order of their stream. */
+typedef struct GpuTrial {
+    uint8_t block_fill;
+    uint8_t margin_fill;
+    bool is_held_back; /* It runs on a side stream, which the default one does not wait for. */
+} GpuTrial;
 
-void gpu_set_fills(Gpu *gpu, GpuFills fills);
+/* Returns the trial's stream. */
+void *gpu_begin(Gpu *gpu, GpuTrial trial);
 
 /* A host takes these two, with the monitor as context. A released block stays until gpu_sweep(). */
 void *gpu_allocate(void *context, int32_t device_id, void *stream, size_t bytes);
@@ -30,11 +32,8 @@ typedef struct GpuDamage {
 /* Waits for all work, looks at every margin, and frees the blocks that have been released. */
 GpuDamage gpu_sweep(Gpu *gpu);
 
-/* Returns a stream that the default stream does not wait for. */
-void *gpu_side_stream(const Gpu *gpu);
-
-/* Delays the side stream's next work until gpu_resume(), or for a few milliseconds if a kernel
- * waits for it first. Work on the default stream then runs too early, and is overwritten. */
+/* If the trial says so, this delays its stream's next work until gpu_resume(), or for a few
+ * milliseconds if a kernel waits for it first. Work on the default stream then runs too early. */
 void gpu_hold_back(Gpu *gpu);
 void gpu_resume(Gpu *gpu);
 

@@ -50,15 +50,13 @@ static void catch_bad_accesses(Monitor *monitor) {
     (void)sigaction(SIGSEGV, &action, NULL);
 }
 
-static _Noreturn void be_child(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
-                               const Slot *slot) {
+static _Noreturn void be_child(Monitor *monitor, const Jobs *jobs, const Slot *slot) {
     (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     (void)dup2(slot->output, STDOUT_FILENO);
     (void)dup2(slot->output, STDERR_FILENO);
     catch_bad_accesses(monitor);
     slot->journal->is_forked = true;
-    monitor->timeout = limits->timeout;
     struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     if (timer_create(CLOCK_MONOTONIC, &expiry, &monitor->deadline) != 0) {
         give_up(slot->journal, strerror(errno));
@@ -114,20 +112,20 @@ static void begin(Monitor *monitor, Slot *slot, int index) {
     slot->started = seconds_now();
 }
 
-static OpdockStatus start(Monitor *monitor, const Jobs *jobs, const JobLimits *limits, Slot *slot,
-                          int index, OpdockError *error) {
+static OpdockStatus start(Monitor *monitor, const Jobs *jobs, Slot *slot, int index,
+                          OpdockError *error) {
     begin(monitor, slot, index);
     (void)fflush(NULL);
     const pid_t child = ftruncate(slot->output, 0) == 0 ? fork() : -1;
     if (child == 0) {
-        be_child(monitor, jobs, limits, slot);
+        be_child(monitor, jobs, slot);
     }
     slot->child = child > 0 ? child : 0;
     return child > 0 ? OPDOCK_OK : io_cannot(error, "start a process");
 }
 
-static OpdockStatus run_in_children(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
-                                    Slot *slots, int count, OpdockError *error) {
+static OpdockStatus run_in_children(Monitor *monitor, const Jobs *jobs, Slot *slots, int count,
+                                    OpdockError *error) {
     OpdockStatus status = OPDOCK_OK;
     bool goes_on = true;
     /* If this were ignored, wait() could not tell how a job ended. */
@@ -136,7 +134,7 @@ static OpdockStatus run_in_children(Monitor *monitor, const Jobs *jobs, const Jo
         bool any_runs = false;
         for (Slot *slot = slots; slot < slots + count; slot++) {
             if (!slot->child && goes_on && status == OPDOCK_OK && next < jobs->end) {
-                status = start(monitor, jobs, limits, slot, next++, error);
+                status = start(monitor, jobs, slot, next++, error);
             }
             any_runs |= slot->child != 0;
         }
@@ -151,7 +149,7 @@ static OpdockStatus run_in_children(Monitor *monitor, const Jobs *jobs, const Jo
         for (Slot *slot = slots; slot < slots + count; slot++) {
             if (slot->child == child) {
                 slot->child = 0;
-                conclude(slot, how, limits);
+                conclude(slot, how, &monitor->limits);
                 monitor->journal = slot->journal;
                 goes_on &= jobs->done(jobs->context, slot->index);
             }
@@ -181,17 +179,16 @@ static OpdockStatus open_slot(Slot *slot, OpdockError *error) {
                : OPDOCK_OK;
 }
 
-OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
-                      OpdockError *error) {
+OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, OpdockError *error) {
     Slot slots[64];
     int count = 0;
     OpdockStatus status = OPDOCK_OK;
     do {
         status = open_slot(&slots[count++], error);
-    } while (status == OPDOCK_OK && count < limits->processes && count < COUNT_OF(slots) &&
+    } while (status == OPDOCK_OK && count < monitor->limits.processes && count < COUNT_OF(slots) &&
              count < jobs->end - jobs->first);
-    if (status == OPDOCK_OK && limits->processes) {
-        status = run_in_children(monitor, jobs, limits, slots, count, error);
+    if (status == OPDOCK_OK && monitor->limits.processes) {
+        status = run_in_children(monitor, jobs, slots, count, error);
     } else if (status == OPDOCK_OK) {
         run_in_this_process(monitor, jobs, slots);
     }

@@ -4,12 +4,6 @@
 
 #include "monitor.h"
 
-typedef struct JobLimits {
-    int processes; /* So many run at once. With 0 the jobs run in this process, for a debugger. */
-    int timeout;   /* Each call of the plugin may take so many seconds. */
-    bool may_print;
-} JobLimits;
-
 /* `work` runs for each index from `first` up to `end`, with a fresh journal in the monitor. Then
  * `done` runs in this process with that journal. Once it returns false, no further job starts. */
 typedef struct Jobs {
@@ -20,8 +14,7 @@ typedef struct Jobs {
     void *context;
 } Jobs;
 
-OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, const JobLimits *limits,
-                      OpdockError *error);
+OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, OpdockError *error);
 
 /* Frees what jobs that ran in this process have left in the monitor. */
 void monitor_release(Monitor *monitor);

@@ -16,20 +16,8 @@ const char *hook_name(Hook hook) {
                                         "backward",
                                         "its work on the GPU"};
     _Static_assert(COUNT_OF(names) == HOOK_GPU_WORK + 1, "each hook has a name");
-    return names[hook <= HOOK_GPU_WORK ? hook
-                                       : HOOK_NONE]; /* A plugin may have written anywhere. */
-}
-
-void journal_stage(Journal *journal, Check blame, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    (void)vsnprintf(journal->circumstance, sizeof journal->circumstance, format, args);
-    va_end(args);
-    journal->blame = blame;
-}
-
-void journal_plain_stage(Journal *journal) {
-    journal_stage(journal, CHECK_CRASH, "%s", "");
+    /* A plugin may have written anywhere. */
+    return names[hook <= HOOK_GPU_WORK ? hook : HOOK_NONE];
 }
 
 Finding *report(Journal *journal, Check check, const char *format, ...) {
@@ -65,9 +53,8 @@ void job_end(Journal *journal) {
     journal->has_ended = true;
     if (!journal->is_forked) {
         const Finding *finding = &journal->findings[journal->num_findings - 1];
-        (void)fprintf(stderr, "opdock check: %s: ", finding->check.name);
-        print_text(stderr, finding->message);
-        (void)fputc('\n', stderr);
+        (void)fprintf(stderr, "opdock check: %s", finding->check.name);
+        print_between(stderr, ": ", finding->message, "\n");
     }
     _exit(EXIT_FAILURE);
 }

@@ -54,9 +54,9 @@ typedef struct Journal {
 
 /* Says what the job does from now on, as in "with scratch poisoned", and which check fails if that
  * kills it. Each finding's message ends with those words. */
-__attribute__((format(printf, 3, 4))) void journal_stage(Journal *journal, Check blame,
-                                                         const char *format, ...);
-void journal_plain_stage(Journal *journal);
+#define journal_stage(journal, check, ...)                                                         \
+    (SET_TEXT((journal)->circumstance, __VA_ARGS__), (void)((journal)->blame = (check)))
+#define journal_plain_stage(journal) journal_stage(journal, CHECK_CRASH, "%s", "")
 
 /* Adds a finding, whose other fields the caller may fill. */
 __attribute__((format(printf, 3, 4))) Finding *report(Journal *journal, Check check,

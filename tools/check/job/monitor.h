@@ -2,8 +2,6 @@
  * journal and a device, make a valid one. */
 #pragma once
 
-#include <time.h>
-
 #include "journal.h"
 
 typedef struct Device {
@@ -43,11 +41,17 @@ typedef struct Watch {
     _Atomic OpdockStorage picked[OPDOCK_MAX_ARGS];
 } Watch;
 
+typedef struct JobLimits {
+    int processes; /* So many run at once. With 0 the jobs run in this process, for a debugger. */
+    int timeout;   /* Each call of the plugin may take so many seconds. */
+    bool may_print;
+} JobLimits;
+
 typedef struct Monitor {
     Journal *journal;
     Device device;   /* The kernels of this device are checked. */
     struct Gpu *gpu; /* Only a job may open the GPU, since CUDA does not survive a fork. */
-    int timeout;     /* This counts seconds, and is 0 under a debugger. */
+    JobLimits limits;
     timer_t deadline;
     Watch watch;
     Arena arena;
@@ -59,8 +63,15 @@ typedef struct Monitor {
 } Monitor;
 
 static inline void restart_deadline(const Monitor *monitor) {
-    const struct itimerspec left = {.it_value.tv_sec = monitor->timeout};
-    if (monitor->timeout) {
+    const struct itimerspec left = {.it_value.tv_sec = monitor->limits.timeout};
+    if (monitor->limits.processes) {
         (void)timer_settime(monitor->deadline, 0, &left, NULL);
     }
 }
+
+/* Makes a plugin whose one operator is a watched `op`, which must outlive it. */
+OpdockPlugin *watch_operator(Monitor *monitor, OpdockHost *host, const OpdockPluginDef *plugin,
+                             const OpdockOpDef *op);
+
+/* Returns the same number for two modes that round alike and treat subnormal numbers alike. */
+int float_mode(void);

@@ -1,5 +1,4 @@
-#include "watch.h"
-
+/* The checker wraps an operator's hooks, to know which is running and what it does. */
 #include <fenv.h>
 #include <float.h>
 
