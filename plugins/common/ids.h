@@ -1,7 +1,6 @@
 /* An operator refuses an id that is out of range by its position and value. This search finds the
  * first such id. */
-#ifndef OPDOCK_COMMON_IDS_H
-#define OPDOCK_COMMON_IDS_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -15,5 +14,3 @@ typedef OpdockStatus FindStrayId(OpResource *res, const void *ids, OpdockDType d
                                  int64_t lowest, int64_t limit, StrayId *stray);
 
 FindStrayId find_stray_id;
-
-#endif

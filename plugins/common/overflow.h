@@ -1,8 +1,7 @@
 /* A sum can overflow on the way to a result that fits. The processor notes each overflow in a flag,
  * so a kernel finds out without reading its results, and only then looks for those to take again.
  */
-#ifndef OPDOCK_COMMON_OVERFLOW_H
-#define OPDOCK_COMMON_OVERFLOW_H
+#pragma once
 
 #include <math.h>
 
@@ -21,5 +20,3 @@ static inline void mend_result(const MXTensor *results, int64_t i, double shrunk
         opdock_set_value(results, i, shrunk / SHRINK);
     }
 }
-
-#endif

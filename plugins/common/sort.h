@@ -1,5 +1,4 @@
-#ifndef OPDOCK_COMMON_SORT_H
-#define OPDOCK_COMMON_SORT_H
+#pragma once
 
 #include <stdint.h>
 
@@ -11,5 +10,3 @@ typedef struct Pair {
 /* Sorts stably by key, in linear time. `pairs` has room for twice `count`, and the result, which is
  * returned, lies in one half of that. */
 Pair *sort_pairs(Pair *pairs, int64_t count);
-
-#endif

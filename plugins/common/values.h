@@ -1,6 +1,5 @@
 /* These helpers compute sizes, and move values of any dtype. */
-#ifndef OPDOCK_COMMON_VALUES_H
-#define OPDOCK_COMMON_VALUES_H
+#pragma once
 
 #include <string.h>
 
@@ -87,5 +86,3 @@ static inline bool shapes_differ(const MXTensor *a, const MXTensor *b) {
 static inline int64_t value_bytes(const MXTensor *tensor) {
     return tensor->count * OPDOCK_DTYPE_BYTES(tensor->dtype);
 }
-
-#endif

@@ -3,8 +3,7 @@
  * A file of inner loops, NAME_kernel.c, is compiled once for each instruction set and float type.
  * It includes vector.h and defines VARIANT(name). Its header says DECLARE_VARIANTS(Type, name), and
  * its caller PICK_VARIANT(name, isa, dtype, width). */
-#ifndef OPDOCK_COMMON_VARIANTS_H
-#define OPDOCK_COMMON_VARIANTS_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -35,5 +34,3 @@ static inline OpdockIsa fitting_isa(OpdockIsa isa, OpdockDType dtype, int64_t wi
     }
     return isa;
 }
-
-#endif

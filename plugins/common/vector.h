@@ -1,8 +1,7 @@
 /* These are the types of one build of a kernel (see variants.h). The build defines VARIANT_SUFFIX,
  * REAL and VECTOR_BYTES. These are the compiler's generic vectors, so any size compiles for any
  * target. */
-#ifndef OPDOCK_COMMON_VECTOR_H
-#define OPDOCK_COMMON_VECTOR_H
+#pragma once
 
 #include "values.h"
 
@@ -112,5 +111,3 @@ SPECIALISED Real add_lanes(Short vector) {
     }
     return vector[0] + vector[1];
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* This is the optimisers' kernel on the CPU. */
-#ifndef OPDOCK_OPTIM_CPU_H
-#define OPDOCK_OPTIM_CPU_H
+#pragma once
 
 #include "common/variants.h"
 #include "step.h"
@@ -10,5 +9,3 @@ OpdockStatus step_on_cpu(const OpdockCall *call, OpResource *res);
 /* Applies values [begin, end) of `grad`, and returns the sum of what update() did. */
 typedef double UpdateRange(const Step *step, const MXTensor *grad, int64_t begin, int64_t end);
 DECLARE_VARIANTS(UpdateRange, update_range);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels of both devices read one step of an optimiser as this plain data. */
-#ifndef OPDOCK_OPTIM_STEP_H
-#define OPDOCK_OPTIM_STEP_H
+#pragma once
 
 #include <math.h>
 
@@ -79,5 +78,3 @@ static inline OpdockStatus adam_correct_bias(OpResource *res, Settings *s, int64
 OPDOCK_INLINE double adagrad_mean(const Step *step, double sum) {
     return step->count ? sum / (double)step->count : 1;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* These structs describe arrays in device memory, as values that a kernel or a lambda can take.
  * Integer width and element size are looked at when a kernel runs: that costs a GPU little, and
  * keeps the kernels few. */
-#ifndef OPDOCK_COMMON_CUDA_ARRAYS_CUH
-#define OPDOCK_COMMON_CUDA_ARRAYS_CUH
+#pragma once
 
 #include <opdock/cuda.cuh>
 
@@ -163,5 +162,3 @@ template <typename T, typename... Pointers> bool fits_packs(int64_t width, Point
 }
 
 } // namespace gpu
-
-#endif

@@ -1,7 +1,6 @@
 /* A Pattern is read row by row in device memory, like that of common/pattern/pattern.h. What is
  * derived from a tensor's pattern goes into the host's cache, so a prepared tensor pays once. */
-#ifndef OPDOCK_COMMON_CUDA_PATTERN_CUH
-#define OPDOCK_COMMON_CUDA_PATTERN_CUH
+#pragma once
 
 #include "arrays.cuh"
 
@@ -77,5 +76,3 @@ OpdockStatus pattern_group(OpResource *res, Indices keys, int64_t count, int64_t
                            Pattern *result);
 
 } // namespace gpu
-
-#endif

@@ -1,6 +1,5 @@
 /* These functions take prefix sums, select numbers by a test, and search ids. */
-#ifndef OPDOCK_COMMON_CUDA_SCAN_CUH
-#define OPDOCK_COMMON_CUDA_SCAN_CUH
+#pragma once
 
 #include "arrays.cuh"
 
@@ -57,5 +56,3 @@ OpdockStatus select(OpResource *res, int64_t count, Test test, Selection *select
 
 /* This searches ids in device memory, and waits for the stream. */
 FindStrayId find_stray_id_cuda;
-
-#endif

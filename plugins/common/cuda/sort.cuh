@@ -1,6 +1,5 @@
 /* This is a stable sort of integers on a GPU. */
-#ifndef OPDOCK_COMMON_CUDA_SORT_CUH
-#define OPDOCK_COMMON_CUDA_SORT_CUH
+#pragma once
 
 #include "arrays.cuh"
 
@@ -16,5 +15,3 @@ struct Sorted {
 OpdockStatus sort(OpResource *res, Indices keys, int64_t count, int64_t limit, Sorted *sorted);
 
 } // namespace gpu
-
-#endif

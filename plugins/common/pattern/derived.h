@@ -1,7 +1,6 @@
 /* These functions derive one pattern from another. The result goes into the host's pattern cache,
  * so a prepared tensor pays for it once. */
-#ifndef OPDOCK_COMMON_PATTERN_DERIVED_H
-#define OPDOCK_COMMON_PATTERN_DERIVED_H
+#pragma once
 
 #include "pattern.h"
 
@@ -18,5 +17,3 @@ OpdockStatus pattern_compact(OpResource *res, const Pattern *pattern, Pattern *r
 /* Gives the columns that have entries, as rows, at a cost that does not grow with the other
  * columns. */
 OpdockStatus pattern_transpose_compact(OpResource *res, const Pattern *pattern, Pattern *result);
-
-#endif

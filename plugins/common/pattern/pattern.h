@@ -1,7 +1,6 @@
 /* A Pattern is the positions of a sparse matrix's entries, read row by row. Kernels know only rows,
  * because a csc matrix is the csr of its transpose. */
-#ifndef OPDOCK_COMMON_PATTERN_PATTERN_H
-#define OPDOCK_COMMON_PATTERN_PATTERN_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -83,5 +82,3 @@ static inline int64_t pattern_slot(const Pattern *pattern, int64_t position) {
 static inline int64_t pattern_row_id(const Pattern *pattern, int64_t row) {
     return pattern->row_ids ? opdock_index(pattern->row_ids, pattern->index_dtype, row) : row;
 }
-
-#endif

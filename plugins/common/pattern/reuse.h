@@ -1,7 +1,6 @@
 /* The way that a pattern reuses the dense rows that its entries gather decides how to fetch
  * them. */
-#ifndef OPDOCK_COMMON_PATTERN_REUSE_H
-#define OPDOCK_COMMON_PATTERN_REUSE_H
+#pragma once
 
 #include "pattern.h"
 
@@ -17,5 +16,3 @@ Reuse reuse_of(const Pattern *pattern, int64_t row_bytes);
 
 /* Returns how many entries ahead a kernel should prefetch rows, or 0 if that would slow it. */
 int64_t prefetch_distance(Reuse reuse, int64_t row_bytes);
-
-#endif

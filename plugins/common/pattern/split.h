@@ -3,8 +3,7 @@
  * The split depends on indptr alone, so what is computed span by span is the same on any number of
  * threads. A row too long for one span is cut into pieces, counted from its own start: reduce each
  * to a partial result, then combine a row's partial results in order. */
-#ifndef OPDOCK_COMMON_PATTERN_SPLIT_H
-#define OPDOCK_COMMON_PATTERN_SPLIT_H
+#pragma once
 
 #include "common/values.h"
 #include "pattern.h"
@@ -50,5 +49,3 @@ static inline int64_t span_row_end(const Pattern *pattern, const Span *span, int
 
 /* Returns the row of the entry at `position`, by bisection. */
 int64_t row_holding(const Pattern *pattern, int64_t position);
-
-#endif

@@ -1,12 +1,9 @@
 /* A stencil marks the rows of a pattern that repeat the row above, one column further right. A
  * structured mesh is mostly such rows, and a kernel need not read their indices. */
-#ifndef OPDOCK_COMMON_PATTERN_STENCIL_H
-#define OPDOCK_COMMON_PATTERN_STENCIL_H
+#pragma once
 
 #include "pattern.h"
 
 /* (*repeats)[row] counts the rows right after `row` that each repeat the one above, up to 255.
  * It is NULL if they have few of the entries, or if the answer would serve only one call. */
 OpdockStatus stencil_of(OpResource *res, const Pattern *pattern, const uint8_t **repeats);
-
-#endif

@@ -1,6 +1,5 @@
 /* These transposes write into memory that the caller provides, for values of any size. */
-#ifndef OPDOCK_COMMON_PATTERN_TRANSPOSE_H
-#define OPDOCK_COMMON_PATTERN_TRANSPOSE_H
+#pragma once
 
 #include "pattern.h"
 
@@ -14,5 +13,3 @@ OpdockStatus transpose_entries(OpResource *res, const Pattern *pattern, const vo
  * bytes. */
 OpdockStatus transpose_dense(OpResource *res, void *to, const void *from, int64_t rows,
                              int64_t columns, int64_t size);
-
-#endif

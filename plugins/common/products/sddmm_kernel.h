@@ -1,6 +1,5 @@
 /* These are the inner loops of sddmm(). */
-#ifndef OPDOCK_COMMON_PRODUCTS_SDDMM_KERNEL_H
-#define OPDOCK_COMMON_PRODUCTS_SDDMM_KERNEL_H
+#pragma once
 
 #include "common/pattern/split.h"
 #include "common/variants.h"
@@ -20,5 +19,3 @@ typedef struct Sddmm {
  * that are `ahead` places on, unless that is 0. */
 typedef void SddmmKernel(const Pattern *pattern, const Span *span, const Sddmm *dot, int64_t ahead);
 DECLARE_VARIANTS(SddmmKernel, sddmm_span);
-
-#endif

@@ -1,8 +1,7 @@
 /* SpMM is a sparse matrix times a dense one. It sets out[i] to the sum, over the entries p of row
  * i, of weights[slot(p)] * source[column(p)], where out[i] and source[j] are rows of `width`
  * values. A partial sum that overflows does no harm to a result that fits. */
-#ifndef OPDOCK_COMMON_PRODUCTS_SPMM_H
-#define OPDOCK_COMMON_PRODUCTS_SPMM_H
+#pragma once
 
 #include "common/pattern/pattern.h"
 
@@ -27,5 +26,3 @@ OpdockStatus spmm(OpResource *res, const Pattern *pattern, const Spmm *sum);
 
 /* Returns the instruction set that spmm() uses, which is less than `isa` for narrow rows. */
 OpdockIsa spmm_isa(const Spmm *sum);
-
-#endif

@@ -1,6 +1,5 @@
 /* These are the inner loops of spmm(). */
-#ifndef OPDOCK_COMMON_PRODUCTS_SPMM_KERNEL_H
-#define OPDOCK_COMMON_PRODUCTS_SPMM_KERNEL_H
+#pragma once
 
 #include "common/pattern/split.h"
 #include "common/variants.h"
@@ -47,5 +46,3 @@ static inline int64_t panel_end(const Panels *panels, int64_t first) {
 /* This is the body of a loop over the rows of Panels. */
 typedef void PackRows(void *panels, int64_t begin, int64_t end, int32_t worker);
 DECLARE_VARIANTS(PackRows, pack_rows);
-
-#endif

@@ -1,8 +1,7 @@
 /* This takes spmm() along the transpose of a pattern, without making that transpose: each entry
  * adds its weight times source[row(p)] into out[column(p)]. The result has the same bits either
  * way. */
-#ifndef OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_H
-#define OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_H
+#pragma once
 
 #include "spmm.h"
 
@@ -11,5 +10,3 @@ bool scattering_pays(const OpResource *res, const Pattern *pattern, const Spmm *
 
 /* `pattern` has sorted rows and no slots. `sum` has one weight an entry, and is no mean. */
 OpdockStatus spmm_scatter(OpResource *res, const Pattern *pattern, const Spmm *sum);
-
-#endif

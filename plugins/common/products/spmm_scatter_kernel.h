@@ -1,6 +1,5 @@
 /* These are the inner loops of spmm_scatter(). */
-#ifndef OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_KERNEL_H
-#define OPDOCK_COMMON_PRODUCTS_SPMM_SCATTER_KERNEL_H
+#pragma once
 
 #include "common/pattern/split.h"
 #include "common/variants.h"
@@ -23,5 +22,3 @@ typedef struct Scatter {
 /* Writes the output's rows from `first` to `end`, and touches no other column's totals. */
 typedef void ScatterColumns(Scatter *scatter, int64_t first, int64_t end);
 DECLARE_VARIANTS(ScatterColumns, scatter_columns);
-
-#endif

@@ -1,7 +1,6 @@
 /* This multiplies the transpose of a sparse matrix by a vector. It sets out[j] to the sum, over the
  * entries p of column j, of weights[slot(p)] * source[row(p)]. */
-#ifndef OPDOCK_COMMON_PRODUCTS_SPMV_SCATTER_H
-#define OPDOCK_COMMON_PRODUCTS_SPMV_SCATTER_H
+#pragma once
 
 #include "common/pattern/pattern.h"
 
@@ -9,5 +8,3 @@
  * of a transposed pattern would, even a cached one. `dtype` is float32 or float64. */
 OpdockStatus spmv_scatter(OpResource *res, const Pattern *pattern, OpdockDType dtype,
                           const void *weights, const void *source, void *out);
-
-#endif

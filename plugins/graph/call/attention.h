@@ -13,8 +13,7 @@
  *     dz = a l (k g[v] . value[u] - g[v] . out[v])
  *
  * and a score's gradient is the sum of dz over its node's edges. */
-#ifndef OPDOCK_GRAPH_CALL_ATTENTION_H
-#define OPDOCK_GRAPH_CALL_ATTENTION_H
+#pragma once
 
 #include "targets.h"
 
@@ -67,5 +66,3 @@ static inline bool is_empty_attention(const OpdockCall *call) {
 /* Clears the outputs, or in backward the gradients, with the device's `zero`. */
 typedef OpdockStatus ZeroBytes(OpResource *res, void *to, int64_t bytes);
 OpdockStatus zero_attention(const OpdockCall *call, OpResource *res, ZeroBytes *zero);
-
-#endif

@@ -1,8 +1,7 @@
 /* Every result of message passing is a fold over groups of edges, one group for each row that is
  * written. The output groups the edges by their output row, and an operand's gradient by their row
  * of that operand. So no two threads ever add to one value. */
-#ifndef OPDOCK_GRAPH_CALL_FOLD_H
-#define OPDOCK_GRAPH_CALL_FOLD_H
+#pragma once
 
 #include "common/pattern/pattern.h"
 #include "common/shrink.h"
@@ -67,5 +66,3 @@ OPDOCK_INLINE double mended_output(const Fold *fold, int64_t group, int64_t plac
     }
     return conclude(&fold->messages, total, group_size(&fold->walk, group)) / SHRINK;
 }
-
-#endif

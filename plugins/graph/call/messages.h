@@ -1,8 +1,7 @@
 /* This is a call of binary_reduce or copy_reduce as plain data, and all the arithmetic that it does
  * on one edge. The CPU and CUDA share this file, and differ only in how they loop. Both compute in
  * double and round once, when they store. */
-#ifndef OPDOCK_GRAPH_CALL_MESSAGES_H
-#define OPDOCK_GRAPH_CALL_MESSAGES_H
+#pragma once
 
 #include <math.h>
 
@@ -265,5 +264,3 @@ OPDOCK_INLINE double operand_gradient(int32_t op, bool extreme, int32_t side, do
         return gradient;
     }
 }
-
-#endif

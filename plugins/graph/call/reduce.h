@@ -1,7 +1,6 @@
 /* Inference and the kernels of both devices share this reading of a call of binary_reduce or
  * copy_reduce. */
-#ifndef OPDOCK_GRAPH_CALL_REDUCE_H
-#define OPDOCK_GRAPH_CALL_REDUCE_H
+#pragma once
 
 #include "fold.h"
 
@@ -35,5 +34,3 @@ int64_t size_from_end(const MXTensor *tensor, int32_t back);
 
 /* Gives the fold of the output, or in backward that of a gradient. Its walks are still unset. */
 Fold fold_of(const OpdockCall *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* These functions recognise the calls of message passing that have tuned kernels. */
-#ifndef OPDOCK_GRAPH_CALL_SHORTCUTS_H
-#define OPDOCK_GRAPH_CALL_SHORTCUTS_H
+#pragma once
 
 #include "fold.h"
 
@@ -22,5 +21,3 @@ bool is_spmm_or_sddmm(const Fold *fold, SparseProduct *product);
 /* Returns whether the call takes the maximum or minimum of its sources' own rows, which have 16
  * bytes or more, along edges whose numbers fit an int32. */
 bool copies_extremes(const Messages *messages);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels of both devices read a call of edge_softmax as this plain data. */
-#ifndef OPDOCK_GRAPH_CALL_SOFTMAX_H
-#define OPDOCK_GRAPH_CALL_SOFTMAX_H
+#pragma once
 
 #include "common/pattern/pattern.h"
 #include "targets.h"
@@ -23,5 +22,3 @@ typedef struct Softmax {
 } Softmax;
 
 Softmax softmax_of(const OpdockCall *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* A row of features belongs to one of three targets: a source, a destination or an edge. */
-#ifndef OPDOCK_GRAPH_CALL_TARGETS_H
-#define OPDOCK_GRAPH_CALL_TARGETS_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -32,5 +31,3 @@ static inline void *gradient_of(const OpdockCall *call, int input) {
  * message ends with `hint`. */
 OpdockStatus check_rows(OpResource *res, const char *name, const MXTensor *tensor,
                         const MXTensor *graph, int32_t target, const char *hint);
-
-#endif

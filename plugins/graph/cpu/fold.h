@@ -1,9 +1,6 @@
 /* This is the CPU's general path for message passing. */
-#ifndef OPDOCK_GRAPH_CPU_FOLD_H
-#define OPDOCK_GRAPH_CPU_FOLD_H
+#pragma once
 
 #include "graph/call/fold.h"
 
 OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold);
-
-#endif

@@ -1,6 +1,5 @@
 /* The CPU's vector code is built for each instruction set and float type. */
-#ifndef OPDOCK_GRAPH_CPU_KERNELS_H
-#define OPDOCK_GRAPH_CPU_KERNELS_H
+#pragma once
 
 #include "common/variants.h"
 #include "graph/call/attention.h"
@@ -19,5 +18,3 @@ typedef OpdockStatus AttentionKernel(OpResource *res, const Attention *attention
 DECLARE_VARIANTS(CopyExtremes, copy_extremes);
 DECLARE_VARIANTS(SoftmaxKernel, softmax);
 DECLARE_VARIANTS(AttentionKernel, attend);
-
-#endif

@@ -1,6 +1,5 @@
 /* These functions do arithmetic on the vectors of one build of a kernel (see common/variants.h). */
-#ifndef OPDOCK_GRAPH_CPU_LANES_H
-#define OPDOCK_GRAPH_CPU_LANES_H
+#pragma once
 
 #include <float.h>
 
@@ -76,5 +75,3 @@ SPECIALISED Vector exponential(Vector x) {
     const Vector power = (Vector)(((Bits)shifted & (Whole)(2 * bias + 1)) << fraction_bits);
     return (Vector)((Bits)(series * power) & ~vanishes);
 }
-
-#endif

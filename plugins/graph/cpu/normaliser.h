@@ -1,7 +1,6 @@
 /* A softmax is e^(x - peak) * scale, where peak is its largest x. The peak starts at the lowest
  * finite number and an empty sum gives scale 0, so that a group that is all -inf gets 0. */
-#ifndef OPDOCK_GRAPH_CPU_NORMALISER_H
-#define OPDOCK_GRAPH_CPU_NORMALISER_H
+#pragma once
 
 #include <math.h>
 
@@ -37,5 +36,3 @@ static inline Normaliser join_normalisers(Real *peaks, Real *scales, int64_t cou
     }
     return (Normaliser){(Real)peak, scale};
 }
-
-#endif

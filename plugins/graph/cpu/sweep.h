@@ -1,8 +1,7 @@
 /* A sweep runs a reduction over the rows of a pattern on the host's threads, with the same result
  * on any number of them. A long row is reduced piece by piece, and its partial results are then
  * joined. */
-#ifndef OPDOCK_GRAPH_CPU_SWEEP_H
-#define OPDOCK_GRAPH_CPU_SWEEP_H
+#pragma once
 
 #include "common/pattern/split.h"
 
@@ -37,5 +36,3 @@ SPECIALISED void prefetch_row(const void *row, int64_t bytes) {
     }
     __builtin_prefetch((const char *)row + bytes - 1);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The plugin's CUDA files share these ways to reach a graph's edges. */
-#ifndef OPDOCK_GRAPH_CUDA_EDGES_CUH
-#define OPDOCK_GRAPH_CUDA_EDGES_CUH
+#pragma once
 
 #include "common/cuda/sums.cuh"
 
@@ -36,5 +35,3 @@ inline OpdockStatus stored_edges(OpResource *res, const MXTensor *graph, StoredE
     return gpu::rows_of_entries(
         res, graph, stored_by(graph) == TARGET_SRC ? &edges->sources : &edges->destinations);
 }
-
-#endif

@@ -1,10 +1,7 @@
 /* These kernels do the commonest calls on a GPU, in their own dtype and with vector loads. */
-#ifndef OPDOCK_GRAPH_CUDA_SHORTCUTS_CUH
-#define OPDOCK_GRAPH_CUDA_SHORTCUTS_CUH
+#pragma once
 
 #include "edges.cuh"
 
 /* Does the fold and sets *done, if there is a kernel for it. */
 OpdockStatus shortcut_on_cuda(OpResource *res, const Fold *fold, const void *output, bool *done);
-
-#endif

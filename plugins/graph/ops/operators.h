@@ -1,6 +1,5 @@
 /* These are the operators that plugin.c lists, and the macros that their descriptors share. */
-#ifndef OPDOCK_GRAPH_OPS_OPERATORS_H
-#define OPDOCK_GRAPH_OPS_OPERATORS_H
+#pragma once
 
 #include "common/variants.h"
 #include "graph/cpu/hooks.h"
@@ -26,6 +25,4 @@ extern const OpdockOpDef edge_softmax_op;
 #define KERNELS(text, hook) {ON_CPU(text, hook)}, {ON_GPU(text, hook)},
 #else
 #define KERNELS(text, hook) {ON_CPU(text, hook)},
-#endif
-
 #endif

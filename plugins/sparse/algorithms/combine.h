@@ -1,6 +1,5 @@
 /* These functions take weighted sums of two tensors. */
-#ifndef OPDOCK_SPARSE_ALGORITHMS_COMBINE_H
-#define OPDOCK_SPARSE_ALGORITHMS_COMBINE_H
+#pragma once
 
 #include "sparse/view/lines.h"
 
@@ -26,5 +25,3 @@ OpdockStatus store_union(OpResource *res, const Lines *a, const Lines *b, MXTens
 /* Computes out = alpha a + beta b, where `out` stores at least their union. */
 OpdockStatus combine_lines(OpResource *res, double alpha, const Lines *a, double beta,
                            const Lines *b, const MXTensor *out);
-
-#endif

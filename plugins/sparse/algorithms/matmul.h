@@ -1,7 +1,6 @@
 /* dot, addmm and sampled_dot all take the product op(lhs) op(rhs) of their last two inputs, where
  * op transposes its matrix if an attribute says so. The kernels of both devices share this file. */
-#ifndef OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
-#define OPDOCK_SPARSE_ALGORITHMS_MATMUL_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -27,5 +26,3 @@ Matmul matmul_of(const OpdockCall *call);
 
 /* Checks the operands, and gives the output the shape of their product. */
 OpdockHookFunction infer_matmul;
-
-#endif

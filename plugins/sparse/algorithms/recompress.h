@@ -1,7 +1,6 @@
 /* Recompressing stores a csr or csc matrix along its other axis. That is csr to csc and back if the
  * shape stays, and a transpose if the storage type does. */
-#ifndef OPDOCK_SPARSE_ALGORITHMS_RECOMPRESS_H
-#define OPDOCK_SPARSE_ALGORITHMS_RECOMPRESS_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -11,5 +10,3 @@ OpdockStatus recompress(OpResource *res, const MXTensor *x, MXTensor *out);
 /* Moves the values back: `x_grad` has the pattern of x, and `out_grad` that of out. */
 OpdockStatus recompress_backward(OpResource *res, const MXTensor *x, const MXTensor *out_grad,
                                  MXTensor *x_grad);
-
-#endif

@@ -1,6 +1,5 @@
 /* index_select, gather and range_select share their kernels, and both devices share this file. */
-#ifndef OPDOCK_SPARSE_ALGORITHMS_SELECT_CALL_H
-#define OPDOCK_SPARSE_ALGORITHMS_SELECT_CALL_H
+#pragma once
 
 #include "sparse/view/checks.h"
 
@@ -24,5 +23,3 @@ static inline OpdockStatus checked_index(const OpdockCall *call, OpResource *res
                               attrs->dim, "")
                   : OPDOCK_OK;
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef OPDOCK_SPARSE_ALGORITHMS_SELECTION_H
-#define OPDOCK_SPARSE_ALGORITHMS_SELECTION_H
+#pragma once
 
 #include "sparse/view/map.h"
 
@@ -13,5 +12,3 @@ OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTen
 
 /* These are the hooks of the operators that select_call.h describes. */
 OpdockHookFunction select_forward, select_backward;
-
-#endif

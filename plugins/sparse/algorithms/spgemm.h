@@ -1,8 +1,7 @@
 /* SpGEMM multiplies matrices of any storage type line by line (Gustavson, 1978). Its cost follows
  * the scalar products that stored entries make, and it sums in double. Lines without values hold
  * ones. */
-#ifndef OPDOCK_SPARSE_ALGORITHMS_SPGEMM_H
-#define OPDOCK_SPARSE_ALGORITHMS_SPGEMM_H
+#pragma once
 
 #include "sparse/view/lines.h"
 
@@ -19,5 +18,3 @@ OpdockStatus spgemm_into(OpResource *res, const Lines *left, const Lines *right,
  * must store all that those lines k store: this is the gradient of spgemm() for its `left`. */
 OpdockStatus masked_spgemm(OpResource *res, const Lines *left, const Lines *right,
                            const Lines *out);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Both may multiply each term by the value that `factor`, of the same shape and any storage type,
  * has at its position. Where `factor` stores none, the term is 0, even if the rest is infinite. */
-#ifndef OPDOCK_SPARSE_ALGORITHMS_TERMS_H
-#define OPDOCK_SPARSE_ALGORITHMS_TERMS_H
+#pragma once
 
 #include "sparse/view/lines.h"
 
@@ -22,5 +21,3 @@ OpdockStatus sum_terms(OpResource *res, Terms terms, const MXTensor *x, const MX
 /* Computes out = alpha * vector[k] * factor, at each position that it stores in row or column k. */
 OpdockStatus spread_terms(OpResource *res, Terms terms, const MXTensor *vector,
                           const MXTensor *out);
-
-#endif

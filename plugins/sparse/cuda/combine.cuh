@@ -1,6 +1,5 @@
 /* These are the weighted sums of sparse/algorithms/combine.h, on a GPU. */
-#ifndef OPDOCK_SPARSE_CUDA_COMBINE_CUH
-#define OPDOCK_SPARSE_CUDA_COMBINE_CUH
+#pragma once
 
 #include "common/cuda/arrays.cuh"
 
@@ -22,5 +21,3 @@ inline OpdockStatus combine_values(OpResource *res, double alpha, const void *a,
 inline OpdockStatus scale_values(OpResource *res, double alpha, const MXTensor *out) {
     return !out || alpha == 1 ? OPDOCK_OK : combine_values(res, alpha, out->data, 0, nullptr, out);
 }
-
-#endif

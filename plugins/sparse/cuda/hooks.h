@@ -1,6 +1,5 @@
 /* These are the hooks of the CUDA kernels, which the operators list under OPDOCK_WITH_CUDA. */
-#ifndef OPDOCK_SPARSE_CUDA_HOOKS_H
-#define OPDOCK_SPARSE_CUDA_HOOKS_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -16,5 +15,3 @@ OpdockHookFunction select_cuda, select_backward_cuda;
 /* storage.cu defines these. */
 OpdockHookFunction cast_storage_cuda, cast_storage_backward_cuda;
 OpdockHookFunction transpose_cuda, transpose_backward_cuda;
-
-#endif

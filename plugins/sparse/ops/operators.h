@@ -1,6 +1,5 @@
 /* These are the operators that plugin.c lists, and the macros that their descriptors share. */
-#ifndef OPDOCK_SPARSE_OPS_OPERATORS_H
-#define OPDOCK_SPARSE_OPS_OPERATORS_H
+#pragma once
 
 #include "sparse/cuda/hooks.h"
 
@@ -61,5 +60,3 @@ extern const OpdockOpDef transpose_op;
 
 #define FACTOR_ATTR(Record, name)                                                                  \
     OPDOCK_ATTR(Record, name, FLOAT), .default_value = "1", .range = "(-inf,inf)"
-
-#endif

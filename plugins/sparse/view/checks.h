@@ -1,6 +1,5 @@
 /* Several operators share these checks. `name` is the argument's name, for the message. */
-#ifndef OPDOCK_SPARSE_VIEW_CHECKS_H
-#define OPDOCK_SPARSE_VIEW_CHECKS_H
+#pragma once
 
 #include "common/ids.h"
 
@@ -34,5 +33,3 @@ typedef enum Negatives { REFUSE_NEGATIVES, ALLOW_NEGATIVES } Negatives;
 OpdockStatus check_ids(OpResource *res, FindStrayId *find, const char *name, const MXTensor *ids,
                        Negatives negatives, const MXTensor *tensor, int64_t dim,
                        const char *advice);
-
-#endif

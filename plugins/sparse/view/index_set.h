@@ -1,8 +1,7 @@
 /* An IndexSet gives its indices back in ascending order, at a cost that follows their number and
  * not their range. It is a bitmap, a second one that says which words of the first are in use, and
  * a list of the words in use in the second. */
-#ifndef OPDOCK_SPARSE_VIEW_INDEX_SET_H
-#define OPDOCK_SPARSE_VIEW_INDEX_SET_H
+#pragma once
 
 #include "common/sort.h"
 #include "common/values.h"
@@ -31,5 +30,3 @@ SPECIALISED void index_set_add(IndexSet *set, int64_t index) {
 
 /* Writes the indices in order, and empties the set. */
 void index_set_drain(IndexSet set, void *indices, OpdockDType dtype);
-
-#endif

@@ -3,8 +3,7 @@
  * Operators are written against this view, and so serve every storage type with one loop. A dense
  * or row_sparse tensor is a "block", whose stored rows are full. One that is no matrix counts as
  * shape[0] rows of all the rest, so a vector is one column. */
-#ifndef OPDOCK_SPARSE_VIEW_LINES_H
-#define OPDOCK_SPARSE_VIEW_LINES_H
+#pragma once
 
 #include "common/pattern/derived.h"
 #include "common/values.h"
@@ -211,5 +210,3 @@ static inline OpdockStatus store_like(OpResource *res, MXTensor *out, const MXTe
 SPECIALISED void set_line_index(const Line *line, int64_t i, int64_t index) {
     opdock_set_index((void *)line->indices, line->index_dtype, i, index);
 }
-
-#endif

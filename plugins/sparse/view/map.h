@@ -2,8 +2,7 @@
  *
  * As a matrix S, with a one at each (k, source of k), it gathers rows by S x and scatters them by
  * S' x. The two are each other's gradient. */
-#ifndef OPDOCK_SPARSE_VIEW_MAP_H
-#define OPDOCK_SPARSE_VIEW_MAP_H
+#pragma once
 
 #include "lines.h"
 
@@ -50,5 +49,3 @@ OpdockStatus gather_values(OpResource *res, const Map *map, const MXTensor *whol
 /* Gives two factors whose SpGEMM is `part` scattered, in the storage type of `part`. */
 OpdockStatus scatter_factors(OpResource *res, const Map *map, const MXTensor *part, Lines *left,
                              Lines *right);
-
-#endif

@@ -1,7 +1,6 @@
 /* These functions reach single elements of a matrix, which are named by a vector of rows and one of
  * columns. */
-#ifndef OPDOCK_SPARSE_VIEW_POSITIONS_H
-#define OPDOCK_SPARSE_VIEW_POSITIONS_H
+#pragma once
 
 #include <opdock/plugin.h>
 
@@ -21,5 +20,3 @@ OpdockStatus find_positions(OpResource *res, const MXTensor *x, const MXTensor *
 #define COORDINATE_INPUT(input, noun)                                                              \
     .name = (input), .doc = "A vector with the " noun " of each element. One that is negative or " \
                             "too large is an error."
-
-#endif

@@ -1,7 +1,6 @@
 /* Some algorithms keep something for each index of a line. Renumbering makes their cost follow the
  * entries, however long the lines are. */
-#ifndef OPDOCK_SPARSE_VIEW_RENUMBER_H
-#define OPDOCK_SPARSE_VIEW_RENUMBER_H
+#pragma once
 
 #include "lines.h"
 
@@ -13,5 +12,3 @@
  * enough entries to pay for their length. */
 OpdockStatus renumber_if_long(OpResource *res, Lines *lines, Lines *other,
                               const int64_t **originals);
-
-#endif
