@@ -2,6 +2,14 @@
 shipped_plugins = {}
 
 subdir('common')
+
+plugin_settings = {
+  'name_prefix': '',
+  'dependencies': [common_dep, common_gpu_dep],
+  'link_args': get_option('b_sanitize') == 'none' ? ['-Wl,-z,defs'] : [],
+  'install': true,
+  'install_dir': plugin_install_dir,
+}
 subdir('graph')
 subdir('optim')
 subdir('sparse')

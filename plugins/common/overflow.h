@@ -5,9 +5,7 @@
 
 #include <math.h>
 
-#include <opdock/plugin.h>
-
-#include "shrink.h"
+#include "reals.h"
 
 /* Calls parallel_for(), and sets *overflowed if any arithmetic in `body` overflows. */
 OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain,
@@ -15,8 +13,8 @@ OpdockStatus parallel_for_watched(OpResource *res, int64_t length, int64_t grain
 
 /* Replaces a result that was not finite, given its sum with each term times SHRINK. A NaN changes
  * nothing, so that the result's bits do not depend on whether anything else overflowed. */
-static inline void mend_result(const MXTensor *results, int64_t i, double shrunk) {
+static inline void mend_result(void *results, OpdockDType dtype, int64_t i, double shrunk) {
     if (!isnan(shrunk)) {
-        opdock_set_value(results, i, shrunk / SHRINK);
+        set_real(results, dtype, i, shrunk / SHRINK);
     }
 }

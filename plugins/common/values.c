@@ -54,3 +54,8 @@ OpdockStatus copy_bytes(OpResource *res, void *to, const void *from, int64_t byt
 OpdockStatus zero_bytes(OpResource *res, void *to, int64_t bytes) {
     return res->parallel_for(res, bytes, grain_for(1), zero_chunk, to);
 }
+
+void *alloc_zeros(OpResource *res, int64_t count, int64_t item_size) {
+    void *block = res->alloc_cpu(res, count, item_size);
+    return block && zero_bytes(res, block, count * item_size) == OPDOCK_OK ? block : NULL;
+}

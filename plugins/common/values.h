@@ -49,6 +49,22 @@ static inline int64_t grain_for(int64_t bytes) {
     return max64(1, (128 << 10) / max64(1, bytes));
 }
 
+/* Evaluates to a pointer to new memory. If that is NULL, it returns from the calling function
+ * instead, as OPDOCK_TRY() does. */
+#define TRY_MEMORY(allocation)                                                                     \
+    ({                                                                                             \
+        __auto_type memory_ = (allocation);                                                        \
+        if (!memory_) {                                                                            \
+            return OPDOCK_NO_MEMORY;                                                               \
+        }                                                                                          \
+        memory_;                                                                                   \
+    })
+
+/* These give scratch in that way. The second clears it. */
+#define TRY_ALLOC(res, count, item_size) TRY_MEMORY((res)->alloc_cpu(res, count, item_size))
+#define TRY_ZEROS(res, count, item_size) TRY_MEMORY(alloc_zeros(res, count, item_size))
+void *alloc_zeros(OpResource *res, int64_t count, int64_t item_size);
+
 /* Sets to[i] = from[j], for elements of `size` bytes. */
 SPECIALISED void copy_value(void *to, int64_t i, const void *from, int64_t j, int64_t size) {
     if (size == 4) {

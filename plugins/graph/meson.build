@@ -29,15 +29,5 @@ foreach suffix, variant_args : kernel_variants
   )
 endforeach
 
-shipped_plugins += {
-  'graph': shared_module(
-    'graph',
-    graph_sources,
-    name_prefix: '',
-    dependencies: [common_dep, common_gpu_dep],
-    link_with: graph_kernels,
-    link_args: get_option('b_sanitize') == 'none' ? ['-Wl,-z,defs'] : [],
-    install: true,
-    install_dir: plugin_install_dir,
-  ),
-}
+module = shared_module('graph', graph_sources, link_with: graph_kernels, kwargs: plugin_settings)
+shipped_plugins += {'graph': module}

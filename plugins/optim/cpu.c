@@ -21,10 +21,7 @@ OpdockStatus step_on_cpu(const OpdockCall *call, OpResource *res) {
     ChunkedStep job = {.step = step_of(call), .grad = call->inputs[GRAD]};
     const int64_t chunks = ceil_div(job.step.count, CHUNK);
     job.kernel = PICK_VARIANT(update_range, call->isa, job.grad->dtype, job.step.width);
-    job.sums = res->alloc_cpu(res, chunks, sizeof *job.sums);
-    if (!job.sums) {
-        return OPDOCK_NO_MEMORY;
-    }
+    job.sums = TRY_ALLOC(res, chunks, sizeof *job.sums);
     if (job.step.counter) {
         OPDOCK_TRY(adam_correct_bias(res, &job.step.settings, *job.step.counter));
         ++*job.step.counter;

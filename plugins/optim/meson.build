@@ -13,15 +13,5 @@ if have_cuda
   optim_sources += cuda_objects.process('cuda.cu')
 endif
 
-shipped_plugins += {
-  'optim': shared_module(
-    'optim',
-    optim_sources,
-    name_prefix: '',
-    link_with: optim_libraries,
-    dependencies: [common_dep, common_gpu_dep],
-    link_args: get_option('b_sanitize') == 'none' ? ['-Wl,-z,defs'] : [],
-    install: true,
-    install_dir: plugin_install_dir,
-  ),
-}
+module = shared_module('optim', optim_sources, link_with: optim_libraries, kwargs: plugin_settings)
+shipped_plugins += {'optim': module}

@@ -38,14 +38,5 @@ if have_cuda
   sparse_sources += cuda_objects.process('cuda/matmul.cu', 'cuda/selection.cu', 'cuda/storage.cu')
 endif
 
-shipped_plugins += {
-  'sparse': shared_module(
-    'sparse',
-    sparse_sources,
-    name_prefix: '',
-    dependencies: [common_dep, common_gpu_dep],
-    link_args: get_option('b_sanitize') == 'none' ? ['-Wl,-z,defs'] : [],
-    install: true,
-    install_dir: plugin_install_dir,
-  ),
-}
+module = shared_module('sparse', sparse_sources, kwargs: plugin_settings)
+shipped_plugins += {'sparse': module}

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_COMMON_CUDA_SUMS_CUH
 #define OPDOCK_COMMON_CUDA_SUMS_CUH
 
-#include "common/shrink.h"
+#include "common/reals.h"
 #include "reduce.cuh"
 
 namespace gpu {

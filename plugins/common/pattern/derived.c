@@ -51,12 +51,9 @@ static OpdockStatus fill_transpose(void *arg, OpResource *res, void *bytes) {
 }
 
 OpdockStatus pattern_transpose(OpResource *res, const Pattern *pattern, Pattern *result) {
-    const void *bytes = pattern_derive(res, pattern, DERIVED_TRANSPOSE,
-                                       saturating_add(pattern->columns, 1 + 2 * pattern->nnz),
-                                       OPDOCK_DTYPE_BYTES(pattern->index_dtype), fill_transpose);
-    if (!bytes) {
-        return OPDOCK_NO_MEMORY;
-    }
+    const void *bytes = TRY_MEMORY(pattern_derive(
+        res, pattern, DERIVED_TRANSPOSE, saturating_add(pattern->columns, 1 + 2 * pattern->nnz),
+        OPDOCK_DTYPE_BYTES(pattern->index_dtype), fill_transpose));
     const Arrays arrays = lay_out(bytes, pattern, pattern->columns, 0);
     *result = transposed_pattern(pattern, DERIVED_TRANSPOSE, pattern->columns, &arrays);
     return OPDOCK_OK;
@@ -100,10 +97,7 @@ static OpdockStatus fill_compact(void *arg, OpResource *res, void *bytes) {
 OpdockStatus pattern_compact(OpResource *res, const Pattern *pattern, Pattern *result) {
     const int64_t most_rows = min64(pattern->rows, pattern->nnz);
     const Compact *compact =
-        derive_compact(res, pattern, DERIVED_COMPACT, most_rows, 0, fill_compact);
-    if (!compact) {
-        return OPDOCK_NO_MEMORY;
-    }
+        TRY_MEMORY(derive_compact(res, pattern, DERIVED_COMPACT, most_rows, 0, fill_compact));
     *result = *pattern;
     result->rows = compact->rows;
     result->indptr = compact->arrays;
@@ -115,11 +109,8 @@ OpdockStatus pattern_compact(OpResource *res, const Pattern *pattern, Pattern *r
 static OpdockStatus fill_transpose_compact(void *arg, OpResource *res, void *bytes) {
     const Pattern *pattern = arg;
     const int64_t nnz = pattern->nnz;
-    Pair *entries = res->alloc_cpu(res, nnz, 2 * sizeof *entries);
-    int64_t *rows = res->alloc_cpu(res, nnz, sizeof *rows);
-    if (!entries || !rows) {
-        return OPDOCK_NO_MEMORY;
-    }
+    Pair *entries = TRY_ALLOC(res, nnz, 2 * sizeof *entries);
+    int64_t *rows = TRY_ALLOC(res, nnz, sizeof *rows);
     for (int64_t p = 0, row = 0; p < nnz; p++) {
         while (pattern_start(pattern, row + 1) <= p) {
             row++;
@@ -153,11 +144,8 @@ OpdockStatus pattern_transpose_compact(OpResource *res, const Pattern *pattern, 
         OPDOCK_TRY(pattern_transpose(res, pattern, &transposed));
         return pattern_compact(res, &transposed, result);
     }
-    const Compact *compact = derive_compact(res, pattern, DERIVED_TRANSPOSE_COMPACT, nnz, 2 * nnz,
-                                            fill_transpose_compact);
-    if (!compact) {
-        return OPDOCK_NO_MEMORY;
-    }
+    const Compact *compact = TRY_MEMORY(derive_compact(res, pattern, DERIVED_TRANSPOSE_COMPACT, nnz,
+                                                       2 * nnz, fill_transpose_compact));
     const Arrays arrays = lay_out(compact->arrays, pattern, nnz, nnz);
     *result = transposed_pattern(pattern, DERIVED_TRANSPOSE_COMPACT, compact->rows, &arrays);
     return OPDOCK_OK;

@@ -27,11 +27,8 @@ Pattern pattern_of(const MXTensor *matrix) {
 OpdockStatus pattern_full(OpResource *res, int64_t rows, int64_t columns, Pattern *result) {
     const int64_t nnz = rows * columns;
     const OpdockDType dtype = (nnz | rows | columns) <= INT32_MAX ? OPDOCK_INT32 : OPDOCK_INT64;
-    void *indptr = res->alloc_cpu(res, saturating_add(rows, 1), OPDOCK_DTYPE_BYTES(dtype));
-    void *indices = res->alloc_cpu(res, nnz, OPDOCK_DTYPE_BYTES(dtype));
-    if (!indptr || !indices) {
-        return OPDOCK_NO_MEMORY;
-    }
+    void *indptr = TRY_ALLOC(res, saturating_add(rows, 1), OPDOCK_DTYPE_BYTES(dtype));
+    void *indices = TRY_ALLOC(res, nnz, OPDOCK_DTYPE_BYTES(dtype));
     for (int64_t row = 0; row < rows; row++) {
         opdock_set_index(indptr, dtype, row, row * columns);
         for (int64_t column = 0; column < columns; column++) {

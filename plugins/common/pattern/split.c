@@ -61,10 +61,8 @@ OpdockStatus split_of(OpResource *res, const Pattern *pattern, Split *split) {
     const int64_t bytes = (int64_t)sizeof(StoredSplit) +
                           most_spans(pattern) * (int64_t)sizeof(Span) +
                           pattern->nnz / SPAN_ENTRIES * (int64_t)sizeof(LongRow);
-    const StoredSplit *stored = pattern_derive(res, pattern, DERIVED_SPLIT, bytes, 1, fill_split);
-    if (!stored) {
-        return OPDOCK_NO_MEMORY;
-    }
+    const StoredSplit *stored =
+        TRY_MEMORY(pattern_derive(res, pattern, DERIVED_SPLIT, bytes, 1, fill_split));
     *split = (Split){.spans = stored->spans,
                      .long_rows = (const LongRow *)(stored->spans + most_spans(pattern)),
                      .num_spans = stored->num_spans,

@@ -43,11 +43,8 @@ OpdockStatus stencil_of(OpResource *res, const Pattern *pattern, const uint8_t *
     if (!pattern_is_prepared(pattern)) {
         return OPDOCK_OK;
     }
-    const Stencil *stencil = pattern_derive(
-        res, pattern, DERIVED_STENCIL, (int64_t)sizeof(Stencil) + pattern->rows, 1, fill_stencil);
-    if (!stencil) {
-        return OPDOCK_NO_MEMORY;
-    }
+    const Stencil *stencil = TRY_MEMORY(pattern_derive(
+        res, pattern, DERIVED_STENCIL, (int64_t)sizeof(Stencil) + pattern->rows, 1, fill_stencil));
     *repeats = stencil->pays ? stencil->repeats : NULL;
     return OPDOCK_OK;
 }

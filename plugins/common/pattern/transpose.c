@@ -100,10 +100,7 @@ OpdockStatus transpose_entries(OpResource *res, const Pattern *pattern, const vo
     Sort sort = {pattern, values, size, indices, moved, share, 0, NULL};
     sort.ahead = prefetch_distance(reuse_of(pattern, 2 * (int64_t)CACHE_LINE), CACHE_LINE);
     sort.counters =
-        res->alloc_cpu(res, shares * pattern->columns, OPDOCK_DTYPE_BYTES(pattern->index_dtype));
-    if (!sort.counters) {
-        return OPDOCK_NO_MEMORY;
-    }
+        TRY_ALLOC(res, shares * pattern->columns, OPDOCK_DTYPE_BYTES(pattern->index_dtype));
     OPDOCK_TRY(res->parallel_for(res, nnz, share, count_share, &sort));
     accumulate(&sort, shares, indptr);
     return res->parallel_for(res, nnz, share, move_share, &sort);

@@ -23,23 +23,21 @@ static void mend_entries(void *arg, int64_t begin, int64_t end, int32_t worker) 
     const SddmmPlan *plan = arg;
     const Pattern *pattern = plan->pattern;
     const Sddmm *dot = &plan->dot;
-    const MXTensor a = {.data = (void *)dot->by_row, .dtype = dot->dtype};
-    const MXTensor b = {.data = (void *)dot->by_column, .dtype = dot->dtype};
-    const MXTensor out = {.data = dot->out, .dtype = dot->dtype};
     const int64_t head_width = dot->width / dot->heads;
     for (int64_t p = begin; p < end; p++) {
         for (int64_t head = 0; head < dot->heads; head++) {
             const int64_t place = pattern_slot(pattern, p) * dot->heads + head;
-            if (isfinite(opdock_value(&out, place))) {
+            if (isfinite(real_at(dot->out, dot->dtype, place))) {
                 continue;
             }
             const int64_t row = row_holding(pattern, p) * dot->width;
             const int64_t column = pattern_column(pattern, p) * dot->width;
             double total = 0;
             for (int64_t j = head * head_width; j < (head + 1) * head_width; j++) {
-                total += opdock_value(&a, row + j) * opdock_value(&b, column + j) * SHRINK;
+                total += real_at(dot->by_row, dot->dtype, row + j) *
+                         real_at(dot->by_column, dot->dtype, column + j) * SHRINK;
             }
-            mend_result(&out, place, total);
+            mend_result(dot->out, dot->dtype, place, total);
         }
     }
 }

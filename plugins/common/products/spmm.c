@@ -85,10 +85,7 @@ static OpdockStatus order_weights(OpResource *res, SpmmPlan *plan) {
     }
     const int64_t heads = plan->sum.heads;
     const int64_t count = heads == 1 ? plan->pattern.nnz : (int64_t)res->num_workers * SPAN_ENTRIES;
-    plan->gathered = res->alloc_cpu(res, count, heads * plan->size);
-    if (!plan->gathered) {
-        return OPDOCK_NO_MEMORY;
-    }
+    plan->gathered = TRY_ALLOC(res, count, heads * plan->size);
     if (heads == 1) {
         OPDOCK_TRY(res->parallel_for(res, count, grain_for(16), gather_chunk, plan));
         plan->sum.weights = plan->gathered;
@@ -119,12 +116,12 @@ SPECIALISED void divide_rows(const SpmmPlan *plan, int64_t first_row, int64_t en
                              OpdockDType dtype) {
     const Pattern pattern = plan->pattern;
     const int64_t width = plan->sum.width;
-    const MXTensor out = {.data = plan->sum.out, .dtype = dtype};
+    void *out = plan->sum.out;
     for (int64_t row = first_row; row < end_row; row++) {
         const int64_t count = pattern_start(&pattern, row + 1) - pattern_start(&pattern, row);
         const double share = 1 / (double)max64(1, count);
         for (int64_t i = row * width; i < (row + 1) * width; i++) {
-            opdock_set_value(&out, i, share * opdock_value(&out, i));
+            set_real(out, dtype, i, share * real_at(out, dtype, i));
         }
     }
 }
@@ -177,16 +174,14 @@ static OpdockStatus sum_all_spans(OpResource *res, SpmmPlan *plan) {
 static void join_pieces(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const SpmmPlan *plan = arg;
     const int64_t width = plan->sum.width;
-    const MXTensor partials = {.data = plan->partials, .dtype = plan->sum.dtype};
-    const MXTensor out = {.data = plan->sum.out, .dtype = plan->sum.dtype};
     for (int64_t i = begin; i < end; i++) {
         const LongRow row = plan->split.long_rows[i];
         for (int64_t column = 0; column < width; column++) {
             double total = 0;
             for (int64_t piece = row.first_piece; piece < row.end_piece; piece++) {
-                total += opdock_value(&partials, piece * width + column);
+                total += real_at(plan->partials, plan->sum.dtype, piece * width + column);
             }
-            opdock_set_value(&out, row.row * width + column, total);
+            set_real(plan->sum.out, plan->sum.dtype, row.row * width + column, total);
         }
         finish_rows(plan, row.row, row.row + 1);
     }
@@ -197,25 +192,23 @@ static void mend_rows(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const SpmmPlan *plan = arg;
     const Pattern *pattern = &plan->pattern;
     const Spmm *sum = &plan->sum;
-    const MXTensor weights = {.data = (void *)sum->weights, .dtype = sum->dtype};
-    const MXTensor source = {.data = (void *)sum->source, .dtype = sum->dtype};
-    const MXTensor out = {.data = sum->out, .dtype = sum->dtype};
     for (int64_t row = begin; row < end; row++) {
         const int64_t first = pattern_start(pattern, row);
         const int64_t count = pattern_start(pattern, row + 1) - first;
         for (int64_t j = 0; j < sum->width; j++) {
-            if (isfinite(opdock_value(&out, row * sum->width + j))) {
+            if (isfinite(real_at(sum->out, sum->dtype, row * sum->width + j))) {
                 continue;
             }
             const int64_t head = j / (sum->width / sum->heads);
             double total = 0;
             for (int64_t p = first; p < first + count; p++) {
                 const int64_t slot = pattern_slot(pattern, p) * sum->heads + head;
-                const double weight = weights.data ? opdock_value(&weights, slot) : 1;
+                const double weight = sum->weights ? real_at(sum->weights, sum->dtype, slot) : 1;
                 const int64_t place = pattern_column(pattern, p) * sum->width + j;
-                total += weight * opdock_value(&source, place) * SHRINK;
+                total += weight * real_at(sum->source, sum->dtype, place) * SHRINK;
             }
-            mend_result(&out, row * sum->width + j, sum->mean ? total / (double)count : total);
+            mend_result(sum->out, sum->dtype, row * sum->width + j,
+                        sum->mean ? total / (double)count : total);
         }
     }
 }
@@ -251,11 +244,8 @@ static OpdockStatus sum_by_panels(OpResource *res, SpmmPlan *plan, int64_t bytes
                      .rows = rows,
                      .width = sum->width,
                      .step = step,
-                     .packed = res->alloc_cpu(res, rows, room),
+                     .packed = TRY_ALLOC(res, rows, room),
                      .stream = room > SHARED_CACHE_BYTES / rows};
-    if (!panels.packed) {
-        return OPDOCK_NO_MEMORY;
-    }
     PackRows *pack = PICK_VARIANT(pack_rows, sum->isa, sum->dtype, INT64_MAX);
     for (int64_t first = 0; first < sum->width; first = plan->end_column) {
         if (first == panels.end) {
@@ -316,10 +306,7 @@ OpdockStatus spmm(OpResource *res, const Pattern *pattern, const Spmm *sum) {
 
     OPDOCK_TRY(split_of(res, pattern, &plan.split));
     OPDOCK_TRY(order_weights(res, &plan));
-    plan.partials = res->alloc_cpu(res, plan.split.num_pieces, row_bytes);
-    if (!plan.partials) {
-        return OPDOCK_NO_MEMORY;
-    }
+    plan.partials = TRY_ALLOC(res, plan.split.num_pieces, row_bytes);
     OPDOCK_TRY(panel ? sum_by_panels(res, &plan, panel) : sum_all_spans(res, &plan));
     if (plan.split.num_long_rows > 0) {
         OPDOCK_TRY(parallel_for_watched(res, plan.split.num_long_rows, grain_for(16 * row_bytes),

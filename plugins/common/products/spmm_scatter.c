@@ -61,16 +61,12 @@ OpdockStatus spmm_scatter(OpResource *res, const Pattern *pattern, const Spmm *s
         .scatter = {.pattern = pattern,
                     .sum = sum,
                     .ahead = prefetch_distance(reuse_of(pattern, padded), padded),
-                    .totals = padded > row_bytes ? res->alloc_cpu(res, columns, padded) : sum->out,
-                    .terms = res->alloc_cpu(res, columns, sizeof(uint16_t)),
-                    .hubs = res->alloc_cpu(res, columns, sizeof(uint32_t)),
-                    .hub_totals = res->alloc_cpu(res, pattern->nnz / SPAN_ENTRIES,
-                                                 sum->width * (int64_t)sizeof(double))},
+                    .totals = padded > row_bytes ? TRY_ALLOC(res, columns, padded) : sum->out,
+                    .terms = TRY_ALLOC(res, columns, sizeof(uint16_t)),
+                    .hubs = TRY_ALLOC(res, columns, sizeof(uint32_t)),
+                    .hub_totals = TRY_ALLOC(res, pattern->nnz / SPAN_ENTRIES,
+                                            sum->width * (int64_t)sizeof(double))},
         .kernel = PICK_VARIANT(scatter_columns, isa, sum->dtype, INT64_MAX)};
-    const Scatter *scatter = &job.scatter;
-    if (!scatter->totals || !scatter->terms || !scatter->hubs || !scatter->hub_totals) {
-        return OPDOCK_NO_MEMORY;
-    }
     const int64_t ranges = min64(res->num_workers, ceil_div(pattern->nnz, LEAST_RANGE));
     if (ranges > 1) {
         cut_ranges(pattern, ranges, job.cuts);

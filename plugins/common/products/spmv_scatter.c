@@ -3,6 +3,7 @@
 #include "spmv_scatter.h"
 
 #include "common/pattern/split.h"
+#include "common/reals.h"
 
 enum {
     MOST_SHARES = 16,
@@ -21,43 +22,39 @@ typedef struct ScatteredSpmv {
     double *totals;
 } ScatteredSpmv;
 
-SPECIALISED void scatter(const ScatteredSpmv *spmv, const Pattern pattern, int64_t begin,
+SPECIALISED void scatter(const ScatteredSpmv spmv, const Pattern pattern, int64_t begin,
                          int64_t end, OpdockDType dtype) {
-    const MXTensor weights = {.data = (void *)spmv->weights, .dtype = dtype};
-    const MXTensor source = {.data = (void *)spmv->source, .dtype = dtype};
-    double *totals = spmv->totals + begin / spmv->share * pattern.columns;
+    double *totals = spmv.totals + begin / spmv.share * pattern.columns;
     memset(totals, 0, (size_t)pattern.columns * sizeof *totals);
-    for (int64_t p = begin, row = row_holding(spmv->pattern, begin); p < end; row++) {
-        const double factor = opdock_value(&source, row);
+    for (int64_t p = begin, row = row_holding(spmv.pattern, begin); p < end; row++) {
+        const double factor = real_at(spmv.source, dtype, row);
         const int64_t stop = min64(end, pattern_start(&pattern, row + 1));
         _Pragma("GCC unroll 2") for (; p < stop; p++) {
             totals[pattern_column(&pattern, p)] +=
-                factor * opdock_value(&weights, pattern_slot(&pattern, p));
+                factor * real_at(spmv.weights, dtype, pattern_slot(&pattern, p));
         }
     }
 }
 
 static void scatter_share(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const ScatteredSpmv *spmv = arg;
-    const Pattern pattern = *spmv->pattern;
     if (spmv->dtype == OPDOCK_FLOAT32) {
-        scatter(spmv, pattern, begin, end, OPDOCK_FLOAT32);
+        scatter(*spmv, *spmv->pattern, begin, end, OPDOCK_FLOAT32);
     } else {
-        scatter(spmv, pattern, begin, end, OPDOCK_FLOAT64);
+        scatter(*spmv, *spmv->pattern, begin, end, OPDOCK_FLOAT64);
     }
 }
 
 static void join_shares(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const ScatteredSpmv spmv = *(const ScatteredSpmv *)arg;
     const int64_t columns = spmv.pattern->columns;
-    const MXTensor out = {.data = spmv.out, .dtype = spmv.dtype};
     for (int64_t share = 1; share < spmv.shares; share++) {
         for (int64_t column = begin; column < end; column++) {
             spmv.totals[column] += spmv.totals[share * columns + column];
         }
     }
     for (int64_t column = begin; column < end; column++) {
-        opdock_set_value(&out, column, spmv.totals[column]);
+        set_real(spmv.out, spmv.dtype, column, spmv.totals[column]);
     }
 }
 
@@ -75,10 +72,7 @@ OpdockStatus spmv_scatter(OpResource *res, const Pattern *pattern, OpdockDType d
     }
     const int64_t share = ceil_div(nnz, shares);
     ScatteredSpmv spmv = {pattern, dtype, weights, source, out, share, ceil_div(nnz, share), NULL};
-    spmv.totals = res->alloc_cpu(res, pattern->columns, spmv.shares * (int64_t)sizeof(double));
-    if (!spmv.totals) {
-        return OPDOCK_NO_MEMORY;
-    }
+    spmv.totals = TRY_ALLOC(res, pattern->columns, spmv.shares * (int64_t)sizeof(double));
     OPDOCK_TRY(res->parallel_for(res, nnz, share, scatter_share, &spmv));
     return res->parallel_for(res, pattern->columns,
                              grain_for(spmv.shares * (int64_t)sizeof(double)), join_shares, &spmv);

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "common/pattern/pattern.h"
-#include "common/shrink.h"
 #include "messages.h"
 
 /* This is a graph's edges in groups, which are the rows of `pattern`. */

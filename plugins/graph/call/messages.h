@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "common/reals.h"
 #include "targets.h"
 
 /* These are in the order of the attributes' choices. */
@@ -86,18 +87,6 @@ OPDOCK_INLINE int64_t place_of(const Messages *messages, uint32_t axes, int64_t 
     return place;
 }
 
-OPDOCK_INLINE double value_at(const void *data, OpdockDType dtype, int64_t i) {
-    return dtype == OPDOCK_FLOAT32 ? ((const float *)data)[i] : ((const double *)data)[i];
-}
-
-OPDOCK_INLINE void set_value_at(void *data, OpdockDType dtype, int64_t i, double value) {
-    if (dtype == OPDOCK_FLOAT32) {
-        ((float *)data)[i] = (float)value;
-    } else {
-        ((double *)data)[i] = value;
-    }
-}
-
 /* ---- Forward ------------------------------------------------------------------------------- */
 
 /* Returns one column of a message, or under dot, one term of it. */
@@ -124,7 +113,7 @@ OPDOCK_INLINE double message_at(const Messages *messages, Edge edge, int64_t pla
         for (int32_t which = LHS; which <= (messages->op == OP_COPY ? LHS : RHS); which++) {
             const Side *side = &messages->sides[which];
             const int64_t i = row_of(side, edge) * side->width + place_of(messages, side->axes, j);
-            operands[which] = value_at(side->data, messages->dtype, i);
+            operands[which] = real_at(side->data, messages->dtype, i);
         }
         sum += apply_op(messages->op, operands[LHS], operands[RHS]);
     }

@@ -342,13 +342,13 @@ static OpdockStatus cut_slices(OpResource *res, AttentionPass *pass) {
     const int64_t per_head = width < LANES ? 0 : ceil_div(width, LANES);
     const int64_t count = pass->attention.heads * per_head;
     pass->num_slices = ceil_div(count, TILE) * TILE;
-    Slice *slices = res->alloc_cpu(res, pass->num_slices, sizeof *slices);
-    for (int64_t i = 0; slices && per_head > 0 && i < pass->num_slices; i++) {
+    Slice *slices = TRY_ALLOC(res, pass->num_slices, sizeof *slices);
+    for (int64_t i = 0; per_head > 0 && i < pass->num_slices; i++) {
         const int64_t head = min64(i, count - 1) / per_head;
         slices[i] = (Slice){head * width + min64(i % per_head * LANES, width - LANES), head};
     }
     pass->slices = slices;
-    return slices ? OPDOCK_OK : OPDOCK_NO_MEMORY;
+    return OPDOCK_OK;
 }
 
 OpdockStatus VARIANT(attend)(OpResource *res, const Attention *attention) {
@@ -362,10 +362,7 @@ OpdockStatus VARIANT(attend)(OpResource *res, const Attention *attention) {
         return run_pass(res, &pass, TARGET_DST, attention->out, attention->normalisers);
     }
     const int64_t count = attention->graph->shape[TARGET_DST] * heads;
-    pass.alignments = res->alloc_cpu(res, count, sizeof(Real));
-    if (!pass.alignments) {
-        return OPDOCK_NO_MEMORY;
-    }
+    pass.alignments = TRY_ALLOC(res, count, sizeof(Real));
     OPDOCK_TRY(
         res->parallel_for(res, count, grain_for(attention->width * 8), find_alignments, &pass));
     OPDOCK_TRY(run_pass(res, &pass, TARGET_DST, NULL, attention->score_gradients[TARGET_DST]));

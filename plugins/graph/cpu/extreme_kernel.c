@@ -181,8 +181,8 @@ OpdockStatus VARIANT(copy_extremes)(OpResource *res, const Fold *fold, const voi
         search.step = FIND_WINNERS;
         search.pattern = &fold->by_output.pattern;
         search.known = output;
-        search.out = res->alloc_cpu(res, messages->sides[OUT].rows * pass.width, sizeof(Real));
-        OPDOCK_TRY(search.out ? run(res, &search) : OPDOCK_NO_MEMORY);
+        search.out = TRY_ALLOC(res, messages->sides[OUT].rows * pass.width, sizeof(Real));
+        OPDOCK_TRY(run(res, &search));
         pass.step = COLLECT;
         pass.gathered = messages->sides[OUT].data;
         pass.known = search.out;

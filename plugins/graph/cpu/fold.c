@@ -38,13 +38,13 @@ SPECIALISED void gather_as(const FoldPlan *plan, Batch *batch, int32_t which, Op
         if (first < 0) {
             memset(to, 0, (size_t)columns * sizeof *to);
         } else if (side.width == 1) {
-            const double value = value_at(side.data, dtype, first);
+            const double value = real_at(side.data, dtype, first);
             for (int64_t j = 0; j < columns; j++) {
                 to[j] = value;
             }
         } else {
             for (int64_t j = 0; j < columns; j++) {
-                to[j] = value_at(side.data, dtype, first + (places ? places[j] : j));
+                to[j] = real_at(side.data, dtype, first + (places ? places[j] : j));
             }
         }
     }
@@ -254,7 +254,7 @@ static void finish_group(const FoldPlan *plan, int64_t group, void *state) {
     }
     void *result = fold->result;
     for (int64_t j = 0; j < width; j++) {
-        set_value_at(result, dtype, group * width + j, totals[j]);
+        set_real(result, dtype, group * width + j, totals[j]);
     }
 }
 
@@ -346,12 +346,12 @@ static OpdockStatus list_places(OpResource *res, FoldPlan *plan, int32_t which) 
     if (!is_broadcast(messages, which)) {
         return OPDOCK_OK;
     }
-    int64_t *places = res->alloc_cpu(res, messages->columns, sizeof *places);
-    for (int64_t j = 0; places && j < messages->columns; j++) {
+    int64_t *places = TRY_ALLOC(res, messages->columns, sizeof *places);
+    for (int64_t j = 0; j < messages->columns; j++) {
         places[j] = place_of(messages, side->axes, j);
     }
     plan->places[which] = places;
-    return places ? OPDOCK_OK : OPDOCK_NO_MEMORY;
+    return OPDOCK_OK;
 }
 
 OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold) {

@@ -60,16 +60,13 @@ static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Sid
                                Walk *walk) {
     const int64_t edges = graph->count;
     const OpdockDType dtype = graph->sparse->index_dtype;
-    const char *ends = res->pattern_cache(res, graph, ENDS_TAG, OPDOCK_CPU, edges,
-                                          2 * OPDOCK_DTYPE_BYTES(dtype), fill_ends, (void *)graph);
-    int64_t *starts = res->alloc_cpu(res, saturating_add(side->rows, 2), sizeof *starts);
-    int64_t *ids = res->alloc_cpu(res, edges, sizeof *ids);
-    if (!ends || !starts || !ids) {
-        return OPDOCK_NO_MEMORY;
-    }
+    const char *ends =
+        TRY_MEMORY(res->pattern_cache(res, graph, ENDS_TAG, OPDOCK_CPU, edges,
+                                      2 * OPDOCK_DTYPE_BYTES(dtype), fill_ends, (void *)graph));
+    int64_t *starts = TRY_ZEROS(res, saturating_add(side->rows, 2), sizeof *starts);
+    int64_t *ids = TRY_ALLOC(res, edges, sizeof *ids);
     walk->sources = (Ids){ends, dtype};
     walk->destinations = (Ids){ends + edges * OPDOCK_DTYPE_BYTES(dtype), dtype};
-    OPDOCK_TRY(zero_bytes(res, starts, (side->rows + 2) * (int64_t)sizeof *starts));
     for (int64_t id = 0; id < edges; id++) {
         const int64_t row = row_of(side, edge_at(walk, 0, id, 0));
         starts[row + 2] += row >= 0;
@@ -109,7 +106,7 @@ SPECIALISED void divide_as(const Division *division, int64_t begin, int64_t end,
     for (int64_t row = begin; row < end; row++) {
         const double share = 1 / (double)max64(1, group_size(division->by_destination, row));
         for (int64_t i = row * width; i < (row + 1) * width; i++) {
-            set_value_at(to, dtype, i, share * value_at(from, dtype, i));
+            set_real(to, dtype, i, share * real_at(from, dtype, i));
         }
     }
 }
@@ -129,10 +126,9 @@ static OpdockStatus undo_mean(OpResource *res, const Fold *fold, SparseProduct *
     const int64_t rows = messages->sides[OUT].rows;
     const int64_t row_bytes = messages->columns * OPDOCK_DTYPE_BYTES(messages->dtype);
     Division division = {messages, &fold->by_output, product->factors[TARGET_DST],
-                         res->alloc_cpu(res, rows, row_bytes)};
+                         TRY_ALLOC(res, rows, row_bytes)};
     product->factors[TARGET_DST] = division.to;
-    return division.to ? res->parallel_for(res, rows, grain_for(row_bytes), divide_chunk, &division)
-                       : OPDOCK_NO_MEMORY;
+    return res->parallel_for(res, rows, grain_for(row_bytes), divide_chunk, &division);
 }
 
 static OpdockStatus spmm_or_sddmm(OpResource *res, const Fold *fold, SparseProduct *product) {

@@ -43,11 +43,8 @@ OpdockStatus sweep_rows(OpResource *res, const Pattern *pattern, const Sweep *sw
     OPDOCK_TRY(split_of(res, pattern, &run.split));
     run.workspace_stride =
         saturating_multiply(ceil_div(sweep->workspace_bytes, CACHE_LINE), CACHE_LINE);
-    run.partials = res->alloc_cpu(res, run.split.num_pieces, sweep->partial_bytes);
-    run.workspaces = res->alloc_cpu(res, res->num_workers, run.workspace_stride);
-    if (!run.partials || !run.workspaces) {
-        return OPDOCK_NO_MEMORY;
-    }
+    run.partials = TRY_ALLOC(res, run.split.num_pieces, sweep->partial_bytes);
+    run.workspaces = TRY_ALLOC(res, res->num_workers, run.workspace_stride);
     const int64_t grain = span_grain(sweep->entry_bytes);
     OPDOCK_TRY(res->parallel_for(res, run.split.num_spans, grain, reduce_spans, &run));
     if (!sweep->join || run.split.num_long_rows == 0) {

@@ -22,8 +22,8 @@ struct DeviceFold : Fold {
 
     __device__ double operand(int32_t which, Edge edge, int64_t column) const {
         const Side &from = messages.sides[which];
-        return from.data ? value_at(from.data, messages.dtype,
-                                    row_of(&from, edge) * from.width + id_at(places[which], column))
+        return from.data ? real_at(from.data, messages.dtype,
+                                   row_of(&from, edge) * from.width + id_at(places[which], column))
                          : 0;
     }
 
@@ -38,7 +38,7 @@ struct DeviceFold : Fold {
 
     __device__ double message_gradient(Edge edge, int64_t row, int64_t place) const {
         const int64_t i = row * messages.sides[OUT].width + place;
-        const double gradient = value_at(messages.sides[OUT].data, messages.dtype, i);
+        const double gradient = real_at(messages.sides[OUT].data, messages.dtype, i);
         if (tallies) {
             const double own = messages.reducer == REDUCE_PROD ? message(edge, place) : 0;
             return tallied_gradient(&messages, gradient, &tallies[i], own, edge.id);
@@ -94,7 +94,7 @@ struct ValueFold : DeviceFold {
                         ? mended_output(this, row, place)
                         : conclude(&messages, total, group_size(&walk, row));
         }
-        set_value_at(result, messages.dtype, row * width + place, total);
+        set_real(result, messages.dtype, row * width + place, total);
     }
 };
 

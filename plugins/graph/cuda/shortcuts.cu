@@ -13,7 +13,7 @@ OpdockStatus divide_by_degree(OpResource *res, const Messages &messages, Walk by
     const OpdockDType dtype = messages.dtype;
     return opdock_for_each(res, messages.sides[OUT].rows * width, [=] __device__(int64_t i) {
         const int64_t degree = group_size(&by_destination, i / width);
-        set_value_at(to, dtype, i, value_at(from, dtype, i) / (degree ? degree : 1));
+        set_real(to, dtype, i, real_at(from, dtype, i) / (degree ? degree : 1));
     });
 }
 

@@ -140,10 +140,7 @@ OpdockStatus store_union(OpResource *res, const Lines *a, const Lines *b, MXTens
     if (!is_compressed(out)) {
         return out->stype == OPDOCK_DENSE ? OPDOCK_OK : store_union_of_rows(res, a, b, out);
     }
-    Sum sum = {.a = *a, .b = *b, .counts = res->alloc_cpu(res, a->size, sizeof(int64_t))};
-    if (!sum.counts) {
-        return OPDOCK_NO_MEMORY;
-    }
+    Sum sum = {.a = *a, .b = *b, .counts = TRY_ALLOC(res, a->size, sizeof(int64_t))};
     const int64_t grain = grain_for(8 + 8 * (a->count + b->count) / max64(1, a->size));
     OPDOCK_TRY(res->parallel_for(res, a->size, grain, count_union, &sum));
     OPDOCK_TRY(store_counts(res, out, sum.counts));

@@ -66,10 +66,9 @@ static OpdockStatus row_major(OpResource *res, const Form *form, const MXTensor 
         return OPDOCK_OK;
     }
     const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
-    void *copy = res->alloc_cpu(res, matrix->count, size);
+    void *copy = TRY_ALLOC(res, matrix->count, size);
     *values = copy;
-    return copy ? transpose_dense(res, copy, matrix->data, form->width, rows, size)
-                : OPDOCK_NO_MEMORY;
+    return transpose_dense(res, copy, matrix->data, form->width, rows, size);
 }
 
 /* Returns whether a result stores only the rows that S gives it. Any other row_sparse one stores
@@ -90,12 +89,9 @@ static OpdockStatus make_compact(OpResource *res, Pattern *pattern, bool *transp
 static OpdockStatus spmm_transposed_copy(OpResource *res, const Pattern *pattern, Spmm sum) {
     const int64_t index_size = OPDOCK_DTYPE_BYTES(pattern->index_dtype);
     const int64_t size = OPDOCK_DTYPE_BYTES(sum.dtype);
-    void *indptr = res->alloc_cpu(res, saturating_add(pattern->columns, 1), index_size);
-    void *indices = res->alloc_cpu(res, pattern->nnz, index_size);
-    void *values = res->alloc_cpu(res, pattern->nnz, size);
-    if (!indptr || !indices || !values) {
-        return OPDOCK_NO_MEMORY;
-    }
+    void *indptr = TRY_ALLOC(res, saturating_add(pattern->columns, 1), index_size);
+    void *indices = TRY_ALLOC(res, pattern->nnz, index_size);
+    void *values = TRY_ALLOC(res, pattern->nnz, size);
     OPDOCK_TRY(transpose_entries(res, pattern, sum.weights, size, indptr, indices, values));
     const Pattern transposed = {pattern->columns,     pattern->rows, pattern->nnz,
                                 pattern->index_dtype, indptr,        .indices = indices};
@@ -148,10 +144,7 @@ static OpdockStatus spmm_into(OpResource *res, const Form *form, Pattern pattern
         return spmm_any_way(res, &pattern, transpose, sum);
     }
     const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
-    sum.out = res->alloc_cpu(res, result->count, size);
-    if (!sum.out) {
-        return OPDOCK_NO_MEMORY;
-    }
+    sum.out = TRY_ALLOC(res, result->count, size);
     OPDOCK_TRY(spmm_any_way(res, &pattern, transpose, sum));
     return transpose_dense(res, result->data, sum.out, rows, form->width, size);
 }

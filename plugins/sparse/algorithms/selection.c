@@ -52,10 +52,7 @@ static OpdockStatus select_lines(OpResource *res, Selection *job, MXTensor *out)
     const Map map = job->map;
     const Lines x = job->x;
     const int64_t size = out->shape[map.dim];
-    job->starts = res->alloc_cpu(res, size, sizeof(int64_t));
-    if (!job->starts) {
-        return OPDOCK_NO_MEMORY;
-    }
+    job->starts = TRY_ALLOC(res, size, sizeof(int64_t));
     for (int64_t k = 0; k < size; k++) {
         const Line source = find_line(&x, map_source(&map, k));
         job->starts[k] = source.first;
@@ -213,9 +210,7 @@ static OpdockStatus reverse_index(OpResource *res, Selection *job) {
     ones.indices = sources.indices;
     OPDOCK_TRY(pattern_transpose(res, &ones, &targets));
     job->targets = pattern_rows(&targets);
-    void *wanted;
-    OPDOCK_TRY(alloc_zeros(res, ones.columns, sizeof(bool), &wanted));
-    job->wanted = wanted;
+    job->wanted = TRY_ZEROS(res, ones.columns, sizeof(bool));
     for (int64_t p = 0; p < ones.nnz; p++) {
         job->repeats |= job->wanted[pattern_column(&ones, p)];
         job->wanted[pattern_column(&ones, p)] = true;
@@ -225,8 +220,8 @@ static OpdockStatus reverse_index(OpResource *res, Selection *job) {
 
 static OpdockStatus spread_entries(OpResource *res, Selection *job, MXTensor *out) {
     const int64_t size = job->x.size;
-    job->picked = res->alloc_cpu(res, size + job->x.count / 64, sizeof(uint64_t));
-    OPDOCK_TRY(job->picked ? reverse_index(res, job) : OPDOCK_NO_MEMORY);
+    job->picked = TRY_ALLOC(res, size + job->x.count / 64, sizeof(uint64_t));
+    OPDOCK_TRY(reverse_index(res, job));
     OPDOCK_TRY(team_run(res, team_for(res, job->x.count, 0), size, count_targets, job));
     OPDOCK_TRY(store_counts(res, out, job->counts));
     job->out = stored_lines(out);
@@ -239,9 +234,8 @@ static OpdockStatus spread_entries(OpResource *res, Selection *job, MXTensor *ou
     }
     job->room = 2 * largest + 8; /* and two cache lines between workers */
     const Team team = team_for(res, job->x.count + job->out.count, largest);
-    job->pairs = res->alloc_cpu(res, team.workers * job->room, sizeof(Pair));
-    return job->pairs ? team_run(res, team, ceil_div(size, BATCH), write_targets, job)
-                      : OPDOCK_NO_MEMORY;
+    job->pairs = TRY_ALLOC(res, team.workers * job->room, sizeof(Pair));
+    return team_run(res, team, ceil_div(size, BATCH), write_targets, job);
 }
 
 /* ---- Blocks -------------------------------------------------------------------------------- */
@@ -252,10 +246,7 @@ static OpdockStatus store_selected_rows(OpResource *res, const Map *map, const M
     const MXSparse *rows = x->sparse;
     const Map reverse = map_reversed(*map, out);
     const int64_t candidates = map->index ? map->index->count : rows->nnz;
-    int64_t *ids = res->alloc_cpu(res, candidates, sizeof *ids);
-    if (!ids) {
-        return OPDOCK_NO_MEMORY;
-    }
+    int64_t *ids = TRY_ALLOC(res, candidates, sizeof *ids);
     int64_t count = 0;
     for (int64_t i = 0; i < candidates; i++) {
         if (map->index) {
@@ -278,10 +269,8 @@ OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, M
                                               : store_like(res, out, x));
         return gather_values(res, map, x, out);
     }
-    void *counts;
-    OPDOCK_TRY(alloc_zeros(res, out->shape[major_dim(out)], sizeof(int64_t), &counts));
-    Selection job = {
-        .map = *map, .x = stored_lines(x), .size = OPDOCK_DTYPE_BYTES(x->dtype), .counts = counts};
+    Selection job = {.map = *map, .x = stored_lines(x), .size = OPDOCK_DTYPE_BYTES(x->dtype)};
+    job.counts = TRY_ZEROS(res, out->shape[major_dim(out)], sizeof(int64_t));
     if (map->dim == major_dim(x)) {
         return select_lines(res, &job, out);
     }

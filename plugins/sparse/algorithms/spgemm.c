@@ -140,10 +140,7 @@ static OpdockStatus fill_lines(OpResource *res, Spgemm *job, Team team, LineBody
     if (job->out.count == 0) {
         return OPDOCK_OK;
     }
-    void *sums;
-    OPDOCK_TRY(
-        alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(double), &sums));
-    job->sums = sums;
+    job->sums = TRY_ZEROS(res, saturating_multiply(team.workers, job->stride), sizeof(double));
     return team_each_line(res, team, &job->out, body, job);
 }
 
@@ -219,14 +216,9 @@ static OpdockStatus refuse_early(OpResource *res, const Spgemm *job, MXTensor *o
 
 static OpdockStatus spgemm_compressed(OpResource *res, Spgemm *job, MXTensor *out) {
     const Team team = team_of(res, job, job->left->count);
-    void *counts;
-    void *stamps;
-    OPDOCK_TRY(alloc_zeros(res, job->left->size, sizeof(int64_t), &counts));
+    job->counts = TRY_ZEROS(res, job->left->size, sizeof(int64_t));
     OPDOCK_TRY(index_sets(res, team.workers, job->right->length, &job->sets));
-    OPDOCK_TRY(
-        alloc_zeros(res, saturating_multiply(team.workers, job->stride), sizeof(int64_t), &stamps));
-    job->counts = counts;
-    job->stamps = stamps;
+    job->stamps = TRY_ZEROS(res, saturating_multiply(team.workers, job->stride), sizeof(int64_t));
     OPDOCK_TRY(refuse_early(res, job, out));
     OPDOCK_TRY(team_each_line(res, team, job->left, count_line, job));
     OPDOCK_TRY(store_counts(res, out, job->counts));
@@ -250,10 +242,7 @@ static OpdockStatus spgemm_renumbered(OpResource *res, const Lines *left, Lines 
 
 static OpdockStatus store_reached_rows(OpResource *res, const Spgemm *job, MXTensor *out) {
     const int64_t candidates = job->left->count ? job->left->stored : 0;
-    int64_t *ids = res->alloc_cpu(res, candidates, sizeof *ids);
-    if (!ids) {
-        return OPDOCK_NO_MEMORY;
-    }
+    int64_t *ids = TRY_ALLOC(res, candidates, sizeof *ids);
     int64_t count = 0;
     for (int64_t place = 0; place < candidates; place++) {
         const Line left = stored_line(job->left, place);

@@ -57,9 +57,7 @@ OpdockStatus sum_terms(OpResource *res, Terms terms, const MXTensor *x, const MX
     TermLoop loop;
     OPDOCK_TRY(start_loop(res, terms, x, sums, &loop));
     const int64_t count = loop.by_index ? loop.lines.length : loop.lines.stored;
-    void *totals;
-    OPDOCK_TRY(alloc_zeros(res, count, sizeof(double), &totals));
-    loop.totals = totals;
+    loop.totals = TRY_ZEROS(res, count, sizeof(double));
     /* All lines add to the totals of the indices, so one worker takes them, in order. */
     const Team team = {x->count, loop.by_index ? 1 : res->num_workers};
     OPDOCK_TRY(team_each_line(res, team, &loop.lines, sum_line, &loop));

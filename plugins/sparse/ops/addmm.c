@@ -22,15 +22,12 @@ typedef struct Block {
 /* Copies some rows of a row_sparse tensor. */
 static OpdockStatus copy_rows(OpResource *res, const MXTensor *from, const Line *rows,
                               Block *copy) {
-    int64_t *ids = res->alloc_cpu(res, rows->count, sizeof *ids);
+    int64_t *ids = TRY_ALLOC(res, rows->count, sizeof *ids);
     copy->sparse = (MXSparse){.index_dtype = OPDOCK_INT64, .nnz = rows->count, .indices = ids};
     copy->tensor = *from;
     copy->tensor.sparse = &copy->sparse;
     copy->tensor.count = saturating_multiply(rows->count, from->shape[1]);
-    copy->tensor.data = res->alloc_cpu(res, copy->tensor.count, OPDOCK_DTYPE_BYTES(from->dtype));
-    if (!ids || !copy->tensor.data) {
-        return OPDOCK_NO_MEMORY;
-    }
+    copy->tensor.data = TRY_ALLOC(res, copy->tensor.count, OPDOCK_DTYPE_BYTES(from->dtype));
     for (int64_t i = 0; i < rows->count; i++) {
         ids[i] = line_index(rows, i);
     }

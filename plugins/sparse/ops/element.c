@@ -33,10 +33,7 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     const MXTensor *x_grad = call->input_grads[0];
     const int64_t *positions;
     OPDOCK_TRY(find_sources(call, res, &positions));
-    Pair *reads = res->alloc_cpu(res, out_grad->count, 2 * sizeof *reads);
-    if (!reads) {
-        return OPDOCK_NO_MEMORY;
-    }
+    Pair *reads = TRY_ALLOC(res, out_grad->count, 2 * sizeof *reads);
     int64_t count = 0;
     for (int64_t k = 0; k < out_grad->count; k++) {
         reads[count] = (Pair){positions[k], k};

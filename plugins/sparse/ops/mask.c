@@ -27,10 +27,7 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
 static OpdockStatus mask_map(const OpdockCall *call, OpResource *res, Map *map) {
     const MaskAttrs *attrs = call->attrs;
     const MXTensor *keep = call->inputs[1];
-    bool *flags = res->alloc_cpu(res, keep->count, sizeof *flags);
-    if (!flags) {
-        return OPDOCK_NO_MEMORY;
-    }
+    bool *flags = TRY_ALLOC(res, keep->count, sizeof *flags);
     for (int64_t i = 0; i < keep->count; i++) {
         flags[i] = any_nonzero(keep->data, keep->dtype, i, 1);
     }

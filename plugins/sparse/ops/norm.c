@@ -43,10 +43,7 @@ static void sum_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
 
 static OpdockStatus measure_as_scaled(OpResource *res, Norm *norm) {
     const int64_t chunks = ceil_div(norm->x.count, CHUNK);
-    norm->totals = res->alloc_cpu(res, chunks, sizeof(double));
-    if (!norm->totals) {
-        return OPDOCK_NO_MEMORY;
-    }
+    norm->totals = TRY_ALLOC(res, chunks, sizeof(double));
     OPDOCK_TRY(res->parallel_for(res, norm->x.count, CHUNK, sum_chunk, norm));
     double total = 0;
     for (int64_t i = 0; i < chunks; i++) {

@@ -31,10 +31,7 @@ static OpdockStatus pattern_of_any(OpResource *res, const MXTensor *tensor, Patt
     const Lines rows = stored_lines(tensor);
     OPDOCK_TRY(pattern_full(res, rows.stored, rows.length, pattern));
     void *indptr =
-        res->alloc_cpu(res, saturating_add(rows.size, 1), OPDOCK_DTYPE_BYTES(pattern->index_dtype));
-    if (!indptr) {
-        return OPDOCK_NO_MEMORY;
-    }
+        TRY_ALLOC(res, saturating_add(rows.size, 1), OPDOCK_DTYPE_BYTES(pattern->index_dtype));
     for (int64_t row = 0, place = 0; row <= rows.size; row++) {
         opdock_set_index(indptr, pattern->index_dtype, row, place * rows.length);
         place += place < rows.stored && stored_line(&rows, place).id == row;
@@ -61,11 +58,9 @@ static OpdockStatus read_side(const OpdockCall *call, OpResource *res, int dim, 
         return OPDOCK_OK;
     }
     const int64_t size = OPDOCK_DTYPE_BYTES(operand->dtype);
-    void *copy = res->alloc_cpu(res, operand->count, size);
+    void *copy = TRY_ALLOC(res, operand->count, size);
     *side = copy;
-    return copy ? transpose_dense(res, copy, operand->data, operand->shape[0], operand->shape[1],
-                                  size)
-                : OPDOCK_NO_MEMORY;
+    return transpose_dense(res, copy, operand->data, operand->shape[0], operand->shape[1], size);
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
@@ -114,8 +109,8 @@ static OpdockStatus operand_gradient(const OpdockCall *call, OpResource *res, in
         return sum_side(call, res, dim, gradient->data);
     }
     const int64_t size = OPDOCK_DTYPE_BYTES(gradient->dtype);
-    void *side_grad = res->alloc_cpu(res, gradient->count, size);
-    OPDOCK_TRY(side_grad ? sum_side(call, res, dim, side_grad) : OPDOCK_NO_MEMORY);
+    void *side_grad = TRY_ALLOC(res, gradient->count, size);
+    OPDOCK_TRY(sum_side(call, res, dim, side_grad));
     return transpose_dense(res, gradient->data, side_grad, gradient->shape[1], gradient->shape[0],
                            size);
 }

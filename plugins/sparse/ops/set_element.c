@@ -32,11 +32,8 @@ static const Pair *sort_coordinates(const MXTensor *ids, const MXTensor *indices
 static OpdockStatus written_lines(const OpdockCall *call, OpResource *res, Lines *lines) {
     const MXTensor *x = call->inputs[X];
     const int64_t count = call->inputs[ROWS]->count;
-    Pair *pairs = res->alloc_cpu(res, count, 2 * sizeof *pairs);
-    int64_t *ids = res->alloc_cpu(res, count + 1, 3 * sizeof *ids);
-    if (!pairs || !ids) {
-        return OPDOCK_NO_MEMORY;
-    }
+    Pair *pairs = TRY_ALLOC(res, count, 2 * sizeof *pairs);
+    int64_t *ids = TRY_ALLOC(res, count + 1, 3 * sizeof *ids);
     int64_t *indices = ids + count;
     int64_t *indptr = indices + count;
     *lines = (Lines){.size = x->shape[major_dim(x)],
@@ -93,10 +90,7 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     const int64_t size = OPDOCK_DTYPE_BYTES(rest.dtype);
     const int64_t *positions;
     OPDOCK_TRY(written_positions(call, res, &positions));
-    rest.data = res->alloc_cpu(res, rest.count, size);
-    if (!rest.data) {
-        return OPDOCK_NO_MEMORY;
-    }
+    rest.data = TRY_ALLOC(res, rest.count, size);
     OPDOCK_TRY(copy_bytes(res, rest.data, call->output_grads[0]->data, value_bytes(&rest)));
     for (int64_t k = inputs[ROWS]->count - 1; k >= 0; k--) {
         if (grads[VALUES]) {

@@ -56,10 +56,7 @@ static OpdockStatus row_sparse_forward(const OpdockCall *call, OpResource *res) 
     const MXTensor *x = call->inputs[0];
     MXTensor *out = call->outputs[0];
     const int64_t columns = x->count ? x->shape[1] : 0;
-    int64_t *kept = res->alloc_cpu(res, columns, sizeof *kept);
-    if (!kept) {
-        return OPDOCK_NO_MEMORY;
-    }
+    int64_t *kept = TRY_ALLOC(res, columns, sizeof *kept);
     int64_t count = 0;
     for (int64_t column = 0; column < columns; column++) {
         int64_t i = column;

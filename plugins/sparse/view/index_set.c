@@ -1,23 +1,12 @@
 #include "index_set.h"
 
-#include "lines.h"
-
 OpdockStatus index_sets(OpResource *res, int64_t count, int64_t limit, IndexSet **sets) {
-    *sets = res->alloc_cpu(res, count, sizeof **sets);
-    if (!*sets) {
-        return OPDOCK_NO_MEMORY;
-    }
+    *sets = TRY_ALLOC(res, count, sizeof **sets);
     const int64_t groups = ceil_div(limit, 64L * 64);
     for (int64_t i = 0; i < count; i++) {
-        void *bits;
-        void *words;
-        OPDOCK_TRY(alloc_zeros(res, groups, 64 * sizeof(uint64_t), &bits));
-        OPDOCK_TRY(alloc_zeros(res, groups, sizeof(uint64_t), &words));
-        Pair *list = res->alloc_cpu(res, groups, 2 * sizeof *list);
-        if (!list) {
-            return OPDOCK_NO_MEMORY;
-        }
-        (*sets)[i] = (IndexSet){.bits = bits, .words = words, .groups = list};
+        (*sets)[i] = (IndexSet){.bits = TRY_ZEROS(res, groups, 64 * sizeof(uint64_t)),
+                                .words = TRY_ZEROS(res, groups, sizeof(uint64_t)),
+                                .groups = TRY_ALLOC(res, groups, 2 * sizeof(Pair))};
     }
     return OPDOCK_OK;
 }

@@ -78,10 +78,7 @@ OpdockStatus occupied_lines(OpResource *res, const Lines *lines, Line *ids) {
     if (!lines->indptr) {
         return OPDOCK_OK;
     }
-    int64_t *found = res->alloc_cpu(res, min64(lines->stored, lines->count), sizeof *found);
-    if (!found) {
-        return OPDOCK_NO_MEMORY;
-    }
+    int64_t *found = TRY_ALLOC(res, min64(lines->stored, lines->count), sizeof *found);
     *ids = id_list(found, 0);
     for (int64_t place = 0; place < lines->stored; place++) {
         const Line line = stored_line(lines, place);
@@ -158,11 +155,6 @@ OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, cons
 }
 
 /* ---- Making results ------------------------------------------------------------------------ */
-
-OpdockStatus alloc_zeros(OpResource *res, int64_t count, int64_t item_size, void **block) {
-    *block = res->alloc_cpu(res, count, item_size);
-    return *block ? zero_bytes(res, *block, count * item_size) : OPDOCK_NO_MEMORY;
-}
 
 OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts) {
     const int64_t size = out->shape[major_dim(out)];

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/pattern/derived.h"
+#include "common/reals.h"
 #include "common/values.h"
 
 typedef struct Lines {
@@ -77,11 +78,11 @@ static inline Lines with_values(Lines lines, const MXTensor *tensor) {
 
 /* These two need float32 or float64 values. */
 SPECIALISED double value_at(const Lines *lines, int64_t position) {
-    return opdock_value(&(MXTensor){.data = lines->values, .dtype = lines->dtype}, position);
+    return real_at(lines->values, lines->dtype, position);
 }
 
 SPECIALISED void set_value_at(const Lines *lines, int64_t position, double value) {
-    opdock_set_value(&(MXTensor){.data = lines->values, .dtype = lines->dtype}, position, value);
+    set_real(lines->values, lines->dtype, position, value);
 }
 
 /* Copies `count` adjacent values. */
@@ -191,9 +192,6 @@ OpdockStatus team_each_line(OpResource *res, Team team, const Lines *lines, Line
 OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, const void *job);
 
 /* ---- Making results ------------------------------------------------------------------------ */
-
-/* Gives scratch that is all zero. */
-OpdockStatus alloc_zeros(OpResource *res, int64_t count, int64_t item_size, void **block);
 
 /* Sizes a csr or csc result whose lines have `counts` entries, and writes its indptr. */
 OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts);

@@ -23,12 +23,8 @@ OpdockStatus map_pattern(OpResource *res, const Map *map, OpdockDType index_dtyp
                          Pattern *pattern) {
     const int64_t rows = map->index->count;
     const MXSparse arrays = {.index_dtype = index_dtype,
-                             .indptr =
-                                 res->alloc_cpu(res, rows + 1, OPDOCK_DTYPE_BYTES(index_dtype)),
-                             .indices = res->alloc_cpu(res, rows, OPDOCK_DTYPE_BYTES(index_dtype))};
-    if (!arrays.indptr || !arrays.indices) {
-        return OPDOCK_NO_MEMORY;
-    }
+                             .indptr = TRY_ALLOC(res, rows + 1, OPDOCK_DTYPE_BYTES(index_dtype)),
+                             .indices = TRY_ALLOC(res, rows, OPDOCK_DTYPE_BYTES(index_dtype))};
     *pattern = (Pattern){.rows = rows,
                          .columns = map->size,
                          .nnz = list_ones(map->index, map->size, &arrays),

@@ -38,8 +38,7 @@ static void search_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) 
 OpdockStatus find_positions(OpResource *res, const MXTensor *x, const MXTensor *rows,
                             const MXTensor *cols, int64_t count, const int64_t **positions) {
     Search search = {stored_lines(x), major_dim(x) ? cols : rows, major_dim(x) ? rows : cols,
-                     res->alloc_cpu(res, count, sizeof(int64_t))};
+                     TRY_ALLOC(res, count, sizeof(int64_t))};
     *positions = search.positions;
-    return search.positions ? res->parallel_for(res, count, grain_for(64), search_chunk, &search)
-                            : OPDOCK_NO_MEMORY;
+    return res->parallel_for(res, count, grain_for(64), search_chunk, &search);
 }

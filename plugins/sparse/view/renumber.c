@@ -10,12 +10,9 @@ static int64_t count_indices(const Lines *lines) {
 /* Sorting gives each index of `lines` its rank, and lists the distinct ones. */
 static OpdockStatus rank_indices(OpResource *res, Lines *lines, const int64_t **originals) {
     const int64_t count = count_indices(lines);
-    Pair *pairs = res->alloc_cpu(res, count, 2 * sizeof *pairs);
-    int64_t *used = res->alloc_cpu(res, count, sizeof *used);
-    void *ranks = res->alloc_cpu(res, count, OPDOCK_DTYPE_BYTES(lines->index_dtype));
-    if (!pairs || !used || !ranks) {
-        return OPDOCK_NO_MEMORY;
-    }
+    Pair *pairs = TRY_ALLOC(res, count, 2 * sizeof *pairs);
+    int64_t *used = TRY_ALLOC(res, count, sizeof *used);
+    void *ranks = TRY_ALLOC(res, count, OPDOCK_DTYPE_BYTES(lines->index_dtype));
     for (int64_t p = 0; p < count; p++) {
         pairs[p] = (Pair){opdock_index(lines->indices, lines->index_dtype, p), p};
     }
@@ -37,10 +34,7 @@ static OpdockStatus look_up_ranks(OpResource *res, Lines *lines, const int64_t *
                                   int64_t distinct) {
     const int64_t count = count_indices(lines);
     const OpdockDType dtype = lines->index_dtype;
-    void *ranks = res->alloc_cpu(res, count, OPDOCK_DTYPE_BYTES(dtype));
-    if (!ranks) {
-        return OPDOCK_NO_MEMORY;
-    }
+    void *ranks = TRY_ALLOC(res, count, OPDOCK_DTYPE_BYTES(dtype));
     for (int64_t p = 0; p < count; p++) {
         const int64_t index = opdock_index(lines->indices, dtype, p);
         const int64_t rank = bisect(used, OPDOCK_INT64, distinct, index);
