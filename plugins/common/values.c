@@ -19,14 +19,12 @@ uint64_t magnitude_bits(OpdockDType dtype) {
     }
 }
 
-bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count) {
-    const int64_t parts = dtype == OPDOCK_COMPLEX128 ? 2 : 1;
-    const int64_t size = min64(OPDOCK_DTYPE_BYTES(dtype), sizeof(uint64_t));
+bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count, int64_t step) {
     const uint64_t mask = magnitude_bits(dtype);
-    for (int64_t i = first * parts; i < (first + count) * parts; i++) {
-        uint64_t bits = 0;
-        copy_value(&bits, 0, data, i, size);
-        if (bits & mask) {
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t halves[2] = {0};
+        copy_value(halves, 0, data, first + i * step, OPDOCK_DTYPE_BYTES(dtype));
+        if ((halves[0] | halves[1]) & mask) {
             return true;
         }
     }

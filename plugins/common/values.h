@@ -80,9 +80,8 @@ SPECIALISED void copy_value(void *to, int64_t i, const void *from, int64_t j, in
  * zero. */
 uint64_t magnitude_bits(OpdockDType dtype);
 
-/* Returns whether any of data[first] to data[first + count - 1] is not zero. -0.0 is zero; NaN is
- * not. */
-bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count);
+/* Returns whether any of `count` values, `step` apart, is not zero. -0.0 is zero; NaN is not. */
+bool any_nonzero(const void *data, OpdockDType dtype, int64_t first, int64_t count, int64_t step);
 
 /* These run memcpy() and memset() on the host's threads. The pointers may be NULL if `bytes` is
  * 0. */
@@ -101,4 +100,14 @@ static inline bool shapes_differ(const MXTensor *a, const MXTensor *b) {
 /* Returns the size of a tensor's stored values. */
 static inline int64_t value_bytes(const MXTensor *tensor) {
     return tensor->count * OPDOCK_DTYPE_BYTES(tensor->dtype);
+}
+
+/* One hook can serve as both forward and backward. These return what it reads and writes: the first
+ * input and output, or in backward the gradients of that output and that input. */
+static inline const MXTensor *source_of(const OpdockCall *call) {
+    return call->input_grads ? call->output_grads[0] : call->inputs[0];
+}
+
+static inline MXTensor *result_of(const OpdockCall *call) {
+    return call->input_grads ? call->input_grads[0] : call->outputs[0];
 }

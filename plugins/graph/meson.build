@@ -1,5 +1,6 @@
 graph_sources = files(
   'call/attention.c',
+  'call/passing.c',
   'call/reduce.c',
   'call/shortcuts.c',
   'call/softmax.c',

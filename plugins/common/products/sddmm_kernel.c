@@ -1,6 +1,6 @@
 /* A row's entries go in groups, which share the loads of the row's own operand and the shuffles
  * that add up lanes. A product has the same bits wherever in a group it falls. */
-#include "sddmm_kernel.h"
+#include "sddmm.h"
 
 #include "common/vector.h"
 

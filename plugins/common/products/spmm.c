@@ -112,25 +112,29 @@ static const void *span_weights(const SpmmPlan *plan, const Span *span, int32_t 
 
 /* ---- Spans --------------------------------------------------------------------------------- */
 
-SPECIALISED void divide_rows(const SpmmPlan *plan, int64_t first_row, int64_t end_row,
-                             OpdockDType dtype) {
-    const Pattern pattern = plan->pattern;
-    const int64_t width = plan->sum.width;
-    void *out = plan->sum.out;
-    for (int64_t row = first_row; row < end_row; row++) {
+SPECIALISED void divide_as(const Division job, int64_t begin, int64_t end, OpdockDType dtype) {
+    const Pattern pattern = *job.pattern;
+    for (int64_t row = begin; row < end; row++) {
         const int64_t count = pattern_start(&pattern, row + 1) - pattern_start(&pattern, row);
         const double share = 1 / (double)max64(1, count);
-        for (int64_t i = row * width; i < (row + 1) * width; i++) {
-            set_real(out, dtype, i, share * real_at(out, dtype, i));
+        for (int64_t i = row * job.width; i < (row + 1) * job.width; i++) {
+            set_real(job.to, dtype, i, share * real_at(job.from, dtype, i));
         }
     }
 }
 
+void divide_rows(void *division, int64_t begin, int64_t end, int32_t worker) {
+    const Division *job = division;
+    job->dtype == OPDOCK_FLOAT32 ? divide_as(*job, begin, end, OPDOCK_FLOAT32)
+                                 : divide_as(*job, begin, end, OPDOCK_FLOAT64);
+}
+
 /* This runs for rows whose sums are complete, while they are still in the cache. */
 static void finish_rows(const SpmmPlan *plan, int64_t first_row, int64_t end_row) {
-    if (plan->sum.mean) {
-        plan->sum.dtype == OPDOCK_FLOAT32 ? divide_rows(plan, first_row, end_row, OPDOCK_FLOAT32)
-                                          : divide_rows(plan, first_row, end_row, OPDOCK_FLOAT64);
+    const Spmm *sum = &plan->sum;
+    if (sum->mean) {
+        Division job = {&plan->pattern, sum->dtype, sum->width, sum->out, sum->out};
+        divide_rows(&job, first_row, end_row, 0);
     }
 }
 

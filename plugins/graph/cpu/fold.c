@@ -1,7 +1,6 @@
 /* Edges are taken a few at a time. Their operands are gathered and broadcast into small buffers of
  * doubles, so that each later step is a plain loop, which the compiler turns into vector code. */
-#include "fold.h"
-
+#include "kernels.h"
 #include "sweep.h"
 
 enum { MOST_EDGES = 128, BUFFER_VALUES = 768 };

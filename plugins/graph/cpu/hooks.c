@@ -1,26 +1,13 @@
-/* The hooks of the CPU choose a kernel, and supply what the template in passing.h needs. */
-#include "hooks.h"
+/* The hooks of the CPU choose a kernel, and supply the loops that passing.h asks for. */
+#include "graph/call/hooks.h"
 
 #include "common/pattern/derived.h"
 #include "common/pattern/split.h"
 #include "common/products/sddmm.h"
 #include "common/products/spmm.h"
-#include "fold.h"
 #include "graph/call/passing.h"
 #include "graph/call/shortcuts.h"
 #include "kernels.h"
-
-static void *allocate(OpResource *res, int64_t count, int64_t item_size) {
-    return res->alloc_cpu(res, count, item_size);
-}
-
-static OpdockStatus clear(OpResource *res, void *to, int64_t bytes) {
-    return zero_bytes(res, to, bytes);
-}
-
-static OpdockStatus fold_generally(OpResource *res, const Fold *fold) {
-    return fold_on_cpu(res, fold);
-}
 
 static OpdockStatus find_shared_group(OpResource *res, const Walk *walk, int64_t *group) {
     *group = -1;
@@ -28,11 +15,6 @@ static OpdockStatus find_shared_group(OpResource *res, const Walk *walk, int64_t
         *group = group_size(walk, i) > 1 ? i : -1;
     }
     return OPDOCK_OK;
-}
-
-static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target,
-                            Pattern *pattern) {
-    return pattern_by_rows(res, graph, target == TARGET_DST, pattern);
 }
 
 /* ---- Mappings ------------------------------------------------------------------------------ */
@@ -91,44 +73,15 @@ static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Sid
 
 /* ---- Shortcuts ----------------------------------------------------------------------------- */
 
-typedef struct Division {
-    const Messages *messages;
-    const Walk *by_destination;
-    const void *from;
-    void *to;
-} Division;
-
-SPECIALISED void divide_as(const Division *division, int64_t begin, int64_t end,
-                           OpdockDType dtype) {
-    const int64_t width = division->messages->columns;
-    const void *from = division->from;
-    void *to = division->to;
-    for (int64_t row = begin; row < end; row++) {
-        const double share = 1 / (double)max64(1, group_size(division->by_destination, row));
-        for (int64_t i = row * width; i < (row + 1) * width; i++) {
-            set_real(to, dtype, i, share * real_at(from, dtype, i));
-        }
-    }
-}
-
-static void divide_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Division *division = arg;
-    if (division->messages->dtype == OPDOCK_FLOAT32) {
-        divide_as(division, begin, end, OPDOCK_FLOAT32);
-    } else {
-        divide_as(division, begin, end, OPDOCK_FLOAT64);
-    }
-}
-
 /* Replaces the gradient of a mean with that of the sum. */
 static OpdockStatus undo_mean(OpResource *res, const Fold *fold, SparseProduct *product) {
     const Messages *messages = &fold->messages;
     const int64_t rows = messages->sides[OUT].rows;
     const int64_t row_bytes = messages->columns * OPDOCK_DTYPE_BYTES(messages->dtype);
-    Division division = {messages, &fold->by_output, product->factors[TARGET_DST],
-                         TRY_ALLOC(res, rows, row_bytes)};
+    Division division = {&fold->by_output.pattern, messages->dtype, messages->columns,
+                         product->factors[TARGET_DST], TRY_ALLOC(res, rows, row_bytes)};
     product->factors[TARGET_DST] = division.to;
-    return res->parallel_for(res, rows, grain_for(row_bytes), divide_chunk, &division);
+    return res->parallel_for(res, rows, grain_for(row_bytes), divide_rows, &division);
 }
 
 static OpdockStatus spmm_or_sddmm(OpResource *res, const Fold *fold, SparseProduct *product) {
@@ -176,7 +129,9 @@ static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *outp
 /* ---- Hooks --------------------------------------------------------------------------------- */
 
 OpdockStatus reduce_on_cpu(const OpdockCall *call, OpResource *res) {
-    return pass_messages(call, res, find_stray_id);
+    const Device cpu = {res->alloc_cpu, zero_bytes,        find_stray_id, pattern_by_rows,
+                        by_mapping,     find_shared_group, shortcut,      fold_on_cpu};
+    return pass_messages(call, res, &cpu);
 }
 
 OpdockStatus softmax_on_cpu(const OpdockCall *call, OpResource *res) {
@@ -186,7 +141,8 @@ OpdockStatus softmax_on_cpu(const OpdockCall *call, OpResource *res) {
     }
     const Pattern stored = pattern_of(softmax.graph);
     OPDOCK_TRY(softmax.compact ? pattern_transpose_compact(res, &stored, &softmax.groups)
-                               : by_node(res, softmax.graph, softmax.by, &softmax.groups));
+                               : pattern_by_rows(res, softmax.graph, softmax.by == TARGET_DST,
+                                                 &softmax.groups));
     return PICK_VARIANT(softmax, call->isa, softmax.dtype, SPAN_ENTRIES)(res, &softmax);
 }
 

@@ -1,10 +1,13 @@
-/* The CPU's vector code is built for each instruction set and float type. */
+/* These are the CPU's kernels. All but the first are built for each instruction set and dtype. */
 #pragma once
 
 #include "common/variants.h"
 #include "graph/call/attention.h"
 #include "graph/call/fold.h"
 #include "graph/call/softmax.h"
+
+/* This is the general path for message passing. */
+OpdockStatus fold_on_cpu(OpResource *res, const Fold *fold);
 
 /* This kernel takes the max or min of the sources' rows. It needs edge ids that fit an int32, and
  * rows no shorter than a vector. Forward gives up if a message may be NaN. */

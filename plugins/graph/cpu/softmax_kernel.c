@@ -134,7 +134,7 @@ static void write_gradients(const Softmax *softmax, const int64_t *places, int64
     }
 }
 
-static void spmm_span(const void *job, const Span *span, void *partial, void *workspace) {
+static void differentiate_span(const void *job, const Span *span, void *partial, void *workspace) {
     const Softmax *softmax = job;
     const Real *y = softmax->values;
     const Real *dy = softmax->out_gradient;
@@ -187,7 +187,7 @@ OpdockStatus VARIANT(softmax)(OpResource *res, const Softmax *softmax) {
                  .partial_bytes =
                      softmax->width * (int64_t)(backward ? sizeof(double) : sizeof(Normaliser)),
                  .workspace_bytes = sizeof(Workspace),
-                 .reduce = backward ? spmm_span : normalise_span,
+                 .reduce = backward ? differentiate_span : normalise_span,
                  .join = backward ? join_sums : join_pieces,
                  .revisit = backward ? write_piece : correct_piece});
 }

@@ -35,3 +35,6 @@ inline OpdockStatus stored_edges(OpResource *res, const MXTensor *graph, StoredE
     return gpu::rows_of_entries(
         res, graph, stored_by(graph) == TARGET_SRC ? &edges->sources : &edges->destinations);
 }
+
+/* Does the fold and sets *done, if shortcuts.cu has a kernel for it. */
+OpdockStatus shortcut_on_cuda(OpResource *res, const Fold *fold, const void *output, bool *done);

@@ -1,11 +1,11 @@
 /* Message passing runs here on a GPU. A thread takes one value of a row, with the arithmetic of
  * messages.h. */
 #include "common/cuda/scan.cuh"
-#include "shortcuts.cuh"
+#include "edges.cuh"
 
 extern "C" {
+#include "graph/call/hooks.h"
 #include "graph/call/passing.h"
-#include "hooks.h"
 }
 
 namespace {
@@ -193,10 +193,10 @@ static Pattern plain_pattern(const gpu::Pattern &from) {
     return pattern;
 }
 
-static OpdockStatus by_node(OpResource *res, const MXTensor *graph, int32_t target,
+static OpdockStatus by_node(OpResource *res, const MXTensor *graph, bool transposed,
                             Pattern *pattern) {
     gpu::Pattern found;
-    OPDOCK_TRY(gpu::pattern_by_rows(res, graph, target == TARGET_DST, &found));
+    OPDOCK_TRY(gpu::pattern_by_rows(res, graph, transposed, &found));
     *pattern = plain_pattern(found);
     return OPDOCK_OK;
 }
@@ -242,18 +242,8 @@ static OpdockStatus find_shared_group(OpResource *res, const Walk *walk, int64_t
     return OPDOCK_OK;
 }
 
-static void *allocate(OpResource *res, int64_t count, int64_t item_size) {
-    return res->alloc_gpu(res, count, item_size);
-}
-
-static OpdockStatus clear(OpResource *res, void *to, int64_t bytes) {
-    return gpu::zero_bytes(res, to, bytes);
-}
-
-static OpdockStatus shortcut(OpResource *res, const Fold *fold, const void *output, bool *done) {
-    return shortcut_on_cuda(res, fold, output, done);
-}
-
 OpdockStatus reduce_on_cuda(const OpdockCall *call, OpResource *res) {
-    return pass_messages(call, res, find_stray_id_cuda);
+    const Device cuda = {res->alloc_gpu, gpu::zero_bytes,   find_stray_id_cuda, by_node,
+                         by_mapping,     find_shared_group, shortcut_on_cuda,   fold_generally};
+    return pass_messages(call, res, &cuda);
 }

@@ -1,6 +1,6 @@
-#include "shortcuts.cuh"
-
+/* These kernels do the commonest calls on a GPU, in their own dtype and with vector loads. */
 #include "common/cuda/products.cuh"
+#include "edges.cuh"
 
 namespace {
 

@@ -6,8 +6,8 @@
 
 extern "C" {
 #include "graph/call/attention.h"
+#include "graph/call/hooks.h"
 #include "graph/call/softmax.h"
-#include "hooks.h"
 }
 
 namespace {

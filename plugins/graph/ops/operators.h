@@ -2,8 +2,7 @@
 #pragma once
 
 #include "common/variants.h"
-#include "graph/cpu/hooks.h"
-#include "graph/cuda/hooks.h"
+#include "graph/call/hooks.h"
 
 extern const OpdockOpDef attention_op;
 extern const OpdockOpDef binary_reduce_op;

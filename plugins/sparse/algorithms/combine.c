@@ -18,13 +18,10 @@ SPECIALISED void combine_run_as(const Sum *sum, OpdockDType dtype, int64_t in_a,
                                 int64_t in_out, int64_t count) {
     const double alpha = sum->alpha;
     const double beta = sum->beta;
-    const MXTensor a = {.data = sum->a.values, .dtype = dtype};
-    const MXTensor b = {.data = sum->b.values, .dtype = dtype};
-    const MXTensor out = {.data = sum->out.values, .dtype = dtype};
     for (int64_t i = 0; i < count; i++) {
-        const double first = alpha * opdock_value(&a, in_a + i);
-        opdock_set_value(&out, in_out + i,
-                         in_b < 0 ? first : first + beta * opdock_value(&b, in_b + i));
+        const double first = alpha * real_at(sum->a.values, dtype, in_a + i);
+        set_real(sum->out.values, dtype, in_out + i,
+                 in_b < 0 ? first : first + beta * real_at(sum->b.values, dtype, in_b + i));
     }
 }
 

@@ -1,5 +1,4 @@
-#include "matmul_spgemm.h"
-
+/* These kernels take a product by SpGEMM, which suits tensors of any storage type. */
 #include "matmul.h"
 #include "spgemm.h"
 
@@ -15,11 +14,6 @@ static RowDims row_dims(const Matmul *matmul) {
     const bool is_row = matmul->lhs->ndim == 1;
     return (RowDims){is_row || matmul->transpose_a, matmul->rhs->ndim == 2 && matmul->transpose_b,
                      is_row};
-}
-
-OpdockStatus lhs_rows(const OpdockCall *call, OpResource *res, Lines *rows) {
-    const Matmul matmul = matmul_of(call);
-    return lines_along(res, matmul.lhs, row_dims(&matmul).lhs, rows);
 }
 
 /* A result that is stored by columns is made as (A B)' = B' A'. */
@@ -56,8 +50,7 @@ static OpdockStatus rhs_gradient(OpResource *res, const Matmul *matmul, const MX
     const RowDims dims = row_dims(matmul);
     const bool unsized = gradient->stype != rhs->stype;
     if (is_compressed(rhs) || dims.rhs == 1) {
-        OPDOCK_TRY(unsized ? store_rows(res, gradient, &(Line){.count = rhs->shape[0]})
-                           : OPDOCK_OK);
+        OPDOCK_TRY(unsized ? store_rows(res, gradient, (Line){.count = rhs->shape[0]}) : OPDOCK_OK);
         return sampled_gradient(res, rhs, !dims.rhs, matmul->lhs, !dims.lhs, out_grad, !dims.out,
                                 gradient);
     }
@@ -69,7 +62,7 @@ static OpdockStatus rhs_gradient(OpResource *res, const Matmul *matmul, const MX
     if (unsized) {
         Line named;
         OPDOCK_TRY(occupied_lines(res, &left, &named));
-        OPDOCK_TRY(store_rows(res, gradient, &named));
+        OPDOCK_TRY(store_rows(res, gradient, named));
     }
     const Lines rows = stored_lines(gradient);
     return spgemm_into(res, &left, &right, &rows);

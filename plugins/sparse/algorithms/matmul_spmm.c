@@ -4,8 +4,6 @@
  *   S = op(rhs)', D = op(lhs)', Y = out'     otherwise.
  *
  * Then dS is dY D' at the entries of S, and dD = S' dY. If both are dense, S has a full pattern. */
-#include "matmul_spmm.h"
-
 #include "common/pattern/stencil.h"
 #include "common/pattern/transpose.h"
 #include "common/products/sddmm.h"
@@ -25,9 +23,7 @@ typedef struct Form {
     bool s_transposed; /* each of these: memory holds the transpose */
     bool d_transposed;
     bool y_transposed;
-    int64_t rows; /* S is rows x inner, and D is inner x width */
-    int64_t inner;
-    int64_t width;
+    int64_t width; /* of D and Y */
 } Form;
 
 static OpdockStatus find_form(const OpdockCall *call, OpResource *res, Form *form) {
@@ -48,27 +44,11 @@ static OpdockStatus find_form(const OpdockCall *call, OpResource *res, Form *for
                    .y_transposed = swap,
                    .width = d->ndim == 2 ? d->shape[!transpose_d] : 1};
     if (s->stype == OPDOCK_DENSE) {
-        OPDOCK_TRY(pattern_full(res, s->ndim == 2 ? s->shape[0] : 1, s->shape[s->ndim - 1],
-                                &form->stored));
-    } else {
-        form->stored = pattern_of(s);
+        return pattern_full(res, s->ndim == 2 ? s->shape[0] : 1, s->shape[s->ndim - 1],
+                            &form->stored);
     }
-    form->rows = form->s_transposed ? form->stored.columns : form->stored.rows;
-    form->inner = form->s_transposed ? form->stored.rows : form->stored.columns;
+    form->stored = pattern_of(s);
     return OPDOCK_OK;
-}
-
-/* Gives the values of a matrix of `rows` x form->width, row by row. */
-static OpdockStatus row_major(OpResource *res, const Form *form, const MXTensor *matrix,
-                              bool transposed, int64_t rows, const void **values) {
-    *values = matrix->data;
-    if (!transposed || rows <= 1 || form->width <= 1) {
-        return OPDOCK_OK;
-    }
-    const int64_t size = OPDOCK_DTYPE_BYTES(form->dtype);
-    void *copy = TRY_ALLOC(res, matrix->count, size);
-    *values = copy;
-    return transpose_dense(res, copy, matrix->data, form->width, rows, size);
 }
 
 /* Returns whether a result stores only the rows that S gives it. Any other row_sparse one stores
@@ -131,7 +111,7 @@ static OpdockStatus spmm_into(OpResource *res, const Form *form, Pattern pattern
         const Line stored = {.count = compact ? pattern.rows : result->shape[0],
                              .index_dtype = pattern.index_dtype,
                              .indices = compact ? pattern.row_ids : NULL};
-        OPDOCK_TRY(store_rows(res, result, &stored));
+        OPDOCK_TRY(store_rows(res, result, stored));
     }
     Spmm sum = {.isa = form->isa,
                 .dtype = form->dtype,
@@ -151,9 +131,8 @@ static OpdockStatus spmm_into(OpResource *res, const Form *form, Pattern pattern
 
 OpdockStatus matmul_spmm(const OpdockCall *call, OpResource *res) {
     Form form;
-    const void *d;
     OPDOCK_TRY(find_form(call, res, &form));
-    OPDOCK_TRY(row_major(res, &form, form.d, form.d_transposed, form.inner, &d));
+    const void *d = TRY_MEMORY(row_major(res, form.d, form.d_transposed));
     return spmm_into(res, &form, form.stored, form.s_transposed, d, call->outputs[0],
                      form.y_transposed);
 }
@@ -161,9 +140,8 @@ OpdockStatus matmul_spmm(const OpdockCall *call, OpResource *res) {
 OpdockStatus matmul_spmm_backward(const OpdockCall *call, OpResource *res) {
     const MXTensor *out_grad = call->output_grads[0];
     Form form;
-    const void *dy;
     OPDOCK_TRY(find_form(call, res, &form));
-    OPDOCK_TRY(row_major(res, &form, out_grad, form.y_transposed, form.rows, &dy));
+    const void *dy = TRY_MEMORY(row_major(res, out_grad, form.y_transposed));
 
     /* A compact dY is numbered like the compact S, which then replaces S. */
     Pattern pattern = form.stored;
@@ -172,8 +150,7 @@ OpdockStatus matmul_spmm_backward(const OpdockCall *call, OpResource *res) {
         OPDOCK_TRY(make_compact(res, &pattern, &transposed));
     }
     if (form.s_grad) {
-        const void *d;
-        OPDOCK_TRY(row_major(res, &form, form.d, form.d_transposed, form.inner, &d));
+        const void *d = TRY_MEMORY(row_major(res, form.d, form.d_transposed));
         OPDOCK_TRY(sddmm(res, &pattern,
                          &(Sddmm){.isa = form.isa,
                                   .dtype = form.dtype,

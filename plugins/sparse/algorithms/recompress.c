@@ -4,13 +4,6 @@
 #include "common/pattern/transpose.h"
 #include "common/values.h"
 
-OpdockStatus recompress(OpResource *res, const MXTensor *x, MXTensor *out) {
-    const Pattern pattern = pattern_of(x);
-    OPDOCK_TRY(res->alloc_sparse(res, out, pattern.nnz));
-    return transpose_entries(res, &pattern, x->data, OPDOCK_DTYPE_BYTES(x->dtype),
-                             out->sparse->indptr, out->sparse->indices, out->data);
-}
-
 typedef struct Return {
     Pattern transposed;
     const MXTensor *from;
@@ -25,10 +18,16 @@ static void return_values(void *arg, int64_t begin, int64_t end, int32_t worker)
     }
 }
 
-OpdockStatus recompress_backward(OpResource *res, const MXTensor *x, const MXTensor *out_grad,
-                                 MXTensor *x_grad) {
-    const Pattern pattern = pattern_of(x);
-    Return job = {.from = out_grad, .to = x_grad};
-    OPDOCK_TRY(pattern_transpose(res, &pattern, &job.transposed));
-    return res->parallel_for(res, pattern.nnz, grain_for(16), return_values, &job);
+OpdockStatus recompress(const OpdockCall *call, OpResource *res) {
+    const Pattern pattern = pattern_of(call->inputs[0]);
+    const MXTensor *from = source_of(call);
+    MXTensor *to = result_of(call);
+    if (call->input_grads) {
+        Return job = {.from = from, .to = to};
+        OPDOCK_TRY(pattern_transpose(res, &pattern, &job.transposed));
+        return res->parallel_for(res, pattern.nnz, grain_for(16), return_values, &job);
+    }
+    OPDOCK_TRY(res->alloc_sparse(res, to, pattern.nnz));
+    return transpose_entries(res, &pattern, from->data, OPDOCK_DTYPE_BYTES(to->dtype),
+                             to->sparse->indptr, to->sparse->indices, to->data);
 }

@@ -4,9 +4,5 @@
 
 #include <opdock/plugin.h>
 
-/* Sizes and fills `out`. */
-OpdockStatus recompress(OpResource *res, const MXTensor *x, MXTensor *out);
-
-/* Moves the values back: `x_grad` has the pattern of x, and `out_grad` that of out. */
-OpdockStatus recompress_backward(OpResource *res, const MXTensor *x, const MXTensor *out_grad,
-                                 MXTensor *x_grad);
+/* This hook serves both forward and backward. */
+OpdockHookFunction recompress;

@@ -204,8 +204,7 @@ static OpdockStatus reverse_index(OpResource *res, Selection *job) {
     Pattern targets;
     OPDOCK_TRY(map_pattern(res, &job->map, job->x.index_dtype, &ones));
     Lines sources = pattern_rows(&ones);
-    const int64_t *originals;
-    OPDOCK_TRY(renumber_if_long(res, &sources, &job->x, &originals));
+    OPDOCK_TRY(renumber_if_long(res, &sources, &job->x));
     ones.columns = sources.length;
     ones.indices = sources.indices;
     OPDOCK_TRY(pattern_transpose(res, &ones, &targets));
@@ -257,13 +256,12 @@ static OpdockStatus store_selected_rows(OpResource *res, const Map *map, const M
             count += ids[count] >= 0;
         }
     }
-    const Line list = id_list(ids, count);
-    return store_rows(res, out, &list);
+    return store_rows(res, out, id_list(ids, count));
 }
 
 /* ---- Any storage type ---------------------------------------------------------------------- */
 
-OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out) {
+static OpdockStatus forward(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out) {
     if (!is_compressed(x)) {
         OPDOCK_TRY(x->sparse && map->dim == 0 ? store_selected_rows(res, map, x, out)
                                               : store_like(res, out, x));
@@ -277,8 +275,8 @@ OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, M
     return map->index ? spread_entries(res, &job, out) : filter_entries(res, &job, out);
 }
 
-OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
-                                    const MXTensor *x_grad) {
+static OpdockStatus backward(OpResource *res, const Map *map, const MXTensor *out_grad,
+                             const MXTensor *x_grad) {
     if (!map->index) {
         const Map reverse = map_reversed(*map, out_grad);
         return gather_values(res, &reverse, out_grad, x_grad);
@@ -290,25 +288,15 @@ OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTen
     return spgemm_into(res, &left, &right, &lines);
 }
 
-/* ---- Hooks --------------------------------------------------------------------------------- */
+OpdockStatus select_mapped(const OpdockCall *call, OpResource *res, const Map *map) {
+    return call->input_grads ? backward(res, map, source_of(call), result_of(call))
+                             : forward(res, map, source_of(call), result_of(call));
+}
 
-static OpdockStatus map_of(const OpdockCall *call, OpResource *res, Map *map) {
+OpdockStatus select_on_cpu(const OpdockCall *call, OpResource *res) {
     const SelectAttrs *attrs = call->attrs;
-    *map = (Map){
-        .dim = (int)attrs->dim, .size = call->inputs[0]->shape[attrs->dim], .offset = attrs->start};
-    return checked_index(call, res, find_stray_id, &map->index);
-}
-
-OpdockStatus select_forward(const OpdockCall *call, OpResource *res) {
-    Map map;
-    OPDOCK_TRY(map_of(call, res, &map));
-    OPDOCK_TRY(select_mapped(res, &map, call->inputs[0], call->outputs[0]));
-    return scale_values(res, ((const SelectAttrs *)call->attrs)->alpha, call->outputs[0]);
-}
-
-OpdockStatus select_backward(const OpdockCall *call, OpResource *res) {
-    Map map;
-    OPDOCK_TRY(map_of(call, res, &map));
-    OPDOCK_TRY(select_mapped_backward(res, &map, call->output_grads[0], call->input_grads[0]));
-    return scale_values(res, ((const SelectAttrs *)call->attrs)->alpha, call->input_grads[0]);
+    Map map = {(int)attrs->dim, call->inputs[0]->shape[attrs->dim], .offset = attrs->start};
+    OPDOCK_TRY(checked_index(call, res, find_stray_id, &map.index));
+    OPDOCK_TRY(select_mapped(call, res, &map));
+    return scale_values(res, attrs->alpha, result_of(call));
 }

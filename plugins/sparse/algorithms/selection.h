@@ -2,13 +2,10 @@
 
 #include "sparse/view/map.h"
 
-/* Sets row or column k of `out` to its source in x, or leaves it empty. `out` has the storage type
- * of x, and is sized here. The values may have any dtype. */
-OpdockStatus select_mapped(OpResource *res, const Map *map, const MXTensor *x, MXTensor *out);
+/* Sets row or column k of the output to its source in the first input, or leaves it empty. The
+ * output has the same storage type, and is sized here. In backward this writes the input's gradient
+ * instead. The values may have any dtype, except in backward by an index, which needs floats. */
+OpdockStatus select_mapped(const OpdockCall *call, OpResource *res, const Map *map);
 
-/* Writes the gradient of x. If the map has an index, the values must be float32 or float64. */
-OpdockStatus select_mapped_backward(OpResource *res, const Map *map, const MXTensor *out_grad,
-                                    const MXTensor *x_grad);
-
-/* These are the hooks of the operators that select_call.h describes. */
-OpdockHookFunction select_forward, select_backward;
+/* This is both forward and backward of the operators that select_call.h describes. */
+OpdockHookFunction select_on_cpu;

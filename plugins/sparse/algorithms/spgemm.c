@@ -152,8 +152,7 @@ static Spgemm spgemm_of(const Lines *left, const Lines *right) {
 OpdockStatus spgemm_into(OpResource *res, const Lines *left, const Lines *right, const Lines *out) {
     Lines terms = *right;
     Lines results = *out;
-    const int64_t *originals;
-    OPDOCK_TRY(renumber_if_long(res, &terms, &results, &originals));
+    OPDOCK_TRY(renumber_if_long(res, &terms, &results));
     Spgemm job = spgemm_of(left, &terms);
     job.out = results;
     return fill_lines(res, &job, team_of(res, &job, left->count), write_values);
@@ -228,14 +227,13 @@ static OpdockStatus spgemm_compressed(OpResource *res, Spgemm *job, MXTensor *ou
 
 static OpdockStatus spgemm_renumbered(OpResource *res, const Lines *left, Lines right,
                                       MXTensor *out) {
-    const int64_t *originals;
-    OPDOCK_TRY(renumber_if_long(res, &right, NULL, &originals));
+    OPDOCK_TRY(renumber_if_long(res, &right, NULL));
     Spgemm job = spgemm_of(left, &right);
     OPDOCK_TRY(spgemm_compressed(res, &job, out));
     const MXSparse sparse = *out->sparse;
-    for (int64_t p = 0; originals && p < sparse.nnz; p++) {
+    for (int64_t p = 0; right.originals && p < sparse.nnz; p++) {
         const int64_t rank = opdock_index(sparse.indices, sparse.index_dtype, p);
-        opdock_set_index(sparse.indices, sparse.index_dtype, p, originals[rank]);
+        opdock_set_index(sparse.indices, sparse.index_dtype, p, right.originals[rank]);
     }
     return OPDOCK_OK;
 }
@@ -249,8 +247,7 @@ static OpdockStatus store_reached_rows(OpResource *res, const Spgemm *job, MXTen
         ids[count] = left.id;
         count += longest_term(job, &left) > 0;
     }
-    const Line list = id_list(ids, count);
-    return store_rows(res, out, &list);
+    return store_rows(res, out, id_list(ids, count));
 }
 
 OpdockStatus spgemm(OpResource *res, const Lines *left, const Lines *right, MXTensor *out) {
@@ -288,8 +285,7 @@ OpdockStatus masked_spgemm(OpResource *res, const Lines *left, const Lines *righ
                            const Lines *out) {
     Lines terms = *right;
     Lines spread = *left;
-    const int64_t *originals;
-    OPDOCK_TRY(renumber_if_long(res, &terms, &spread, &originals));
+    OPDOCK_TRY(renumber_if_long(res, &terms, &spread));
     Spgemm job = spgemm_of(&spread, &terms);
     job.out = *out;
     return fill_lines(res, &job, team_of(res, &job, out->count), write_dots);

@@ -9,9 +9,6 @@ OpdockHookFunction dot_cuda, dot_backward_cuda;
 OpdockHookFunction addmm_cuda, addmm_backward_cuda;
 OpdockHookFunction sampled_dot_cuda, sampled_dot_backward_cuda;
 
-/* selection.cu defines these, for index_select, gather and range_select of a csr or csc. */
-OpdockHookFunction select_cuda, select_backward_cuda;
-
-/* storage.cu defines these. */
-OpdockHookFunction cast_storage_cuda, cast_storage_backward_cuda;
-OpdockHookFunction transpose_cuda, transpose_backward_cuda;
+/* Each of these serves both forward and backward. The first is in selection.cu, for index_select,
+ * gather and range_select of a csr or csc. The others are in storage.cu. */
+OpdockHookFunction select_cuda, cast_storage_cuda, transpose_cuda;

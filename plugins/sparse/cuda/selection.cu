@@ -9,6 +9,7 @@
 
 extern "C" {
 #include "common/pattern/pattern.h"
+#include "common/values.h"
 #include "hooks.h"
 #include "sparse/algorithms/select_call.h"
 }
@@ -167,8 +168,7 @@ OpdockStatus select_mapped(OpResource *res, int64_t dim, const MXTensor *index, 
 }
 
 OpdockStatus select_mapped_backward(OpResource *res, int64_t dim, const MXTensor *index,
-                                    int64_t offset, const MXTensor *out_grad,
-                                    const MXTensor *x_grad) {
+                                    int64_t offset, const MXTensor *out_grad, MXTensor *x_grad) {
     const Copies copies = {gpu::pattern_of(x_grad), gpu::pattern_of(out_grad),
                            dim == (x_grad->stype == OPDOCK_CSC)};
     if (index) {
@@ -196,17 +196,7 @@ OpdockStatus select_cuda(const OpdockCall *call, OpResource *res) {
     const auto *attrs = static_cast<const SelectAttrs *>(call->attrs);
     const MXTensor *index;
     OPDOCK_TRY(checked_index(call, res, find_stray_id_cuda, &index));
-    OPDOCK_TRY(
-        select_mapped(res, attrs->dim, index, attrs->start, call->inputs[0], call->outputs[0]));
-    return scale_values(res, attrs->alpha, call->outputs[0]);
-}
-
-OpdockStatus select_backward_cuda(const OpdockCall *call, OpResource *res) {
-    const auto *attrs = static_cast<const SelectAttrs *>(call->attrs);
-    const MXTensor *x_grad = call->input_grads[0];
-    const MXTensor *index;
-    OPDOCK_TRY(checked_index(call, res, find_stray_id_cuda, &index));
-    OPDOCK_TRY(select_mapped_backward(res, attrs->dim, index, attrs->start, call->output_grads[0],
-                                      x_grad));
-    return scale_values(res, attrs->alpha, x_grad);
+    const auto select = call->input_grads ? select_mapped_backward : select_mapped;
+    OPDOCK_TRY(select(res, attrs->dim, index, attrs->start, source_of(call), result_of(call)));
+    return scale_values(res, attrs->alpha, result_of(call));
 }

@@ -41,26 +41,19 @@ Block block_of(const MXTensor *tensor) {
 
 /* ---- Between csr and csc ------------------------------------------------------------------- */
 
-/* Gives the stored columns of a csr or csc matrix, as rows. */
-OpdockStatus turned(OpResource *res, const MXTensor *matrix, gpu::Pattern *pattern) {
-    return gpu::pattern_by_rows(res, matrix, matrix->stype == OPDOCK_CSR, pattern);
-}
-
-OpdockStatus recompress(OpResource *res, const MXTensor *x, MXTensor *out) {
-    gpu::Pattern pattern;
-    OPDOCK_TRY(res->alloc_sparse(res, out, x->sparse->nnz));
-    OPDOCK_TRY(turned(res, x, &pattern));
-    OPDOCK_TRY(gpu::copy_indices(res, gpu::indptr_of(out), pattern.indptr, pattern.rows + 1));
-    OPDOCK_TRY(gpu::copy_indices(res, gpu::indices_of(out), pattern.indices, pattern.nnz));
-    return gpu::move_values(res, gpu::values_of(out), {}, gpu::values_of(x), pattern.slots,
-                            pattern.nnz);
-}
-
-OpdockStatus recompress_backward(OpResource *res, const OpdockCall *call) {
-    gpu::Pattern pattern;
-    OPDOCK_TRY(turned(res, call->inputs[0], &pattern));
-    return gpu::move_values(res, gpu::values_of(call->input_grads[0]), pattern.slots,
-                            gpu::values_of(call->output_grads[0]), {}, pattern.nnz);
+OpdockStatus recompress(const OpdockCall *call, OpResource *res) {
+    const MXTensor *x = call->inputs[0];
+    const gpu::Values from = gpu::values_of(source_of(call));
+    MXTensor *to = result_of(call);
+    gpu::Pattern turned;
+    OPDOCK_TRY(call->input_grads ? OPDOCK_OK : res->alloc_sparse(res, to, x->sparse->nnz));
+    OPDOCK_TRY(gpu::pattern_by_rows(res, x, x->stype == OPDOCK_CSR, &turned));
+    if (call->input_grads) {
+        return gpu::move_values(res, gpu::values_of(to), turned.slots, from, {}, turned.nnz);
+    }
+    OPDOCK_TRY(gpu::copy_indices(res, gpu::indptr_of(to), turned.indptr, turned.rows + 1));
+    OPDOCK_TRY(gpu::copy_indices(res, gpu::indices_of(to), turned.indices, turned.nnz));
+    return gpu::move_values(res, gpu::values_of(to), {}, from, turned.slots, turned.nnz);
 }
 
 /* ---- Patterns ------------------------------------------------------------------------------ */
@@ -121,7 +114,10 @@ OpdockStatus keep_entries(OpResource *res, const MXTensor *x, MXTensor *out) {
     });
 }
 
-OpdockStatus keep_stored_rows(OpResource *res, const MXTensor *x, MXTensor *out) {
+OpdockStatus make_pattern(OpResource *res, const MXTensor *x, MXTensor *out) {
+    if (is_block(x)) {
+        return is_block(out) ? keep_nonzero_lines(res, x, false, out) : keep_entries(res, x, out);
+    }
     gpu::Pattern rows;
     OPDOCK_TRY(gpu::pattern_compact(res, x, false, &rows));
     OPDOCK_TRY(res->alloc_sparse(res, out, rows.rows));
@@ -177,44 +173,27 @@ OpdockStatus cross(OpResource *res, const MXTensor *from, const MXTensor *to) {
 } // namespace
 
 OpdockStatus cast_storage_cuda(const OpdockCall *call, OpResource *res) {
-    const MXTensor *x = call->inputs[0];
-    MXTensor *out = call->outputs[0];
-    if (out->stype == x->stype) {
-        OPDOCK_TRY(x->sparse ? res->share_pattern(res, out, x) : OPDOCK_OK);
-        return gpu::copy_bytes(res, out->data, x->data, value_bytes(x));
-    }
-    if (!is_block(out)) {
-        if (!is_block(x)) {
-            return recompress(res, x, out);
-        }
-        OPDOCK_TRY(keep_entries(res, x, out));
-    } else if (out->stype == OPDOCK_ROW_SPARSE) {
-        OPDOCK_TRY(is_block(x) ? keep_nonzero_lines(res, x, false, out)
-                               : keep_stored_rows(res, x, out));
-    }
-    return copy_shared(res, x, out);
-}
-
-OpdockStatus cast_storage_backward_cuda(const OpdockCall *call, OpResource *res) {
-    const MXTensor *from = call->output_grads[0];
-    const MXTensor *to = call->input_grads[0];
-    if (from->stype == to->stype) {
+    const MXTensor *from = source_of(call);
+    MXTensor *to = result_of(call);
+    const bool needs_pattern = !call->input_grads && to->stype != OPDOCK_DENSE;
+    if (to->stype == from->stype) {
+        OPDOCK_TRY(needs_pattern ? res->share_pattern(res, to, from) : OPDOCK_OK);
         return gpu::copy_bytes(res, to->data, from->data, value_bytes(to));
     }
-    return is_block(from) || is_block(to) ? copy_shared(res, from, to)
-                                          : recompress_backward(res, call);
+    if (!is_block(from) && !is_block(to)) {
+        return recompress(call, res);
+    }
+    OPDOCK_TRY(needs_pattern ? make_pattern(res, from, to) : OPDOCK_OK);
+    return copy_shared(res, from, to);
 }
 
 OpdockStatus transpose_cuda(const OpdockCall *call, OpResource *res) {
-    const MXTensor *x = call->inputs[0];
-    if (!is_block(x)) {
-        return recompress(res, x, call->outputs[0]);
+    const MXTensor *from = source_of(call);
+    if (!is_block(from)) {
+        return recompress(call, res);
     }
-    OPDOCK_TRY(x->sparse ? keep_nonzero_lines(res, x, true, call->outputs[0]) : OPDOCK_OK);
-    return cross(res, x, call->outputs[0]);
-}
-
-OpdockStatus transpose_backward_cuda(const OpdockCall *call, OpResource *res) {
-    return is_block(call->inputs[0]) ? cross(res, call->output_grads[0], call->input_grads[0])
-                                     : recompress_backward(res, call);
+    if (from->sparse && !call->input_grads) {
+        OPDOCK_TRY(keep_nonzero_lines(res, from, true, result_of(call)));
+    }
+    return cross(res, from, result_of(call));
 }

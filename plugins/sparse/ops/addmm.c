@@ -3,8 +3,6 @@
 #include "operators.h"
 #include "sparse/algorithms/combine.h"
 #include "sparse/algorithms/matmul.h"
-#include "sparse/algorithms/matmul_spgemm.h"
-#include "sparse/algorithms/matmul_spmm.h"
 #include "sparse/view/checks.h"
 #include "sparse/view/map.h"
 
@@ -79,7 +77,7 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
     if (out_grad->sparse && is_compressed(call->inputs[1])) { /* drop the rows that only c has */
         Lines lhs;
         Line rows;
-        OPDOCK_TRY(lhs_rows(call, res, &lhs));
+        OPDOCK_TRY(lines_along(res, call->inputs[1], attrs->transpose_a, &lhs));
         OPDOCK_TRY(occupied_lines(res, &lhs, &rows));
         OPDOCK_TRY(copy_rows(res, out_grad, &rows, &copy));
         out_grad = &copy.tensor;

@@ -2,9 +2,10 @@
  *
  * Forward makes the result's pattern and then copies the values that both tensors store; backward
  * is the same copy the other way. A "block" is a tensor of whole rows, dense or row_sparse. */
+#include "common/pattern/split.h"
 #include "operators.h"
 #include "sparse/algorithms/recompress.h"
-#include "sparse/view/map.h"
+#include "sparse/view/lines.h"
 
 typedef struct CastAttrs {
     int32_t stype;
@@ -13,24 +14,37 @@ typedef struct CastAttrs {
 /* ---- Values -------------------------------------------------------------------------------- */
 
 /* The block `whole` stores all that `part` does. */
-typedef struct Expansion {
+typedef struct Exchange {
     Lines part;
     Lines whole;
-} Expansion;
+    bool into_part;
+} Exchange;
 
-static void expand_lines(const void *arg, int64_t begin, int64_t end, int64_t worker) {
-    const Lines part = ((const Expansion *)arg)->part;
-    const Lines whole = ((const Expansion *)arg)->whole;
-    const int64_t size = OPDOCK_DTYPE_BYTES(part.dtype);
-    for (int64_t place = begin; place < end; place++) {
-        const Line line = stored_line(&part, place);
-        if (!line.indices) { /* A row of a row_sparse goes into a dense tensor. */
-            copy_value(whole.values, line.id, part.values, place, line.count * size);
-        } else if (line.count > 0) {
-            const Line target = find_line(&whole, line.id);
-            for (int64_t i = 0; i < line.count; i++) {
-                copy_value(whole.values, line_find(&target, line_index(&line, i), i), part.values,
-                           line.first + i, size);
+/* A chunk is a range of the part's values, so that even one long line spreads over the threads. */
+static void exchange_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
+    const Exchange job = *(const Exchange *)arg;
+    const int64_t size = OPDOCK_DTYPE_BYTES(job.part.dtype);
+    void *part = job.part.values;
+    void *whole = job.whole.values;
+    const Pattern starts = {
+        .rows = job.part.stored, .index_dtype = job.part.index_dtype, .indptr = job.part.indptr};
+    int64_t place = starts.indptr ? row_holding(&starts, begin) : begin / job.part.width;
+    for (int64_t p = begin; p < end; place++) {
+        const Line line = stored_line(&job.part, place);
+        const Line other = find_line(&job.whole, line.count ? line.id : -1);
+        const int64_t stop = min64(end, line.first + line.count);
+        if (!line.indices) { /* This is a row of a row_sparse, and the whole is dense. */
+            const int64_t q = other.first + p - line.first;
+            job.into_part ? copy_run(part, p, whole, q, stop - p, size)
+                          : copy_run(whole, q, part, p, stop - p, size);
+            p = stop;
+        }
+        for (; p < stop; p++) {
+            const int64_t q = line_find(&other, line_index(&line, p - line.first), p - line.first);
+            if (job.into_part) {
+                take_value(part, p, whole, q, size);
+            } else if (q >= 0) {
+                copy_value(whole, q, part, p, size);
             }
         }
     }
@@ -38,34 +52,18 @@ static void expand_lines(const void *arg, int64_t begin, int64_t end, int64_t wo
 
 /* Writes all of `to`, from a tensor of another storage type. At least one is a block. */
 static OpdockStatus copy_shared(OpResource *res, const MXTensor *from, const MXTensor *to) {
-    if (from->stype == OPDOCK_DENSE || is_compressed(to)) {
-        return gather_values(res, NULL, from, to);
-    }
-    Expansion expansion = {.part = stored_lines(from)};
-    OPDOCK_TRY(lines_along(res, to, major_dim(from), &expansion.whole));
-    OPDOCK_TRY(zero_bytes(res, to->data, value_bytes(to)));
-    return team_run(res, (Team){from->count, res->num_workers},
-                    from->count ? expansion.part.stored : 0, expand_lines, &expansion);
+    const bool into_part = from->stype == OPDOCK_DENSE || is_compressed(to);
+    const MXTensor *part = into_part ? to : from;
+    Exchange job = {stored_lines(part), .into_part = into_part};
+    OPDOCK_TRY(lines_along(res, into_part ? from : to, major_dim(part), &job.whole));
+    OPDOCK_TRY(into_part ? OPDOCK_OK : zero_bytes(res, to->data, value_bytes(to)));
+    return res->parallel_for(res, part->count, grain_for(8), exchange_chunk, &job);
 }
 
 /* ---- Patterns ------------------------------------------------------------------------------ */
 
-/* Both of these count what `out` keeps of x, and write it into `pattern` unless that is NULL. */
-
-static int64_t list_nonzero_rows(const MXTensor *x, const MXTensor *out, const MXSparse *pattern) {
-    const int64_t length = stored_lines(x).length;
-    int64_t count = 0;
-    for (int64_t row = 0; length > 0 && row < x->shape[0]; row++) {
-        if (any_nonzero(x->data, x->dtype, row * length, length)) {
-            if (pattern) {
-                opdock_set_index(pattern->indices, pattern->index_dtype, count, row);
-            }
-            count++;
-        }
-    }
-    return count;
-}
-
+/* Counts the entries that `out` keeps of a block, and writes them into `pattern` unless it is NULL.
+ */
 static int64_t list_entries(const MXTensor *x, const MXTensor *out, const MXSparse *pattern) {
     if (x->sparse && !pattern) {
         return x->count; /* stored zeros stay stored */
@@ -81,7 +79,7 @@ static int64_t list_entries(const MXTensor *x, const MXTensor *out, const MXSpar
         const int64_t length = !csr ? rows.stored : has_row ? columns : 0;
         for (int64_t i = 0; i < length; i++) {
             const int64_t place = csr ? stored * columns + i : i * columns + line;
-            const bool keep = x->sparse || any_nonzero(x->data, x->dtype, place, 1);
+            const bool keep = x->sparse || any_nonzero(x->data, x->dtype, place, 1, 1);
             if (keep && pattern) {
                 opdock_set_index(pattern->indices, pattern->index_dtype, count,
                                  csr ? i : line_index(&ids, i));
@@ -100,12 +98,13 @@ static int64_t list_entries(const MXTensor *x, const MXTensor *out, const MXSpar
 }
 
 static OpdockStatus make_pattern(OpResource *res, const MXTensor *x, MXTensor *out) {
-    if (!is_compressed(x)) {
-        int64_t (*list)(const MXTensor *, const MXTensor *, const MXSparse *) =
-            is_compressed(out) ? list_entries : list_nonzero_rows;
-        OPDOCK_TRY(res->alloc_sparse(res, out, list(x, out, NULL)));
-        list(x, out, out->sparse);
+    if (is_compressed(out)) {
+        OPDOCK_TRY(res->alloc_sparse(res, out, list_entries(x, out, NULL)));
+        list_entries(x, out, out->sparse);
         return OPDOCK_OK;
+    }
+    if (x->stype == OPDOCK_DENSE) {
+        return store_nonzero_lines(res, out, x, 0);
     }
     const Pattern stored = pattern_of(x);
     Pattern rows;
@@ -135,30 +134,19 @@ static OpdockStatus infer_stype(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    const MXTensor *x = call->inputs[0];
-    MXTensor *out = call->outputs[0];
-    if (out->stype == x->stype) {
-        OPDOCK_TRY(store_like(res, out, x));
-        return copy_bytes(res, out->data, x->data, value_bytes(x));
+static OpdockStatus cast(const OpdockCall *call, OpResource *res) {
+    const MXTensor *from = source_of(call);
+    MXTensor *to = result_of(call);
+    const bool needs_pattern = !call->input_grads && to->stype != OPDOCK_DENSE;
+    if (to->stype == from->stype) {
+        OPDOCK_TRY(needs_pattern ? res->share_pattern(res, to, from) : OPDOCK_OK);
+        return copy_bytes(res, to->data, from->data, value_bytes(to));
     }
-    if (is_compressed(x) && is_compressed(out)) {
-        return recompress(res, x, out);
+    if (is_compressed(from) && is_compressed(to)) {
+        return recompress(call, res);
     }
-    OPDOCK_TRY(out->stype == OPDOCK_DENSE ? OPDOCK_OK : make_pattern(res, x, out));
-    return copy_shared(res, x, out);
-}
-
-static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    const MXTensor *out_grad = call->output_grads[0];
-    MXTensor *x_grad = call->input_grads[0];
-    if (out_grad->stype == x_grad->stype) {
-        return copy_bytes(res, x_grad->data, out_grad->data, value_bytes(x_grad));
-    }
-    if (is_compressed(x_grad) && is_compressed(out_grad)) {
-        return recompress_backward(res, call->inputs[0], out_grad, x_grad);
-    }
-    return copy_shared(res, out_grad, x_grad);
+    OPDOCK_TRY(needs_pattern ? make_pattern(res, from, to) : OPDOCK_OK);
+    return copy_shared(res, from, to);
 }
 
 static const OpdockArgDef inputs[] = {
@@ -175,11 +163,9 @@ static const OpdockAttrDef attrs[] = {
 };
 
 static const OpdockKernelDef kernels[] = {
-    {.name = "any", .signature = "*->*", RUNS(forward, backward)},
+    {.name = "any", .signature = "*->*", RUNS(cast, cast)},
 #ifdef OPDOCK_WITH_CUDA
-    {.name = "any_cuda",
-     .signature = "*->*",
-     CUDA_HOOKS(cast_storage_cuda, cast_storage_backward_cuda)},
+    {.name = "any_cuda", .signature = "*->*", CUDA_HOOKS(cast_storage_cuda, cast_storage_cuda)},
 #endif
 };
 

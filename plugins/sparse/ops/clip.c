@@ -20,35 +20,33 @@ typedef struct Clip {
     double low;
     double high;
     bool keeps_excess;
-    const MXTensor *x;
-    const MXTensor *out_grad; /* NULL in forward */
-    const MXTensor *result;
+    OpdockDType dtype;
+    const void *x;
+    const void *out_grad; /* NULL in forward */
+    void *result;
 } Clip;
 
 /* Every comparison with NaN is false: an unset bound holds nothing, and a NaN value stays. */
 SPECIALISED void clip_as(const Clip job, OpdockDType dtype, int64_t begin, int64_t end) {
-    const MXTensor x = {.data = job.x->data, .dtype = dtype};
-    const MXTensor result = {.data = job.result->data, .dtype = dtype};
-    const MXTensor out_grad = {.data = job.out_grad ? job.out_grad->data : NULL, .dtype = dtype};
     for (int64_t p = begin; p < end; p++) {
-        const double value = opdock_value(&x, p);
+        const double value = real_at(job.x, dtype, p);
         if (job.out_grad) {
-            const double gradient = opdock_value(&out_grad, p);
+            const double gradient = real_at(job.out_grad, dtype, p);
             const bool passes = job.keeps_excess
                                     ? fabs(value) > job.high
                                     : !((value <= job.low) | (value >= job.high) | isnan(value));
-            opdock_set_value(&result, p, passes ? gradient : 0);
+            set_real(job.result, dtype, p, passes ? gradient : 0);
         } else {
             const double raised = value < job.low ? job.low : value;
             const double held = raised > job.high ? job.high : raised;
-            opdock_set_value(&result, p, job.keeps_excess ? value - held : held);
+            set_real(job.result, dtype, p, job.keeps_excess ? value - held : held);
         }
     }
 }
 
 static void clip_chunk(void *arg, int64_t begin, int64_t end, int32_t worker) {
     const Clip *job = arg;
-    if (job->x->dtype == OPDOCK_FLOAT32) {
+    if (job->dtype == OPDOCK_FLOAT32) {
         clip_as(*job, OPDOCK_FLOAT32, begin, end);
     } else {
         clip_as(*job, OPDOCK_FLOAT64, begin, end);
@@ -64,17 +62,15 @@ static double rounded(double bound, OpdockDType dtype) {
 
 /* Runs forward or backward, whichever the call is. */
 static OpdockStatus run(const OpdockCall *call, OpResource *res, Clip job) {
-    job.x = call->inputs[0];
-    job.low = rounded(job.low, job.x->dtype);
-    job.high = rounded(job.high, job.x->dtype);
-    if (call->input_grads) {
-        job.out_grad = call->output_grads[0];
-        job.result = call->input_grads[0];
-    } else {
-        OPDOCK_TRY(store_like(res, call->outputs[0], job.x));
-        job.result = call->outputs[0];
-    }
-    return res->parallel_for(res, job.x->count, grain_for(8), clip_chunk, &job);
+    const MXTensor *x = call->inputs[0];
+    OPDOCK_TRY(call->input_grads ? OPDOCK_OK : store_like(res, call->outputs[0], x));
+    job.low = rounded(job.low, x->dtype);
+    job.high = rounded(job.high, x->dtype);
+    job.x = x->data;
+    job.out_grad = call->input_grads ? call->output_grads[0]->data : NULL;
+    job.result = result_of(call)->data;
+    job.dtype = x->dtype;
+    return res->parallel_for(res, x->count, grain_for(8), clip_chunk, &job);
 }
 
 static const OpdockArgDef inputs[] = {

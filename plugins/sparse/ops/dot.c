@@ -2,8 +2,7 @@
 #include "common/variants.h"
 #include "operators.h"
 #include "sparse/algorithms/matmul.h"
-#include "sparse/algorithms/matmul_spgemm.h"
-#include "sparse/algorithms/matmul_spmm.h"
+#include "sparse/view/lines.h"
 
 enum { AUTO = 4 }; /* Any other forward_stype is an OpdockStorage. */
 

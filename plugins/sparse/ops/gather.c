@@ -49,13 +49,13 @@ static const OpdockKernelDef index_select_kernels[] = {
     {.name = "floats",
      .signature = "*," IDS "->*",
      .dtypes = FLOATS,
-     RUNS(select_forward, select_backward)},
-    {.name = "any_dtype", .signature = "*," IDS "->*", RUNS(select_forward, NULL)},
+     RUNS(select_on_cpu, select_on_cpu)},
+    {.name = "any_dtype", .signature = "*," IDS "->*", RUNS(select_on_cpu, NULL)},
 #ifdef OPDOCK_WITH_CUDA
     {.name = "floats_cuda",
      COMPRESSED_BY_IDS,
      .dtypes = FLOATS,
-     CUDA_HOOKS(select_cuda, select_backward_cuda)},
+     CUDA_HOOKS(select_cuda, select_cuda)},
     {.name = "any_dtype_cuda", COMPRESSED_BY_IDS, CUDA_HOOKS(select_cuda, NULL)},
 #endif
 };
@@ -93,12 +93,9 @@ static const OpdockKernelDef gather_kernels[] = {
     {.name = "any",
      .signature = "*," IDS "->*",
      .dtypes = FLOATS,
-     RUNS(select_forward, select_backward)},
+     RUNS(select_on_cpu, select_on_cpu)},
 #ifdef OPDOCK_WITH_CUDA
-    {.name = "cuda",
-     COMPRESSED_BY_IDS,
-     .dtypes = FLOATS,
-     CUDA_HOOKS(select_cuda, select_backward_cuda)},
+    {.name = "cuda", COMPRESSED_BY_IDS, .dtypes = FLOATS, CUDA_HOOKS(select_cuda, select_cuda)},
 #endif
 };
 
@@ -125,14 +122,6 @@ typedef struct ScatterAttrs {
     double alpha;
 } ScatterAttrs;
 
-/* Makes the map from the rows or columns of x to those of the result. */
-static OpdockStatus scatter_map(const OpdockCall *call, OpResource *res, Map *map) {
-    const ScatterAttrs *attrs = call->attrs;
-    *map = (Map){.dim = (int)attrs->dim, .size = attrs->size, .index = call->inputs[1]};
-    return check_ids(res, find_stray_id, "index", map->index, ALLOW_NEGATIVES, call->outputs[0],
-                     attrs->dim, " in the result; size must exceed every id");
-}
-
 static OpdockStatus infer_scattered(const OpdockCall *call, OpResource *res) {
     const ScatterAttrs *attrs = call->attrs;
     OPDOCK_TRY(check_one_each(res, "index", call->inputs[1], call->inputs[0], attrs->dim));
@@ -140,22 +129,21 @@ static OpdockStatus infer_scattered(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
-static OpdockStatus scatter_forward(const OpdockCall *call, OpResource *res) {
-    Map map;
-    Lines left;
-    Lines right;
-    OPDOCK_TRY(scatter_map(call, res, &map));
-    OPDOCK_TRY(scatter_factors(res, &map, call->inputs[0], &left, &right));
-    OPDOCK_TRY(spgemm(res, &left, &right, call->outputs[0]));
-    return scale_values(res, ((const ScatterAttrs *)call->attrs)->alpha, call->outputs[0]);
-}
-
-static OpdockStatus scatter_backward(const OpdockCall *call, OpResource *res) {
-    const MXTensor *x_grad = call->input_grads[0];
-    Map map;
-    OPDOCK_TRY(scatter_map(call, res, &map));
-    OPDOCK_TRY(gather_values(res, &map, call->output_grads[0], x_grad));
-    return scale_values(res, ((const ScatterAttrs *)call->attrs)->alpha, x_grad);
+/* Runs forward or backward, whichever the call is. */
+static OpdockStatus scatter(const OpdockCall *call, OpResource *res) {
+    const ScatterAttrs *attrs = call->attrs;
+    const Map map = {.dim = (int)attrs->dim, .size = attrs->size, .index = call->inputs[1]};
+    OPDOCK_TRY(check_ids(res, find_stray_id, "index", map.index, ALLOW_NEGATIVES, call->outputs[0],
+                         attrs->dim, " in the result; size must exceed every id"));
+    if (call->input_grads) {
+        OPDOCK_TRY(gather_values(res, &map, source_of(call), result_of(call)));
+    } else {
+        Lines left;
+        Lines right;
+        OPDOCK_TRY(scatter_factors(res, &map, source_of(call), &left, &right));
+        OPDOCK_TRY(spgemm(res, &left, &right, result_of(call)));
+    }
+    return scale_values(res, attrs->alpha, result_of(call));
 }
 
 static const OpdockArgDef scatter_inputs[] = {
@@ -179,10 +167,7 @@ static const OpdockAttrDef scatter_attrs[] = {
 };
 
 static const OpdockKernelDef scatter_kernels[] = {
-    {.name = "any",
-     .signature = "*," IDS "->*",
-     .dtypes = FLOATS,
-     RUNS(scatter_forward, scatter_backward)},
+    {.name = "any", .signature = "*," IDS "->*", .dtypes = FLOATS, RUNS(scatter, scatter)},
 };
 
 const OpdockOpDef scatter_op = {

@@ -24,27 +24,15 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
-static OpdockStatus mask_map(const OpdockCall *call, OpResource *res, Map *map) {
+/* Runs forward or backward, whichever the call is. */
+static OpdockStatus mask(const OpdockCall *call, OpResource *res) {
     const MaskAttrs *attrs = call->attrs;
     const MXTensor *keep = call->inputs[1];
     bool *flags = TRY_ALLOC(res, keep->count, sizeof *flags);
     for (int64_t i = 0; i < keep->count; i++) {
-        flags[i] = any_nonzero(keep->data, keep->dtype, i, 1);
+        flags[i] = any_nonzero(keep->data, keep->dtype, i, 1, 1);
     }
-    *map = (Map){.dim = (int)attrs->dim, .keep = flags, .group = attrs->group};
-    return OPDOCK_OK;
-}
-
-static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
-    Map map;
-    OPDOCK_TRY(mask_map(call, res, &map));
-    return select_mapped(res, &map, call->inputs[0], call->outputs[0]);
-}
-
-static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
-    Map map;
-    OPDOCK_TRY(mask_map(call, res, &map));
-    return select_mapped_backward(res, &map, call->output_grads[0], call->input_grads[0]);
+    return select_mapped(call, res, &(Map){(int)attrs->dim, .keep = flags, .group = attrs->group});
 }
 
 static const OpdockArgDef inputs[] = {
@@ -63,7 +51,7 @@ static const OpdockAttrDef attrs[] = {
 };
 
 static const OpdockKernelDef kernels[] = {
-    {.name = "any", .signature = "*,dense:*->*", RUNS(forward, backward)},
+    {.name = "any", .signature = "*,dense:*->*", RUNS(mask, mask)},
 };
 
 const OpdockOpDef mask_op = {

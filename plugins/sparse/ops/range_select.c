@@ -46,11 +46,9 @@ static const OpdockAttrDef attrs[] = {
 };
 
 static const OpdockKernelDef kernels[] = {
-    {.name = "any", .signature = "*->*", RUNS(select_forward, select_backward)},
+    {.name = "any", .signature = "*->*", RUNS(select_on_cpu, select_on_cpu)},
 #ifdef OPDOCK_WITH_CUDA
-    {.name = "cuda",
-     .signature = "csr|csc->csr|csc",
-     CUDA_HOOKS(select_cuda, select_backward_cuda)},
+    {.name = "cuda", .signature = "csr|csc->csr|csc", CUDA_HOOKS(select_cuda, select_cuda)},
 #endif
 };
 

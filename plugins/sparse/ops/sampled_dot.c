@@ -51,25 +51,16 @@ static int64_t inner_size(const OpdockCall *call) {
     return call->inputs[1]->shape[!is_transposed(call, 0)];
 }
 
-static OpdockStatus read_side(const OpdockCall *call, OpResource *res, int dim, const void **side) {
-    const MXTensor *operand = call->inputs[1 + dim];
-    *side = operand->data;
-    if (!is_transposed(call, dim)) {
-        return OPDOCK_OK;
-    }
-    const int64_t size = OPDOCK_DTYPE_BYTES(operand->dtype);
-    void *copy = TRY_ALLOC(res, operand->count, size);
-    *side = copy;
-    return transpose_dense(res, copy, operand->data, operand->shape[0], operand->shape[1], size);
+static const void *read_side(const OpdockCall *call, OpResource *res, int dim) {
+    return row_major(res, call->inputs[1 + dim], is_transposed(call, dim));
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     const MXTensor *positions = call->inputs[0];
     MXTensor *out = call->outputs[0];
-    const void *sides[2];
     OPDOCK_TRY(res->share_pattern(res, out, positions));
-    OPDOCK_TRY(read_side(call, res, 0, &sides[0]));
-    OPDOCK_TRY(read_side(call, res, 1, &sides[1]));
+    const void *sides[] = {TRY_MEMORY(read_side(call, res, 0)),
+                           TRY_MEMORY(read_side(call, res, 1))};
     Pattern pattern;
     OPDOCK_TRY(pattern_of_any(res, positions, &pattern));
     return sddmm(res, &pattern,
@@ -85,8 +76,7 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 static OpdockStatus sum_side(const OpdockCall *call, OpResource *res, int dim, void *side_grad) {
     const MXTensor *positions = call->inputs[0];
     const MXTensor *out_grad = call->output_grads[0];
-    const void *other;
-    OPDOCK_TRY(read_side(call, res, !dim, &other));
+    const void *other = TRY_MEMORY(read_side(call, res, !dim));
     Pattern stored;
     OPDOCK_TRY(pattern_of_any(res, positions, &stored));
     Pattern lines = stored;

@@ -14,29 +14,18 @@ static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
     return OPDOCK_OK;
 }
 
-static OpdockStatus dense(OpResource *res, const MXTensor *from, MXTensor *to) {
-    return transpose_dense(res, to->data, from->data, from->shape[0], from->shape[1],
+static OpdockStatus dense(const OpdockCall *call, OpResource *res) {
+    const MXTensor *from = source_of(call);
+    return transpose_dense(res, result_of(call)->data, from->data, from->shape[0], from->shape[1],
                            OPDOCK_DTYPE_BYTES(from->dtype));
 }
 
-static OpdockStatus dense_forward(const OpdockCall *call, OpResource *res) {
-    return dense(res, call->inputs[0], call->outputs[0]);
-}
-
-static OpdockStatus dense_backward(const OpdockCall *call, OpResource *res) {
-    return dense(res, call->output_grads[0], call->input_grads[0]);
-}
-
-static OpdockStatus compressed_forward(const OpdockCall *call, OpResource *res) {
-    return recompress(res, call->inputs[0], call->outputs[0]);
-}
-
-static OpdockStatus compressed_backward(const OpdockCall *call, OpResource *res) {
-    return recompress_backward(res, call->inputs[0], call->output_grads[0], call->input_grads[0]);
-}
-
-/* For row_sparse matrices, sets to[j, i] = from[i, j] where both rows are stored, else 0. */
-static OpdockStatus cross_rows(OpResource *res, const MXTensor *from, MXTensor *to) {
+/* Sets to[j, i] = from[i, j] where both rows are stored, else 0. Forward stores only the columns
+ * that hold something but zeros, since all of them would be a dense matrix. */
+static OpdockStatus row_sparse(const OpdockCall *call, OpResource *res) {
+    const MXTensor *from = source_of(call);
+    MXTensor *to = result_of(call);
+    OPDOCK_TRY(call->input_grads ? OPDOCK_OK : store_nonzero_lines(res, to, from, 1));
     const MXSparse *sources = from->sparse;
     const MXSparse *targets = to->sparse;
     OPDOCK_TRY(zero_bytes(res, to->data, value_bytes(to)));
@@ -51,30 +40,6 @@ static OpdockStatus cross_rows(OpResource *res, const MXTensor *from, MXTensor *
     return OPDOCK_OK;
 }
 
-/* Stores only the columns that hold something but zeros: all of them would be a dense matrix. */
-static OpdockStatus row_sparse_forward(const OpdockCall *call, OpResource *res) {
-    const MXTensor *x = call->inputs[0];
-    MXTensor *out = call->outputs[0];
-    const int64_t columns = x->count ? x->shape[1] : 0;
-    int64_t *kept = TRY_ALLOC(res, columns, sizeof *kept);
-    int64_t count = 0;
-    for (int64_t column = 0; column < columns; column++) {
-        int64_t i = column;
-        while (i < x->count && !any_nonzero(x->data, x->dtype, i, 1)) {
-            i += columns;
-        }
-        kept[count] = column;
-        count += i < x->count;
-    }
-    const Line rows = id_list(kept, count);
-    OPDOCK_TRY(store_rows(res, out, &rows));
-    return cross_rows(res, x, out);
-}
-
-static OpdockStatus row_sparse_backward(const OpdockCall *call, OpResource *res) {
-    return cross_rows(res, call->output_grads[0], call->input_grads[0]);
-}
-
 static const OpdockArgDef inputs[] = {
     {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix."},
 };
@@ -84,16 +49,13 @@ static const OpdockArgDef outputs[] = {
 };
 
 static const OpdockKernelDef kernels[] = {
-    {.name = "csr", .signature = "csr->csr", RUNS(compressed_forward, compressed_backward)},
-    {.name = "csc", .signature = "csc->csc", RUNS(compressed_forward, compressed_backward)},
-    {.name = "row_sparse",
-     .signature = "row_sparse->row_sparse",
-     RUNS(row_sparse_forward, row_sparse_backward)},
-    {.name = "dense", .signature = "dense->dense", RUNS(dense_forward, dense_backward)},
+    {.name = "csr", .signature = "csr->csr", RUNS(recompress, recompress)},
+    {.name = "csc", .signature = "csc->csc", RUNS(recompress, recompress)},
+    {.name = "row_sparse", .signature = "row_sparse->row_sparse", RUNS(row_sparse, row_sparse)},
+    {.name = "dense", .signature = "dense->dense", RUNS(dense, dense)},
 #ifdef OPDOCK_WITH_CUDA
 #define ON_GPU(stype)                                                                              \
-    .name = stype "_cuda", .signature = stype "->" stype,                                          \
-    CUDA_HOOKS(transpose_cuda, transpose_backward_cuda)
+    .name = stype "_cuda", .signature = stype "->" stype, CUDA_HOOKS(transpose_cuda, transpose_cuda)
     {ON_GPU("csr")},
     {ON_GPU("csc")},
     {ON_GPU("row_sparse")},

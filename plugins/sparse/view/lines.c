@@ -171,10 +171,23 @@ OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts)
     return OPDOCK_OK;
 }
 
-OpdockStatus store_rows(OpResource *res, MXTensor *out, const Line *ids) {
-    OPDOCK_TRY(res->alloc_sparse(res, out, ids->count));
-    for (int64_t i = 0; i < ids->count; i++) {
-        opdock_set_index(out->sparse->indices, out->sparse->index_dtype, i, line_index(ids, i));
+OpdockStatus store_rows(OpResource *res, MXTensor *out, Line ids) {
+    OPDOCK_TRY(res->alloc_sparse(res, out, ids.count));
+    for (int64_t i = 0; i < ids.count; i++) {
+        opdock_set_index(out->sparse->indices, out->sparse->index_dtype, i, line_index(&ids, i));
     }
     return OPDOCK_OK;
+}
+
+OpdockStatus store_nonzero_lines(OpResource *res, MXTensor *out, const MXTensor *block, int dim) {
+    const Lines lines = dim ? block_columns(block) : block_rows(block);
+    const int64_t candidates = lines.count ? lines.stored : 0;
+    int64_t *ids = TRY_ALLOC(res, candidates, sizeof *ids);
+    int64_t count = 0;
+    for (int64_t place = 0; place < candidates; place++) {
+        const Line line = stored_line(&lines, place);
+        ids[count] = line.id;
+        count += any_nonzero(block->data, block->dtype, line.first, line.count, line.step);
+    }
+    return store_rows(res, out, id_list(ids, count));
 }

@@ -21,9 +21,10 @@ typedef struct Lines {
     const void *indptr; /* NULL for a block */
     const void *indices;
     const void *slots;
-    int64_t width;     /* in a block: the entries of each line, */
-    int64_t line_step; /* the distance between the values of two lines, */
-    int64_t step;      /* and between those of two entries */
+    const int64_t *originals; /* the index that each stands for, if they were renumbered */
+    int64_t width;            /* in a block: the entries of each line, */
+    int64_t line_step;        /* the distance between the values of two lines, */
+    int64_t step;             /* and between those of two entries */
 } Lines;
 
 /* Each entry of a line has an index along it, which ascends, and a position among the values. */
@@ -197,7 +198,10 @@ OpdockStatus each_line(OpResource *res, const Lines *lines, LineBody *body, cons
 OpdockStatus store_counts(OpResource *res, MXTensor *out, const int64_t *counts);
 
 /* Sizes a row_sparse result for the rows that are the indices of `ids`, and writes them. */
-OpdockStatus store_rows(OpResource *res, MXTensor *out, const Line *ids);
+OpdockStatus store_rows(OpResource *res, MXTensor *out, Line ids);
+
+/* Does the same for the rows (dim 0) or columns (dim 1) of a block that hold anything but zeros. */
+OpdockStatus store_nonzero_lines(OpResource *res, MXTensor *out, const MXTensor *block, int dim);
 
 /* Gives a result room for a value at each position that `x` stores. */
 static inline OpdockStatus store_like(OpResource *res, MXTensor *out, const MXTensor *x) {

@@ -8,7 +8,7 @@ static int64_t count_indices(const Lines *lines) {
 }
 
 /* Sorting gives each index of `lines` its rank, and lists the distinct ones. */
-static OpdockStatus rank_indices(OpResource *res, Lines *lines, const int64_t **originals) {
+static OpdockStatus rank_indices(OpResource *res, Lines *lines) {
     const int64_t count = count_indices(lines);
     Pair *pairs = TRY_ALLOC(res, count, 2 * sizeof *pairs);
     int64_t *used = TRY_ALLOC(res, count, sizeof *used);
@@ -26,7 +26,7 @@ static OpdockStatus rank_indices(OpResource *res, Lines *lines, const int64_t **
     }
     lines->indices = ranks;
     lines->length = distinct + 1;
-    *originals = used;
+    lines->originals = used;
     return OPDOCK_OK;
 }
 
@@ -45,12 +45,10 @@ static OpdockStatus look_up_ranks(OpResource *res, Lines *lines, const int64_t *
     return OPDOCK_OK;
 }
 
-OpdockStatus renumber_if_long(OpResource *res, Lines *lines, Lines *other,
-                              const int64_t **originals) {
-    *originals = NULL;
+OpdockStatus renumber_if_long(OpResource *res, Lines *lines, Lines *other) {
     if (!is_mostly_unused(lines->length, lines->count + (other ? other->count : 0))) {
         return OPDOCK_OK;
     }
-    OPDOCK_TRY(rank_indices(res, lines, originals));
-    return other ? look_up_ranks(res, other, *originals, lines->length - 1) : OPDOCK_OK;
+    OPDOCK_TRY(rank_indices(res, lines));
+    return other ? look_up_ranks(res, other, lines->originals, lines->length - 1) : OPDOCK_OK;
 }

@@ -8,7 +8,5 @@
  * `other`, which may be NULL, gets the same numbers. Those of its indices that `lines` does not use
  * all become one spare index, which breaks their order.
  *
- * Gives the index that each rank stands for, or NULL if it changed nothing because the lines have
- * enough entries to pay for their length. */
-OpdockStatus renumber_if_long(OpResource *res, Lines *lines, Lines *other,
-                              const int64_t **originals);
+ * Lines that have enough entries to pay for their length stay as they are. */
+OpdockStatus renumber_if_long(OpResource *res, Lines *lines, Lines *other);

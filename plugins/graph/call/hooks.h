@@ -1,0 +1,7 @@
+/* Each device defines one hook for each operator, which serves both forward and backward. */
+#pragma once
+
+#include <opdock/plugin.h>
+
+OpdockHookFunction reduce_on_cpu, softmax_on_cpu, attention_on_cpu;
+OpdockHookFunction reduce_on_cuda, softmax_on_cuda, attention_on_cuda;
