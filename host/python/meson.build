@@ -8,6 +8,7 @@ native_sources = files(
   'native/dlpack.c',
   'native/module.c',
   'native/numpy.c',
+  'native/objects.c',
   'native/plugins.c',
   'native/dispatch.c',
   'native/signals.c',

@@ -90,51 +90,45 @@ static PyObject *find_binding(PyObject *self, PyObject *args) {
 /* In this section, false means that something is odd, with or without an exception. */
 
 typedef struct Arguments {
-    PyObject *operator;
+    Operator *operator;
     uint32_t count;
-    uint32_t num_split; /* how many of `patterns` and `values` hold a reference */
     PyObject *out;
     PyObject *given[OPDOCK_MAX_ARGS];
-    PyObject *patterns[OPDOCK_MAX_ARGS];
-    PyObject *values[OPDOCK_MAX_ARGS];
     Attributes attributes;
 } Arguments;
 
-/* The operator's `_places` has the position of each input, and -1 for `out`. */
-static bool sort_keywords(Arguments *arguments, PyObject *keywords) {
-    const long by_position = arguments->count;
-    PyObject *places = PyObject_GetAttr(arguments->operator, module.names._places);
-    PyObject *name;
-    PyObject *value;
-    bool sorted = places != NULL;
-    for (Py_ssize_t at = 0; sorted && PyDict_Next(keywords, &at, &name, &value);) {
-        PyObject *place = PyDict_GetItem(places, name);
+/* `args` has the values of the keywords after those of the inputs. */
+static bool sort_arguments(Arguments *arguments, PyObject *const *args, long by_position,
+                           PyObject *names) {
+    bool sorted = by_position <= OPDOCK_MAX_ARGS;
+    for (; sorted && arguments->count < by_position; arguments->count++) {
+        arguments->given[arguments->count] = args[arguments->count];
+    }
+    for (Py_ssize_t i = 0; sorted && names && i < Py_SIZE(names); i++) {
+        PyObject *name = PyTuple_GetItem(names, i);
+        PyObject *place = PyDict_GetItem(arguments->operator->places, name);
         const long position = place ? PyLong_AsLong(place) : 0;
         if (!place) {
-            sorted = add_attribute(&arguments->attributes, name, value);
+            sorted = add_attribute(&arguments->attributes, name, args[by_position + i]);
         } else if (position < 0) {
-            arguments->out = value;
+            arguments->out = args[by_position + i];
         } else {
             sorted = position >= by_position;
             while (arguments->count <= position) {
                 arguments->given[arguments->count++] = Py_None;
             }
-            arguments->given[position] = value;
+            arguments->given[position] = args[by_position + i];
         }
     }
-    Py_XDECREF(places);
-    return sorted;
+    return sorted && (arguments->out == Py_None || is_numpy(arguments->out));
 }
 
-static bool sort_arguments(Arguments *arguments, PyObject *inputs, PyObject *keywords) {
-    for (; arguments->count < Py_SIZE(inputs); arguments->count++) {
-        if (arguments->count == OPDOCK_MAX_ARGS) {
-            return false;
-        }
-        arguments->given[arguments->count] = PyTuple_GetItem(inputs, arguments->count);
-    }
-    return (!PyDict_Size(keywords) || sort_keywords(arguments, keywords)) &&
-           (arguments->out == Py_None || is_numpy(arguments->out));
+/* Gives NULL for anything but a Tensor or a Graph that holds its own values. */
+static Operand *as_operand(PyObject *object) {
+    Operand *operand = !is_numpy(object) && PyObject_TypeCheck(object, module.operand_type)
+                           ? (Operand *)object
+                           : NULL;
+    return operand && operand->pattern && operand->values ? operand : NULL;
 }
 
 /* A pattern whose entries were given in another order needs Python's check to serve as a graph. */
@@ -145,38 +139,52 @@ static bool has_one_order(PyObject *pattern) {
     return given == Py_None;
 }
 
-/* The operator's `_frameworks` maps each type of array that Python has met to its framework, and
- * keeps that alive. */
-static bool note_framework(Call *call, PyObject *operator, PyObject * values) {
+static bool note_framework(Call *call, const Operator *operator, PyObject * values) {
     if (values == Py_None || is_numpy(values) || call->torch) {
         return true;
     }
-    PyObject *frameworks = PyObject_GetAttr(operator, module.names._frameworks);
-    call->framework = frameworks ? PyDict_GetItem(frameworks, (PyObject *)Py_TYPE(values)) : NULL;
-    Py_XDECREF(frameworks);
+    call->framework = PyDict_GetItem(operator->frameworks, (PyObject *)Py_TYPE(values));
     call->torch = call->framework ? find_torch(call->framework) : NULL;
     return call->torch != NULL;
 }
 
-static bool add_inputs(Call *call, Arguments *arguments) {
+/* Whether a matrix's values are this NumPy vector's memory. Its owner can change its description.
+ */
+static bool has_values(const OpdockTensor *matrix, PyObject *values) {
+    const MXTensor *view = opdock_tensor_view(matrix);
+    OpdockArray array;
+    return is_numpy(values) && describe_numpy(values, &array) && array.data == view->data &&
+           array.dtype == view->dtype && array.ndim == 1 && array.shape[0] == view->count &&
+           !array.strides && !array.flags;
+}
+
+/* Joining a pattern and its values takes a fifth of a small product's time, so the operand keeps
+ * the result. */
+static bool add_operand(Call *call, Operand *operand) {
+    OpdockTensor **input = &call->inputs[call->invocation.num_inputs];
+    if (operand->joined && has_values(operand->joined, operand->values)) {
+        call->invocation.num_inputs++;
+        *input = opdock_tensor_retain(operand->joined);
+        return true;
+    }
+    const bool added = call_add_input(call, operand->pattern, operand->values);
+    if (added && !operand->joined && operand->pattern != Py_None &&
+        has_values(*input, operand->values)) {
+        operand->joined = opdock_tensor_retain(*input);
+    }
+    return added;
+}
+
+static bool add_inputs(Call *call, const Arguments *arguments) {
     bool added = arguments->count <= call->op->inputs_count;
     for (uint32_t i = 0; added && i < arguments->count; i++) {
         PyObject *object = arguments->given[i];
-        const bool is_operand =
-            !is_numpy(object) && PyObject_TypeCheck(object, module.operand_type);
+        Operand *operand = as_operand(object);
         const bool as_graph = OPDOCK_AT(call->op, inputs, i)->flags & OPDOCK_ARG_GRAPH;
-        PyObject *pattern =
-            is_operand ? PyObject_GetAttr(object, module.names._pattern) : Py_NewRef(Py_None);
-        PyObject *values = !is_operand ? Py_NewRef(object)
-                           : pattern   ? PyObject_GetAttr(object, module.names._values)
-                                       : NULL;
-        arguments->patterns[i] = pattern;
-        arguments->values[i] = values;
-        arguments->num_split++;
         added =
-            values && (!as_graph || has_one_order(pattern)) &&
-            note_framework(call, arguments->operator, values) &&
-            call_add_input(call, pattern, values) &&
+            note_framework(call, arguments->operator, operand ? operand->values : object) &&
+            (operand ? (!as_graph || has_one_order(operand->pattern)) && add_operand(call, operand)
+                     : call_add_input(call, Py_None, object)) &&
             (!call->inputs[i] || opdock_tensor_view(call->inputs[i])->device_type == OPDOCK_CPU);
     }
     return added;
@@ -192,102 +200,127 @@ static bool mutates(const OpdockOpDef *op) {
     return flags & OPDOCK_ARG_MUTATED;
 }
 
-static PyObject *tuple_of(PyObject *const *items, uint32_t count) {
-    PyObject *tuple = PyTuple_New(count);
-    for (uint32_t i = 0; tuple && i < count; i++) {
-        set_item(&tuple, i, Py_NewRef(items[i]));
+/* A tuple of each input's pattern, or of its values. */
+static PyObject *parts_of(const Arguments *arguments, bool patterns) {
+    PyObject *tuple = PyTuple_New(arguments->count);
+    for (uint32_t i = 0; tuple && i < arguments->count; i++) {
+        const Operand *operand = as_operand(arguments->given[i]);
+        PyObject *part = patterns ? (operand ? operand->pattern : Py_None)
+                                  : (operand ? operand->values : arguments->given[i]);
+        set_item(&tuple, i, Py_NewRef(part));
     }
     return tuple;
 }
 
-static PyObject *call_framework(const Call *call, const Arguments *arguments) {
-    PyObject *patterns = tuple_of(arguments->patterns, arguments->count);
-    PyObject *values = patterns ? tuple_of(arguments->values, arguments->count) : NULL;
-    PyObject *results =
-        values ? PyObject_CallMethodObjArgs(arguments->operator, module.names._call_framework,
-                                            call->framework, call->binding, patterns, values, NULL)
-               : NULL;
-    Py_XDECREF(values);
-    Py_XDECREF(patterns);
+static bool is_one_dense_result(const OpdockOpDef *op, const OpdockTensor *first) {
+    return opdock_tensor_view(first)->stype == OPDOCK_DENSE &&
+           !(op->outputs->flags & OPDOCK_ARG_SAVED) &&
+           (op->outputs_count == 1 || OPDOCK_AT(op, outputs, 1)->flags & OPDOCK_ARG_SAVED);
+}
+
+/* Takes over the reference to an Outcome. Python packs any results but one dense array. */
+static PyObject *results_of(const Call *call, const Arguments *arguments, PyObject *outcome) {
+    if (!outcome) {
+        return NULL;
+    }
+    PyObject *results;
+    const Handle *first =
+        call->op->outputs_count
+            ? (Handle *)PyTuple_GetItem(PyStructSequence_GetItem(outcome, OUTCOME_OUTLINES),
+                                        arguments->count)
+            : NULL;
+    if (first && is_one_dense_result(call->op, first->tensor)) {
+        results = PySequence_GetItem(PyStructSequence_GetItem(outcome, OUTCOME_VALUES), 0);
+    } else {
+        PyObject *patterns = parts_of(arguments, true);
+        results = patterns ? PyObject_CallMethodObjArgs(&arguments->operator->ob_base,
+                                                        module.names._results, call->binding,
+                                                        patterns, outcome, NULL)
+                           : NULL;
+        Py_XDECREF(patterns);
+    }
+    Py_DECREF(outcome);
     return results;
 }
 
-/* Python packs the results, unless they are one dense array or none. */
-static PyObject *results_of(const Call *call, const Arguments *arguments) {
-    const uint32_t count = call->op->outputs_count;
-    if (!count || arguments->out != Py_None) {
+static PyObject *run_through_framework(const Call *call, const Arguments *arguments) {
+    PyObject *patterns = parts_of(arguments, true);
+    PyObject *values = patterns ? parts_of(arguments, false) : NULL;
+    PyObject *outcome = values ? PyObject_CallMethodObjArgs(call->framework, module.names.call,
+                                                            call->binding, patterns, values, NULL)
+                               : NULL;
+    Py_XDECREF(values);
+    Py_XDECREF(patterns);
+    return results_of(call, arguments, outcome);
+}
+
+static PyObject *run_here(Call *call, const Arguments *arguments) {
+    if (!call_run(call)) {
+        return NULL;
+    }
+    if (!call->op->outputs_count || arguments->out != Py_None) {
         return Py_NewRef(arguments->out);
     }
-    const bool has_one_result =
-        !(call->op->outputs->flags & OPDOCK_ARG_SAVED) &&
-        (count == 1 || OPDOCK_AT(call->op, outputs, 1)->flags & OPDOCK_ARG_SAVED);
-    if (has_one_result && opdock_tensor_view(call->outputs[0])->stype == OPDOCK_DENSE) {
-        return call_values(call, 0);
-    }
-    PyObject *outcome = call_outcome(call, NULL, 0);
-    PyObject *patterns = outcome ? tuple_of(arguments->patterns, arguments->count) : NULL;
-    PyObject *results = patterns
-                            ? PyObject_CallMethodObjArgs(arguments->operator, module.names._results,
-                                                         call->binding, patterns, outcome, NULL)
-                            : NULL;
-    Py_XDECREF(patterns);
-    Py_XDECREF(outcome);
-    return results;
+    return is_one_dense_result(call->op, call->outputs[0])
+               ? call_values(call, 0)
+               : results_of(call, arguments, call_outcome(call, NULL, 0));
 }
 
 /* Gives false if something is odd. Otherwise it stores the results, or NULL with an exception. */
-static bool call_plainly(Arguments *arguments, const Binding *binding, PyObject **results) {
+static bool call_plainly(const Arguments *arguments, Binding *binding, PyObject **results) {
     Call call;
+    Py_INCREF(binding); /* Another thread may drop it from the operator's list. */
     call_begin(&call, binding);
     const bool has_out = arguments->out != Py_None;
     const bool is_plain = !binding->allows_fallback && add_inputs(&call, arguments) &&
                           !(call.torch && (has_out || mutates(call.op))) &&
                           !(has_out && call.op->outputs_count != 1) &&
                           call_add_outputs(&call, &arguments->out, 1);
-    if (is_plain && call.torch && (call.is_recorded || call.op->flags & OPDOCK_OP_RANDOM)) {
-        *results = call_framework(&call, arguments);
-    } else if (is_plain) {
-        *results = call_run(&call) ? results_of(&call, arguments) : NULL;
+    if (is_plain) {
+        const bool needs_framework =
+            call.torch && (call.is_recorded || call.op->flags & OPDOCK_OP_RANDOM);
+        *results =
+            needs_framework ? run_through_framework(&call, arguments) : run_here(&call, arguments);
     }
     call_end(&call);
-    for (uint32_t i = 0; i < arguments->num_split; i++) {
-        Py_XDECREF(arguments->patterns[i]);
-        Py_XDECREF(arguments->values[i]);
-    }
+    Py_DECREF(binding);
     return is_plain;
 }
 
-/* Takes an Operator, a tuple of inputs and a dict of keywords that no one else holds. */
-static PyObject *call(PyObject *self, PyObject *const *args, Py_ssize_t count) {
-    PyObject *operator= args[0];
-    PyObject *inputs = args[1];
-    PyObject *keywords = args[2];
-    Arguments arguments; /* Its arrays are too long to clear for every call. */
-    arguments.operator= operator;
-    arguments.count = arguments.num_split = arguments.attributes.count = 0;
+static PyObject *call_normalised(PyObject *self, PyObject *const *args, long by_position,
+                                 PyObject *names) {
+    const Py_ssize_t count = by_position + (names ? Py_SIZE(names) : 0);
+    PyObject *all = PyTuple_New(count);
+    for (Py_ssize_t i = 0; all && i < count; i++) {
+        set_item(&all, i, Py_NewRef(args[i]));
+    }
+    PyObject *results =
+        all ? PyObject_CallMethodObjArgs(self, module.names._call_normalised, all, names, NULL)
+            : NULL;
+    Py_XDECREF(all);
+    return results;
+}
+
+PyObject *dispatch(PyObject *self, PyObject *const *args, size_t count, PyObject *names) {
+    const long by_position =
+        (long)(count & SIZE_MAX >> 1); /* The top bit is a flag of vectorcall. */
+    Arguments arguments;               /* Its arrays are too long to clear for every call. */
+    arguments.operator=(Operator *) self;
+    arguments.count = arguments.attributes.count = 0;
     arguments.out = Py_None;
-    PyObject *bindings = sort_arguments(&arguments, inputs, keywords)
-                             ? PyObject_GetAttr(operator, module.names._bindings)
-                             : NULL;
-    const Binding *binding = bindings ? search(bindings, &arguments.attributes) : NULL;
+    const bool sorted =
+        arguments.operator->bindings && sort_arguments(&arguments, args, by_position, names);
+    Binding *binding = sorted ? search(arguments.operator->bindings, &arguments.attributes) : NULL;
     PyObject *results = NULL;
-    const bool is_plain = binding && call_plainly(&arguments, binding, &results);
-    Py_XDECREF(bindings);
-    if (is_plain) {
+    if (binding && call_plainly(&arguments, binding, &results)) {
         return results;
     }
-    /* Python will meet the same error again, and say more about it, unless it came from elsewhere.
-     */
+    /* Python will meet the same error again and say more about it, unless a signal raised it. */
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) {
         return NULL;
     }
     PyErr_Clear();
-    return PyObject_CallMethodObjArgs(operator, module.names._call_normalised, inputs, keywords,
-                                      NULL);
+    return call_normalised(self, args, by_position, names);
 }
 
-PyMethodDef dispatch_functions[] = {
-    {"find_binding", find_binding, METH_VARARGS, NULL},
-    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
-    {0},
-};
+PyMethodDef dispatch_functions[] = {{"find_binding", find_binding, METH_VARARGS, NULL}, {0}};

@@ -96,13 +96,9 @@ static bool add_type(PyObject *self, PyTypeObject **slot, void *type) {
 }
 
 static bool add_members(PyObject *self) {
-    /* An Operand has no fields, so that a compiler can make one as it makes any Python object. */
-    static PyType_Slot no_slots[] = {{0}};
-    static PyType_Spec operand_spec = {"opdock._native.Operand",
-                                       .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-                                       .slots = no_slots};
     PyMethodDef *const tables[] = {host_functions,  plugin_functions, handle_functions,
-                                   torch_functions, call_functions,   dispatch_functions};
+                                   torch_functions, call_functions,   dispatch_functions,
+                                   object_functions};
     bool added = PyModule_AddStringConstant(self, "version", opdock_version()) == 0;
     for (size_t i = 0; added && i < sizeof tables / sizeof tables[0]; i++) {
         added = PyModule_AddFunctions(self, tables[i]) == 0;
@@ -116,6 +112,7 @@ static bool add_members(PyObject *self) {
            add_type(self, &module.handle_type, PyType_FromSpec(&handle_spec)) &&
            add_type(self, &module.binding_type, PyType_FromSpec(&binding_spec)) &&
            add_type(self, &module.operand_type, PyType_FromSpec(&operand_spec)) &&
+           add_type(self, &module.operator_type, PyType_FromSpec(&operator_spec)) &&
            add_type(self, &module.outcome_type, PyStructSequence_NewType(&outcome_description));
 }
 

@@ -16,13 +16,9 @@
 
 /* The attributes that a call reads from Python's objects. */
 #define FOR_EACH_NAME(X)                                                                           \
-    X(_bindings)                                                                                   \
-    X(_frameworks)                                                                                 \
-    X(_pattern)                                                                                    \
-    X(_places)                                                                                     \
-    X(_values) X(handle) X(given) X(native) X(wrap) X(from_handle) X(_call_normalised)             \
-        X(_call_framework) X(_results) X(_current_level) X(_is_in_torch_dispatch_mode) X(is_neg)   \
-            X(requires_grad)
+    X(handle)                                                                                      \
+    X(given) X(native) X(wrap) X(from_handle) X(call) X(_call_normalised) X(_results)              \
+        X(_current_level) X(_is_in_torch_dispatch_mode) X(is_neg) X(requires_grad)
 
 /* All of this is set while the package is imported. It is never released, so that results stay
  * valid through exit. */
@@ -31,6 +27,7 @@ typedef struct Module {
     PyTypeObject *handle_type;
     PyTypeObject *binding_type;
     PyTypeObject *operand_type;
+    PyTypeObject *operator_type;
     PyTypeObject *outcome_type;
     PyObject *error_type;
     PyObject *note_warning;
@@ -139,7 +136,7 @@ typedef struct TorchExecutor {
 /* Fills in `memory`, or returns NULL if `torch` is NULL or its threads cannot be used. */
 const OpdockExecutor *torch_executor(const Torch *torch, TorchExecutor *memory);
 
-/* ---- call.c and dispatch.c ----------------------------------------------------------------- */
+/* ---- call.c -------------------------------------------------------------------------------- */
 
 /* One call, forward or backward. It owns the tensors that its invocation counts. */
 typedef struct Call {
@@ -155,9 +152,9 @@ typedef struct Call {
     OpdockTensor *outputs[OPDOCK_MAX_ARGS];
 } Call;
 
+enum { OUTCOME_VALUES, OUTCOME_OUTLINES };
 extern PyStructSequence_Desc outcome_description;
 extern PyMethodDef call_functions[];
-extern PyMethodDef dispatch_functions[];
 
 /* These are the steps of a call, in order. */
 
@@ -172,3 +169,29 @@ bool call_run(Call *call);
 PyObject *call_values(const Call *call, uint32_t i);
 PyObject *call_outcome(const Call *call, PyObject *const *targets, uint32_t count);
 void call_end(Call *call);
+
+/* ---- dispatch.c and objects.c -------------------------------------------------------------- */
+
+typedef struct Operand {
+    PyObject ob_base;
+    PyObject *pattern;
+    PyObject *values;     /* NULL if a subclass computes them for each use */
+    OpdockTensor *joined; /* the two as an earlier call joined them, if the values are NumPy's */
+} Operand;
+
+typedef PyObject *Dispatch(PyObject *self, PyObject *const *args, size_t count, PyObject *names);
+
+typedef struct Operator {
+    PyObject ob_base;
+    Dispatch *vectorcall;
+    PyObject *bindings;   /* a tuple of those that calls have used */
+    PyObject *places;     /* a dict with the position of each input, and -1 for `out` */
+    PyObject *frameworks; /* a dict with the framework of each type of array that Python has met */
+} Operator;
+
+Dispatch dispatch;
+
+extern PyMethodDef dispatch_functions[];
+extern PyMethodDef object_functions[];
+extern PyType_Spec operand_spec;
+extern PyType_Spec operator_spec;

@@ -33,12 +33,12 @@ class Graph(_native.Operand):
     """
 
     __module__ = "opdock"
-    _values = None
+    _pattern: Pattern
+    _framework: Framework
 
     def __init__(self, matrix: Any, *, order: str | None = None) -> None:
         check_order(order)
-        self._pattern: Pattern
-        self._framework: Framework
+        self._values = None
         if isinstance(matrix, Graph):
             self._pattern, self._framework = matrix._pattern, matrix._framework
         elif isinstance(matrix, Tensor) and matrix._pattern and matrix.stype != "row_sparse":
@@ -80,6 +80,7 @@ class Graph(_native.Operand):
         elif num_nodes is not None or num_src is None or num_dst is None:
             raise Error("Graph.from_edges: give either num_nodes, or both num_src and num_dst")
         graph = cls.__new__(cls)
+        graph._values = None
         try:
             graph._pattern = to_graph(Entries("csc", (num_src, num_dst), None, dst, rows=src))
         except Error as error:

@@ -81,6 +81,7 @@ def sparse(
 def load(name_or_path: bytes, /) -> dict[str, Any]: ...
 def check_operator_name(plugin: object, name: str, /) -> None: ...
 
+_Class = TypeVar("_Class", bound=type)
 _Binding = TypeVar("_Binding", bound=Binding)
 
 class Binding:
@@ -101,8 +102,18 @@ def find_binding(
     bindings: tuple[_Binding, ...], keywords: dict[str, Any], /
 ) -> _Binding | None: ...
 
-# A call reads the `_pattern` and `_values` of an instance.
-class Operand: ...
+class Operand:
+    _pattern: Any
+    _values: Any
+
+# native.h describes the fields.
+class Operator:
+    _bindings: tuple[Any, ...]
+    _places: dict[str, int]
+    _frameworks: dict[type, Any]
+    def _dispatch(self, /, *inputs: Any, **keywords: Any) -> Any: ...
+
+def with_vectorcall(base: _Class, /) -> _Class: ...
 
 class Outcome:
     values: list[Any]  # of each output, the saved ones included
@@ -113,7 +124,6 @@ class Outcome:
 _Patterns: TypeAlias = tuple[object, ...]
 _Values: TypeAlias = tuple[Any, ...]
 
-def call(operator: object, inputs: tuple[Any, ...], keywords: dict[str, Any], /) -> Any: ...
 def forward(
     framework: object,
     binding: Binding,

@@ -5,20 +5,17 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from sys import modules
 from typing import Any
 
 from opdock import _native
 from opdock._arguments import Normalised, packed, plain_attributes, results_of, split_gradients
 from opdock._core.binding import Binding
 from opdock._core.framework import (
-    COMPILER,
-    Framework,
     Patterns,
-    Values,
     dtype_name,
     framework_of,
     frameworks_by_type,
+    is_traced,
     traced_call,
 )
 from opdock._core.library import Library
@@ -26,7 +23,6 @@ from opdock._core.pattern import Pattern
 from opdock._core.tape import SavedValues, Tape
 from opdock._descriptors import Descriptor, python_name
 from opdock._errors import Error, FallbackWarning, issue_warnings
-from opdock._native import call
 from opdock._tensor import Tensor
 
 # A learning rate that changes at every step must not fill memory with bindings.
@@ -39,14 +35,13 @@ operators_by_id: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValueD
 _ids = map(str, itertools.count())
 
 
-class Operator:
+@_native.with_vectorcall
+class Operator(_native.Operator):
     """Takes inputs by position or name, and attributes as keywords.
 
     `out=` gives memory for dense results. `fallback=True` allows a call that has no sparse kernel
     to run on dense copies. `sparse_grad="name"` asks for that input's gradient as row_sparse.
     """
-
-    __module__ = "opdock"
 
     def __init__(
         self, library: Library, descriptor: Descriptor, bound: dict[str, Any] | None = None
@@ -66,19 +61,16 @@ class Operator:
         )
         self._id = next(_ids)
         operators_by_id[self._id] = self
-
-        # native/dispatch.c reads these three.
         self._frameworks = frameworks_by_type
-        self._bindings: tuple[Binding, ...] = ()  # those that calls have used, the newest first
         self._places = {python_name(item.name): i for i, item in enumerate(descriptor.inputs)}
         if "out" not in descriptor.own_names():
             self._places["out"] = _OUT
+        self._bindings = ()
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
-        # This is written out, since one more function would add a tenth to a small call.
-        if COMPILER in modules and modules[COMPILER].is_dynamo_compiling():
+        if is_traced():
             return traced_call(self, inputs, keywords)
-        return call(self, inputs, keywords)
+        return self._dispatch(*inputs, **keywords)
 
     def bind(self, /, **attributes: Any) -> Operator:
         """The operator with its attributes fixed. The result holds a stateful operator's state."""
@@ -116,18 +108,14 @@ class Operator:
 
     # ---- What native/dispatch.c calls ------------------------------------------------------------
 
-    def _call_normalised(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Serves a call that has new attributes, or something odd."""
-        given = self._normalised(inputs, keywords, for_pullback=False)
+    def _call_normalised(self, values: tuple[Any, ...], names: tuple[str, ...] = ()) -> Any:
+        """Serves a call that has new attributes, or something odd. The last values have names."""
+        count = len(values) - len(names)
+        keywords = dict(zip(names, values[count:], strict=True))
+        given = self._normalised(values[:count], keywords, for_pullback=False)
         outcome = given.framework.call(given.binding, given.patterns, given.values, given.out)
         issue_warnings(FallbackWarning)
         return given.results(outcome)
-
-    def _call_framework(
-        self, framework: Framework, binding: Binding, patterns: Patterns, values: Values
-    ) -> Any:
-        """Serves a plain call that needs the framework's autograd or its random numbers."""
-        return self._results(binding, patterns, framework.call(binding, patterns, values, ()))
 
     def _results(self, binding: Binding, patterns: Patterns, outcome: _native.Outcome) -> Any:
         results = results_of(binding, patterns, outcome)

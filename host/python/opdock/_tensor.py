@@ -62,6 +62,7 @@ class Tensor(_native.Operand):
     __module__ = "opdock"
     __array_ufunc__ = None  # This makes NumPy leave `x @ A` to __rmatmul__.
     __iter__ = None  # This keeps Python from iterating with __getitem__.
+    _pattern: Pattern | None
 
     def __init__(self, pattern: Pattern | None, values: Array) -> None:
         if not (pattern is None or isinstance(pattern, Pattern)):

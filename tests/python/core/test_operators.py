@@ -33,7 +33,7 @@ def python_functions_run_by(function):
 def twice(function, is_odd=False):
     """Python binds new attributes. After that, it sees only calls that have an odd input."""
     first, (second, names) = function(), python_functions_run_by(function)
-    assert ("_call_normalised" in names) if is_odd else (names == ["__call__"])
+    assert ("_call_normalised" in names) if is_odd else set(names) <= {"__call__", "is_traced"}
     assert type(first) is type(second)
     assert_array_equal(first, second)
     return second
@@ -53,6 +53,20 @@ def test_every_spelling_of_a_call_stays_in_the_extension(stranger, sparse, matri
         assert_array_equal(twice(call), [2, 4])
     prepared = opdock.tensor(matrix)
     assert_allclose(twice(lambda: sparse.dot(rhs=np.ones(5), lhs=prepared)), matrix.sum(1))
+
+
+def test_a_tensor_notices_a_change_to_the_description_of_its_values(sparse, stranger):
+    tensor, x = opdock.Tensor.from_coo([1.0, 2.0], [0, 0], [0, 1], (1, 2)), np.ones(2)
+    assert twice(lambda: sparse.dot(tensor, x)) == 3
+    twice(lambda: stranger.increment(tensor))
+    assert sparse.dot(tensor, x) == 7
+    tensor.values.flags.writeable = False
+    with pytest.raises(opdock.Error, match="read-only"):
+        stranger.increment(tensor)
+    tensor.values.flags.writeable = True
+    tensor.values.resize(1, refcheck=False)
+    with pytest.raises(opdock.Error, match=r"sparse\.dot: lhs"):
+        sparse.dot(tensor, x)
 
 
 def test_a_binding_is_found_only_by_the_values_that_it_was_made_with(stranger):

@@ -27,6 +27,7 @@ class Binding(_native.Binding):
     mutated: list[int]
     differentiable: list[int]
     sparse_grads: list[int]
+    _unread: list[int]  # Those of outputs are negative, and count from the end.
 
     @classmethod
     def of(
@@ -49,6 +50,8 @@ class Binding(_native.Binding):
         self.inputs = tuple(Argument(**each) for each in described["inputs"])
         self.outputs = tuple(Argument(**each) for each in described["outputs"])
         self.num_results = sum(not output.flags & _native.ARG_SAVED for output in self.outputs)
+        both = [*enumerate(self.inputs), *enumerate(self.outputs, -len(self.outputs))]
+        self._unread = [i for i, item in both if item.flags & _native.ARG_UNREAD]
         self.mutated = self._inputs_with(_native.ARG_MUTATED)
         self.differentiable = self._inputs_with(_native.ARG_DIFFERENTIABLE)
         self.sparse_grads = self._offering_sparse_grads(options.get("sparse_grad"))
@@ -59,11 +62,11 @@ class Binding(_native.Binding):
 
     def read_by_backward(self, values: Sequence[Any]) -> list[Any]:
         """Takes the values of a call's inputs and then its outputs, and makes the unread None."""
-        both = self.inputs[: len(values) - len(self.outputs)] + self.outputs
-        return [
-            None if argument.flags & _native.ARG_UNREAD else array
-            for argument, array in zip(both, values, strict=True)
-        ]
+        read = list(values)
+        for i in self._unread:
+            if i < len(read) - len(self.outputs):
+                read[i] = None
+        return read
 
     def _inputs_with(self, flag: int) -> list[int]:
         return [i for i, item in enumerate(self.inputs) if item.flags & flag]

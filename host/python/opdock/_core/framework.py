@@ -27,9 +27,6 @@ TABLE = {
     "torch": "opdock._frameworks.torch",
 }
 
-# The compiler in this module reads our Python code instead of running it.
-COMPILER = "torch.compiler"
-
 # Dense values of any framework. They have a `shape`, and a `dtype` whose text ends in its name.
 Array: TypeAlias = Any
 
@@ -150,7 +147,9 @@ class Framework(abc.ABC):
         """Runs a call with no derivative. A framework adds its random keys and version counters."""
         return _native.forward(self, binding, patterns, values, out, None)
 
-    def call(self, binding: Binding, patterns: Patterns, values: Values, out: Values) -> Outcome:
+    def call(
+        self, binding: Binding, patterns: Patterns, values: Values, out: Values = ()
+    ) -> Outcome:
         """Runs a call, and records its derivative."""
         return self.run(binding, patterns, values, out)
 
@@ -173,7 +172,7 @@ def framework_named(library: str) -> Framework:
 
 def framework_of(value: object) -> Framework:
     """NumPy takes whatever no other framework owns."""
-    if COMPILER in modules and modules[COMPILER].is_dynamo_compiling():
+    if is_traced():
         # The compiler runs an import statement, but cannot follow import_module().
         from opdock._frameworks import numpy, torch
 
@@ -187,6 +186,11 @@ def framework_of(value: object) -> Framework:
         if library in TABLE and (framework := framework_named(library)).owns(value):
             return frameworks_by_type.setdefault(type(value), framework)
     return framework_named("numpy")
+
+
+def is_traced() -> bool:
+    """Whether a compiler is reading the caller instead of running it. Only torch's does that."""
+    return "torch.compiler" in modules and modules["torch.compiler"].is_dynamo_compiling()
 
 
 def traced_call(operator: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
+import itertools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,6 +18,7 @@ _TRANSPOSED = {"csr": "csc", "csc": "csr"}
 
 # For as long as a token lives, its number maps to the outline and to the arrays that this borrows.
 _outlines: dict[int, tuple[Handle, object]] = {}
+_numbers = itertools.count()
 
 
 class GivenOrder:
@@ -62,7 +63,7 @@ class Pattern:
 
     @classmethod
     def of(cls, tensor: Handle, borrowed: object = None) -> Pattern:
-        number = int.from_bytes(os.urandom(7), "little")  # No other process has this number.
+        number = next(_numbers)
         pattern = cls(np.array([number]), tensor.stype, tensor.shape, tensor.nnz)
         pattern.handle = tensor.with_values(None)
         _outlines[number] = pattern.handle, borrowed

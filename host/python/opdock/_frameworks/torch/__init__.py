@@ -12,12 +12,11 @@ from torch.autograd import forward_ad
 from torch.utils import _python_dispatch, dlpack
 
 from opdock import _native
-from opdock._core.binding import Binding
-from opdock._core.framework import Array, Entries, Framework, Patterns, Values, framework_of
+from opdock._core.framework import Array, Entries, Framework, framework_of
 from opdock._core.pattern import Pattern
 from opdock._errors import Error
 from opdock._frameworks.torch import autograd, parameters, sparse, untraced
-from opdock._native import UNSUPPORTED, Handle, Outcome
+from opdock._native import UNSUPPORTED, Handle
 
 
 class Torch(Framework):
@@ -34,7 +33,7 @@ class Torch(Framework):
             to_dlpack=dlpack.to_dlpack,
             from_dlpack=dlpack.from_dlpack,
         )
-        untraced.mark_entry_points()
+        untraced.mark_entry_points(Torch)
 
     def owns(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
@@ -138,11 +137,8 @@ class Torch(Framework):
     def follow(self, source: Any, pattern: Pattern, values: Array) -> Any:
         return parameters.follow(source, pattern, values)
 
-    def run(self, binding: Binding, patterns: Patterns, values: Values, out: Values) -> Outcome:
-        return autograd.run(self, binding, patterns, values, out)
-
-    def call(self, binding: Binding, patterns: Patterns, values: Values, out: Values) -> Outcome:
-        return autograd.call(self, binding, patterns, values, out)
+    run = autograd.run
+    call = autograd.call
 
 
 def _is_lazy(tensor: Array) -> bool:

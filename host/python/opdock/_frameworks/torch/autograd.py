@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,27 +28,27 @@ def draw_key() -> torch.Tensor:
 
 
 def run(
-    framework: Framework, binding: Binding, patterns: Patterns, values: Values, out: Values
+    self: Framework, binding: Binding, patterns: Patterns, values: Values, out: Values
 ) -> Outcome:
     """Runs a call, of which autograd learns only what it writes into."""
     written = []
     if binding.mutated or out:
         mutated = [array for i, array in enumerate(values) if i in binding.mutated]
         written = [array for array in [*mutated, *out] if isinstance(array, torch.Tensor)]
-        if any(map(framework.is_tracked, written)):
+        if any(map(self.is_tracked, written)):
             raise Error(
                 f"{binding.name}: would write into a tensor that requires grad; "
                 "call it under torch.no_grad()"
             )
     key = int(draw_key()) if binding.descriptor.flags & _native.OP_RANDOM else None
-    outcome = _native.forward(framework, binding, patterns, values, out, key)
+    outcome = _native.forward(self, binding, patterns, values, out, key)
     for tensor in written:
         torch.autograd.graph.increment_version(tensor)
     return outcome
 
 
 def call(
-    framework: Framework, binding: Binding, patterns: Patterns, values: Values, out: Values
+    self: Framework, binding: Binding, patterns: Patterns, values: Values, out: Values = ()
 ) -> Outcome:
     tracked: list[Array | None] = [None] * len(values)
     is_recorded = False
@@ -63,9 +62,9 @@ def call(
                 tracked[i], is_recorded = array, True
     if is_recorded and out and any(array is not None for array in out):
         raise Error(f"{binding.name}: out= cannot be used when an input requires grad")
-    outcome = run(framework, binding, patterns, values, out)
+    outcome = run(self, binding, patterns, values, out)
     if is_recorded:
-        tape = Tape(framework, binding, outcome.outlines, outcome.key)
+        tape = Tape(self, binding, outcome.outlines, outcome.key)
         outcome.values[:] = Recorded.apply(tape, (*values, *outcome.values), *tracked)
     return outcome
 
@@ -75,11 +74,12 @@ class Recorded(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, tape: Tape, values: Values, *tracked: Array) -> Any:
-        read = tape.binding.read_by_backward(values)
-        tensors = [array if isinstance(array, torch.Tensor) else None for array in read]
-        only_tensors = all(map(operator.is_, read, tensors))
-        ctx.tape = tape
-        ctx.others = None if only_tensors else SavedValues(tape, values, torch.is_tensor)
+        tensors = tape.binding.read_by_backward(values)
+        ctx.tape, ctx.others = tape, None
+        for i, array in enumerate(tensors):
+            if array is not None and not isinstance(array, torch.Tensor):
+                tensors[i] = None
+                ctx.others = ctx.others or SavedValues(tape, values, torch.is_tensor)
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
         return values[len(tracked) :]

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from opdock import _native
 from opdock._arguments import packed
 from opdock._core.pattern import Pattern
 from opdock._frameworks.torch.autograd import draw_key
@@ -31,7 +30,7 @@ _TRACEABLE = Tensor, Graph, torch.Tensor, np.ndarray, type(None)
     "in reverse mode, and without sparse_grad"
 )
 def _call_eagerly(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    return _native.call(operator, tuple(inputs), dict(keywords))
+    return operator._dispatch(*inputs, **keywords)
 
 
 def call(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
