@@ -112,6 +112,8 @@ class Operator(_native.Operator):
         """Serves a call that has new attributes, or something odd. The last values have names."""
         count = len(values) - len(names)
         keywords = dict(zip(names, values[count:], strict=True))
+        if is_traced():  # The compiler has not yet been told to leave this function alone.
+            return traced_call(self, values[:count], keywords)
         given = self._normalised(values[:count], keywords, for_pullback=False)
         outcome = given.framework.call(given.binding, given.patterns, given.values, given.out)
         issue_warnings(FallbackWarning)

@@ -23,7 +23,14 @@ def mark_entry_points(framework: type) -> None:
     if not hasattr(frames, "set_code_exec_strategy"):
         return
     skip_all = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    classes = *Operator.__bases__, *framework.__mro__, Tensor, Graph, parameters.Following, autograd.Recorded
+    classes = (
+        *Operator.__bases__,
+        *framework.__mro__,
+        Tensor,
+        Graph,
+        parameters.Following,
+        autograd.Recorded,
+    )
     for member in [tensor, *(each for cls in classes for each in vars(cls).values())]:
         function = getattr(member, "fget", getattr(member, "__func__", member))
         if inspect.isfunction(function) and function.__module__.startswith("opdock"):
