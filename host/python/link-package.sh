@@ -1,17 +1,16 @@
 #!/bin/sh
-# link-package.sh PACKAGE_FOLDER SOURCE_ROOT PYTHON_FILE...
+# link-package.sh PACKAGE_FOLDER SOURCE_ROOT
 # Run in the build folder, it lays out with links what a wheel would install.
 set -eu
 package=$1
 root=$2
-shift 2
 mkdir -p "$package/bin" "$package/include/opdock"
 find "$package" -xtype l -name '*.py' -delete
-for file in "$@"; do
-    link=$package/${file##*host/python/opdock/}
-    mkdir -p "${link%/*}"
-    ln -sfr "$file" "$link"
-done
+(cd "$root/host/python/opdock" && find . -name '*.py' -o -name '*.pyi' -o -name py.typed) |
+    while read -r file; do
+        mkdir -p "$package/${file%/*}"
+        [ -e "$package/$file" ] || ln -sr "$root/host/python/opdock/$file" "$package/$file"
+    done
 ln -sfr tools/opdock "$package/bin"
 ln -sfr "$root"/abi/opdock/*.h "$root"/sdk/opdock/* "$root"/host/opdock/*.h \
     "$package/include/opdock"
