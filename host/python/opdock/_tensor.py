@@ -252,7 +252,7 @@ class Tensor(_native.Operand):
         keys = key if isinstance(key, tuple) else (key,)
         if len(keys) > 2:
             raise Error(f"a Tensor takes one index or two, but got {len(keys)}")
-        if sum(map(_is_vector, keys)) == 2:
+        if sum(not isinstance(each, slice) and _is_vector(each) for each in keys) == 2:
             raise Error(
                 "two vectors of ids are ambiguous: write A[rows][:, columns] for a submatrix, "
                 "or call sparse.element for single entries"

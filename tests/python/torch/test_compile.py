@@ -142,6 +142,7 @@ def test_graphs_of_changing_sizes(compiler, rng):
     assert compiler.graphs == 1
 
 
+@pytest.mark.skipif(not hasattr(torch.library, "EffectType"), reason="torch cannot order calls")
 def test_results_state_mutation_and_text_attributes(compiler, stranger):
     counter = stranger.count.bind()
 

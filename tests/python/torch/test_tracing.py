@@ -11,6 +11,8 @@ torch = pytest.importorskip("torch")
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=torch.__version__ < "2.10"):
+        yield
 
 
 @pytest.fixture
