@@ -56,7 +56,9 @@ static OpdockStatus check_settings(const OpdockCall *call, OpResource *res) {
 /* ---- What the four share ------------------------------------------------------------------- */
 
 #define WEIGHT_INPUT .name = "weight", .flags = OPDOCK_ARG_MUTATED, .doc = "The parameters."
-#define GRAD_INPUT .name = "grad", .doc = "Their gradient. Only its stored values take a step."
+#define GRAD_INPUT                                                                                 \
+    .name = "grad", .doc = "The gradient of weight. Only the positions that it stores are "        \
+                           "updated."
 #define STATE(state, meaning)                                                                      \
     .name = (state), .flags = OPDOCK_ARG_MUTATED, .doc = meaning " Start it at 0."
 
@@ -105,11 +107,13 @@ static const OpdockArgDef adagrad_inputs[] = {
     {STATE("h", "The sum of squared gradients.")},
 };
 static const OpdockArgDef adagrad_outputs[] = {
-    {.name = "multiplier", .doc = "The mean of 1 / d, or 1 if grad stores nothing."},
+    {.name = "multiplier",
+     .doc = "The mean of 1 / sqrt(h + eps) over the positions that grad stores, or 1 if it stores "
+            "none."},
 };
 static const OpdockAttrDef adagrad_attrs[] = {
     {LEARNING_RATE},
-    {EPS("1e-16", "Added inside the root, as in CNTK and unlike in PyTorch.")},
+    {EPS("1e-16", "A number added inside the square root, as in CNTK. PyTorch adds it outside.")},
 };
 static const OpdockKernelDef adagrad_kernels[] = {KERNELS("dense->dense")};
 
@@ -122,7 +126,7 @@ static const OpdockArgDef adadelta_inputs[] = {
 static const OpdockAttrDef adadelta_attrs[] = {
     {LEARNING_RATE},
     {DECAY(rho, "0.95", "G and X")},
-    {EPS("1e-8", "Added inside both roots.")},
+    {EPS("1e-8", "A number added inside both square roots.")},
 };
 static const OpdockKernelDef adadelta_kernels[] = {KERNELS("dense,dense->")};
 
@@ -137,7 +141,7 @@ static const OpdockAttrDef adam_attrs[] = {
     {LEARNING_RATE},
     {DECAY(beta1, "0.9", "m")},
     {DECAY(beta2, "0.999", "v")},
-    {EPS("1e-8", "Added to the root of v.")},
+    {EPS("1e-8", "A number added to the square root of v.")},
 };
 static const OpdockKernelDef adam_kernels[] = {KERNELS("dense,dense,dense:int64->")};
 
@@ -146,23 +150,29 @@ static const OpdockKernelDef adam_kernels[] = {KERNELS("dense,dense,dense:int64-
 
 static const OpdockOpDef operators[] = {
     [SGD_MOMENTUM] = {OPTIMISER(sgd_momentum, SGD_MOMENTUM),
-                      .doc = "For each stored g: m = momentum m + f g, where f is 1 - momentum "
-                             "with unit_gain and otherwise 1; weight -= lr m.",
+                      .doc = "Takes a step of SGD with momentum. For each value g that grad "
+                             "stores, it sets m = momentum * m + g. Then it subtracts lr * m from "
+                             "the weight. With unit_gain, g is first multiplied by 1 - momentum.",
                       .samples = MATRIX "m=float32[r,c]\n" CUBE "m=float64[r,c,9]\n"},
     [ADAGRAD] = {OPTIMISER(adagrad, ADAGRAD), OPDOCK_LIST(outputs, adagrad_outputs),
-                 .doc = "For each stored g: h += g^2; d = sqrt(h + eps); weight -= lr g / d.",
+                 .doc = "Takes a step of Adagrad. For each value g that grad stores, it adds g^2 "
+                        "to h. Then it subtracts lr * g / sqrt(h + eps) from the weight.",
                  .samples = MATRIX "h=float32[r,c](0,1)\n" CUBE "h=float64[r,c,9](0,1)\n"},
-    [ADADELTA] = {OPTIMISER(adadelta, ADADELTA),
-                  .doc = "For each stored g: G = rho G + (1 - rho) g^2; d = -g sqrt(X + eps) / "
-                         "sqrt(G + eps); X = rho X + (1 - rho) d^2; weight += lr d.",
-                  .samples = MATRIX "G=float32[r,c](0,1) X=float32[r,c](0,1)\n" CUBE
-                                    "G=float64[r,c,9](0,1) X=float64[r,c,9](0,1)\n"},
-    [ADAM] = {OPTIMISER(adam, ADAM),
-              .doc = "Lazy Adam, as torch.optim.SparseAdam. First step += 1; then for each stored "
-                     "g: m = beta1 m + (1 - beta1) g; v = beta2 v + (1 - beta2) g^2; weight -= lr "
-                     "sqrt(1 - beta2^step) / (1 - beta1^step) m / (sqrt(v) + eps).",
-              .samples = MATRIX "m=float32[r,c] v=float32[r,c](0,1) step=int64[1](0,100)\n" CUBE
-                                "m=float64[r,c,9] v=float64[r,c,9](0,1) step=int64[](0,100)\n"},
+    [ADADELTA] =
+        {OPTIMISER(adadelta, ADADELTA),
+         .doc = "Takes a step of Adadelta. For each value g that grad stores, it sets G = rho * G "
+                "+ (1 - rho) * g^2. The step is d = g * sqrt(X + eps) / sqrt(G + eps). Then it "
+                "sets X = rho * X + (1 - rho) * d^2, and subtracts lr * d from the weight.",
+         .samples = MATRIX "G=float32[r,c](0,1) X=float32[r,c](0,1)\n" CUBE
+                           "G=float64[r,c,9](0,1) X=float64[r,c,9](0,1)\n"},
+    [ADAM] =
+        {OPTIMISER(adam, ADAM),
+         .doc = "Takes a step of lazy Adam, as torch.optim.SparseAdam does. It first adds 1 to "
+                "step. For each value g that grad stores, it sets m = beta1 * m + (1 - beta1) * g "
+                "and v = beta2 * v + (1 - beta2) * g^2. Then it subtracts rate * m / (sqrt(v) + "
+                "eps) from the weight. The rate is lr * sqrt(1 - beta2^step) / (1 - beta1^step).",
+         .samples = MATRIX "m=float32[r,c] v=float32[r,c](0,1) step=int64[1](0,100)\n" CUBE
+                           "m=float64[r,c,9] v=float64[r,c,9](0,1) step=int64[](0,100)\n"},
 };
 
 OPDOCK_PLUGIN("optim", "1.0.0",

@@ -9,9 +9,15 @@
 
 static const OpdockArgDef inputs[] = {
     {GRAPH_INPUT},
-    {.name = "src_score", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "Sources x heads."},
-    {.name = "dst_score", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "Destinations x heads."},
-    {.name = "value", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "Sources x heads x width."},
+    {.name = "src_score",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE,
+     .doc = "A score for each source and head."},
+    {.name = "dst_score",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE,
+     .doc = "A score for each destination and head."},
+    {.name = "value",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE,
+     .doc = "The features to send, with the shape (sources, heads, width)."},
 };
 
 static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
@@ -58,7 +64,7 @@ static OpdockStatus check_slope(const OpdockCall *call, OpResource *res) {
 }
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .doc = "Destinations x heads x width."},
+    {.name = "out", .doc = "The weighted sums, with the shape (destinations, heads, width)."},
     {.name = "normalisers",
      .flags = OPDOCK_ARG_SAVED,
      .doc = "The largest logit of each softmax, and the inverse of its sum."},
@@ -68,7 +74,8 @@ static const OpdockAttrDef attrs[] = {
     {OPDOCK_ATTR(AttentionAttrs, slope, FLOAT), .default_value = "0.2", .range = "(-inf,inf)",
      .doc = "The slope of leaky_relu below 0."},
     {OPDOCK_ATTR(AttentionAttrs, dropout, FLOAT), .default_value = "0", .range = "[0,1)",
-     .doc = "The probability that a softmax weight is dropped. The others grow to keep the mean."},
+     .doc = "The probability that an attention weight is set to 0. The other weights are divided "
+            "by 1 - dropout."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -76,7 +83,9 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef attention_op = {
     .name = "attention",
-    .doc = "A fused graph attention (GAT) layer: softmax(leaky_relu(src_score + dst_score)) value.",
+    .doc = "Runs a fused graph attention (GAT) layer. For each head, an edge from u to v has the "
+           "logit leaky_relu(src_score[u] + dst_score[v]). A softmax over the edges into v turns "
+           "these into weights, and out[v] is the weighted sum of value[u].",
     .flags = OPDOCK_OP_RANDOM,
     OPDOCK_LIST(inputs, inputs),
     OPDOCK_LIST(outputs, outputs),

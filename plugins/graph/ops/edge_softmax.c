@@ -14,18 +14,21 @@ static const OpdockArgDef inputs[] = {
      .doc = "A row for each edge."},
 };
 
-static const OpdockArgDef outputs[] = {{.name = "out", .doc = "Weights, in the shape of logits."}};
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .doc = "The weights, with the shape of logits."}};
 
 static const OpdockAttrDef attrs[] = {
     {OPDOCK_ATTR(SoftmaxAttrs, norm_by, CHOICE), .choices = "src|dst", .default_value = "dst",
-     .doc = "The end that the edges of one softmax share."},
+     .doc = "With dst, a softmax runs over the edges into each destination. With src, it runs over "
+            "the edges out of each source."},
 };
 
 static const OpdockKernelDef kernels[] = {KERNELS("csr|csc,dense->dense", softmax)};
 
 const OpdockOpDef edge_softmax_op = {
     .name = "edge_softmax",
-    .doc = "A softmax over the edges of each node. A group that is all -inf gets 0.",
+    .doc = "Computes a softmax over the edges of each node. If all their logits are -inf, their "
+           "weights are 0.",
     OPDOCK_LIST(inputs, inputs),
     OPDOCK_LIST(outputs, outputs),
     OPDOCK_LIST(attrs, attrs),

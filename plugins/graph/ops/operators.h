@@ -11,7 +11,7 @@ extern const OpdockOpDef edge_softmax_op;
 
 #define GRAPH_INPUT                                                                                \
     .name = "graph", .flags = OPDOCK_ARG_GRAPH,                                                    \
-    .doc = "Sources x destinations: entry (u, v) is an edge from u to v."
+    .doc = "A matrix whose entry (u, v) is an edge from source u to destination v."
 
 /* These are an operator's kernels. Each has one hook, which serves both forward and backward. */
 #define KERNEL(text, hook)                                                                         \

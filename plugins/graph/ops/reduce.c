@@ -114,10 +114,11 @@ static OpdockStatus parse_copy(OpdockSetup *setup, OpResource *res) {
     .doc = "A row for each source, destination or edge, as " target " says."
 #define MAPPING(mapping, operand)                                                                  \
     .name = (mapping), .flags = OPDOCK_ARG_OPTIONAL,                                               \
-    .doc = "For each id of its target, the row of " operand " to use."
+    .doc = "The row of " operand " to use for each source, destination or edge."
 #define OUT_MAPPING                                                                                \
     .name = "out_mapping", .flags = OPDOCK_ARG_OPTIONAL,                                           \
-    .doc = "For each destination (under reducer=none, each edge), its output row, or -1 for none."
+    .doc = "The output row of each destination, or of each edge if reducer is none. Use -1 to "    \
+           "skip one."
 
 static const OpdockArgDef binary_inputs[] = {
     {GRAPH_INPUT},
@@ -138,29 +139,32 @@ static const OpdockArgDef copy_inputs[] = {
 static const OpdockArgDef outputs[] = {
     {.name = "out",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "A row for each destination, or under reducer=none for each edge."},
+     .doc = "A row for each destination, or for each edge if reducer is none."},
 };
 
 #define TARGET(field, operand, initial)                                                            \
-    OPDOCK_ATTR(ReduceAttrs, field, CHOICE), .choices = "src|dst|edge",                            \
-                                             .default_value = (initial),                           \
-                                             .doc = "What picks an edge's row of " operand "."
+    OPDOCK_ATTR(ReduceAttrs, field, CHOICE),                                                       \
+        .choices = "src|dst|edge", .default_value = (initial),                                     \
+        .doc = "Whether " operand " belongs to sources, destinations or edges."
 #define REDUCER                                                                                    \
     OPDOCK_ATTR(ReduceAttrs, reducer, CHOICE),                                                     \
         .choices = "sum|mean|max|min|prod|none", .default_value = "sum",                           \
-        .doc = "How the messages to one destination combine. none keeps each."
+        .doc = "How to combine the messages to a destination. With none, each edge keeps its own " \
+               "message."
 #define EMPTY                                                                                      \
     OPDOCK_ATTR(ReduceAttrs, empty, CHOICE),                                                       \
         .choices = "zero|identity", .default_value = "zero",                                       \
-        .doc = "What max and min give a row with no messages: 0, or -inf and +inf."
+        .doc = "What max and min give for a row with no messages. With zero it is 0. With "        \
+               "identity it is -inf for max and +inf for min."
 #define OUT_ROWS                                                                                   \
     OPDOCK_ATTR(ReduceAttrs, out_rows, INT),                                                       \
         .flags = OPDOCK_ATTR_OPTIONAL, .range = "[0,inf)",                                         \
-        .doc = "The output's row count, if there is an out_mapping."
+        .doc = "The number of rows in the output. Give it only with out_mapping."
 
 static const OpdockAttrDef binary_attrs[] = {
     {OPDOCK_ATTR(ReduceAttrs, op, CHOICE), .choices = "add|sub|mul|div|dot",
-     .doc = "How lhs and rhs make a message. dot sums over the last axis, which keeps length 1."},
+     .doc = "The operation that makes a message from lhs and rhs. dot sums their products over the "
+            "last axis, which then has length 1."},
     {REDUCER},
     {TARGET(lhs_target, "lhs", "src")},
     {TARGET(rhs_target, "rhs", "edge")},
@@ -183,7 +187,8 @@ static const OpdockKernelDef copy_kernels[] = {
 
 const OpdockOpDef binary_reduce_op = {
     .name = "binary_reduce",
-    .doc = "Sends lhs op rhs along each edge, and reduces the messages at each destination.",
+    .doc = "Makes a message for each edge from a row of lhs and a row of rhs, and reduces the "
+           "messages at each destination.",
     OPDOCK_LIST(inputs, binary_inputs),
     OPDOCK_LIST(outputs, outputs),
     OPDOCK_LIST(attrs, binary_attrs),

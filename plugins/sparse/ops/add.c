@@ -43,19 +43,21 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
 
 static const OpdockArgDef inputs[] = {
     {.name = "a", .flags = LINEAR_INPUT, .doc = "Any tensor."},
-    {.name = "b", .flags = LINEAR_INPUT, .doc = "A tensor of that shape, in any storage type."},
+    {.name = "b",
+     .flags = LINEAR_INPUT,
+     .doc = "A tensor with the same shape as a, in any storage type."},
 };
 
 static const OpdockArgDef outputs[] = {
     {.name = "out",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "Dense if a or b is. Otherwise it has the storage type of a and stores all that either "
-            "does, also where the sum is zero."},
+     .doc = "The sum. It is dense if a or b is dense. Otherwise it has the storage type of a, and "
+            "stores every position that a or b stores, even where the sum is zero."},
 };
 
 static const OpdockAttrDef attrs[] = {
-    {FACTOR_ATTR(AddAttrs, alpha), .doc = "Multiplies a."},
-    {FACTOR_ATTR(AddAttrs, beta), .doc = "Multiplies b; -1 subtracts it."},
+    {FACTOR_ATTR(AddAttrs, alpha), .doc = "The factor for a."},
+    {FACTOR_ATTR(AddAttrs, beta), .doc = "The factor for b. Use -1 to subtract b."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -64,7 +66,7 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef add_op = {
     .name = "add",
-    .doc = "alpha a + beta b. Nothing is broadcast.",
+    .doc = "Computes alpha * a + beta * b. It does not broadcast.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

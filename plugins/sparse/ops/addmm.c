@@ -92,7 +92,7 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
 static const OpdockArgDef inputs[] = {
     {.name = "c",
      .flags = LINEAR_INPUT,
-     .doc = "Dense or row_sparse, in the shape of the product."},
+     .doc = "A dense or row_sparse tensor with the shape of the product."},
     {.name = "lhs", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A matrix, or a dense vector."},
     {.name = "rhs",
      .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_ROW_SPARSE_GRAD,
@@ -102,14 +102,14 @@ static const OpdockArgDef inputs[] = {
 static const OpdockArgDef outputs[] = {
     {.name = "out",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "In the storage type of c. If that is row_sparse, it stores the rows of c and those "
-            "that dot would."},
+     .doc = "The result, in the storage type of c. A row_sparse result stores the rows of c, and "
+            "the rows that a row_sparse result of dot has."},
 };
 
 static const OpdockAttrDef attrs[] = {
-    {FACTOR_ATTR(MatmulAttrs, alpha), .doc = "Multiplies the product."},
-    {FACTOR_ATTR(MatmulAttrs, beta),
-     .doc = "Multiplies c. With 0 the values of c are not read, so a NaN there does no harm."},
+    {FACTOR_ATTR(MatmulAttrs, alpha), .doc = "The factor for the product."},
+    {FACTOR_ATTR(MatmulAttrs, beta), .doc = "The factor for c. If it is 0, the values of c are not "
+                                            "read, so a NaN there does no harm."},
     {TRANSPOSE_ATTR(MatmulAttrs, transpose_a, "lhs")},
     {TRANSPOSE_ATTR(MatmulAttrs, transpose_b, "rhs")},
 };
@@ -128,7 +128,7 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef addmm_op = {
     .name = "addmm",
-    .doc = "alpha op(lhs) op(rhs) + beta c, for the operands that dot takes.",
+    .doc = "Computes alpha * dot(lhs, rhs) + beta * c. It takes the same operands as dot.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

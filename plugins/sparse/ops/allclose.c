@@ -56,7 +56,7 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 
 static const OpdockArgDef inputs[] = {
     {.name = "a", .doc = "Any tensor."},
-    {.name = "b", .doc = "A tensor of that shape, in any storage type."},
+    {.name = "b", .doc = "A tensor with the same shape as a, in any storage type."},
 };
 
 static const OpdockArgDef outputs[] = {{.name = "out", .doc = "A bool scalar."}};
@@ -72,8 +72,8 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef allclose_op = {
     .name = "allclose",
-    .doc = "Whether a and b differ nowhere by more than atol. A stored zero equals an absent "
-           "entry, an infinity equals itself, and NaN equals nothing.",
+    .doc = "Tests whether a and b differ by at most atol at every position. A stored zero equals "
+           "an absent entry. An infinity equals itself, and NaN equals nothing.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

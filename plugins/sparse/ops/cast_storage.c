@@ -154,12 +154,12 @@ static const OpdockArgDef inputs[] = {
 };
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "The same values."},
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "The values of x, in the new storage type."},
 };
 
 static const OpdockAttrDef attrs[] = {
     {OPDOCK_ATTR(CastAttrs, stype, CHOICE), .choices = "dense|row_sparse|csr|csc",
-     .doc = "The storage of the result."},
+     .doc = "The storage type of the result."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -171,8 +171,9 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef cast_storage_op = {
     .name = "cast_storage",
-    .doc = "Converts between any two storage types. From dense it drops zeros (for row_sparse, "
-           "rows of zeros), and those get no gradient. Stored zeros stay stored.",
+    .doc = "Converts x to any storage type. If x is dense, a csr or csc result leaves out its "
+           "zeros, and a row_sparse result leaves out its rows of zeros. What is left out gets no "
+           "gradient. If x is sparse, its stored zeros stay stored.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

@@ -78,7 +78,7 @@ static const OpdockArgDef inputs[] = {
 };
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "With the pattern of x."},
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "The result, with the pattern of x."},
 };
 
 /* ---- clip ---------------------------------------------------------------------------------- */
@@ -98,9 +98,9 @@ static OpdockStatus clip(const OpdockCall *call, OpResource *res) {
 
 static const OpdockAttrDef clip_attrs[] = {
     {OPDOCK_ATTR(ClipAttrs, min, FLOAT), .flags = OPDOCK_ATTR_OPTIONAL,
-     .doc = "The lower bound; none if unset."},
+     .doc = "The lower bound. By default there is none."},
     {OPDOCK_ATTR(ClipAttrs, max, FLOAT), .flags = OPDOCK_ATTR_OPTIONAL,
-     .doc = "The upper bound; none if unset."},
+     .doc = "The upper bound. By default there is none."},
 };
 
 static const OpdockKernelDef clip_kernels[] = {
@@ -109,8 +109,8 @@ static const OpdockKernelDef clip_kernels[] = {
 
 const OpdockOpDef clip_op = {
     .name = "clip",
-    .doc = "Holds the stored values of x between min and max. An absent entry stays absent, even "
-           "if 0 is out of bounds, and NaN stays NaN. The gradient at a bound is 0.",
+    .doc = "Limits the stored values of x to the range from min to max. An absent entry stays "
+           "absent, even if 0 is outside that range. NaN stays NaN. The gradient at a bound is 0.",
     OPDOCK_LIST(inputs, inputs),
     OPDOCK_LIST(outputs, outputs),
     OPDOCK_LIST(attrs, clip_attrs),
@@ -138,8 +138,8 @@ static const OpdockKernelDef threshold_kernels[] = {
 
 const OpdockOpDef soft_threshold_op = {
     .name = "soft_threshold",
-    .doc = "sign(x) max(|x| - threshold, 0). Values that become zero stay stored, and NaN stays "
-           "NaN. The gradient at the threshold is 0.",
+    .doc = "Moves each value towards zero: sign(x) * max(abs(x) - threshold, 0). Values that "
+           "become zero stay stored, and NaN stays NaN. The gradient at the threshold is 0.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, inputs),
     OPDOCK_LIST(outputs, outputs),

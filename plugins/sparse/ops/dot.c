@@ -30,17 +30,18 @@ static const OpdockArgDef inputs[] = {
     {.name = "lhs", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A matrix, or a dense vector."},
     {.name = "rhs",
      .flags = OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_ROW_SPARSE_GRAD,
-     .doc =
-         "A matrix, or a dense vector. If it is dense, not transposed, and lhs is csr or csc, its "
-         "row_sparse gradient has just the rows that lhs names, and costs by the entries of lhs."},
+     .doc = "A matrix, or a dense vector. If lhs is csr or csc, and rhs is dense and not "
+            "transposed, a row_sparse gradient stores only the rows that the product reads. Its "
+            "cost then depends on the number of entries in lhs, not on the number of rows in rhs."},
 };
 
 static const OpdockArgDef outputs[] = {
     {.name = "out",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "The product. As csr or csc it stores each position that some pair of stored entries "
-            "reaches, even if they cancel. As row_sparse it stores the rows that they reach; csr "
-            "or csc times dense stores a row for each row of op(lhs) that has entries."},
+     .doc = "The product. A csr or csc result stores each position that a pair of stored entries "
+            "contributes to, even if the sum there is zero. A row_sparse result stores the rows "
+            "that have such a position. For csr or csc times dense, those are the rows of lhs, "
+            "after any transpose, that have entries."},
 };
 
 static const OpdockAttrDef attrs[] = {
@@ -48,7 +49,8 @@ static const OpdockAttrDef attrs[] = {
     {TRANSPOSE_ATTR(MatmulAttrs, transpose_b, "rhs")},
     {OPDOCK_ATTR(MatmulAttrs, forward_stype, CHOICE), .choices = "dense|row_sparse|csr|csc|auto",
      .default_value = "auto",
-     .doc = "The storage of the result. auto is csr if both operands are csr or csc, else dense."},
+     .doc = "The storage type of the result. With auto, it is csr if both operands are csr or csc, "
+            "and otherwise dense."},
 };
 
 #define BY_SPMM .dtypes = FLOATS, .isa = BEST_ISA, RUNS(matmul_spmm, matmul_spmm_backward)
@@ -72,9 +74,9 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef dot_op = {
     .name = "dot",
-    .doc = "The matrix product op(lhs) op(rhs), where op transposes if its attribute says so, for "
-           "any two storage types. An absent entry times infinity is 0. A sparse operand's "
-           "gradient keeps its pattern.",
+    .doc = "Multiplies two matrices of any storage types. Either one can be transposed first. An "
+           "absent entry times infinity counts as 0. The gradient of a sparse operand has that "
+           "operand's pattern.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

@@ -80,8 +80,8 @@ static const OpdockKernelDef element_kernels[] = {
 
 const OpdockOpDef element_op = {
     .name = "element",
-    .doc = "The values x[rows[k], cols[k]]. It takes any dtype; float32 and float64 have a "
-           "gradient.",
+    .doc = "Reads x[rows[k], cols[k]] for each k. It takes any dtype, but only float32 and float64 "
+           "have a gradient.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, element_inputs),
     OPDOCK_LIST(outputs, outputs),
@@ -112,7 +112,8 @@ static const OpdockKernelDef diagonal_kernels[] = {
 
 const OpdockOpDef diagonal_op = {
     .name = "diagonal",
-    .doc = "The values x[k, k]. It takes any dtype; float32 and float64 have a gradient.",
+    .doc = "Reads x[k, k] for each k. It takes any dtype, but only float32 and float64 have a "
+           "gradient.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, diagonal_inputs),
     OPDOCK_LIST(outputs, outputs),

@@ -39,8 +39,8 @@ static const OpdockArgDef gathered_outputs[] = {
 static const OpdockArgDef index_select_inputs[] = {
     {X_WITH_DIM, .flags = LINEAR_INPUT},
     {.name = "index",
-     .doc = "A vector of ids, in any order and with repeats. One that is negative or too large is "
-            "an error."},
+     .doc = "A vector of ids, which may repeat and be in any order. An id that is negative or too "
+            "large is an error."},
 };
 
 static const OpdockAttrDef index_select_attrs[] = {{DIM_ATTR(SelectAttrs)}};
@@ -62,8 +62,8 @@ static const OpdockKernelDef index_select_kernels[] = {
 
 const OpdockOpDef index_select_op = {
     .name = "index_select",
-    .doc = "The rows or columns of x that index names, in that order. It takes any dtype; float32 "
-           "and float64 have a gradient, in which repeated ids add up.",
+    .doc = "Selects the rows or columns of x that index lists, in that order. It takes any dtype, "
+           "but only float32 and float64 have a gradient. The gradients of repeated ids are added.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, index_select_inputs),
     OPDOCK_LIST(outputs, gathered_outputs),
@@ -80,13 +80,13 @@ const OpdockOpDef index_select_op = {
 static const OpdockArgDef gather_inputs[] = {
     {X_WITH_DIM, .flags = LINEAR_INPUT},
     {.name = "index",
-     .doc = "A vector of ids, in any order and with repeats. A negative one gives an empty row or "
-            "column; one that is too large is an error."},
+     .doc = "A vector of ids, which may repeat and be in any order. A negative id gives an empty "
+            "row or column. An id that is too large is an error."},
 };
 
 static const OpdockAttrDef gather_attrs[] = {
     {DIM_ATTR(SelectAttrs)},
-    {FACTOR_ATTR(SelectAttrs, alpha), .doc = "Multiplies the result."},
+    {FACTOR_ATTR(SelectAttrs, alpha), .doc = "A factor for the whole result."},
 };
 
 static const OpdockKernelDef gather_kernels[] = {
@@ -101,8 +101,8 @@ static const OpdockKernelDef gather_kernels[] = {
 
 const OpdockOpDef gather_op = {
     .name = "gather",
-    .doc = "out[k] = alpha x[index[k]], for rows or columns: index_select with a factor, and with "
-           "negative ids as padding.",
+    .doc = "Selects rows or columns and scales them: out[k] = alpha * x[index[k]]. Unlike "
+           "index_select, it accepts negative ids as padding.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, gather_inputs),
     OPDOCK_LIST(outputs, gathered_outputs),
@@ -149,21 +149,23 @@ static OpdockStatus scatter(const OpdockCall *call, OpResource *res) {
 static const OpdockArgDef scatter_inputs[] = {
     {X_WITH_DIM, .flags = LINEAR_INPUT},
     {.name = "index",
-     .doc = "Where each row or column of x goes. Those with equal ids add up, and one with a "
-            "negative id is skipped. An id of size or more is an error."},
+     .doc =
+         "For each row or column of x, its id in the result. Rows or columns with the same id are "
+         "added, and those with a negative id are skipped. Every id must be less than size."},
 };
 
 static const OpdockArgDef scatter_outputs[] = {
     {.name = "out",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "In the storage type of x. A row or column that no id names is empty."},
+     .doc = "The result, in the storage type of x. A row or column whose id is not in index is "
+            "empty."},
 };
 
 static const OpdockAttrDef scatter_attrs[] = {
     {DIM_ATTR(ScatterAttrs)},
     {OPDOCK_ATTR(ScatterAttrs, size, INT), .range = "[0,inf)",
      .doc = "How many rows or columns the result has."},
-    {FACTOR_ATTR(ScatterAttrs, alpha), .doc = "Multiplies the result."},
+    {FACTOR_ATTR(ScatterAttrs, alpha), .doc = "A factor for the whole result."},
 };
 
 static const OpdockKernelDef scatter_kernels[] = {
@@ -172,8 +174,8 @@ static const OpdockKernelDef scatter_kernels[] = {
 
 const OpdockOpDef scatter_op = {
     .name = "scatter",
-    .doc = "out[index[k]] += alpha x[k], for rows or columns, starting from an empty result: the "
-           "adjoint of gather.",
+    .doc = "Adds the rows or columns of x into an empty result: out[index[k]] += alpha * x[k]. It "
+           "is the adjoint of gather.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, scatter_inputs),
     OPDOCK_LIST(outputs, scatter_outputs),

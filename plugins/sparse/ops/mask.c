@@ -37,17 +37,21 @@ static OpdockStatus mask(const OpdockCall *call, OpResource *res) {
 
 static const OpdockArgDef inputs[] = {
     {X_WITH_DIM, .flags = LINEAR_INPUT},
-    {.name = "keep", .doc = "A vector with one item for each group. Zero or false drops it."},
+    {.name = "keep",
+     .doc = "A vector with one flag for each group of rows or columns. Zero or false drops the "
+            "group."},
 };
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "In the shape and storage type of x."},
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "The result, with the shape and storage type of x."},
 };
 
 static const OpdockAttrDef attrs[] = {
     {DIM_ATTR(MaskAttrs)},
     {OPDOCK_ATTR(MaskAttrs, group, INT), .default_value = "1", .range = "[1,inf)",
-     .doc = "How many adjacent rows or columns each item of keep stands for."},
+     .doc = "The number of adjacent rows or columns in a group."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -56,8 +60,9 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef mask_op = {
     .name = "mask",
-    .doc = "Drops the entries of each row or column j for which keep[j / group] is zero. Where the "
-           "storage cannot drop them (dense, and the columns of row_sparse), they become zero.",
+    .doc = "Drops the entries of each row or column j for which keep[j / group] is zero. A dense "
+           "tensor cannot drop entries, and a row_sparse one cannot drop columns, so there they "
+           "become zero.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

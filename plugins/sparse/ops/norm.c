@@ -101,8 +101,8 @@ static const OpdockArgDef outputs[] = {{.name = "out", .doc = "A scalar."}};
 
 static const OpdockAttrDef attrs[] = {
     {OPDOCK_ATTR(NormAttrs, ord, CHOICE), .choices = "fro|l1", .default_value = "fro",
-     .doc = "fro is the root of the sum of squares, and l1 the sum of magnitudes (not the "
-            "operator norm that NumPy calls 1)."},
+     .doc = "Which norm to take. fro is the square root of the sum of squares. l1 is the sum of "
+            "absolute values, which differs from NumPy's matrix norm with ord=1."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -111,7 +111,8 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef norm_op = {
     .name = "norm",
-    .doc = "A norm of all the values of x, added up in double. The gradient at 0 is 0.",
+    .doc = "Computes a norm of all the values of x. It sums in double precision. The gradient at 0 "
+           "is 0.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

@@ -33,7 +33,7 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 }
 
 static const OpdockArgDef inputs[] = {
-    {.name = "index", .doc = "A vector of ids. One outside [0, depth) gives an empty row."},
+    {.name = "index", .doc = "A vector of ids. An id outside [0, depth) gives an empty row."},
 };
 
 static const OpdockArgDef outputs[] = {
@@ -52,7 +52,7 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef one_hot_op = {
     .name = "one_hot",
-    .doc = "The matrix with a one at each (k, index[k]), and no other entries.",
+    .doc = "Makes a matrix whose row k has a single 1, in column index[k].",
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferType = infer_type,

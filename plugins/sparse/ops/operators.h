@@ -48,7 +48,7 @@ extern const OpdockOpDef transpose_op;
  * values. */
 #define LINEAR_INPUT (OPDOCK_ARG_DIFFERENTIABLE | OPDOCK_ARG_UNREAD)
 
-#define X_WITH_DIM .name = "x", .doc = "A matrix, or for dim 0 any tensor that has rows."
+#define X_WITH_DIM .name = "x", .doc = "A matrix. If dim is 0, it may be any tensor but a scalar."
 
 #define DIM_ATTR(Record)                                                                           \
     OPDOCK_ATTR(Record, dim, INT), .default_value = "0", .range = "[0,1]",                         \

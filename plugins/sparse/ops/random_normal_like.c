@@ -37,7 +37,8 @@ static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
 
 static const OpdockArgDef inputs[] = {{.name = "x", .doc = "Any tensor. Its values are not read."}};
 
-static const OpdockArgDef outputs[] = {{.name = "out", .doc = "With the pattern and dtype of x."}};
+static const OpdockArgDef outputs[] = {
+    {.name = "out", .doc = "The random values, with the pattern and dtype of x."}};
 
 static const OpdockAttrDef attrs[] = {
     {OPDOCK_ATTR(NormalAttrs, mean, FLOAT), .default_value = "0", .range = "(-inf,inf)",
@@ -52,8 +53,8 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef random_normal_like_op = {
     .name = "random_normal_like",
-    .doc = "Independent Gaussian values at the positions that x stores. They depend only on the "
-           "random key and on their place in storage order.",
+    .doc = "Draws an independent normal value for each position that x stores. A value depends "
+           "only on the random key and on its place in storage order.",
     .flags = OPDOCK_OP_RANDOM,
     LISTS_OF_THIS_FILE,
     .samples = "x=csr:float32[m,n]\n",

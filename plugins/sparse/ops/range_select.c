@@ -34,15 +34,16 @@ static const OpdockArgDef inputs[] = {{X_WITH_DIM, .flags = LINEAR_INPUT}};
 static const OpdockArgDef outputs[] = {
     {.name = "out",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "end - start rows or columns, in the storage type of x."},
+     .doc = "The selected rows or columns, in the storage type of x."},
 };
 
 static const OpdockAttrDef attrs[] = {
     {DIM_ATTR(SelectAttrs)},
     {OPDOCK_ATTR(SelectAttrs, start, INT), .default_value = "0", .range = "[0,inf)",
-     .doc = "The first row or column. It may equal end, or the size, for an empty result."},
+     .doc = "The first row or column to select. If it equals end, the result is empty."},
     {OPDOCK_ATTR(SelectAttrs, end, INT), .flags = OPDOCK_ATTR_OPTIONAL, .range = "[0,inf)",
-     .doc = "One past the last; the size of x if unset. More than that is an error."},
+     .doc = "The row or column at which to stop. By default it is the number of rows or columns in "
+            "x, and it must not be larger than that."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -54,7 +55,7 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef range_select_op = {
     .name = "range_select",
-    .doc = "The rows or columns of x from start up to, but not including, end.",
+    .doc = "Selects the rows or columns of x from start up to, but not including, end.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .parseAttrs = parse_attrs,

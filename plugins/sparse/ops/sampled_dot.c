@@ -113,15 +113,18 @@ static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
 static const OpdockArgDef inputs[] = {
     {.name = "pattern",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "A sparse matrix in the shape of the product. Its values, of any dtype, are not read."},
+     .doc = "A sparse matrix with the shape of the product. It may have any dtype, since its "
+            "values are not read."},
     {.name = "lhs", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A dense matrix."},
     {.name = "rhs",
      .flags = OPDOCK_ARG_DIFFERENTIABLE,
-     .doc = "A dense matrix. With transpose_b it is read in place; without, it is copied first."},
+     .doc = "A dense matrix. With transpose_b it is read in place. Otherwise it is copied first."},
 };
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "The pattern, with values of the product."},
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "The values of the product, with the same pattern."},
 };
 
 static const OpdockAttrDef attrs[] = {
@@ -145,8 +148,8 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef sampled_dot_op = {
     .name = "sampled_dot",
-    .doc = "The dense product op(lhs) op(rhs), computed only at the positions that pattern stores "
-           "(SDDMM).",
+    .doc = "Multiplies two dense matrices, but only at the positions that pattern stores (SDDMM). "
+           "Either one can be transposed first.",
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,
     .inferType = infer_type,

@@ -38,12 +38,12 @@ static const OpdockArgDef inputs[] = {
 };
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "With the pattern of x."},
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "The result, with the pattern of x."},
 };
 
 static const OpdockAttrDef attrs[] = {
     {DIM_ATTR(ScaleAttrs)},
-    {FACTOR_ATTR(ScaleAttrs, alpha), .doc = "Multiplies the result."},
+    {FACTOR_ATTR(ScaleAttrs, alpha), .doc = "A factor for the whole result."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -52,7 +52,7 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef scale_op = {
     .name = "scale",
-    .doc = "Multiplies row or column j of x by alpha v[j].",
+    .doc = "Multiplies each row or column j of x by alpha * v[j].",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     LISTS_OF_THIS_FILE,
     .inferShape = infer_shape,

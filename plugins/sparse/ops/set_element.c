@@ -113,7 +113,8 @@ static const OpdockArgDef inputs[] = {
 static const OpdockArgDef outputs[] = {
     {.name = "out",
      .flags = OPDOCK_ARG_UNREAD,
-     .doc = "In the storage type of x. It stores all that x does, and what is written, zeros too."},
+     .doc = "The copy, in the storage type of x. It stores every position that x stores, and every "
+            "position that is written, even with a zero."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -122,8 +123,8 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef set_element_op = {
     .name = "set_element",
-    .doc = "A copy of x with values[k] at each (rows[k], cols[k]). Of writes to one position, the "
-           "last wins and takes the gradient.",
+    .doc = "Copies x, and writes values[k] at (rows[k], cols[k]) for each k. If a position is "
+           "written more than once, the last value stays, and only it gets a gradient.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, inputs),
     OPDOCK_LIST(outputs, outputs),

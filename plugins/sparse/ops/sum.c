@@ -29,13 +29,15 @@ static OpdockStatus infer_summed(const OpdockCall *call, OpResource *res, const 
 }
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "A dense vector, or for all a scalar."},
+    {.name = "out",
+     .flags = OPDOCK_ARG_UNREAD,
+     .doc = "A dense vector of sums, or a scalar if axis is all."},
 };
 
 static const OpdockAttrDef attrs[] = {
     {OPDOCK_ATTR(SumAttrs, axis, CHOICE), .choices = "0|1|all", .default_value = "all",
-     .doc = "What to sum over, as in NumPy: 0 gives a sum for each column of a matrix, and 1 for "
-            "each row."},
+     .doc = "The axis to sum over, as in NumPy. 0 gives a sum for each column, 1 a sum for each "
+            "row, and all a single sum."},
 };
 
 /* ---- sum ----------------------------------------------------------------------------------- */
@@ -53,7 +55,7 @@ static OpdockStatus sum_backward(const OpdockCall *call, OpResource *res) {
 }
 
 static const OpdockArgDef sum_inputs[] = {
-    {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix, or for all any tensor."},
+    {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix. If axis is all, it may be any tensor."},
 };
 
 static const OpdockKernelDef sum_kernels[] = {
@@ -62,7 +64,7 @@ static const OpdockKernelDef sum_kernels[] = {
 
 const OpdockOpDef sum_op = {
     .name = "sum",
-    .doc = "The sum of the values of x, added up in double.",
+    .doc = "Sums the values of x, in double precision.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, sum_inputs),
     OPDOCK_LIST(outputs, outputs),
@@ -97,10 +99,12 @@ static OpdockStatus inner_backward(const OpdockCall *call, OpResource *res) {
 }
 
 static const OpdockArgDef inner_inputs[] = {
-    {.name = "a", .flags = OPDOCK_ARG_DIFFERENTIABLE, .doc = "A matrix, or for all any tensor."},
+    {.name = "a",
+     .flags = OPDOCK_ARG_DIFFERENTIABLE,
+     .doc = "A matrix. If axis is all, it may be any tensor."},
     {.name = "b",
      .flags = OPDOCK_ARG_DIFFERENTIABLE,
-     .doc = "A tensor of that shape, in any storage type."},
+     .doc = "A tensor with the same shape as a, in any storage type."},
 };
 
 static const OpdockKernelDef inner_kernels[] = {
@@ -112,8 +116,8 @@ static const OpdockKernelDef inner_kernels[] = {
 
 const OpdockOpDef inner_product_op = {
     .name = "inner_product",
-    .doc = "The sum of a times b, element by element, over the positions that both store. It is "
-           "added up in double.",
+    .doc = "Multiplies a and b element by element, and sums the products in double precision. Only "
+           "the positions that both store count.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, inner_inputs),
     OPDOCK_LIST(outputs, outputs),

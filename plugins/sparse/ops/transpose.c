@@ -45,7 +45,7 @@ static const OpdockArgDef inputs[] = {
 };
 
 static const OpdockArgDef outputs[] = {
-    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "Its transpose."},
+    {.name = "out", .flags = OPDOCK_ARG_UNREAD, .doc = "The transpose of x."},
 };
 
 static const OpdockKernelDef kernels[] = {
@@ -65,8 +65,8 @@ static const OpdockKernelDef kernels[] = {
 
 const OpdockOpDef transpose_op = {
     .name = "transpose",
-    .doc = "The transpose of a matrix, in the same storage type. A row_sparse result leaves out "
-           "the rows that would be all zero, and those get no gradient.",
+    .doc = "Transposes a matrix, and keeps its storage type. A row_sparse result leaves out the "
+           "rows that would be all zero. What is left out gets no gradient.",
     .flags = OPDOCK_OP_ZERO_IS_ABSENT,
     OPDOCK_LIST(inputs, inputs),
     OPDOCK_LIST(outputs, outputs),

@@ -18,5 +18,5 @@ OpdockStatus find_positions(OpResource *res, const MXTensor *x, const MXTensor *
                             const MXTensor *cols, int64_t count, const int64_t **positions);
 
 #define COORDINATE_INPUT(input, noun)                                                              \
-    .name = (input), .doc = "A vector with the " noun " of each element. One that is negative or " \
-                            "too large is an error."
+    .name = (input), .doc = "A vector with the " noun " of each element. An id that is negative "  \
+                            "or too large is an error."
