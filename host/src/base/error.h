@@ -26,6 +26,16 @@ static inline OpdockStatus out_of_memory(OpdockError *error) {
     return FAIL(error, OPDOCK_NO_MEMORY, "out of memory");
 }
 
+/* Evaluates to a pointer to new memory. If that is NULL, the calling function fails instead. */
+#define TRY_MEMORY(allocation, error)                                                              \
+    ({                                                                                             \
+        __auto_type memory_ = (allocation);                                                        \
+        if (!memory_) {                                                                            \
+            return out_of_memory(error);                                                           \
+        }                                                                                          \
+        memory_;                                                                                   \
+    })
+
 /* Ends a message about an unknown name with the nearest of `count` names, or else with all of them.
  * Each is the first field of an element `stride` bytes long. */
 void error_suggest(OpdockError *error, const char *wrong, const void *named, size_t count,

@@ -245,10 +245,7 @@ OpdockStatus opdock_backward(OpdockBinding *binding, const OpdockInvocation *inv
     Request request = {.invocation = invocation};
     OPDOCK_TRY(READ_STRUCT(&request.gradients, gradients, input_grads, error));
     OPDOCK_TRY(check_known_flags("reserved", gradients->reserved, 0, error));
-    Frame *frame = frame_open(binding);
-    if (!frame) {
-        return out_of_memory(error);
-    }
+    Frame *frame = TRY_MEMORY(frame_open(binding), error);
     OpdockStatus status = backward(frame, &request, false);
     if (status != OPDOCK_OK && frame_retry_wide(frame)) {
         status = backward(frame, &request, true);

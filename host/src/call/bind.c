@@ -2,7 +2,7 @@
 
 #include "frame/frame.h"
 #include "plugin/attrs.h"
-#include "services/table.h"
+#include "services/services.h"
 #include "steps/fallback.h"
 #include "steps/run.h"
 
@@ -14,19 +14,13 @@ static OpdockStatus list_args(const char *side, const OpdockArgDef **args, uint3
         return FAIL(error, OPDOCK_INVALID, "these attributes call for %u %ss; the limit is %d",
                     wanted, side, OPDOCK_MAX_ARGS);
     }
-    OpdockArgDef *list = arena_zeros(arena, wanted * sizeof *list);
-    if (!list) {
-        return out_of_memory(error);
-    }
+    OpdockArgDef *list = TRY_MEMORY(arena_zeros(arena, wanted * sizeof *list), error);
     const OpdockArgDef last = *count ? (*args)[*count - 1] : (OpdockArgDef){.name = side};
     for (uint32_t i = 0; i < wanted; i++) {
         list[i] = i < *count ? (*args)[i] : last;
         list[i].flags = flags[i];
         if (i >= *count) {
-            char *name = arena_zeros(arena, strlen(last.name) + 3);
-            if (!name) {
-                return out_of_memory(error);
-            }
+            char *name = TRY_MEMORY(arena_zeros(arena, strlen(last.name) + 3), error);
             (void)sprintf(name, "%s%u", last.name, i);
             list[i].name = name;
         }
@@ -88,10 +82,7 @@ OpdockStatus opdock_bind(OpdockPlugin *plugin, const char *op_name, const char *
     const Descriptor *descriptor = &plugin->descriptor;
     const OpdockOpDef *op = NULL;
     OPDOCK_TRY(opdock_plugin_op(plugin, op_name, &op, error));
-    OpdockBinding *made = calloc(1, sizeof *made);
-    if (!made) {
-        return out_of_memory(error);
-    }
+    OpdockBinding *made = TRY_MEMORY(calloc(1, sizeof *made), error);
     made->op = *op;
     made->signatures = descriptor->signatures[op - descriptor->def.ops];
     made->services = &service_table;

@@ -119,10 +119,7 @@ static OpdockStatus gpu_find(Gpus *gpus, int32_t id, Gpu **found, OpdockError *e
         gpu = gpu->older;
     }
     if (!gpu) {
-        gpu = calloc(1, sizeof *gpu);
-        if (!gpu) {
-            return out_of_memory(error);
-        }
+        gpu = TRY_MEMORY(calloc(1, sizeof *gpu), error);
         gpu->gpus = gpus;
         gpu->id = id;
         const OpdockStatus status = gpu_open(gpu, error);

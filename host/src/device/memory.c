@@ -86,15 +86,6 @@ static void give_to_system(void *data, int size_class) {
     free(data);
 }
 
-static void empty_pool(Memory *memory) {
-    for (int size_class = 0; size_class < CLASSES && memory->kept > 0; size_class++) {
-        void *data = NULL;
-        for (int i = 0; i < SLOTS && (data = take_kept(memory, size_class)); i++) {
-            give_to_system(data, size_class);
-        }
-    }
-}
-
 /* Frees the blocks that nobody has taken since the last sweep, and marks the others. */
 static void sweep(void *arg) {
     Memory *memory = arg;
@@ -110,6 +101,11 @@ static void sweep(void *arg) {
             }
         }
     }
+}
+
+static void empty_pool(Memory *memory) {
+    sweep(memory);
+    sweep(memory); /* The first has marked every block. */
 }
 
 static bool may_sweep(const Memory *memory) {
@@ -138,10 +134,7 @@ static void *poison_tail(void *data, size_t bytes) {
 
 static void *pool_take(Memory *memory, size_t bytes) {
     const int size_class = class_of(bytes);
-    void *data = take_kept(memory, size_class);
-    if (!data) {
-        data = take_fresh(class_bytes(size_class));
-    }
+    void *data = take_kept(memory, size_class) ?: take_fresh(class_bytes(size_class));
     if (!data && memory->kept > 0) {
         shrink(memory, 0);
         data = take_fresh(class_bytes(size_class));
@@ -234,10 +227,7 @@ OpdockStatus memory_open(Memory *memory, OpdockDeviceType device_type, int32_t d
     }
     Queue queue;
     OPDOCK_TRY(queue_open(&cpu->gpus, device_id, stream, &queue, error));
-    Memory *made = memory_new_object(cpu, sizeof *made);
-    if (!made) {
-        return out_of_memory(error);
-    }
+    Memory *made = TRY_MEMORY(memory_new_object(cpu, sizeof *made), error);
     *made = (Memory){.references = 1, .cpu = cpu, .queue = queue};
     *opened = made;
     return OPDOCK_OK;

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <sched.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/compat.h"
@@ -83,13 +82,11 @@ static const char *install_folder(OpdockHost *host, const char *name) {
 static OpdockStatus list_plugin_folders(OpdockHost *host, OpdockError *error) {
     const char *variable = secure_getenv("OPDOCK_PLUGIN_PATH") ?: "";
     const size_t length = strlen(variable);
-    char *rest = arena_text(&host->arena, variable, length);
-    const char **next = arena_zeros(&host->arena, (length / 2 + 3) * sizeof *next);
-    const char *installed = install_folder(host, "opdock/plugins");
-    host->adapter_folder = install_folder(host, "opdock/adapters");
-    if (!rest || !next || !installed || !host->adapter_folder) {
-        return out_of_memory(error);
-    }
+    char *rest = TRY_MEMORY(arena_text(&host->arena, variable, length), error);
+    const char **next =
+        TRY_MEMORY(arena_zeros(&host->arena, (length / 2 + 3) * sizeof *next), error);
+    const char *installed = TRY_MEMORY(install_folder(host, "opdock/plugins"), error);
+    host->adapter_folder = TRY_MEMORY(install_folder(host, "opdock/adapters"), error);
     host->plugin_folders = next;
     while (rest) {
         const char *folder = strsep(&rest, ":");
@@ -116,10 +113,7 @@ static OpdockStatus configure_host(OpdockHost *host, const OpdockHostOptions *op
     OPDOCK_TRY(choose_isa(host, options->isa, error));
     OPDOCK_TRY(choose_threads(host, error));
     OPDOCK_TRY(list_plugin_folders(host, error));
-    host->memory = memory_create(options);
-    if (!host->memory) {
-        return out_of_memory(error);
-    }
+    host->memory = TRY_MEMORY(memory_create(options), error);
     memory_note_threads(host->memory, host->num_threads);
     return OPDOCK_OK;
 }
@@ -130,10 +124,7 @@ OpdockStatus opdock_host_create(const OpdockHostOptions *options, OpdockHost **h
     if (options) {
         OPDOCK_TRY(READ_STRUCT(&known, options, deallocate_gpu, error));
     }
-    OpdockHost *made = calloc(1, sizeof *made);
-    if (!made) {
-        return out_of_memory(error);
-    }
+    OpdockHost *made = TRY_MEMORY(calloc(1, sizeof *made), error);
     made->references = 1;
     const OpdockStatus status = configure_host(made, &known, error);
     if (status != OPDOCK_OK) {

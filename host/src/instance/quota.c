@@ -1,9 +1,9 @@
 #include "quota.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
@@ -13,25 +13,18 @@ typedef struct Hierarchy {
     const char *file_system;
     const char *controller; /* as /proc lists it; version 2 lists none */
     const char *quota_file;
-    const char *period_file; /* NULL if the period follows the quota */
+    const char *period_file;
+    int period_place; /* among the numbers in that file */
 } Hierarchy;
 
 static const Hierarchy hierarchies[] = {
-    {"cgroup", "cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"},
-    {"cgroup2", "", "cpu.max", NULL},
+    {"cgroup", "cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us", 0},
+    {"cgroup2", "", "cpu.max", "cpu.max", 1},
 };
 
-/* Skips the lines that do not fit, such as an overlay's mount of many layers. */
+/* Cuts short a line that does not fit, such as an overlay's mount of many layers. */
 static bool read_line(FILE *file, char line[PATH_MAX]) {
-    for (bool at_start = true; fgets(line, PATH_MAX, file);) {
-        char *end = strchr(line, '\n');
-        if (end && at_start) {
-            *end = '\0';
-            return true;
-        }
-        at_start = end != NULL;
-    }
-    return false;
+    return fscanf(file, " %4095[^\n]%*[^\n]", line) == 1;
 }
 
 static bool list_has(char *list, const char *name) {
@@ -74,32 +67,24 @@ static char *unescape(char *path) {
     return path;
 }
 
-/* Reads the first two numbers in a file, and stores 0 for each that it lacks. */
-static void read_numbers(const char *folder, const char *name, int64_t numbers[2]) {
-    char text[PATH_MAX];
-    numbers[0] = numbers[1] = 0;
+/* Returns number 0 or 1 of a file, or 0 if it has none. */
+static int64_t read_number(const char *folder, const char *name, int place) {
+    char path[PATH_MAX];
+    int64_t numbers[2];
     FILE *file =
-        snprintf(text, sizeof text, "%s/%s", folder, name) < PATH_MAX ? fopen(text, "re") : NULL;
-    if (file && read_line(file, text)) {
-        char *rest = NULL;
-        numbers[0] = strtoll(text, &rest, 10);
-        numbers[1] = strtoll(rest, NULL, 10);
+        snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX ? fopen(path, "re") : NULL;
+    if (!file) {
+        return 0;
     }
-    if (file) {
-        (void)fclose(file);
-    }
+    const int count = fscanf(file, "%" SCNd64 "%" SCNd64, &numbers[0], &numbers[1]);
+    (void)fclose(file);
+    return count > place ? numbers[place] : 0;
 }
 
 /* A group without a quota has "max" in version 2, and -1 in version 1. */
 static int32_t limit_by_group(const Hierarchy *hierarchy, const char *folder, int32_t cpus) {
-    int64_t numbers[2];
-    read_numbers(folder, hierarchy->quota_file, numbers);
-    const int64_t quota = numbers[0];
-    int64_t period = numbers[1];
-    if (hierarchy->period_file) {
-        read_numbers(folder, hierarchy->period_file, numbers);
-        period = numbers[0];
-    }
+    const int64_t quota = read_number(folder, hierarchy->quota_file, 0);
+    const int64_t period = read_number(folder, hierarchy->period_file, hierarchy->period_place);
     const int64_t allowed = quota > 0 && period > 0 ? (quota - 1) / period + 1 : cpus;
     return allowed < cpus ? (int32_t)allowed : cpus;
 }
@@ -108,31 +93,18 @@ static int32_t limit_by_group(const Hierarchy *hierarchy, const char *folder, in
  * group that the mount point shows. In a container that is often the process's own. */
 static int32_t limit_by_mount(const Hierarchy *hierarchy, char *line, const char *group,
                               int32_t cpus) {
-    char *tail = strstr(line, " - ");
-    if (!tail) {
+    char root[PATH_MAX], mount_point[PATH_MAX], file_system[PATH_MAX];
+    if (sscanf(line, "%*s %*s %*s %s %s", root, mount_point) != 2 ||
+        sscanf(strstr(line, " - ") ?: "", " - %s", file_system) != 1 ||
+        strcmp(file_system, hierarchy->file_system) != 0 ||
+        (*hierarchy->controller && !list_has(strrchr(line, ' ') + 1, hierarchy->controller))) {
         return cpus;
     }
-    tail += strlen(" - ");
-    const char *file_system = strsep(&tail, " ");
-    (void)strsep(&tail, " ");
-    if (strcmp(file_system, hierarchy->file_system) != 0 ||
-        (*hierarchy->controller && !list_has(tail, hierarchy->controller))) {
-        return cpus;
-    }
-    char *fields[5];
-    for (int i = 0; i < COUNT_OF(fields); i++) {
-        fields[i] = strsep(&line, " ");
-        if (!fields[i]) {
-            return cpus;
-        }
-    }
-    const char *root = strcmp(fields[3], "/") == 0 ? "" : unescape(fields[3]);
-    const char *mount_point = unescape(fields[4]);
-    const size_t shown = strlen(root);
+    const size_t shown = strcmp(root, "/") == 0 ? 0 : strlen(unescape(root));
     char folder[PATH_MAX];
     if (strncmp(group, root, shown) != 0 || (group[shown] && group[shown] != '/') ||
         strncmp(group + shown, "/../", strlen("/../")) == 0 ||
-        snprintf(folder, sizeof folder, "%s%s", mount_point, group + shown) >= PATH_MAX) {
+        snprintf(folder, sizeof folder, "%s%s", unescape(mount_point), group + shown) >= PATH_MAX) {
         return cpus;
     }
     for (char *end = strchr(folder, '\0'); end; end = strrchr(folder + strlen(mount_point), '/')) {

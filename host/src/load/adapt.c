@@ -7,10 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "frame/resource.h"
 #include "library.h"
 #include "loaded.h"
-#include "services/table.h"
+#include "services/services.h"
 
 static int is_module(const struct dirent *entry) {
     return fnmatch("*.so", entry->d_name, FNM_PERIOD) == 0;

@@ -109,11 +109,8 @@ static int32_t find_choice(const char *choices, const char *text, size_t length)
 /* Takes [1,2] and (1, 2,) as well as 1,2. */
 static OpdockStatus parse_list(const OpdockAttrDef *attr, const char *text, Arena **arena,
                                Value *value, OpdockError *error) {
-    OpdockIntList *list = arena_zeros(arena, sizeof *list);
-    int64_t *items = arena_zeros(arena, (strlen(text) / 2 + 1) * sizeof *items);
-    if (!list || !items) {
-        return out_of_memory(error);
-    }
+    OpdockIntList *list = TRY_MEMORY(arena_zeros(arena, sizeof *list), error);
+    int64_t *items = TRY_MEMORY(arena_zeros(arena, (strlen(text) / 2 + 1) * sizeof *items), error);
     *list = (OpdockIntList){.struct_size = sizeof *list, .items = items};
     value->pointer = list;
     const char *next = text;
@@ -237,18 +234,13 @@ OpdockStatus attrs_split(const char *const *texts, size_t count, Arena **arena,
         return FAIL(error, OPDOCK_INVALID, "%zu attributes were given; the limit is %d", count,
                     OPDOCK_MAX_ARGS);
     }
-    OpdockTextAttrs *made = arena_zeros(arena, sizeof *made + 2 * count * sizeof(char *));
-    if (!made) {
-        return out_of_memory(error);
-    }
+    OpdockTextAttrs *made =
+        TRY_MEMORY(arena_zeros(arena, sizeof *made + 2 * count * sizeof(char *)), error);
     const char **names = (const char **)(made + 1);
     const char **values = names + count;
     *made = (OpdockTextAttrs){sizeof *made, (uint32_t)count, names, values};
     for (size_t i = 0; i < count; i++) {
-        char *rest = arena_text(arena, texts[i], strlen(texts[i]));
-        if (!rest) {
-            return out_of_memory(error);
-        }
+        char *rest = TRY_MEMORY(arena_text(arena, texts[i], strlen(texts[i])), error);
         names[i] = strsep(&rest, "=");
         values[i] = rest;
         if (!rest || !*names[i]) {
@@ -295,10 +287,7 @@ OpdockStatus attrs_parse(const OpdockOpDef *op, OpdockTextAttrs *given, Arena **
     for (uint32_t i = 0; i < op->attrs_count; i++) {
         bytes = op->attrs[i].record_size > bytes ? op->attrs[i].record_size : bytes;
     }
-    char *fields = arena_zeros(arena, bytes);
-    if (!fields) {
-        return out_of_memory(error);
-    }
+    char *fields = TRY_MEMORY(arena_zeros(arena, bytes), error);
     for (uint32_t i = 0; i < op->attrs_count; i++) {
         const OpdockAttrDef *attr = &op->attrs[i];
         const char *text = values[i] ?: attr->default_value;

@@ -30,10 +30,7 @@ static OpdockStatus copy_list(const char *field, const void *given, uint32_t cou
                     "%s_count is %u, but %s%s; set all three fields with OPDOCK_LIST", field, count,
                     field, given ? "_stride is not the size of an element" : " is NULL");
     }
-    char *copy = arena_zeros(arena, (size_t)count * known_stride);
-    if (!copy) {
-        return out_of_memory(error);
-    }
+    char *copy = TRY_MEMORY(arena_zeros(arena, (size_t)count * known_stride), error);
     for (size_t i = 0; i < count; i++) {
         copy_extended(copy + i * known_stride, known_stride, (const char *)given + i * *stride,
                       *stride);
@@ -255,10 +252,8 @@ OpdockStatus descriptor_copy(const OpdockHost *host, const OpdockPluginDef *give
     OPDOCK_TRY(check_plugin(def, error));
     OPDOCK_TRY(COPY_LIST(def, ops, MAX_LIST, &descriptor->arena, error));
     OPDOCK_TRY(CHECK_NAMES("operator", def, ops, error));
-    descriptor->signatures = arena_zeros(&descriptor->arena, def->ops_count * sizeof(Signature *));
-    if (!descriptor->signatures) {
-        return out_of_memory(error);
-    }
+    descriptor->signatures =
+        TRY_MEMORY(arena_zeros(&descriptor->arena, def->ops_count * sizeof(Signature *)), error);
     for (uint32_t i = 0; i < def->ops_count; i++) {
         OPDOCK_TRY(error_wrap(error, copy_op(host, descriptor, i, error),
                               "operator '%s': ", def->ops[i].name));

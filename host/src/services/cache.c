@@ -1,5 +1,5 @@
 /* OpResource.pattern_cache keeps what a plugin has derived from a pattern. */
-#include "scratch.h"
+#include "services.h"
 
 static KernelBuffer *find(KernelBuffer *list, const struct CacheKey *key) {
     while (list && memcmp(&list->key, key, sizeof *key) != 0) {

@@ -1,4 +1,5 @@
-#include "scratch.h"
+/* OpResource.alloc_cpu and alloc_gpu give a kernel scratch. The cache allocates in the same way. */
+#include "services.h"
 
 enum { CPU_ALIGNMENT = 64 };
 

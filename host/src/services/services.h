@@ -14,3 +14,13 @@ OpdockStatus service_alloc_sparse(OpResource *res, MXTensor *output, int64_t nnz
 OpdockStatus service_share_pattern(OpResource *res, MXTensor *output, const MXTensor *input);
 OpdockStatus service_parallel_for(OpResource *res, int64_t length, int64_t grain,
                                   OpdockLoopBody body, void *arg);
+
+/* This table of them is what every hook is given. */
+extern const OpResource service_table;
+
+/* Allocates what a kernel has asked `service` for. If it returns NULL, it has failed the call. */
+KernelBuffer *scratch_new(Resource *resource, Memory *memory, const char *service,
+                          OpdockDeviceType where, int64_t count, int64_t item_size);
+
+/* Keeps a buffer of the frame's memory until the call ends, and returns its bytes. */
+void *scratch_keep(Frame *frame, KernelBuffer *buffer);

@@ -1,5 +1,3 @@
-#include "table.h"
-
 #include "services.h"
 
 const OpResource service_table = {

@@ -78,10 +78,7 @@ static OpdockStatus run_in_order(Frame *frame, State *state, OpdockHook hook, co
 }
 
 OpdockStatus run_with_state(Frame *frame, OpdockHook hook, const char *name) {
-    State *state = state_for(frame->binding, &frame->plan);
-    if (!state) {
-        return out_of_memory(&frame->resource.error);
-    }
+    State *state = TRY_MEMORY(state_for(frame->binding, &frame->plan), &frame->resource.error);
     if (!lock(state)) {
         return FAIL(
             &frame->resource.error, OPDOCK_FAILED,
