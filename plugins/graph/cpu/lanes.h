@@ -44,20 +44,6 @@ SPECIALISED Vector smaller(Vector a, Vector b) {
  * subnormal. It is 2^n e^r, for the whole n that leaves |r| < ln(2) / 2, with Taylor's series for
  * e^r. */
 SPECIALISED Vector exponential(Vector x) {
-    static const double inverse_factorials[] = {1,
-                                                1,
-                                                1. / 2,
-                                                1. / 6,
-                                                1. / 24,
-                                                1. / 120,
-                                                1. / 720,
-                                                1. / 5040,
-                                                1. / 40320,
-                                                1. / 362880,
-                                                1. / 3628800,
-                                                1. / 39916800,
-                                                1. / 479001600,
-                                                1. / 6227020800};
     const int degree = IS_FLOAT32 ? 7 : 13;
     const int fraction_bits = (IS_FLOAT32 ? FLT_MANT_DIG : DBL_MANT_DIG) - 1;
     const int bias = (IS_FLOAT32 ? FLT_MAX_EXP : DBL_MAX_EXP) - 1;
@@ -68,9 +54,11 @@ SPECIALISED Vector exponential(Vector x) {
     const Vector n = shifted - shift;
     /* ln(2) is in two parts, the first so short that its product with n is exact. */
     const Vector r = x - n * (Real)0.693359375 + n * (Real)2.1219444005469058e-4;
-    Vector series = splat((Real)inverse_factorials[degree]);
-    UNROLLED for (int k = degree - 1; k >= 0; k--) {
-        series = series * r + (Real)inverse_factorials[k];
+    double factorial = IS_FLOAT32 ? 5040 : 6227020800; /* of the degree */
+    Vector series = splat((Real)(1 / factorial));
+    UNROLLED for (int k = degree; k > 0; k--) {
+        factorial /= k;
+        series = series * r + (Real)(1 / factorial);
     }
     const Vector power = (Vector)(((Bits)shifted & (Whole)(2 * bias + 1)) << fraction_bits);
     return (Vector)((Bits)(series * power) & ~vanishes);

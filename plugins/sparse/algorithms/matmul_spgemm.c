@@ -26,7 +26,7 @@ OpdockStatus matmul_spgemm(const OpdockCall *call, OpResource *res) {
     Lines rhs;
     OPDOCK_TRY(lines_along(res, matmul.lhs, dims.lhs != by_columns, &lhs));
     OPDOCK_TRY(lines_along(res, matmul.rhs, dims.rhs != by_columns, &rhs));
-    return spgemm(res, by_columns ? &rhs : &lhs, by_columns ? &lhs : &rhs, out);
+    return spgemm(res, by_columns ? rhs : lhs, by_columns ? lhs : rhs, out);
 }
 
 /* Computes the gradient of one operand, where the product is taken by its lines along `dim`, those
@@ -40,8 +40,7 @@ static OpdockStatus sampled_gradient(OpResource *res, const MXTensor *operand, i
     OPDOCK_TRY(lines_along(res, out_grad, out_dim, &left));
     OPDOCK_TRY(lines_along(res, other, other_dim, &right));
     OPDOCK_TRY(lines_along(res, operand, dim, &lines));
-    lines = with_values(lines, gradient);
-    return masked_spgemm(res, &left, &right, &lines);
+    return masked_spgemm(res, left, right, with_values(lines, gradient));
 }
 
 static OpdockStatus rhs_gradient(OpResource *res, const Matmul *matmul, const MXTensor *out_grad,
@@ -64,8 +63,7 @@ static OpdockStatus rhs_gradient(OpResource *res, const Matmul *matmul, const MX
         OPDOCK_TRY(occupied_lines(res, &left, &named));
         OPDOCK_TRY(store_rows(res, gradient, named));
     }
-    const Lines rows = stored_lines(gradient);
-    return spgemm_into(res, &left, &right, &rows);
+    return spgemm_into(res, left, right, stored_lines(gradient));
 }
 
 OpdockStatus matmul_spgemm_backward(const OpdockCall *call, OpResource *res) {

@@ -275,22 +275,26 @@ static OpdockStatus forward(OpResource *res, const Map *map, const MXTensor *x, 
     return map->index ? spread_entries(res, &job, out) : filter_entries(res, &job, out);
 }
 
-static OpdockStatus backward(OpResource *res, const Map *map, const MXTensor *out_grad,
-                             const MXTensor *x_grad) {
-    if (!map->index) {
-        const Map reverse = map_reversed(*map, out_grad);
-        return gather_values(res, &reverse, out_grad, x_grad);
-    }
-    const Lines lines = stored_lines(x_grad);
-    Lines left;
-    Lines right;
-    OPDOCK_TRY(scatter_factors(res, map, out_grad, &left, &right));
-    return spgemm_into(res, &left, &right, &lines);
+OpdockStatus scatter_mapped(const OpdockCall *call, OpResource *res, const Map *map) {
+    const MXTensor *part = source_of(call);
+    MXTensor *whole = result_of(call);
+    Pattern ones;
+    OPDOCK_TRY(map_pattern(res, map, OPDOCK_INT64, &ones));
+    const bool by_lines = map->dim == major_dim(part);
+    Lines left = stored_lines(part);
+    const Lines right = by_lines ? left : pattern_rows(&ones);
+    OPDOCK_TRY(by_lines ? pattern_columns(res, &ones, &left) : OPDOCK_OK);
+    return call->input_grads ? spgemm_into(res, left, right, stored_lines(whole))
+                             : spgemm(res, left, right, whole);
 }
 
 OpdockStatus select_mapped(const OpdockCall *call, OpResource *res, const Map *map) {
-    return call->input_grads ? backward(res, map, source_of(call), result_of(call))
-                             : forward(res, map, source_of(call), result_of(call));
+    if (!call->input_grads) {
+        return forward(res, map, call->inputs[0], call->outputs[0]);
+    }
+    const Map reverse = map_reversed(*map, source_of(call));
+    return map->index ? scatter_mapped(call, res, map)
+                      : gather_values(res, &reverse, source_of(call), result_of(call));
 }
 
 OpdockStatus select_on_cpu(const OpdockCall *call, OpResource *res) {

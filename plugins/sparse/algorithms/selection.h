@@ -7,5 +7,9 @@
  * instead. The values may have any dtype, except in backward by an index, which needs floats. */
 OpdockStatus select_mapped(const OpdockCall *call, OpResource *res, const Map *map);
 
+/* Adds row or column k of source_of(call) to row or column index[k] of result_of(call), by SpGEMM.
+ * That is the forward of scatter, and the backward of a selection by an index. */
+OpdockStatus scatter_mapped(const OpdockCall *call, OpResource *res, const Map *map);
+
 /* This is both forward and backward of the operators that select_call.h describes. */
 OpdockHookFunction select_on_cpu;

@@ -144,18 +144,15 @@ static OpdockStatus fill_lines(OpResource *res, Spgemm *job, Team team, LineBody
     return team_each_line(res, team, &job->out, body, job);
 }
 
-static Spgemm spgemm_of(const Lines *left, const Lines *right) {
+static Spgemm spgemm_of(const Lines *left, const Lines *right, Lines out) {
     /* The padding keeps the workers off each other's cache lines. */
-    return (Spgemm){left, right, .stride = saturating_add(right->length, 64)};
+    return (Spgemm){left, right, out, .stride = saturating_add(right->length, 64)};
 }
 
-OpdockStatus spgemm_into(OpResource *res, const Lines *left, const Lines *right, const Lines *out) {
-    Lines terms = *right;
-    Lines results = *out;
-    OPDOCK_TRY(renumber_if_long(res, &terms, &results));
-    Spgemm job = spgemm_of(left, &terms);
-    job.out = results;
-    return fill_lines(res, &job, team_of(res, &job, left->count), write_values);
+OpdockStatus spgemm_into(OpResource *res, Lines left, Lines right, Lines out) {
+    OPDOCK_TRY(renumber_if_long(res, &right, &out));
+    Spgemm job = spgemm_of(&left, &right, out);
+    return fill_lines(res, &job, team_of(res, &job, left.count), write_values);
 }
 
 /* ---- Into a new pattern -------------------------------------------------------------------- */
@@ -213,23 +210,18 @@ static OpdockStatus refuse_early(OpResource *res, const Spgemm *job, MXTensor *o
     return res->alloc_sparse(res, out, 0);
 }
 
-static OpdockStatus spgemm_compressed(OpResource *res, Spgemm *job, MXTensor *out) {
-    const Team team = team_of(res, job, job->left->count);
-    job->counts = TRY_ZEROS(res, job->left->size, sizeof(int64_t));
-    OPDOCK_TRY(index_sets(res, team.workers, job->right->length, &job->sets));
-    job->stamps = TRY_ZEROS(res, saturating_multiply(team.workers, job->stride), sizeof(int64_t));
-    OPDOCK_TRY(refuse_early(res, job, out));
-    OPDOCK_TRY(team_each_line(res, team, job->left, count_line, job));
-    OPDOCK_TRY(store_counts(res, out, job->counts));
-    job->out = stored_lines(out);
-    return fill_lines(res, job, team, write_line);
-}
-
-static OpdockStatus spgemm_renumbered(OpResource *res, const Lines *left, Lines right,
-                                      MXTensor *out) {
+static OpdockStatus spgemm_compressed(OpResource *res, Lines left, Lines right, MXTensor *out) {
     OPDOCK_TRY(renumber_if_long(res, &right, NULL));
-    Spgemm job = spgemm_of(left, &right);
-    OPDOCK_TRY(spgemm_compressed(res, &job, out));
+    Spgemm job = spgemm_of(&left, &right, (Lines){0});
+    const Team team = team_of(res, &job, left.count);
+    job.counts = TRY_ZEROS(res, left.size, sizeof(int64_t));
+    OPDOCK_TRY(index_sets(res, team.workers, right.length, &job.sets));
+    job.stamps = TRY_ZEROS(res, saturating_multiply(team.workers, job.stride), sizeof(int64_t));
+    OPDOCK_TRY(refuse_early(res, &job, out));
+    OPDOCK_TRY(team_each_line(res, team, &left, count_line, &job));
+    OPDOCK_TRY(store_counts(res, out, job.counts));
+    job.out = stored_lines(out);
+    OPDOCK_TRY(fill_lines(res, &job, team, write_line));
     const MXSparse sparse = *out->sparse;
     for (int64_t p = 0; right.originals && p < sparse.nnz; p++) {
         const int64_t rank = opdock_index(sparse.indices, sparse.index_dtype, p);
@@ -250,14 +242,13 @@ static OpdockStatus store_reached_rows(OpResource *res, const Spgemm *job, MXTen
     return store_rows(res, out, id_list(ids, count));
 }
 
-OpdockStatus spgemm(OpResource *res, const Lines *left, const Lines *right, MXTensor *out) {
+OpdockStatus spgemm(OpResource *res, Lines left, Lines right, MXTensor *out) {
     if (is_compressed(out)) {
-        return spgemm_renumbered(res, left, *right, out);
+        return spgemm_compressed(res, left, right, out);
     }
-    const Spgemm job = spgemm_of(left, right);
+    const Spgemm job = {.left = &left, .right = &right};
     OPDOCK_TRY(out->stype == OPDOCK_ROW_SPARSE ? store_reached_rows(res, &job, out) : OPDOCK_OK);
-    const Lines rows = stored_lines(out);
-    return spgemm_into(res, left, right, &rows);
+    return spgemm_into(res, left, right, stored_lines(out));
 }
 
 /* ---- Sampled products ---------------------------------------------------------------------- */
@@ -281,12 +272,8 @@ static void write_dots(const void *arg, const Line *line, int64_t worker) {
     }
 }
 
-OpdockStatus masked_spgemm(OpResource *res, const Lines *left, const Lines *right,
-                           const Lines *out) {
-    Lines terms = *right;
-    Lines spread = *left;
-    OPDOCK_TRY(renumber_if_long(res, &terms, &spread));
-    Spgemm job = spgemm_of(&spread, &terms);
-    job.out = *out;
-    return fill_lines(res, &job, team_of(res, &job, out->count), write_dots);
+OpdockStatus masked_spgemm(OpResource *res, Lines left, Lines right, Lines out) {
+    OPDOCK_TRY(renumber_if_long(res, &right, &left));
+    Spgemm job = spgemm_of(&left, &right, out);
+    return fill_lines(res, &job, team_of(res, &job, out.count), write_dots);
 }

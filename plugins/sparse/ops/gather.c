@@ -6,7 +6,6 @@
 #include "sparse/algorithms/combine.h"
 #include "sparse/algorithms/select_call.h"
 #include "sparse/algorithms/selection.h"
-#include "sparse/algorithms/spgemm.h"
 
 /* ---- index_select and gather --------------------------------------------------------------- */
 
@@ -135,14 +134,8 @@ static OpdockStatus scatter(const OpdockCall *call, OpResource *res) {
     const Map map = {.dim = (int)attrs->dim, .size = attrs->size, .index = call->inputs[1]};
     OPDOCK_TRY(check_ids(res, find_stray_id, "index", map.index, ALLOW_NEGATIVES, call->outputs[0],
                          attrs->dim, " in the result; size must exceed every id"));
-    if (call->input_grads) {
-        OPDOCK_TRY(gather_values(res, &map, source_of(call), result_of(call)));
-    } else {
-        Lines left;
-        Lines right;
-        OPDOCK_TRY(scatter_factors(res, &map, source_of(call), &left, &right));
-        OPDOCK_TRY(spgemm(res, &left, &right, result_of(call)));
-    }
+    OPDOCK_TRY(call->input_grads ? gather_values(res, &map, source_of(call), result_of(call))
+                                 : scatter_mapped(call, res, &map));
     return scale_values(res, attrs->alpha, result_of(call));
 }
 

@@ -12,18 +12,37 @@ typedef struct SumAttrs {
 
 enum { ALL = 2 };
 
-static Terms times(const OpdockCall *call, const MXTensor *factor) {
+/* Returns the terms of one input, whose factor is the other input if there is one. */
+static Terms terms_of(const OpdockCall *call, uint32_t input) {
     const SumAttrs *attrs = call->attrs;
-    return (Terms){attrs->axis == ALL ? NO_DIM : !attrs->axis, 1, factor};
+    return (Terms){attrs->axis == ALL ? NO_DIM : !attrs->axis, 1,
+                   call->num_inputs > 1 ? call->inputs[!input] : NULL};
 }
 
-static OpdockStatus infer_summed(const OpdockCall *call, OpResource *res, const char *name) {
-    const int dim = times(call, NULL).dim;
+static OpdockStatus infer_shape(const OpdockCall *call, OpResource *res) {
+    const Terms terms = terms_of(call, 0);
+    const int dim = terms.dim;
+    OPDOCK_TRY(terms.factor ? check_same_shape(res, "a", call->inputs[0], "b", terms.factor)
+                            : OPDOCK_OK);
     MXTensor *out = call->outputs[0];
     out->ndim = dim != NO_DIM;
     if (dim != NO_DIM) {
-        OPDOCK_TRY(check_matrix(res, name, call->inputs[0]));
+        OPDOCK_TRY(check_matrix(res, terms.factor ? "a" : "x", call->inputs[0]));
         out->shape[0] = call->inputs[0]->shape[dim];
+    }
+    return OPDOCK_OK;
+}
+
+static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
+    const bool smaller = call->num_inputs > 1 && call->inputs[1]->count < call->inputs[0]->count;
+    return sum_terms(res, terms_of(call, smaller), call->inputs[smaller], call->outputs[0]);
+}
+
+static OpdockStatus backward(const OpdockCall *call, OpResource *res) {
+    for (uint32_t i = 0; i < call->num_inputs; i++) {
+        if (call->input_grads[i]) {
+            OPDOCK_TRY(spread_terms(res, terms_of(call, i), source_of(call), call->input_grads[i]));
+        }
     }
     return OPDOCK_OK;
 }
@@ -42,24 +61,12 @@ static const OpdockAttrDef attrs[] = {
 
 /* ---- sum ----------------------------------------------------------------------------------- */
 
-static OpdockStatus sum_infer(const OpdockCall *call, OpResource *res) {
-    return infer_summed(call, res, "x");
-}
-
-static OpdockStatus sum_forward(const OpdockCall *call, OpResource *res) {
-    return sum_terms(res, times(call, NULL), call->inputs[0], call->outputs[0]);
-}
-
-static OpdockStatus sum_backward(const OpdockCall *call, OpResource *res) {
-    return spread_terms(res, times(call, NULL), call->output_grads[0], call->input_grads[0]);
-}
-
 static const OpdockArgDef sum_inputs[] = {
     {.name = "x", .flags = LINEAR_INPUT, .doc = "A matrix. If axis is all, it may be any tensor."},
 };
 
 static const OpdockKernelDef sum_kernels[] = {
-    {.name = "any", .signature = "*->dense", .dtypes = FLOATS, RUNS(sum_forward, sum_backward)},
+    {.name = "any", .signature = "*->dense", .dtypes = FLOATS, RUNS(forward, backward)},
 };
 
 const OpdockOpDef sum_op = {
@@ -70,33 +77,12 @@ const OpdockOpDef sum_op = {
     OPDOCK_LIST(outputs, outputs),
     OPDOCK_LIST(attrs, attrs),
     OPDOCK_LIST(kernels, sum_kernels),
-    .inferShape = sum_infer,
+    .inferShape = infer_shape,
     .samples = "x=csr:float32[m,n] axis=0|1|all\n"
                "x=row_sparse:float64[m,n,2] axis=all\n",
 };
 
 /* ---- inner_product ------------------------------------------------------------------------- */
-
-static OpdockStatus inner_infer(const OpdockCall *call, OpResource *res) {
-    OPDOCK_TRY(check_same_shape(res, "a", call->inputs[0], "b", call->inputs[1]));
-    return infer_summed(call, res, "a");
-}
-
-static OpdockStatus inner_forward(const OpdockCall *call, OpResource *res) {
-    const bool smaller = call->inputs[1]->count < call->inputs[0]->count;
-    return sum_terms(res, times(call, call->inputs[!smaller]), call->inputs[smaller],
-                     call->outputs[0]);
-}
-
-static OpdockStatus inner_backward(const OpdockCall *call, OpResource *res) {
-    for (int i = 0; i < 2; i++) {
-        if (call->input_grads[i]) {
-            OPDOCK_TRY(spread_terms(res, times(call, call->inputs[!i]), call->output_grads[0],
-                                    call->input_grads[i]));
-        }
-    }
-    return OPDOCK_OK;
-}
 
 static const OpdockArgDef inner_inputs[] = {
     {.name = "a",
@@ -108,10 +94,7 @@ static const OpdockArgDef inner_inputs[] = {
 };
 
 static const OpdockKernelDef inner_kernels[] = {
-    {.name = "any",
-     .signature = "*,*->dense",
-     .dtypes = FLOATS,
-     RUNS(inner_forward, inner_backward)},
+    {.name = "any", .signature = "*,*->dense", .dtypes = FLOATS, RUNS(forward, backward)},
 };
 
 const OpdockOpDef inner_product_op = {
@@ -123,6 +106,6 @@ const OpdockOpDef inner_product_op = {
     OPDOCK_LIST(outputs, outputs),
     OPDOCK_LIST(attrs, attrs),
     OPDOCK_LIST(kernels, inner_kernels),
-    .inferShape = inner_infer,
+    .inferShape = infer_shape,
     .samples = "a=csr:float32[m,n] b=dense|row_sparse|csr|csc:float32[m,n] axis=0|1|all\n",
 };

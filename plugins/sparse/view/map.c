@@ -34,19 +34,6 @@ OpdockStatus map_pattern(OpResource *res, const Map *map, OpdockDType index_dtyp
     return OPDOCK_OK;
 }
 
-OpdockStatus scatter_factors(OpResource *res, const Map *map, const MXTensor *part, Lines *left,
-                             Lines *right) {
-    Pattern ones;
-    OPDOCK_TRY(map_pattern(res, map, OPDOCK_INT64, &ones));
-    if (map->dim == major_dim(part)) {
-        *right = stored_lines(part);
-        return pattern_columns(res, &ones, left);
-    }
-    *left = stored_lines(part);
-    *right = pattern_rows(&ones);
-    return OPDOCK_OK;
-}
-
 typedef struct Gather {
     const Map *of_lines; /* at most one of these two is given */
     const Map *of_indices;

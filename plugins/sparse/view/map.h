@@ -45,7 +45,3 @@ OpdockStatus map_pattern(OpResource *res, const Map *map, OpdockDType index_dtyp
  * no map, the two have one shape. Any dtype will do. */
 OpdockStatus gather_values(OpResource *res, const Map *map, const MXTensor *whole,
                            const MXTensor *part);
-
-/* Gives two factors whose SpGEMM is `part` scattered, in the storage type of `part`. */
-OpdockStatus scatter_factors(OpResource *res, const Map *map, const MXTensor *part, Lines *left,
-                             Lines *right);

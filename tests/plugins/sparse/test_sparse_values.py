@@ -7,7 +7,18 @@ import numpy as np
 import opdock
 import pytest
 import scipy.stats
-from sparse_cases import SHAPES, TYPES, agrees, dense, draw, sparse, store, stored, values
+from sparse_cases import (
+    SHAPES,
+    TYPES,
+    agrees,
+    dense,
+    draw,
+    run_both_ways,
+    sparse,
+    store,
+    stored,
+    values,
+)
 
 CASES = list(product(SHAPES, TYPES))
 AXES = [0, 1, None]
@@ -34,6 +45,14 @@ def test_cast_storage(rng, stype, other_stype):
     for shape, types in CASES:
         x = draw(rng, shape, stype, types)
         agrees(sparse.cast_storage, np.asarray, [x], other_stype, stype=other_stype)
+
+
+@pytest.mark.parametrize("shape", [(5, 50_001), (50_001, 5)])
+def test_cast_storage_cuts_long_lines_into_chunks(rng, shape, stype, other_stype):
+    x = draw(rng, shape, stype, density=0.9)
+    out, gradient = run_both_ways("cast_storage", [x], {"stype": other_stype})
+    assert np.array_equal(dense(out), dense(x))
+    assert np.array_equal(dense(gradient), dense(x))
 
 
 def test_element_and_diagonal(rng, stype):
