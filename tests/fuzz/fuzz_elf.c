@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "check/checks/linking.h"
+#include "check/checks/checks.h"
 #include "src/load/library.h"
 #include "target.h"
 

@@ -2,7 +2,6 @@
  * surveys the file. Then, for each operator, one job plans the cases and one runs each case. */
 #include <unistd.h>
 
-#include "check/checks/checks.h"
 #include "report.h"
 
 _Static_assert(sizeof(Survey) <= sizeof((Journal *)0)->answer &&
@@ -20,13 +19,12 @@ typedef struct Checker {
     Monitor monitor;
     Report *report;
     char old_path[PATH_MAX];
-    bool admits_breaking;
     bool is_out_of_memory;
 
     /* The rest is about the operator that is being checked. */
     int op;
     Subject subject;
-    char *samples;
+    Plan *plan;
     KernelUse *kernels;
     int num_cases;
     int num_jobs; /* With an older plugin, each case has a second job. */
@@ -38,8 +36,8 @@ typedef struct Checker {
 static Record make_record(const Checker *checker, const Finding *finding, int case_number) {
     const Severity severity = finding->check.severity;
     Record record = {.finding = *finding,
-                     .is_fault =
-                         severity == FAULT || (severity == BREAKING && !checker->admits_breaking),
+                     .is_fault = severity == FAULT || (severity == BREAKING &&
+                                                       !checker->report->survey->admits_breaking),
                      .op = checker->op,
                      .case_number = case_number,
                      .num_cases = 1};
@@ -145,11 +143,7 @@ static void survey_job(void *context, int index) {
 static bool survey_done(void *context, int index) {
     Checker *checker = context;
     Report *report = checker->report;
-    const Survey *survey = (const Survey *)checker->monitor.journal->answer;
-    SET_TEXT(report->name, "%s", survey->name);
-    SET_TEXT(report->version, "%s", survey->version);
-    SET_TEXT(report->glibc, "%s", survey->linking.glibc);
-    checker->admits_breaking = survey->admits_breaking;
+    const Survey *survey = memcpy(report->survey, checker->monitor.journal->answer, sizeof *survey);
     checker->subject.is_adapted = survey->linking.is_adapted;
     take_findings(checker, EVERY_CASE);
     /* What kills a job that only loads the plugin would kill every other. */
@@ -158,8 +152,7 @@ static bool survey_done(void *context, int index) {
     checker->is_out_of_memory |= !report->ops;
     const char *name = survey->ops;
     for (int i = 0; !checker->is_out_of_memory && i < count; i++, name += strlen(name) + 1) {
-        report->ops[report->num_ops].name = strdup(name);
-        checker->is_out_of_memory |= !report->ops[report->num_ops++].name;
+        report->ops[report->num_ops++].name = name;
     }
     return true;
 }
@@ -171,7 +164,7 @@ static OpdockStatus select_ops(Report *report, OpdockError *error) {
         return options->samples && report->num_ops > 1
                    ? io_malformed(error,
                                   "%s has %d operators; say with --op which one --sample is for",
-                                  report->name, report->num_ops)
+                                  report->survey->name, report->num_ops)
                    : OPDOCK_OK;
     }
     char names[1024] = "";
@@ -180,14 +173,12 @@ static OpdockStatus select_ops(Report *report, OpdockError *error) {
         ADD_TEXT(names, "%s%s", i ? ", " : "", report->ops[i].name);
         if (strcmp(report->ops[i].name, options->op) == 0) {
             report->ops[kept++] = report->ops[i];
-        } else {
-            free(report->ops[i].name);
         }
     }
     report->num_ops = kept;
     return kept ? OPDOCK_OK
-                : io_fail(error, OPDOCK_INVALID, "%s has no operator '%s'%s, only %s", report->name,
-                          options->op,
+                : io_fail(error, OPDOCK_INVALID, "%s has no operator '%s'%s, only %s",
+                          report->survey->name, options->op,
                           options->device.type == OPDOCK_CPU ? "" : " with CUDA kernels", names);
 }
 
@@ -200,16 +191,15 @@ static void plan_job(void *context, int index) {
 
 static bool plan_done(void *context, int index) {
     Checker *checker = context;
-    const Plan *plan = (const Plan *)checker->monitor.journal->answer;
+    const Plan *plan = memcpy(checker->plan, checker->monitor.journal->answer, sizeof *plan);
     OpReport *op = &checker->report->ops[checker->op];
     take_findings(checker, EVERY_CASE);
     op->kernels = plan->num_kernels;
     op->samples_are_guessed = checker->subject.samples_are_guessed = plan->samples_are_guessed;
-    free(checker->samples);
+    checker->subject.samples = plan->samples;
     free(checker->kernels);
-    checker->subject.samples = checker->samples = strdup(plan->samples);
     checker->kernels = calloc((size_t)plan->num_kernels + 1, sizeof *checker->kernels);
-    checker->is_out_of_memory |= !checker->samples || !checker->kernels;
+    checker->is_out_of_memory |= !checker->kernels;
     checker->num_cases =
         checker->is_out_of_memory || checker->monitor.journal->has_died ? 0 : plan->num_cases;
     return true;
@@ -316,7 +306,7 @@ static void check_version(Checker *checker) {
         if (record->is_fault && record->finding.check.severity == BREAKING) {
             Finding finding = {.check = CHECK_VERSION};
             SET_TEXT(finding.message, "version %s does not admit changes that break callers",
-                     report->version);
+                     report->survey->version);
             add_record(checker, make_record(checker, &finding, EVERY_CASE));
             return;
         }
@@ -346,17 +336,19 @@ static OpdockStatus check_all(Checker *checker, OpdockError *error) {
 
 OpdockStatus check_plugin(const CheckOptions *options, Report *report, OpdockError *error) {
     const double started = seconds_now();
-    *report = (Report){.options = options};
+    *report = (Report){.options = options, .survey = calloc(1, sizeof(Survey))};
     Checker checker = {.options = options,
                        .monitor = {.device = options->device, .limits = options->limits},
                        .report = report,
                        .op = -1,
+                       .plan = malloc(sizeof(Plan)),
                        .subject = {.path = report->path, .seed = options->seed}};
-    checker.monitor.limits.may_print =
-        true; /* It is not yet known whether the plugin is adapted. */
-    const OpdockStatus status = check_all(&checker, error);
+    /* It is not yet known whether the plugin is adapted. */
+    checker.monitor.limits.may_print = true;
+    const OpdockStatus status =
+        report->survey && checker.plan ? check_all(&checker, error) : io_no_memory(error);
     monitor_release(&checker.monitor);
-    free(checker.samples);
+    free(checker.plan);
     free(checker.kernels);
     report->seconds = seconds_now() - started;
     return status;

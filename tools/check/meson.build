@@ -20,6 +20,7 @@ foreach name : case_steps
   step_sources += 'checks' / name + '.c'
 endforeach
 
+steps_macro = '-DCASE_STEPS=check_' + ',check_'.join(case_steps)
 check_deps = [samples_dep, io_dep, cuda_driver_dep, libelf_dep, dependency('threads')]
 check_library = static_library(
   'check',
@@ -30,8 +31,8 @@ check_library = static_library(
   ['checks/case.c', 'checks/device.c', 'checks/against.c', 'checks/file.c', 'checks/linking.c'],
   step_sources,
   ['report.c', 'check.c'],
-  c_args: '-DCASE_STEPS=check_' + ',check_'.join(case_steps),
+  c_args: steps_macro,
   dependencies: check_deps,
   implicit_include_directories: false,
 )
-check_dep = declare_dependency(link_with: check_library, dependencies: check_deps)
+check_dep = declare_dependency(link_with: check_library, compile_args: steps_macro, dependencies: check_deps)

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include "check/checks/checks.h"
-
 /* ---- Reading a report ---------------------------------------------------------------------- */
 
 const char *const verdict_names[] = {"passed", "unchecked", "failed"};
@@ -22,9 +20,7 @@ Verdict report_verdict(const Report *report, int op) {
 }
 
 void report_free(Report *report) {
-    for (int i = 0; i < report->num_ops; i++) {
-        free(report->ops[i].name);
-    }
+    free(report->survey);
     free(report->ops);
     free(report->records);
 }
@@ -92,15 +88,13 @@ static void put_detail(FILE *file, const char *label, const char *text, bool as_
 }
 
 static void put_record(FILE *file, const Report *report, const Record *record, bool as_xml) {
-    char seen[64] = "";
-    if (record->num_cases > 1) {
-        SET_TEXT(seen, "in %d cases, first in case %d", record->num_cases, record->case_number);
-    }
+    const Phrase seen =
+        phrase("in %d cases, first in case %d", record->num_cases, record->case_number);
     put_text(file, record->finding.message, as_xml);
     (void)fputc('\n', file);
     put_detail(file, "call", record->call, as_xml);
     put_detail(file, "kernel", record->kernel, as_xml);
-    put_detail(file, "seen", seen, as_xml);
+    put_detail(file, "seen", record->num_cases > 1 ? seen.text : "", as_xml);
     put_detail(file, "fix", record->finding.check.fix, as_xml);
     put_detail(file, "replay", replay_command(report, record).text, as_xml);
 }
@@ -157,12 +151,12 @@ static bool is_about_version(const Record *record) {
 
 void print_finished(const Report *report, int op) {
     if (op < 0) {
-        if (*report->name) {
-            printf("%s %s: ", report->name, report->version);
+        if (*report->survey->name) {
+            printf("%s %s: ", report->survey->name, report->survey->version);
         }
         put_text(stdout, report->path, false);
-        printf("%s", *report->glibc ? ", needs glibc " : "");
-        put_text(stdout, report->glibc, false);
+        printf("%s", *report->survey->linking.glibc ? ", needs glibc " : "");
+        put_text(stdout, report->survey->linking.glibc, false);
         printf("\n");
     } else {
         const OpReport *each = &report->ops[op];
@@ -230,7 +224,7 @@ static void write_records(FILE *file, const Report *report, int op, bool faults,
 }
 
 void write_junit(FILE *file, const Report *report) {
-    const char *suite = *report->name ? report->name : report->path;
+    const char *suite = *report->survey->name ? report->survey->name : report->path;
     int failures = 0;
     for (int op = -1; op < report->num_ops; op++) {
         failures += report_verdict(report, op) != PASSED;

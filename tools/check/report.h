@@ -1,6 +1,7 @@
 /* A report holds what the checker has found, and can be written for people or for CI servers. */
 #pragma once
 
+#include "check/checks/checks.h"
 #include "check/job/jobs.h"
 
 #define EVERY_CASE (-1)
@@ -31,7 +32,7 @@ typedef struct Record {
 } Record;
 
 typedef struct OpReport {
-    char *name;
+    const char *name;
     int cases;   /* So many ran and were checked. */
     int refused; /* The operator refused so many, as it may. */
     int kernels;
@@ -43,9 +44,7 @@ typedef struct OpReport {
 typedef struct Report {
     const CheckOptions *options;
     char path[PATH_MAX];
-    char name[256]; /* This is empty if the plugin does not load. */
-    char version[256];
-    char glibc[32];
+    Survey *survey; /* Its name is empty if the plugin does not load. */
     OpReport *ops;
     int num_ops;
     Record *records;

@@ -47,8 +47,9 @@ static json_t *report_json(const Report *report) {
     }
     return json_pack("{s:s, s:o, s:o, s:o, s:o, s:I, s:f, s:o, s:o}", "verdict",
                      verdict_names[report_verdict(report, WHOLE_REPORT)], "plugin",
-                     text_or_null(report->name), "version", text_or_null(report->version), "path",
-                     json_text(report->path), "glibc", text_or_null(report->glibc), "seed",
+                     text_or_null(report->survey->name), "version",
+                     text_or_null(report->survey->version), "path", json_text(report->path),
+                     "glibc", text_or_null(report->survey->linking.glibc), "seed",
                      (json_int_t)report->options->seed, "seconds", report->seconds, "operators",
                      ops, "findings", findings);
 }

@@ -83,8 +83,7 @@ int report_no_memory(void);
 int report_refusal(const Arguments *arguments, const OpdockError *error);
 
 /* Creates a host that logs to standard error and obeys --threads and --seed, where the subcommand
- * has them. Returns an exit status, having reported any failure. *host needs releasing either way.
- */
+ * has them. Returns an exit status, having reported any failure. Release *host in any case. */
 int open_host(const Arguments *arguments, OpdockHost **host);
 
 /* ---- json.c -------------------------------------------------------------------------------- */

@@ -1,6 +1,5 @@
 /* `opdock inspect` describes a plugin. The text is printed from the JSON, so both say the same. */
 #include "request.h"
-#include "samples/sample.h"
 
 /* ---- From the descriptor to JSON ----------------------------------------------------------- */
 

@@ -45,21 +45,20 @@ static void print_filled(FILE *out, const char *text, const char *name) {
     (void)fputs(text, out);
 }
 
-static void path_of(const File *file, const char *name, char path[PATH_MAX]) {
+static Phrase path_of(const File *file, const char *name) {
     const bool named = strncmp(file->name, PLACEHOLDER, strlen(PLACEHOLDER)) == 0;
-    (void)snprintf(path, PATH_MAX, "%s/%s%s", name, named ? name : "",
-                   file->name + (named ? strlen(PLACEHOLDER) : 0));
+    return phrase("%s/%s%s", name, named ? name : "",
+                  file->name + (named ? strlen(PLACEHOLDER) : 0));
 }
 
 static bool write_file(const File *file, const char *name) {
-    char path[PATH_MAX];
-    path_of(file, name, path);
-    FILE *out = file->text ? fopen(path, "wxe") : NULL;
+    const Phrase path = path_of(file, name);
+    FILE *out = file->text ? fopen(path.text, "wxe") : NULL;
     if (out) {
         print_filled(out, file->text, name);
     }
-    if (file->text ? !out || ferror(out) | fclose(out) : mkdir(path, 0777) != 0) {
-        (void)fprintf(stderr, "opdock: cannot write %s: %m\n", path);
+    if (file->text ? !out || ferror(out) | fclose(out) : mkdir(path.text, 0777) != 0) {
+        (void)fprintf(stderr, "opdock: cannot write %s: %m\n", path.text);
         return false;
     }
     return true;
@@ -67,9 +66,7 @@ static bool write_file(const File *file, const char *name) {
 
 static void remove_project(const File *files, ptrdiff_t count, const char *name) {
     while (count--) {
-        char path[PATH_MAX];
-        path_of(&files[count], name, path);
-        (void)remove(path);
+        (void)remove(path_of(&files[count], name).text);
     }
     (void)rmdir(name);
 }

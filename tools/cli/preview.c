@@ -1,9 +1,6 @@
 #include "preview.h"
 
-#include <math.h>
-
-#include "io/element.h"
-#include "io/entries.h"
+#include "samples/values.h"
 
 #define CORNER 6 /* A preview shows so many rows and columns. */
 #define FIRST_ENTRIES 10
@@ -23,7 +20,7 @@ void print_outline(FILE *file, const char *name, const MXTensor *tensor) {
     (void)fputc('\n', file);
 }
 
-static ElementText value_text(const MXTensor *tensor, int64_t i) {
+static Phrase short_text(const MXTensor *tensor, int64_t i) {
     return element_text(element_get(tensor->data, tensor->dtype, i), tensor->dtype, DIGITS);
 }
 
@@ -68,7 +65,7 @@ static void print_corner(const MXTensor *tensor) {
     int widths[CORNER] = {0};
     for (int64_t row = 0; row < shown_rows; row++) {
         for (int64_t column = 0; column < shown_columns; column++) {
-            const int width = (int)strlen(value_text(tensor, row * columns + column).text);
+            const int width = (int)strlen(short_text(tensor, row * columns + column).text);
             widths[column] = width > widths[column] ? width : widths[column];
         }
     }
@@ -77,7 +74,7 @@ static void print_corner(const MXTensor *tensor) {
             printf("  row %-6" PRId64, opdock_index(stored->indices, stored->index_dtype, row));
         }
         for (int64_t column = 0; column < shown_columns; column++) {
-            printf("  %*s", widths[column], value_text(tensor, row * columns + column).text);
+            printf("  %*s", widths[column], short_text(tensor, row * columns + column).text);
         }
         printf("%s\n", shown_columns < columns ? "  ..." : "");
     }
@@ -88,7 +85,7 @@ static void print_first_entries(const MXTensor *tensor) {
     for (Entry entry = {.position = -1};
          next_entry(tensor, &entry) && entry.position < FIRST_ENTRIES;) {
         printf("  (%" PRId64 ", %" PRId64 ")  %s\n", entry.row, entry.column,
-               value_text(tensor, entry.position).text);
+               short_text(tensor, entry.position).text);
     }
     printf("%s", tensor->count > FIRST_ENTRIES ? "  ...\n" : "");
 }

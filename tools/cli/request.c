@@ -13,22 +13,8 @@ size_t name_length(const char *word) {
     return word[length] == '=' ? length : 0;
 }
 
-bool has_name(const char *word, const char *name) {
-    const size_t length = name_length(word);
-    return strlen(name) == length && strncmp(name, word, length) == 0;
-}
-
-/* Returns the input that NAME=FILE names, or else the number of inputs. */
-static uint32_t named_input(const OpdockOpDef *op, const char *word) {
-    uint32_t i = 0;
-    while (i < op->inputs_count && !has_name(word, OPDOCK_AT(op, inputs, i)->name)) {
-        i++;
-    }
-    return i;
-}
-
 static bool is_attribute(const OpdockOpDef *op, const char *word) {
-    return name_length(word) && named_input(op, word) == op->inputs_count;
+    return name_length(word) && find_input(op, word) == OPDOCK_MAX_ARGS;
 }
 
 static int bind_attributes(Request *request) {
@@ -90,8 +76,8 @@ int request_bind(Request *request) {
     OPDOCK_TRY(bind_attributes(request));
     const OpdockOpDef *op = request->op;
     for (char **word = request->free_words; *word; word++) {
-        const uint32_t input = named_input(op, *word);
-        if (input == op->inputs_count) {
+        const uint32_t input = find_input(op, *word);
+        if (input == OPDOCK_MAX_ARGS) {
             continue;
         }
         if (request->paths[input]) {

@@ -30,9 +30,6 @@ typedef struct Request {
 /* Returns the length of NAME in NAME=VALUE, or 0 if the word is a path. */
 size_t name_length(const char *word);
 
-/* Says whether the word is `name`=VALUE. */
-bool has_name(const char *word, const char *name);
-
 /* Sets up `request`, which needs request_release() even after a failure: opens a host as
  * open_host() does, loads the plugin and finds the operator, if the words name one. */
 int request_load(const Arguments *arguments, Request *request);

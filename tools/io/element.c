@@ -102,14 +102,10 @@ bool element_set(void *array, OpdockDType dtype, int64_t i, Element value) {
            set_real(array, part_dtype(dtype), 2 * i + 1, value.imaginary);
 }
 
-ElementText element_text(Element value, OpdockDType dtype, int digits) {
-    ElementText out;
-    if (dtype_is_whole(dtype)) {
-        SET_TEXT(out.text, "%.0Lf", value.real);
-    } else if (dtype_kind(dtype) == KIND_COMPLEX) {
-        SET_TEXT(out.text, "%.*Lg%+.*gj", digits, value.real, digits, value.imaginary);
-    } else {
-        SET_TEXT(out.text, "%.*Lg", digits, value.real);
+Phrase element_text(Element value, OpdockDType dtype, int digits) {
+    if (dtype_kind(dtype) == KIND_COMPLEX) {
+        return phrase("%.*Lg%+.*gj", digits, value.real, digits, value.imaginary);
     }
-    return out;
+    return dtype_is_whole(dtype) ? phrase("%.0Lf", value.real)
+                                 : phrase("%.*Lg", digits, value.real);
 }

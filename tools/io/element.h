@@ -33,9 +33,5 @@ Element element_get(const void *array, OpdockDType dtype, int64_t i);
 /* Returns false if the dtype has no room for the value, as contents_cast() defines that. */
 bool element_set(void *array, OpdockDType dtype, int64_t i, Element value);
 
-typedef struct ElementText {
-    char text[64];
-} ElementText;
-
 /* Returns text for people, such as "3", "0.25" or "1+2j". Floats get up to `digits` digits. */
-ElementText element_text(Element value, OpdockDType dtype, int digits);
+Phrase element_text(Element value, OpdockDType dtype, int digits);

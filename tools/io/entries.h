@@ -46,3 +46,8 @@ static inline bool next_entry(const MXTensor *matrix, Entry *entry) {
     *inner = opdock_index(pattern->indices, pattern->index_dtype, position);
     return true;
 }
+
+/* Returns the place that an entry has among the values of the dense tensor. */
+static inline int64_t entry_place(const MXTensor *matrix, Entry entry) {
+    return entry.row * shape_elements(matrix->ndim - 1, matrix->shape + 1) + entry.column;
+}

@@ -3,9 +3,7 @@
 #include <ctype.h>
 
 OpdockStatus lines_locate(const Lines *lines, OpdockStatus status) {
-    char place[32];
-    SET_TEXT(place, "line %" PRId64, lines->number);
-    return io_locate(status, place, lines->error);
+    return io_locate(status, phrase("line %" PRId64, lines->number).text, lines->error);
 }
 
 /* Slides the window on. Scanners need no bounds after this: a line ending stops each of them. */

@@ -67,40 +67,17 @@ static int by_place(const void *a, const void *b) {
     return (distance > 0) - (distance < 0);
 }
 
-/* Writes a value after the zeros that lead up to it. `written` counts the places that are done. */
-static OpdockStatus write_placed(FILE *file, const MXTensor *tensor, Placed value, int64_t *written,
-                                 OpdockError *error) {
-    OPDOCK_TRY(write_zeros(file, tensor, value.place - *written, error));
-    write_values(file, tensor, value.position, 1);
-    *written = value.place + 1;
-    return OPDOCK_OK;
-}
-
-static OpdockStatus write_rows(FILE *file, const MXTensor *tensor, int64_t width, int64_t *written,
-                               OpdockError *error) {
-    for (Entry entry = {.position = -1}; next_entry(tensor, &entry);) {
-        const Placed value = {entry.row * width + entry.column, entry.position};
-        OPDOCK_TRY(write_placed(file, tensor, value, written, error));
-    }
-    return OPDOCK_OK;
-}
-
-static OpdockStatus write_columns(FILE *file, const MXTensor *tensor, int64_t width,
-                                  int64_t *written, OpdockError *error) {
-    Placed *values = calloc((size_t)tensor->count + 1, sizeof *values);
+/* Lists the values of a csc matrix row by row, or returns NULL for lack of memory. */
+static Placed *sort_by_place(const MXTensor *matrix) {
+    Placed *values = calloc((size_t)matrix->count + 1, sizeof *values);
     if (!values) {
-        return io_no_memory(error);
+        return NULL;
     }
-    for (Entry entry = {.position = -1}; next_entry(tensor, &entry);) {
-        values[entry.position] = (Placed){entry.row * width + entry.column, entry.position};
+    for (Entry entry = {.position = -1}; next_entry(matrix, &entry);) {
+        values[entry.position] = (Placed){entry_place(matrix, entry), entry.position};
     }
-    qsort(values, (size_t)tensor->count, sizeof *values, by_place);
-    OpdockStatus status = OPDOCK_OK;
-    for (int64_t i = 0; i < tensor->count && status == OPDOCK_OK; i++) {
-        status = write_placed(file, tensor, values[i], written, error);
-    }
-    free(values);
-    return status;
+    qsort(values, (size_t)matrix->count, sizeof *values, by_place);
+    return values;
 }
 
 static OpdockStatus write_sparse(FILE *file, const MXTensor *tensor, OpdockError *error) {
@@ -110,11 +87,21 @@ static OpdockStatus write_sparse(FILE *file, const MXTensor *tensor, OpdockError
                        "as a dense array, a result of %s has 2^59 values or more; use .npz or .mtx",
                        opdock_shape_text(tensor).text);
     }
-    const int64_t width = total ? total / tensor->shape[0] : 0;
+    Placed *sorted = NULL;
+    if (tensor->stype == OPDOCK_CSC && !(sorted = sort_by_place(tensor))) {
+        return io_no_memory(error);
+    }
+    OpdockStatus status = OPDOCK_OK;
     int64_t written = 0;
-    OPDOCK_TRY((tensor->stype == OPDOCK_CSC ? write_columns : write_rows)(file, tensor, width,
-                                                                          &written, error));
-    return write_zeros(file, tensor, total - written, error);
+    for (Entry entry = {.position = -1}; status == OPDOCK_OK && next_entry(tensor, &entry);) {
+        const Placed value =
+            sorted ? sorted[entry.position] : (Placed){entry_place(tensor, entry), entry.position};
+        status = write_zeros(file, tensor, value.place - written, error);
+        write_values(file, tensor, value.position, 1);
+        written = value.place + 1;
+    }
+    free(sorted);
+    return status == OPDOCK_OK ? write_zeros(file, tensor, total - written, error) : status;
 }
 
 /* ---- The writers --------------------------------------------------------------------------- */

@@ -8,8 +8,9 @@
 #define EXACT_POWER 27  /* So does 5 to this power. */
 
 #define SEVEN_POWERS(p) (p), 5 * (p), 25 * (p), 125 * (p), 625 * (p), 3125 * (p), 15625 * (p)
-static const uint64_t powers_of_five[EXACT_POWER + 1] = {
-    SEVEN_POWERS(1), SEVEN_POWERS(78125), SEVEN_POWERS(6103515625), SEVEN_POWERS(476837158203125)};
+static const uint64_t powers_of_five[EXACT_POWER + 1] = {SEVEN_POWERS(1UL), SEVEN_POWERS(78125UL),
+                                                         SEVEN_POWERS(6103515625),
+                                                         SEVEN_POWERS(476837158203125)};
 
 static bool is_digit(char character) {
     return character >= '0' && character <= '9';

@@ -19,9 +19,8 @@ typedef struct Source {
 static void show_progress(Source *source) {
     struct stat about;
     const bool sized = fstat(fileno(source->file), &about) == 0 && about.st_size > 0;
-    char name[51];
-    SET_TEXT(name, "%s", basename(source->name));
-    print_between(source->progress, "\rreading ", name, ": ");
+    print_between(source->progress, "\rreading ", phrase("%.50s", basename(source->name)).text,
+                  ": ");
     (void)fprintf(source->progress, "%" PRId64 "%s\033[K",
                   sized ? 100 * source->bytes_read / about.st_size : source->bytes_read >> 20,
                   sized ? "%" : " MiB");

@@ -12,6 +12,15 @@ void set_text(char *text, size_t room, const char *format, ...) {
     va_end(args);
 }
 
+Phrase phrase(const char *format, ...) {
+    Phrase out;
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(out.text, sizeof out.text, format, args);
+    va_end(args);
+    return out;
+}
+
 /* The C library calls these printable, but they make a terminal show text in another order. */
 static bool sets_direction(wchar_t character) {
     return (character >= 0x202A && character <= 0x202E) ||

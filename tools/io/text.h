@@ -25,6 +25,12 @@ void print_between(FILE *file, const char *before, const char *text, const char 
 __attribute__((format(printf, 3, 4))) void set_text(char *text, size_t room, const char *format,
                                                     ...);
 
+/* A function returns a few words in this. */
+typedef struct Phrase {
+    char text[256];
+} Phrase;
+__attribute__((format(printf, 1, 2))) Phrase phrase(const char *format, ...);
+
 typedef struct Excerpt {
     char text[64];
 } Excerpt;

@@ -147,7 +147,7 @@ const char *pick_alternative(const char *alternatives, Random *random) {
 
 bool draft_has_attr(const Draft *draft, const char *name) {
     for (const char *attr = NULL; (attr = next_attr(draft, attr));) {
-        if (strncmp(attr, name, strlen(name)) == 0 && attr[strlen(name)] == '=') {
+        if (has_name(attr, name)) {
             return true;
         }
     }
@@ -249,22 +249,11 @@ static void draw_numbers(const Sample *sample, Recipe recipe, int attempt, Rando
     }
 }
 
-static bool is_pinned(const Sample *sample, int name) {
-    for (int i = 0; i < sample->num_settings; i++) {
-        const char *text = sample->settings[i].name;
-        if (sample->settings[i].kind == SETTING_NAME &&
-            sample_name(sample, text, strlen(text)) == name) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Each attempt halves the one before, from what the number of free names can afford. */
 static void bench_numbers(const Sample *sample, int attempt, int64_t *numbers) {
     int free_names = 0;
     for (int i = 0; i < sample->num_names; i++) {
-        free_names += !sample->names[i].counts_entries && !is_pinned(sample, i);
+        free_names += !sample->names[i].counts_entries && !sample->names[i].is_pinned;
     }
     int bits = BENCH_DENSE_BITS;
     for (uint32_t i = 0; i < sample->num_inputs; i++) {
@@ -359,9 +348,7 @@ OpdockStatus draft_from_sample(Draft *draft, const Sample *sample, Recipe recipe
 
 /* 15 digits keep 0.1 as it was written, and 17 give back any double. */
 static int digits_for(double bound) {
-    char text[32];
-    SET_TEXT(text, "%.15g", bound);
-    return strtod(text, NULL) == bound ? 15 : 17;
+    return strtod(phrase("%.15g", bound).text, NULL) == bound ? 15 : 17;
 }
 
 static void describe_tensor(const DraftTensor *tensor, char *text, size_t room) {

@@ -14,6 +14,10 @@ const OpdockAttrDef *find_attr(const OpdockOpDef *op, const char *name) {
     return NULL;
 }
 
+bool has_name(const char *word, const char *name) {
+    return strncmp(word, name, strlen(name)) == 0 && word[strlen(name)] == '=';
+}
+
 uint32_t input_flags(const OpdockOpDef *op, uint32_t input) {
     const uint32_t count = op->inputs_count;
     return count ? OPDOCK_AT(op, inputs, input < count ? input : count - 1)->flags : 0;
@@ -237,9 +241,9 @@ static OpdockStatus parse_tensor(Sample *sample, char *text, SampleTensor *tenso
 
 /* ---- Lines --------------------------------------------------------------------------------- */
 
-static uint32_t find_input(const OpdockOpDef *op, const char *name) {
+uint32_t find_input(const OpdockOpDef *op, const char *word) {
     for (uint32_t i = 0; i < op->inputs_count; i++) {
-        if (strcmp(OPDOCK_AT(op, inputs, i)->name, name) == 0) {
+        if (has_name(word, OPDOCK_AT(op, inputs, i)->name)) {
             return i;
         }
     }
@@ -270,8 +274,8 @@ static OpdockStatus parse_item(Sample *sample, char *value, OpdockError *error) 
     if (!strchr(value, '=')) {
         return parse_input(sample, sample->num_inputs, value, error);
     }
+    const uint32_t input = find_input(sample->op, value);
     const char *name = strsep(&value, "=");
-    const uint32_t input = find_input(sample->op, name);
     if (input < OPDOCK_MAX_ARGS) {
         return parse_input(sample, input, value, error);
     }
@@ -296,9 +300,10 @@ static OpdockStatus resolve_setting(Sample *sample, SampleSetting *setting, Opdo
     if (find_attr(sample->op, setting->name)) {
         return OPDOCK_OK;
     }
-    if (sample_name(sample, setting->name, strlen(setting->name)) >= 0 &&
-        strcmp(setting->name, setting->values) != 0) {
+    const int name = sample_name(sample, setting->name, strlen(setting->name));
+    if (name >= 0 && strcmp(setting->name, setting->values) != 0) {
         setting->kind = SETTING_NAME;
+        sample->names[name].is_pinned = true;
         OPDOCK_TRY(note_names(sample, setting->values, false, error));
         return check_sizes(sample, setting->values, '|', error);
     }

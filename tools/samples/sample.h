@@ -38,6 +38,7 @@ typedef struct SampleName {
     const char *text; /* This has no terminating zero. */
     size_t length;
     bool counts_entries; /* The name stands in braces. */
+    bool is_pinned;      /* A setting gives it its number. */
 } SampleName;
 
 /* A sample points into itself, so it must not move. */
@@ -80,6 +81,12 @@ const char *sample_size(const Sample *sample, const char *text, const int64_t *n
 
 /* A bound is a real number or a size. Gives NaN for anything else. */
 double sample_bound(const Sample *sample, const char *text, const int64_t *numbers);
+
+/* Says whether the word is `name`=VALUE. */
+bool has_name(const char *word, const char *name);
+
+/* Returns the input that the word NAME=VALUE names, or else OPDOCK_MAX_ARGS. */
+uint32_t find_input(const OpdockOpDef *op, const char *word);
 
 /* Returns the operator's attribute of this name, or NULL. */
 const OpdockAttrDef *find_attr(const OpdockOpDef *op, const char *name);

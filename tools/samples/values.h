@@ -48,7 +48,7 @@ static inline double dtype_epsilon(OpdockDType dtype) {
 }
 
 /* The text has all the digits that tell the value from its neighbours. */
-static inline ElementText value_text(const void *values, OpdockDType dtype, int64_t i) {
+static inline Phrase value_text(const void *values, OpdockDType dtype, int64_t i) {
     return element_text(element_get(values, dtype, i), dtype,
                         dtype_epsilon(dtype) < 0x1p-23 ? 17 : 9);
 }

@@ -16,7 +16,7 @@ import opdock
 from threadpoolctl import threadpool_limits
 
 from opdock_bench import machine, positions, suites, table, timing
-from opdock_bench.options import Options
+from opdock_bench.suites import Options
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 

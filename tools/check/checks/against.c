@@ -62,8 +62,8 @@ static void compare_inputs(Journal *journal, const OpdockOpDef *old, const Opdoc
     }
 }
 
-static TensorText list_outputs(const OpdockOpDef *op) {
-    TensorText list = {""};
+static Phrase list_outputs(const OpdockOpDef *op) {
+    Phrase list = {""};
     for (uint32_t i = 0; i < op->outputs_count; i++) {
         if (!(OPDOCK_AT(op, outputs, i)->flags & OPDOCK_ARG_SAVED)) {
             ADD_TEXT(list.text, "%s%s", i ? ", " : "", OPDOCK_AT(op, outputs, i)->name);

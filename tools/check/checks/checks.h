@@ -3,7 +3,6 @@
 
 #include "check/harness/compare.h"
 #include "check/harness/plan.h"
-#include "linking.h"
 
 /* A case is one call, which is drawn from the seed and the case's number. */
 typedef struct Case {
@@ -38,6 +37,14 @@ static inline bool case_goes_on(const Case *c) {
 /* More than one file reports these checks. */
 extern const Check CHECK_REPEAT, CHECK_UNINITIALISED, CHECK_GRADIENT, CHECK_MISSING_BACKWARD,
     CHECK_RELOAD, CHECK_VERSION;
+
+typedef struct Linking {
+    bool is_adapted; /* The file has no opdock_plugin, so the host loads it through an adapter. */
+    char glibc[32];  /* This is the newest version that it needs, if any. */
+} Linking;
+
+/* If the file cannot be read, this leaves it to the host to say what is wrong. */
+Linking check_linking(Journal *journal, int file);
 
 /* The first job leaves this as its answer. */
 typedef struct Survey {

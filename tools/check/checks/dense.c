@@ -20,10 +20,9 @@ static void store_everything(Call *twin, uint32_t input, Random *random) {
     const MXTensor *from = opdock_tensor_view(dense);
     const MXTensor *full = opdock_tensor_view(twin->inputs[input]);
     const int64_t size = OPDOCK_DTYPE_BYTES(full->dtype);
-    const int64_t width = shape_elements(full->ndim - 1, full->shape + 1);
     for (Entry entry = {.position = -1}; next_entry(full, &entry);) {
         memcpy((char *)full->data + entry.position * size,
-               (const char *)from->data + (entry.row * width + entry.column) * size, (size_t)size);
+               (const char *)from->data + entry_place(full, entry) * size, (size_t)size);
     }
     opdock_tensor_release(dense);
 }

@@ -118,16 +118,12 @@ static void judge_value(Search *search, int64_t i) {
             return;
         }
     }
-    char name[TENSOR_NAME_BYTES];
-    char expected[32];
-    char actual[32];
-    SET_TEXT(name, "the gradient of %s", input_name(&search->c->call, search->input));
-    SET_TEXT(expected, "%.6g", best + 0.0);
-    SET_TEXT(actual, "%.6g", claimed);
+    const Phrase name = phrase("the gradient of %s", input_name(&search->c->call, search->input));
     journal_stage(search->c->journal, CHECK_GRADIENT,
                   "by finite differences, where the value is %.6g",
                   opdock_value(search->values, i));
-    report_value(search->c->journal, CHECK_GRADIENT, name, search->values, i, expected, actual);
+    report_value(search->c->journal, CHECK_GRADIENT, name.text, search->values, i,
+                 phrase("%.6g", best + 0.0).text, phrase("%.6g", claimed).text);
 }
 
 static void search_values(Search *search, int64_t begin, int64_t end) {

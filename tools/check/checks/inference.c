@@ -21,8 +21,8 @@ static void compare_with_outputs(const Case *c, const Call *asked, Check check) 
         const MXTensor *inferred = opdock_tensor_view(asked->inferred[i]);
         if (contradicts(inferred, output)) {
             const char *name = OPDOCK_AT(c->call.op, outputs, i)->name;
-            const TensorText expected = describe_structure(output);
-            const TensorText actual = describe_structure(inferred);
+            const Phrase expected = describe_structure(output);
+            const Phrase actual = describe_structure(inferred);
             name_difference(report(c->journal, check, "inference says that %s is %s, but it is %s",
                                    name, actual.text, expected.text),
                             name, expected.text, actual.text);

@@ -29,24 +29,21 @@ static bool is_poison(const Finding *finding) {
     return !finding->has_element;
 }
 
+static Finding *expect_with(Case *c, const char *what, MemoryPlan memory) {
+    const Trial trial = {.memory = memory, .copies_inputs = true};
+    journal_stage(c->journal, CHECK_UNINITIALISED, "when %s as bytes of 0x%X, not 0", what,
+                  memory.output_fill | memory.scratch_fill);
+    return expect_outcome(&c->call, &trial, &c->reference, SAME_BITS);
+}
+
 void check_initialisation(Case *c) {
-    Trial trial = {.memory.output_fill = POISON, .copies_inputs = true};
-    journal_stage(c->journal, CHECK_UNINITIALISED, "when outputs start as bytes of 0x%X, not 0",
-                  POISON);
-    Finding *finding = expect_outcome(&c->call, &trial, &c->reference, SAME_BITS);
+    Finding *finding = expect_with(c, "outputs start", (MemoryPlan){.output_fill = POISON});
     if (finding) {
         finding->check = is_poison(finding) ? CHECK_UNWRITTEN : CHECK_UNINITIALISED;
-        return;
+    } else if (!expect_with(c, "outputs start", (MemoryPlan){.output_fill = NAN_POISON}) &&
+               c->used_scratch) {
+        const uint8_t fill = c->number % 2 ? POISON : NAN_POISON;
+        (void)expect_with(c, "scratch starts",
+                          (MemoryPlan){.side = GUARD_END, .scratch_fill = fill});
     }
-    trial.memory.output_fill = NAN_POISON;
-    journal_stage(c->journal, CHECK_UNINITIALISED, "when outputs start as bytes of 0x%X, not 0",
-                  NAN_POISON);
-    if (expect_outcome(&c->call, &trial, &c->reference, SAME_BITS) || !c->used_scratch) {
-        return;
-    }
-    trial.memory =
-        (MemoryPlan){.side = GUARD_END, .scratch_fill = c->number % 2 ? POISON : NAN_POISON};
-    journal_stage(c->journal, CHECK_UNINITIALISED, "when scratch starts as bytes of 0x%X, not 0",
-                  trial.memory.scratch_fill);
-    (void)expect_outcome(&c->call, &trial, &c->reference, SAME_BITS);
 }

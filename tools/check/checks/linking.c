@@ -1,6 +1,7 @@
-#include "linking.h"
-
+/* The checker reads what a plugin's file exports and links, without loading it. */
 #include <gelf.h>
+
+#include "checks.h"
 
 static const Check CHECK_STRAY_EXPORT = {
     "stray-export", WARNING,

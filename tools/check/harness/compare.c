@@ -27,7 +27,7 @@ Finding *report_value(Journal *journal, Check check, const char *name, const MXT
     if (tensor->sparse) {
         Entry entry = {.position = i - 1};
         (void)next_entry(tensor, &entry);
-        rest = entry.row * shape_elements(tensor->ndim - 1, tensor->shape + 1) + entry.column;
+        rest = entry_place(tensor, entry);
     }
     for (int32_t d = tensor->ndim - 1; d >= 0; d--) {
         place[d] = rest % tensor->shape[d];
@@ -70,10 +70,9 @@ bool same_structure(const MXTensor *a, const MXTensor *b) {
              same_indices(p, p->indptr, q, q->indptr, count_lines(a) + 1)));
 }
 
-TensorText describe_structure(const MXTensor *tensor) {
-    TensorText out;
-    SET_TEXT(out.text, "%s %s %s", opdock_storage_name(tensor->stype),
-             opdock_dtype_name(tensor->dtype), opdock_shape_text(tensor).text);
+Phrase describe_structure(const MXTensor *tensor) {
+    Phrase out = phrase("%s %s %s", opdock_storage_name(tensor->stype),
+                        opdock_dtype_name(tensor->dtype), opdock_shape_text(tensor).text);
     if (tensor->sparse) {
         ADD_TEXT(out.text, " with %" PRId64 " indices", tensor->sparse->nnz);
     }
@@ -82,8 +81,8 @@ TensorText describe_structure(const MXTensor *tensor) {
 
 static Finding *report_structure(const Comparison *how, const MXTensor *expected,
                                  const MXTensor *actual) {
-    const TensorText a = describe_structure(expected);
-    const TensorText b = describe_structure(actual);
+    const Phrase a = describe_structure(expected);
+    const Phrase b = describe_structure(actual);
     return name_difference(
         strcmp(a.text, b.text) == 0
             ? report(how->journal, how->check, "%s has its entries in other places", how->name)

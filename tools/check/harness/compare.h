@@ -20,12 +20,8 @@ Finding *expect_outcome(const Call *call, const Trial *trial, const Outcome *exp
 /* Says whether two tensors have one storage type, shape and pattern. */
 bool same_structure(const MXTensor *a, const MXTensor *b);
 
-typedef struct TensorText {
-    char text[256];
-} TensorText;
-
 /* Returns text such as "csr float32 3x4 with 5 indices". */
-TensorText describe_structure(const MXTensor *tensor);
+Phrase describe_structure(const MXTensor *tensor);
 
 /* Fills in those fields of a finding, and returns it. */
 Finding *name_difference(Finding *finding, const char *name, const char *expected,

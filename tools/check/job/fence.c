@@ -18,28 +18,25 @@ static bool argument(const OpdockCall *call, Role role, uint32_t i, const MXTens
     return lists[role] && i < count;
 }
 
-static void name_argument(const OpdockOpDef *op, Role role, uint32_t i, const char *part,
-                          char *name, size_t room) {
+static Phrase name_argument(const OpdockOpDef *op, Role role, uint32_t i, const char *part) {
     const bool is_input = role == INPUT || role == INPUT_GRAD;
     const char *gradient = role >= OUTPUT_GRAD ? "the gradient of " : "";
-    if (i < (is_input ? op->inputs_count : op->outputs_count)) {
-        set_text(name, room, "%s%s%s", part, gradient,
-                 (is_input ? OPDOCK_AT(op, inputs, i) : OPDOCK_AT(op, outputs, i))->name);
-    } else {
-        set_text(name, room, "%s%s%s %u", part, gradient, is_input ? "input" : "output", i);
+    if (i >= (is_input ? op->inputs_count : op->outputs_count)) {
+        return phrase("%s%s%s %u", part, gradient, is_input ? "input" : "output", i);
     }
+    const OpdockArgDef *def = is_input ? OPDOCK_AT(op, inputs, i) : OPDOCK_AT(op, outputs, i);
+    return phrase("%s%s%s", part, gradient, def->name);
 }
 
 /* Names a block, and returns the size of its elements, or 0 if it belongs to no argument. */
-static int64_t name_block(const Monitor *monitor, const GuardedBlock *block, char *name,
-                          size_t room) {
+static int64_t name_block(const Monitor *monitor, const GuardedBlock *block, Phrase *name) {
     const OpdockCall *call = monitor->running;
     const MXTensor *tensor = NULL;
     for (Role role = 0; call && role < NUM_ROLES; role++) {
         for (uint32_t i = 0; argument(call, role, i, &tensor); i++) {
             const MXSparse *pattern = tensor ? tensor->sparse : NULL;
             if (tensor && tensor->data == block->start) {
-                name_argument(monitor->running_op, role, i, "", name, room);
+                *name = name_argument(monitor->running_op, role, i, "");
                 return OPDOCK_DTYPE_BYTES(tensor->dtype);
             }
             const char *part = !pattern                            ? NULL
@@ -48,37 +45,35 @@ static int64_t name_block(const Monitor *monitor, const GuardedBlock *block, cha
                                : pattern->edge_ids == block->start ? "edge_ids of "
                                                                    : NULL;
             if (part) {
-                name_argument(monitor->running_op, role, i, part, name, room);
+                *name = name_argument(monitor->running_op, role, i, part);
                 return OPDOCK_DTYPE_BYTES(pattern->index_dtype);
             }
         }
     }
-    set_text(name, room, block->is_scratch ? "scratch" : "a tensor");
+    *name = phrase(block->is_scratch ? "scratch" : "a tensor");
     return 0;
 }
 
 static void explain_block(const Monitor *monitor, const GuardedBlock *block, const char *address,
                           const char *verb) {
-    char name[TENSOR_NAME_BYTES];
-    char what[512];
-    const int64_t element_size = name_block(monitor, block, name, sizeof name);
+    Phrase name;
+    const int64_t element_size = name_block(monitor, block, &name);
     const int64_t size = element_size ? element_size : 1;
     const int64_t offset = address - block->start;
     const int64_t element = (offset - (offset < 0 ? size - 1 : 0)) / size;
-    SET_TEXT(what, "%s %s %" PRId64 " of %s, which ", verb, element_size ? "element" : "byte",
-             element, name);
     Check check = CHECK_OUT_OF_BOUNDS;
+    Phrase why = phrase("has %" PRId64, (int64_t)block->bytes / size);
     if (!block->is_live) {
         check = CHECK_USE_AFTER_RELEASE;
-        ADD_TEXT(what, "had been moved or released");
+        why = phrase("had been moved or released");
     } else if (offset >= 0 && (size_t)offset < block->bytes) {
         check = CHECK_INPUT_CHANGED;
-        ADD_TEXT(what, "is read-only");
-    } else {
-        ADD_TEXT(what, "has %" PRId64, (int64_t)block->bytes / size);
+        why = phrase("is read-only");
     }
-    Finding *finding = report_death(monitor->journal, check, what);
-    SET_TEXT(finding->tensor, "%s", name);
+    Finding *finding =
+        report_death(monitor->journal, check, "%s %s %" PRId64 " of %s, which %s", verb,
+                     element_size ? "element" : "byte", element, name.text, why.text);
+    SET_TEXT(finding->tensor, "%s", name.text);
     finding->has_element = true;
     finding->element = element;
 }
@@ -93,8 +88,8 @@ static bool list_nulls(const Monitor *monitor, char *list, size_t room) {
         for (uint32_t i = 0; argument(call, role, i, &tensor); i++) {
             if (!tensor || !tensor->data) {
                 const char *before = *list ? ", " : "; it was given none for ";
-                name_argument(monitor->running_op, role, i, before, list + strlen(list),
-                              room - strlen(list));
+                add_text(list, room, "%s",
+                         name_argument(monitor->running_op, role, i, before).text);
                 withheld |= tensor && call->input_grads && tensor->dtype != OPDOCK_BOOL;
             }
         }
@@ -104,18 +99,16 @@ static bool list_nulls(const Monitor *monitor, char *list, size_t room) {
 
 void fence_explain(Monitor *monitor, const void *address, const char *verb) {
     const GuardedBlock *block = guard_find(&monitor->arena, address);
-    char what[768];
+    Journal *journal = monitor->journal;
     if (block) {
         explain_block(monitor, block, address, verb);
     } else if ((uintptr_t)address < NEAR_NULL) {
         char nulls[512] = "";
-        const bool withheld = list_nulls(monitor, nulls, sizeof nulls);
-        SET_TEXT(what, "%s address %" PRIuPTR ", as through a null pointer%s", verb,
-                 (uintptr_t)address, same_check(monitor->journal->blame, CHECK_CRASH) ? nulls : "");
-        report_death(monitor->journal, withheld ? CHECK_UNREAD : CHECK_CRASH, what);
+        const Check check = list_nulls(monitor, nulls, sizeof nulls) ? CHECK_UNREAD : CHECK_CRASH;
+        report_death(journal, check, "%s address %" PRIuPTR ", as through a null pointer%s", verb,
+                     (uintptr_t)address, same_check(journal->blame, CHECK_CRASH) ? nulls : "");
     } else {
-        SET_TEXT(what, "%s the inaccessible address %p", verb, address);
-        report_death(monitor->journal, CHECK_CRASH, what);
+        report_death(journal, CHECK_CRASH, "%s the inaccessible address %p", verb, address);
     }
 }
 

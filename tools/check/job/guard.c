@@ -18,10 +18,11 @@ GuardedBlock *guard_find(Arena *arena, const void *address) {
                                                                          : NULL;
 }
 
-void arena_release(Arena *arena) {
-    if (arena->start) {
-        (void)munmap(arena->start, NUM_SLOTS * SLOT_BYTES);
+void monitor_release(Monitor *monitor) {
+    if (monitor->arena.start) {
+        (void)munmap(monitor->arena.start, NUM_SLOTS * SLOT_BYTES);
     }
+    free(monitor->gpu);
 }
 
 static char *first_page(const Arena *arena, const GuardedBlock *block) {

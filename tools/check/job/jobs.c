@@ -69,18 +69,16 @@ static _Noreturn void be_child(Monitor *monitor, const Jobs *jobs, const Slot *s
 
 /* ---- In the parent ------------------------------------------------------------------------- */
 
-static void explain_end(const Slot *slot, int status, const JobLimits *limits) {
-    char what[128];
+static Finding *explain_end(const Slot *slot, int status, int timeout) {
     if (WIFEXITED(status)) {
-        SET_TEXT(what, "called exit(%d)", WEXITSTATUS(status));
-        report_death(slot->journal, CHECK_EXIT, what);
-    } else if (WTERMSIG(status) == SIGKILL && seconds_now() - slot->started >= limits->timeout) {
-        SET_TEXT(what, "did not return within %d s", limits->timeout);
-        report_death(slot->journal, CHECK_HANG, what);
-    } else {
-        SET_TEXT(what, "died of signal %d, %s", WTERMSIG(status), strsignal(WTERMSIG(status)));
-        report_death(slot->journal, WTERMSIG(status) == SIGABRT ? CHECK_ABORT : CHECK_CRASH, what);
+        return report_death(slot->journal, CHECK_EXIT, "called exit(%d)", WEXITSTATUS(status));
     }
+    const int number = WTERMSIG(status);
+    if (number == SIGKILL && seconds_now() - slot->started >= timeout) {
+        return report_death(slot->journal, CHECK_HANG, "did not return within %d s", timeout);
+    }
+    return report_death(slot->journal, number == SIGABRT ? CHECK_ABORT : CHECK_CRASH,
+                        "died of signal %d, %s", number, strsignal(number));
 }
 
 /* What a job printed before it died is likely to say why. */
@@ -89,10 +87,9 @@ static void conclude(const Slot *slot, int status, const JobLimits *limits) {
     const bool has_printed = pread(slot->output, printed, sizeof printed - 1, 0) > 0;
     Journal *journal = slot->journal;
     if (!journal->has_ended) {
-        explain_end(slot, status, limits);
+        Finding *finding = explain_end(slot, status, limits->timeout);
         if (has_printed) {
-            ADD_TEXT(journal->findings[journal->num_findings - 1].message, ", after printing: %s",
-                     printed);
+            ADD_TEXT(finding->message, ", after printing: %s", printed);
         }
     } else if (has_printed && !limits->may_print) {
         journal_plain_stage(journal);
@@ -198,9 +195,4 @@ OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, OpdockError *error) {
     }
     monitor->journal = NULL;
     return status;
-}
-
-void monitor_release(Monitor *monitor) {
-    arena_release(&monitor->arena);
-    free(monitor->gpu);
 }

@@ -15,6 +15,3 @@ typedef struct Jobs {
 } Jobs;
 
 OpdockStatus jobs_run(Monitor *monitor, const Jobs *jobs, OpdockError *error);
-
-/* Frees what jobs that ran in this process have left in the monitor. */
-void monitor_release(Monitor *monitor);

@@ -43,10 +43,9 @@ Check blamed_check(const Journal *journal, Check check) {
     return same_check(journal->blame, CHECK_CRASH) ? check : journal->blame;
 }
 
-Finding *report_death(Journal *journal, Check check, const char *what) {
+Check note_death(Journal *journal, Check check) {
     journal->has_ended = journal->has_died = true;
-    return report(journal, same_check(check, CHECK_HANG) ? check : blamed_check(journal, check),
-                  "%s %s", hook_name(journal->hook), what);
+    return same_check(check, CHECK_HANG) ? check : blamed_check(journal, check);
 }
 
 void job_end(Journal *journal) {

@@ -63,7 +63,12 @@ __attribute__((format(printf, 3, 4))) Finding *report(Journal *journal, Check ch
                                                       const char *format, ...);
 
 /* Reports that the plugin's code ended the job, as in "called exit(3)". */
-Finding *report_death(Journal *journal, Check check, const char *what);
+#define report_death(journal, check, format, ...)                                                  \
+    report(journal, note_death(journal, check), "%s " format, hook_name((journal)->hook),          \
+           __VA_ARGS__)
+
+/* Marks the job as dead, and returns the check that is to blame. */
+Check note_death(Journal *journal, Check check);
 
 /* Returns the check that the stage blames, or `check` if the stage blames only a crash. */
 Check blamed_check(const Journal *journal, Check check);

@@ -49,7 +49,8 @@ void guard_freeze(Arena *arena, const void *address, bool frozen);
 /* Returns a byte in the margin of a live block that has been written, or NULL. */
 const char *guard_find_damage(const Arena *arena);
 
-void arena_release(Arena *arena);
+/* Frees what jobs that ran in this process have left in the monitor. */
+void monitor_release(Monitor *monitor);
 
 /* ---- fence.c ------------------------------------------------------------------------------- */
 

@@ -3,3 +3,14 @@
 It defines `jobs(options: Options) -> Iterator[TimedJob]`. A job is measured before the next is
 asked for, so a suite needs the inputs of only one at a time.
 """
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int  # opdock and every loaded BLAS and OpenMP library already use so many.
+    matrices: list[str]  # inputs.matrix() takes these names.
+    widths: list[int] | None  # None leaves the choice to the suite.
+    dtype: str
+    aligned: bool

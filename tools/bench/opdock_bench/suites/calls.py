@@ -15,7 +15,7 @@ import torch
 from torch.utils import cpp_extension
 from tvm_ffi import cpp
 
-from opdock_bench.options import Options
+from opdock_bench.suites import Options
 from opdock_bench.timing import Call, TimedJob
 
 CALLS = 500  # So many calls lie between two readings of the clock.

@@ -8,7 +8,7 @@ from operator import matmul
 import opdock
 
 from opdock_bench import inputs, mkl, positions
-from opdock_bench.options import Options
+from opdock_bench.suites import Options
 from opdock_bench.timing import TimedJob
 
 

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from opdock_bench import inputs
-from opdock_bench.options import Options
+from opdock_bench.suites import Options
 from opdock_bench.timing import Call, TimedJob
 
 BAGS, IDS_PER_BAG, RATE = 1024, 20, 1e-3

@@ -19,7 +19,7 @@ import torch
 from torch.nn.functional import leaky_relu
 
 from opdock_bench import inputs
-from opdock_bench.options import Options
+from opdock_bench.suites import Options
 from opdock_bench.timing import TimedJob
 
 dgl: Any = importlib.util.find_spec("dgl") and importlib.import_module("dgl")

@@ -9,7 +9,7 @@ import numpy as np
 import opdock
 
 from opdock_bench import inputs
-from opdock_bench.options import Options
+from opdock_bench.suites import Options
 from opdock_bench.timing import TimedJob, arrays_agree
 
 MOST_PRODUCTS = 2e8  # P times itself has more, and a result of several GB
