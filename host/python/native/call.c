@@ -180,20 +180,23 @@ PyStructSequence_Desc outcome_description = {"opdock._native.Outcome", NULL, out
 PyObject *call_outcome(const Call *call, PyObject *const *targets, uint32_t count) {
     const uint32_t num_inputs = call->invocation.num_inputs;
     const uint32_t num_outputs = call->invocation.num_outputs;
-    PyObject *values = PyTuple_New(num_outputs);
-    for (uint32_t i = 0; values && i < num_outputs; i++) {
-        set_item(&values, i,
-                 i < count && targets[i] != Py_None ? Py_NewRef(targets[i]) : call_values(call, i));
+    PyObject *fields[] = {PyList_New(num_outputs), PyTuple_New(num_inputs + num_outputs),
+                          PyLong_FromUnsignedLongLong(call->invocation.random_key)};
+    for (uint32_t i = 0; !PyErr_Occurred() && i < num_outputs; i++) {
+        const bool is_given = i < count && targets[i] != Py_None;
+        PyList_SetItem(fields[OUTCOME_VALUES], i,
+                       is_given ? Py_NewRef(targets[i]) : call_values(call, i));
     }
-    PyObject *outlines = values ? PyTuple_New(num_inputs + num_outputs) : NULL;
-    for (uint32_t i = 0; outlines && i < num_inputs + num_outputs; i++) {
-        set_item(&outlines, i,
-                 outline_of(i < num_inputs ? call->inputs[i] : call->outputs[i - num_inputs]));
+    for (uint32_t i = 0; !PyErr_Occurred() && i < num_inputs + num_outputs; i++) {
+        PyTuple_SetItem(
+            fields[OUTCOME_OUTLINES], i,
+            outline_of(i < num_inputs ? call->inputs[i] : call->outputs[i - num_inputs]));
     }
-    PyObject *list = outlines ? PySequence_List(values) : NULL;
-    Py_XDECREF(values);
-    return PyObject_CallFunction((PyObject *)module.outcome_type, "((NNK))", list, outlines,
-                                 (unsigned long long)call->invocation.random_key);
+    PyObject *outcome = PyErr_Occurred() ? NULL : PyStructSequence_New(module.outcome_type);
+    for (int i = 0; i < outcome_description.n_in_sequence; i++) {
+        outcome ? PyStructSequence_SetItem(outcome, i, fields[i]) : Py_DecRef(fields[i]);
+    }
+    return outcome;
 }
 
 /* ---- For Python ---------------------------------------------------------------------------- */

@@ -51,13 +51,8 @@ static void delete_operator(Operator *self) {
 static PyMemberDef operator_fields[] = {
     FIELD(Operator, bindings), FIELD(Operator, places), FIELD(Operator, frameworks), {0}};
 
-static PyMethodDef operator_methods[] = {
-    {"_dispatch", (PyCFunction)(void (*)(void))dispatch, METH_FASTCALL | METH_KEYWORDS, NULL}, {0}};
-
-static PyType_Slot operator_slots[] = {{Py_tp_members, operator_fields},
-                                       {Py_tp_methods, operator_methods},
-                                       {Py_tp_dealloc, (void *)delete_operator},
-                                       {0}};
+static PyType_Slot operator_slots[] = {
+    {Py_tp_members, operator_fields}, {Py_tp_dealloc, (void *)delete_operator}, {0}};
 
 PyType_Spec operator_spec = {"opdock._native.Operator", sizeof(Operator), .slots = operator_slots,
                              .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE};

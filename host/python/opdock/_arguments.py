@@ -159,7 +159,9 @@ class Normalised(NamedTuple):
     # ---- To the user's objects -------------------------------------------------------------------
 
     def results(self, outcome: _native.Outcome) -> Any:
-        outputs = results_of(self.binding, self.patterns, outcome)
+        outlines = outcome.outlines[len(self.patterns) :][: self.binding.num_results]
+        patterns = [Pattern.of_result(outline, self.patterns) for outline in outlines]
+        outputs = [*zip(patterns, outcome.values, strict=False)]
         self._check_edge_order([values for pattern, values in outputs if pattern is None])
         made = [self.in_users_class(pattern, values) for pattern, values in outputs]
         for i, target in enumerate(self.given_out):
@@ -181,15 +183,6 @@ class Normalised(NamedTuple):
             if (result := framework_of(example).result_like(example, pattern, values)) is not None:
                 return result
         return values if pattern is None else Tensor(pattern, values)
-
-
-def results_of(
-    binding: Binding, inputs: Patterns, outcome: _native.Outcome
-) -> list[tuple[Pattern | None, Array]]:
-    """The pattern and the values of each output that is not saved for backward alone."""
-    outlines = outcome.outlines[len(inputs) : len(inputs) + binding.num_results]
-    pairs = zip(outlines, outcome.values, strict=False)
-    return [(Pattern.of_result(outline, inputs), values) for outline, values in pairs]
 
 
 def packed(items: Sequence[Any]) -> Any:

@@ -111,7 +111,6 @@ class Operator:
     _bindings: tuple[Any, ...]
     _places: dict[str, int]
     _frameworks: dict[type, Any]
-    def _dispatch(self, /, *inputs: Any, **keywords: Any) -> Any: ...
 
 def with_vectorcall(base: _Class, /) -> _Class: ...
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from sys import modules
 from typing import Any
 
 from opdock import _native
-from opdock._arguments import Normalised, packed, plain_attributes, results_of, split_gradients
+from opdock._arguments import Normalised, packed, plain_attributes, split_gradients
 from opdock._core.binding import Binding
 from opdock._core.framework import (
+    COMPILER,
     Patterns,
     dtype_name,
     framework_of,
@@ -68,9 +70,11 @@ class Operator(_native.Operator):
         self._bindings = ()
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
-        if is_traced():
+        # `self(...)` enters native/dispatch.c without coming here. This method is for a compiler to
+        # read. It spells out is_traced(), since calling that would add a tenth to its time.
+        if COMPILER in modules and modules[COMPILER].is_dynamo_compiling():
             return traced_call(self, inputs, keywords)
-        return self._dispatch(*inputs, **keywords)
+        return self(*inputs, **keywords) if keywords else self(*inputs)
 
     def bind(self, /, **attributes: Any) -> Operator:
         """The operator with its attributes fixed. The result holds a stateful operator's state."""
@@ -120,8 +124,11 @@ class Operator(_native.Operator):
         return given.results(outcome)
 
     def _results(self, binding: Binding, patterns: Patterns, outcome: _native.Outcome) -> Any:
-        results = results_of(binding, patterns, outcome)
-        return packed([Tensor(pattern, x) if pattern else x for pattern, x in results])
+        results = outcome.values[: binding.num_results]
+        for i, values in enumerate(results):
+            if pattern := Pattern.of_result(outcome.outlines[len(patterns) + i], patterns):
+                results[i] = Tensor(pattern, values)
+        return packed(results)
 
     # ---- Arguments -------------------------------------------------------------------------------
 

@@ -58,6 +58,12 @@ static OpdockStatus fill_split(void *arg, OpResource *res, void *bytes) {
 }
 
 OpdockStatus split_of(OpResource *res, const Pattern *pattern, Split *split) {
+    if (pattern->rows && pattern->nnz + pattern->rows <= SPAN_ENTRIES) {
+        *split = (Split){.spans = &split->whole,
+                         .num_spans = 1,
+                         .whole = {0, pattern->rows, 0, pattern->nnz, -1}};
+        return OPDOCK_OK;
+    }
     const int64_t bytes = (int64_t)sizeof(StoredSplit) +
                           most_spans(pattern) * (int64_t)sizeof(Span) +
                           pattern->nnz / SPAN_ENTRIES * (int64_t)sizeof(LongRow);

@@ -32,6 +32,7 @@ typedef struct Split {
     int64_t num_spans;
     int64_t num_long_rows;
     int64_t num_pieces;
+    Span whole; /* A small pattern has this one span, which is quicker to make than to look up. */
 } Split;
 
 OpdockStatus split_of(OpResource *res, const Pattern *pattern, Split *split);

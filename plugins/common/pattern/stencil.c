@@ -22,8 +22,9 @@ static bool next_row_repeats(const Pattern *pattern, int64_t row) {
     return true;
 }
 
+enum { LEAST_REPEATS = 7 };
+
 static OpdockStatus fill_stencil(void *arg, OpResource *res, void *bytes) {
-    enum { LEAST_REPEATS = 7 };
     const Pattern *pattern = arg;
     Stencil *stencil = bytes;
     int64_t entries = 0;
@@ -40,7 +41,7 @@ static OpdockStatus fill_stencil(void *arg, OpResource *res, void *bytes) {
 
 OpdockStatus stencil_of(OpResource *res, const Pattern *pattern, const uint8_t **repeats) {
     *repeats = NULL;
-    if (!pattern_is_prepared(pattern)) {
+    if (pattern->rows <= LEAST_REPEATS || !pattern_is_prepared(pattern)) {
         return OPDOCK_OK;
     }
     const Stencil *stencil = TRY_MEMORY(pattern_derive(

@@ -33,7 +33,7 @@ def python_functions_run_by(function):
 def twice(function, is_odd=False):
     """Python binds new attributes. After that, it sees only calls that have an odd input."""
     first, (second, names) = function(), python_functions_run_by(function)
-    assert ("_call_normalised" in names) if is_odd else set(names) <= {"__call__", "is_traced"}
+    assert ("_call_normalised" in names) if is_odd else set(names) <= {"__call__"}
     assert type(first) is type(second)
     assert_array_equal(first, second)
     return second

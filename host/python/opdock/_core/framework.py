@@ -27,6 +27,9 @@ TABLE = {
     "torch": "opdock._frameworks.torch",
 }
 
+# This is the one compiler that reads our Python code instead of running it.
+COMPILER = "torch.compiler"
+
 # Dense values of any framework. They have a `shape`, and a `dtype` whose text ends in its name.
 Array: TypeAlias = Any
 
@@ -189,8 +192,8 @@ def framework_of(value: object) -> Framework:
 
 
 def is_traced() -> bool:
-    """Whether a compiler is reading the caller instead of running it. Only torch's does that."""
-    return "torch.compiler" in modules and modules["torch.compiler"].is_dynamo_compiling()
+    """Whether a compiler is reading the caller instead of running it."""
+    return COMPILER in modules and modules[COMPILER].is_dynamo_compiling()
 
 
 def traced_call(operator: Any, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:

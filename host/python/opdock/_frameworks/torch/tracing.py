@@ -30,7 +30,7 @@ _TRACEABLE = Tensor, Graph, torch.Tensor, np.ndarray, type(None)
     "in reverse mode, and without sparse_grad"
 )
 def _call_eagerly(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    return operator._dispatch(*inputs, **keywords)
+    return operator(*inputs, **keywords)
 
 
 def call(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
