@@ -7,17 +7,17 @@ typedef struct Attrs {
     double rate;
 } Attrs;
 
-typedef struct Job {
+typedef struct Dropping {
     const MXTensor *from, *to;
     double rate;
     uint64_t key;
-} Job;
+} Dropping;
 
 static void drop_some(void *arg, int64_t begin, int64_t end, int32_t worker) {
-    const Job *job = arg;
+    const Dropping *work = arg;
     for (int64_t i = begin; i < end; i++) {
-        const bool kept = opdock_uniform(job->key, i) >= job->rate;
-        opdock_set_value(job->to, i, kept ? opdock_value(job->from, i) / (1 - job->rate) : 0);
+        const bool kept = opdock_uniform(work->key, i) >= work->rate;
+        opdock_set_value(work->to, i, kept ? opdock_value(work->from, i) / (1 - work->rate) : 0);
     }
 }
 
@@ -32,8 +32,8 @@ static OpdockStatus drop(const OpdockCall *call, OpResource *res, const MXTensor
         return drop_cuda(res, from, to, attrs->rate);
     }
 #endif
-    Job job = {from, to, attrs->rate, res->random_key};
-    return res->parallel_for(res, from->count, 4096, drop_some, &job);
+    Dropping work = {from, to, attrs->rate, res->random_key};
+    return res->parallel_for(res, from->count, 4096, drop_some, &work);
 }
 
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {

@@ -129,7 +129,7 @@ SIGNALS = """
 def test_ctrl_c_ends_a_product(script, threads):
     source = """
     x = np.ones((3000, 3000))
-    for _ in range(2):  # by the general path, and then by the shortcut
+    for _ in range(2):  # Python binds for the first call, and does not see the second.
         out = np.zeros_like(x)
         assert is_interrupted(lambda: dot(x, x, out=out))
         assert not out.all()

@@ -279,7 +279,7 @@ def test_in_place_on_a_result(stranger):
 
 
 def test_writes_bump_the_version(stranger, relu):
-    stranger.increment(np.ones(1))  # opens the shortcut, which these calls must not take
+    stranger.increment(np.ones(1))  # With the binding known, these calls must still reach torch.
     for write in [stranger.increment, lambda x: relu(randn(3), out=x)]:
         x = randn(3, grad=True)
         loss = (x * x).sum()

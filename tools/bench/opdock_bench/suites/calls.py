@@ -1,6 +1,6 @@
 """The cost of one call from Python on one float32 element.
 
-Every contender but the ufunc computes relu into a new result. The C++ torch operator and
+Each contender gives its input back in a new result. The C++ torch operator and
 apache-tvm-ffi's are compiled on the spot.
 """
 
@@ -84,8 +84,16 @@ def job(name: str, x: Any, peers: dict[str, Any]) -> TimedJob:
     return TimedJob(f"one call on {name}", "relu", ours, theirs, repeats=CALLS)
 
 
+def product() -> TimedJob:
+    x, dot = np.full(1, 2, np.float32), opdock.load("sparse").dot
+    ours = partial(many_calls, partial(dot, opdock.Tensor.from_coo(x / 2, [0], [0], (1, 1))), x)
+    theirs: dict[str, Call] = {"a ufunc": partial(many_calls, np.absolute, x)}
+    return TimedJob("one call on a prepared matrix", "dot", ours, theirs, repeats=CALLS)
+
+
 def jobs(options: Options) -> Iterator[TimedJob]:
     tensor, custom_op = torch.full((1,), 2.0), {"custom_op": torch_custom_op()}
     yield job("a NumPy array", np.full(1, 2, np.float32), {"a ufunc": np.absolute})
+    yield product()
     yield job("a torch tensor", tensor, {"torch.relu": torch.relu, **compiled_peers(), **custom_op})
     yield job("a tensor that requires grad", tensor.clone().requires_grad_(), custom_op)
