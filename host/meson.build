@@ -2,7 +2,6 @@ host_sources = files(
   'src/base/error.c',
   'src/base/names.c',
   'src/base/threads.c',
-  'src/base/ticker.c',
   'src/base/values.c',
   'src/device/cuda_device.c',
   'src/device/cuda_driver.c',

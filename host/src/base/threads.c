@@ -1,14 +1,11 @@
 #include "threads.h"
 
 #include <fenv.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "futex.h"
 #include "macros.h"
 
 /* A worker spins for about 100 microseconds, which bridges the gap between two loops or calls. */
@@ -94,7 +91,8 @@ static void *run_worker(void *arg) {
     }
 }
 
-bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg) {
+/* Starts a thread that takes none of the embedder's signals. */
+static bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg) {
     /* The embedder's signals are for its own threads; faults belong to whoever caused them. */
     static const int faults[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGTRAP};
     sigset_t blocked;
@@ -193,5 +191,32 @@ void thread_pool_run(ThreadPool *pool, int32_t num_workers, int64_t count, Opdoc
         for (int64_t index = 0; index < count; index++) {
             task(arg, index, 0);
         }
+    }
+}
+
+static void *run_ticker(void *arg) {
+    Ticker *ticker = arg;
+    const struct timespec interval = {ticker->interval_ms / 1000,
+                                      ticker->interval_ms % 1000 * 1000000};
+    while (!ticker->stopping.value) {
+        ticker->tick(ticker->arg);
+        futex_sleep(&ticker->stopping, 0, &interval);
+    }
+    return NULL;
+}
+
+void ticker_start(Ticker *ticker) {
+    const pid_t pid = getpid();
+    if (ticker->owner != pid && atomic_exchange(&ticker->owner, pid) != pid &&
+        !thread_start(&ticker->thread, "opdock-idle", run_ticker, ticker)) {
+        ticker->owner = 0;
+    }
+}
+
+void ticker_stop(Ticker *ticker) {
+    if (ticker->owner == getpid()) {
+        ticker->stopping.value = 1;
+        futex_wake(&ticker->stopping);
+        (void)pthread_join(ticker->thread, NULL);
     }
 }

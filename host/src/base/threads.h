@@ -1,17 +1,14 @@
-/* The host runs parallel loops on this pool of threads. */
+/* The host's own threads are a pool for parallel loops, and a ticker. */
 #pragma once
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdbool.h>
-#include <sys/types.h>
 
 #include <opdock/host.h>
 
-enum { MAX_THREADS = 1024 };
+#include "futex.h"
 
-/* Starts a thread that takes none of the embedder's signals. */
-bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
+enum { MAX_THREADS = 1024 };
 
 /* A zeroed pool is ready, and starts its threads when it first has work for them. */
 typedef struct ThreadPool {
@@ -26,3 +23,19 @@ void thread_pool_run(ThreadPool *pool, int32_t num_workers, int64_t count, Opdoc
                      void *arg);
 
 void thread_pool_stop(ThreadPool *pool);
+
+/* A ticker calls a function at intervals. Set the first three fields, and leave the rest zero. */
+typedef struct Ticker {
+    void (*tick)(void *arg);
+    void *arg;
+    int64_t interval_ms;
+    _Atomic pid_t owner; /* the process that has the thread, which a forked child does not */
+    Futex stopping;
+    pthread_t thread;
+} Ticker;
+
+/* Starts the thread unless this process has it. If that fails, the next call tries again. */
+void ticker_start(Ticker *ticker);
+
+/* Waits for the thread to end. No other thread may be using the ticker. */
+void ticker_stop(Ticker *ticker);

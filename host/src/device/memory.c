@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/object.h"
-#include "base/ticker.h"
+#include "base/threads.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>

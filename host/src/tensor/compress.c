@@ -301,16 +301,12 @@ static bool sort_into(OpdockTensor *tensor, const GivenEntries *source,
 /* Returns NULL if there is no memory. */
 static OpdockTensor *sort_and_sum(Memory *memory, const GivenEntries *source,
                                   OpdockTensor *values) {
-    OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
+    SCOPED OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
     Pattern *pattern = compact || !values ? pattern_for(memory, source, !values) : NULL;
-    OpdockTensor *tensor = pattern && values ? tensor_uninitialised(memory, &source->view, pattern)
-                                             : tensor_from_parts(&source->view, pattern, NULL);
-    if (tensor && !sort_into(tensor, source, compact)) {
-        opdock_tensor_release(tensor);
-        tensor = NULL;
-    }
-    opdock_tensor_release(compact);
-    return tensor;
+    SCOPED OpdockTensor *tensor = pattern && values
+                                      ? tensor_uninitialised(memory, &source->view, pattern)
+                                      : tensor_from_parts(&source->view, pattern, NULL);
+    return tensor && sort_into(tensor, source, compact) ? opdock_tensor_retain(tensor) : NULL;
 }
 
 OpdockStatus compress_entries(OpdockHost *host, const OpdockEntries *entries, OpdockTensor *values,

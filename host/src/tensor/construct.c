@@ -106,14 +106,12 @@ OpdockTensor *tensor_from_parts(const MXTensor *view, Pattern *pattern, OpdockTe
         return NULL;
     }
     Memory *memory = values ? values->memory : pattern->memory;
-    OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
+    SCOPED OpdockTensor *compact = values ? convert_to_dense(memory, values) : NULL;
     if (values && !compact) {
         pattern_release(pattern);
         return NULL;
     }
-    OpdockTensor *tensor = tensor_alias(memory, view, pattern, compact);
-    opdock_tensor_release(compact);
-    return tensor;
+    return tensor_alias(memory, view, pattern, compact);
 }
 
 OpdockStatus opdock_tensor_with_values(const OpdockTensor *like, OpdockTensor *values,

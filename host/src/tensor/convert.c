@@ -196,15 +196,14 @@ OpdockTensor *convert_to_pattern(Memory *memory, OpdockTensor *source, const Opd
         return project_on_gpu(memory, source, &target->view, pattern_retain(target->pattern));
     }
     /* A matrix is read through its strides: a broadcast one may be far too large to copy. */
-    OpdockTensor *readable = source->flags & TENSOR_STRIDED && source->view.ndim != 2
-                                 ? convert_to_dense(memory, source)
-                                 : opdock_tensor_retain(source);
+    SCOPED OpdockTensor *readable = source->flags & TENSOR_STRIDED && source->view.ndim != 2
+                                        ? convert_to_dense(memory, source)
+                                        : opdock_tensor_retain(source);
     OpdockTensor *result =
         readable ? tensor_zeros(memory, &target->view, pattern_keep(target->pattern)) : NULL;
     if (result) {
         gather(readable, &result->view);
     }
-    opdock_tensor_release(readable);
     return result;
 }
 

@@ -60,10 +60,10 @@ static OpdockTensor *copy_tensor(const Transfer *transfer, OpdockTensor *source)
     MXTensor view = source->view;
     view.device_type = transfer->device_type;
     view.device_id = transfer->device_id;
-    OpdockTensor *compact = source->flags & TENSOR_STRIDED
-                                ? convert_to_dense(transfer->from, source)
-                                : opdock_tensor_retain(source);
-    OpdockTensor *copy = compact ? tensor_new(transfer->to, &view) : NULL;
+    SCOPED OpdockTensor *compact = source->flags & TENSOR_STRIDED
+                                       ? convert_to_dense(transfer->from, source)
+                                       : opdock_tensor_retain(source);
+    SCOPED OpdockTensor *copy = compact ? tensor_new(transfer->to, &view) : NULL;
     bool copied = copy && (!source->pattern || copy_pattern(transfer, source->pattern, copy));
     if (copied && source->view.data) {
         copied =
@@ -72,19 +72,14 @@ static OpdockTensor *copy_tensor(const Transfer *transfer, OpdockTensor *source)
         copy->view.count = source->view.count;
     }
     copied &= queue_finish(transfer->queue);
-    opdock_tensor_release(compact);
-    if (!copied) {
-        opdock_tensor_release(copy);
-        return NULL;
-    }
-    return copy;
+    return copied ? opdock_tensor_retain(copy) : NULL;
 }
 
 static OpdockStatus transfer(OpdockTensor *source, OpdockDeviceType device_type, int32_t device_id,
                              void *stream, OpdockTensor **tensor, OpdockError *error) {
     Transfer transfer = {.device_type = device_type, .device_id = device_id};
     OPDOCK_TRY(transfer_open(&transfer, source, stream, error));
-    OpdockTensor *copy = NULL;
+    SCOPED OpdockTensor *copy = NULL;
     OpdockStatus status =
         deliver_tensor(copy_tensor(&transfer, source), &source->view, &copy, error);
     status = queue_explain(transfer.queue, status, error);
@@ -94,12 +89,11 @@ static OpdockStatus transfer(OpdockTensor *source, OpdockDeviceType device_type,
     /* Kernels cannot make graphs, so those were checked when they were built. */
     if (device_type == OPDOCK_CPU && copy->pattern && !copy->pattern->is_graph &&
         validate_pattern(&copy->view, error) != OPDOCK_OK) {
-        opdock_tensor_release(copy);
         error_wrap(error, OPDOCK_BAD_PLUGIN,
                    "the CUDA kernel that made this tensor gave it a broken pattern: ");
         return OPDOCK_BAD_PLUGIN;
     }
-    *tensor = copy;
+    *tensor = opdock_tensor_retain(copy);
     return OPDOCK_OK;
 }
 
@@ -118,11 +112,9 @@ OpdockStatus opdock_tensor_to_device(OpdockTensor *source, OpdockDeviceType devi
         return transfer(source, device_type, device_id, stream, tensor, error);
     }
     /* A copy between two GPUs goes through the CPU, so neither needs access to the other. */
-    OpdockTensor *staged = NULL;
+    SCOPED OpdockTensor *staged = NULL;
     OPDOCK_TRY(transfer(source, OPDOCK_CPU, 0, NULL, &staged, error));
-    const OpdockStatus status = transfer(staged, device_type, device_id, stream, tensor, error);
-    opdock_tensor_release(staged);
-    return status;
+    return transfer(staged, device_type, device_id, stream, tensor, error);
 }
 
 OpdockStatus opdock_stream_synchronize(OpdockHost *host, OpdockDeviceType device_type,

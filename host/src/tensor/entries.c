@@ -50,9 +50,6 @@ static OpdockStatus check_form(const OpdockEntries *given, const MXTensor *view,
 
 /* ---- Entries on a GPU ---------------------------------------------------------------------- */
 
-/* These are the CPU's copies of the caller's arrays, and the tensor that is made of them. */
-enum { INDPTR, INDICES, ROWS, COLUMNS, VALUES, RESULT, NUM_STAGED };
-
 /* Points one of the entries' arrays at a copy on the CPU. */
 static OpdockStatus stage_array(OpdockHost *host, const OpdockEntries *entries, int64_t count,
                                 const void **array, OpdockTensor **staged, OpdockError *error) {
@@ -67,60 +64,38 @@ static OpdockStatus stage_array(OpdockHost *host, const OpdockEntries *entries, 
                                .device_type = entries->device_type,
                                .device_id = entries->device_id,
                                .stream = entries->stream};
-    OpdockTensor *wrapped = NULL;
+    SCOPED OpdockTensor *wrapped = NULL;
     OPDOCK_TRY(opdock_tensor_wrap(host, &given, &wrapped, error));
-    const OpdockStatus status =
-        opdock_tensor_to_device(wrapped, OPDOCK_CPU, 0, entries->stream, staged, error);
-    opdock_tensor_release(wrapped);
-    *array = status == OPDOCK_OK ? (*staged)->view.data : NULL;
-    return status;
-}
-
-static OpdockStatus build_on_cpu(OpdockHost *host, const OpdockEntries *entries, int64_t lines,
-                                 OpdockTensor *values, OpdockTensor **staged, OpdockError *error) {
-    OpdockEntries local = *entries;
-    local.flags &= ~OPDOCK_ENTRIES_BORROW;
-    const int64_t starts = (int64_t)((uint64_t)lines + 1);
-    OPDOCK_TRY(stage_array(host, entries, starts, &local.indptr, &staged[INDPTR], error));
-    OPDOCK_TRY(stage_array(host, entries, local.count, &local.indices, &staged[INDICES], error));
-    OPDOCK_TRY(stage_array(host, entries, local.count, &local.rows, &staged[ROWS], error));
-    OPDOCK_TRY(stage_array(host, entries, local.count, &local.columns, &staged[COLUMNS], error));
-    if (values) {
-        OPDOCK_TRY(opdock_tensor_to_device(values, OPDOCK_CPU, 0, entries->stream, &staged[VALUES],
-                                           error));
-    }
-    return compress_entries(host, &local, staged[VALUES], &staged[RESULT], error);
+    OPDOCK_TRY(opdock_tensor_to_device(wrapped, OPDOCK_CPU, 0, entries->stream, staged, error));
+    *array = (*staged)->view.data;
+    return OPDOCK_OK;
 }
 
 /* If the CPU's tensor shares its copy of the values, the GPU's tensor shares the caller's. */
-static OpdockStatus send_back(const OpdockEntries *entries, OpdockTensor *values,
-                              OpdockTensor **staged, OpdockTensor **tensor, OpdockError *error) {
-    OpdockTensor *built = staged[RESULT];
-    if (!values || built->view.data != staged[VALUES]->view.data) {
-        return opdock_tensor_to_device(built, entries->device_type, entries->device_id,
-                                       entries->stream, tensor, error);
-    }
-    OpdockTensor *bare = NULL;
-    OpdockTensor *pattern = NULL;
-    const OpdockStatus status =
-        opdock_tensor_with_values(built, NULL, &bare, error)
-            ?: opdock_tensor_to_device(bare, entries->device_type, entries->device_id, entries->stream, &pattern, error)
-            ?: opdock_tensor_with_values(pattern, values, tensor, error);
-    opdock_tensor_release(bare);
-    opdock_tensor_release(pattern);
-    return status;
-}
-
 static OpdockStatus build_through_cpu(OpdockHost *host, const OpdockEntries *entries, int64_t lines,
                                       OpdockTensor *values, OpdockTensor **tensor,
                                       OpdockError *error) {
-    OpdockTensor *staged[NUM_STAGED] = {0};
-    const OpdockStatus status = build_on_cpu(host, entries, lines, values, staged, error)
-                                    ?: send_back(entries, values, staged, tensor, error);
-    for (int i = 0; i < NUM_STAGED; i++) {
-        opdock_tensor_release(staged[i]);
+    SCOPED OpdockTensor *indptr = NULL, *indices = NULL, *rows = NULL, *columns = NULL;
+    SCOPED OpdockTensor *copied = NULL, *built = NULL, *bare = NULL, *pattern = NULL;
+    OpdockEntries local = *entries;
+    local.flags &= ~OPDOCK_ENTRIES_BORROW;
+    const int64_t starts = (int64_t)((uint64_t)lines + 1);
+    OPDOCK_TRY(stage_array(host, entries, starts, &local.indptr, &indptr, error));
+    OPDOCK_TRY(stage_array(host, entries, local.count, &local.indices, &indices, error));
+    OPDOCK_TRY(stage_array(host, entries, local.count, &local.rows, &rows, error));
+    OPDOCK_TRY(stage_array(host, entries, local.count, &local.columns, &columns, error));
+    if (values) {
+        OPDOCK_TRY(opdock_tensor_to_device(values, OPDOCK_CPU, 0, local.stream, &copied, error));
     }
-    return status;
+    OPDOCK_TRY(compress_entries(host, &local, copied, &built, error));
+    if (!values || built->view.data != copied->view.data) {
+        return opdock_tensor_to_device(built, local.device_type, local.device_id, local.stream,
+                                       tensor, error);
+    }
+    OPDOCK_TRY(opdock_tensor_with_values(built, NULL, &bare, error));
+    OPDOCK_TRY(opdock_tensor_to_device(bare, local.device_type, local.device_id, local.stream,
+                                       &pattern, error));
+    return opdock_tensor_with_values(pattern, values, tensor, error);
 }
 
 OpdockStatus opdock_tensor_sparse(OpdockHost *host, const OpdockEntries *entries,

@@ -35,6 +35,13 @@ static inline OpdockTensor *tensor_of(const MXTensor *view) {
     return (OpdockTensor *)view;
 }
 
+static inline void tensor_release_at(OpdockTensor *const *reference) {
+    opdock_tensor_release(*reference);
+}
+
+/* Marks a local variable whose reference, unless it is NULL, is released when its scope ends. */
+#define SCOPED __attribute__((cleanup(tensor_release_at)))
+
 /* Makes a tensor with the shape, dtype, storage type and device of `outline`, but no values or
  * pattern. It and those below return NULL or false if there is no memory. */
 OpdockTensor *tensor_new(Memory *memory, const MXTensor *outline);
