@@ -8,6 +8,11 @@
 /* This marks a function whose callers pass constants, so that each gets a loop of its own. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
+/* Runs a statement with `name` a constant that equals `value`, which is from 0 to `last`. So each
+ * value gets a loop of its own. */
+#define WITH_CONSTANT(name, value, last)                                                           \
+    _Pragma("GCC unroll 8") for (int name = 0; (name) <= (last); (name)++) if ((name) == (value))
+
 enum { CACHE_LINE = 64 };
 
 /* Starts to fetch the line that lies `bytes` after `from`, which may be past its end. */

@@ -3,9 +3,7 @@
 /* This is a split as the cache keeps it, without pointers. The long rows follow the room for
  * spans. */
 typedef struct StoredSplit {
-    int64_t num_spans;
-    int64_t num_long_rows;
-    int64_t num_pieces;
+    Split counts;
     Span spans[];
 } StoredSplit;
 
@@ -35,21 +33,22 @@ int64_t row_holding(const Pattern *pattern, int64_t position) {
 
 static OpdockStatus fill_split(void *arg, OpResource *res, void *bytes) {
     const Pattern *pattern = arg;
-    StoredSplit *split = bytes;
-    LongRow *long_rows = (LongRow *)(split->spans + most_spans(pattern));
-    split->num_spans = split->num_long_rows = split->num_pieces = 0;
+    Split *split = &((StoredSplit *)bytes)->counts;
+    Span *spans = ((StoredSplit *)bytes)->spans;
+    LongRow *long_rows = (LongRow *)(spans + most_spans(pattern));
+    *split = (Split){0};
     for (int64_t row = 0, next; row < pattern->rows; row = next) {
         const int64_t begin = pattern_start(pattern, row);
         next = last_row_within(pattern, row + 1, min64(row + SPAN_ENTRIES, pattern->rows), 1,
                                begin + row + SPAN_ENTRIES);
         const int64_t end = pattern_start(pattern, next);
         if (end - begin <= SPAN_ENTRIES) {
-            split->spans[split->num_spans++] = (Span){row, next, begin, end, -1};
+            spans[split->num_spans++] = (Span){row, next, begin, end, -1};
             continue;
         }
         const int64_t first_piece = split->num_pieces;
         for (int64_t p = begin; p < end; p += SPAN_ENTRIES) {
-            split->spans[split->num_spans++] =
+            spans[split->num_spans++] =
                 (Span){row, next, p, min64(p + SPAN_ENTRIES, end), split->num_pieces++};
         }
         long_rows[split->num_long_rows++] = (LongRow){row, first_piece, split->num_pieces};
@@ -69,10 +68,8 @@ OpdockStatus split_of(OpResource *res, const Pattern *pattern, Split *split) {
                           pattern->nnz / SPAN_ENTRIES * (int64_t)sizeof(LongRow);
     const StoredSplit *stored =
         TRY_MEMORY(pattern_derive(res, pattern, DERIVED_SPLIT, bytes, 1, fill_split));
-    *split = (Split){.spans = stored->spans,
-                     .long_rows = (const LongRow *)(stored->spans + most_spans(pattern)),
-                     .num_spans = stored->num_spans,
-                     .num_long_rows = stored->num_long_rows,
-                     .num_pieces = stored->num_pieces};
+    *split = stored->counts;
+    split->spans = stored->spans;
+    split->long_rows = (const LongRow *)(stored->spans + most_spans(pattern));
     return OPDOCK_OK;
 }

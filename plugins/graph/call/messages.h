@@ -23,8 +23,6 @@ typedef struct Ids {
 /* A side is an operand or the output. It has rows of `width` values, of which each edge picks
  * one. */
 typedef struct Side {
-    const char *name;
-    const char *mapping_name;
     void *data;
     int64_t rows;
     int64_t width;

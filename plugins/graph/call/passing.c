@@ -2,7 +2,7 @@
 
 #include "reduce.h"
 
-static OpdockStatus check_mappings(OpResource *res, const Device *device,
+static OpdockStatus check_mappings(const OpdockCall *call, OpResource *res, const Device *device,
                                    const Messages *messages) {
     for (int i = 0; i < SIDES; i++) {
         const Side *side = &messages->sides[i];
@@ -13,9 +13,10 @@ static OpdockStatus check_mappings(OpResource *res, const Device *device,
                                           i == OUT ? -1 : 0, side->rows, &bad));
         }
         if (bad.position >= 0) {
+            const Argument names = argument_of(call, i);
             return opdock_fail(res, OPDOCK_INVALID,
                                "%s[%" PRId64 "] is %" PRId64 ", but %s has %" PRId64 " rows%s",
-                               side->mapping_name, bad.position, bad.id, side->name, side->rows,
+                               names.mapping_name, bad.position, bad.id, names.name, side->rows,
                                i == OUT ? " (out_rows); -1 skips an id" : "");
         }
     }
@@ -92,7 +93,7 @@ static OpdockStatus find_gradient(OpResource *res, const Device *device, const v
 
 OpdockStatus pass_messages(const OpdockCall *call, OpResource *res, const Device *device) {
     Fold fold = fold_of(call);
-    OPDOCK_TRY(check_mappings(res, device, &fold.messages));
+    OPDOCK_TRY(check_mappings(call, res, device, &fold.messages));
     if (fold.kind == FOLD_OUTPUT) {
         return find_output(res, device, &fold);
     }

@@ -27,12 +27,8 @@ int64_t size_from_end(const MXTensor *tensor, int32_t back) {
 
 static Side side_of(const Argument *argument, const Messages *messages) {
     const MXTensor *tensor = argument->tensor;
-    Side side = {.name = argument->name,
-                 .mapping_name = argument->mapping_name,
-                 .data = tensor->data,
-                 .rows = tensor->shape[0],
-                 .width = 1,
-                 .target = argument->target};
+    Side side = {
+        .data = tensor->data, .rows = tensor->shape[0], .width = 1, .target = argument->target};
     for (int32_t axis = 0; axis < messages->rank; axis++) {
         const int64_t size = size_from_end(tensor, messages->rank - 1 - axis);
         side.width *= size;

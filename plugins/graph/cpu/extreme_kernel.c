@@ -125,12 +125,10 @@ static void reduce_span(const void *arg, const Span *span, void *partial, void *
     }
     Real *out = partial ? partial : pass.out + span->first_row * pass.width;
     const int64_t vectors = pass.width / LANES;
-    UNROLLED for (Step step = FIND_MAX; step <= COLLECT; step++) {
-        if (step == pass.step) {
-            vectors >= MOST_VECTORS ? reduce_rows(&pass, span, entries, out, step, MOST_VECTORS)
-            : vectors >= 2          ? reduce_rows(&pass, span, entries, out, step, 2)
-                                    : reduce_rows(&pass, span, entries, out, step, 1);
-        }
+    WITH_CONSTANT(step, (int)pass.step, COLLECT) {
+        vectors >= MOST_VECTORS ? reduce_rows(&pass, span, entries, out, step, MOST_VECTORS)
+        : vectors >= 2          ? reduce_rows(&pass, span, entries, out, step, 2)
+                                : reduce_rows(&pass, span, entries, out, step, 1);
     }
 }
 

@@ -64,10 +64,6 @@ static void gather_operands(const FoldPlan *plan, Batch *batch) {
     }
 }
 
-/* Runs a statement with `op` a constant, so that each op gets a loop of its own. */
-#define WITH_CONSTANT_OP(value)                                                                    \
-    _Pragma("GCC unroll 8") for (int32_t op = OP_ADD; op <= OP_COPY; op++) if (op == (value))
-
 /* Computes the messages from the gathered operands. */
 static double *compute_messages(const FoldPlan *plan, Batch *batch) {
     const Messages *messages = &plan->fold.messages;
@@ -88,7 +84,7 @@ static double *compute_messages(const FoldPlan *plan, Batch *batch) {
         }
         return out;
     }
-    WITH_CONSTANT_OP(messages->op) {
+    WITH_CONSTANT(op, messages->op, OP_COPY) {
         for (int64_t i = 0; i < count; i++) {
             out[i] = apply_op(op, lhs[i], rhs[i]);
         }
@@ -138,7 +134,7 @@ static double *compute_gradients(const FoldPlan *plan, Batch *batch) {
     const double *lhs = batch->values[LHS];
     const double *rhs = batch->values[RHS];
     double *restrict terms = batch->values[OUT];
-    WITH_CONSTANT_OP(messages->op) {
+    WITH_CONSTANT(op, messages->op, OP_COPY) {
         for (int64_t i = 0; i < count; i++) {
             terms[i] = operand_gradient(op, extreme, side, lhs[i], rhs[i], terms[i]);
         }
@@ -179,29 +175,16 @@ static void start_group(const FoldPlan *plan, void *state) {
     }
 }
 
-SPECIALISED void combine_as(int32_t reducer, double *restrict totals, const double *terms,
-                            int64_t count, int64_t width) {
-    for (int64_t i = 0; i < count; i++, terms += width) {
-        for (int64_t j = 0; j < width; j++) {
-            totals[j] = combine(reducer, totals[j], terms[j]);
-        }
-    }
-}
-
-static void combine_terms(const FoldPlan *plan, double *totals, const double *terms,
+static void combine_terms(const FoldPlan *plan, double *restrict totals, const double *terms,
                           int64_t count) {
-    switch (reducer_of(plan)) {
-    case REDUCE_MAX:
-        combine_as(REDUCE_MAX, totals, terms, count, plan->width);
-        break;
-    case REDUCE_MIN:
-        combine_as(REDUCE_MIN, totals, terms, count, plan->width);
-        break;
-    case REDUCE_PROD:
-        combine_as(REDUCE_PROD, totals, terms, count, plan->width);
-        break;
-    default:
-        combine_as(REDUCE_SUM, totals, terms, count, plan->width);
+    const int64_t width = plan->width;
+    const int32_t wanted = reducer_of(plan);
+    WITH_CONSTANT(reducer, wanted, REDUCE_NONE) {
+        for (int64_t i = 0; i < count; i++, terms += width) {
+            for (int64_t j = 0; j < width; j++) {
+                totals[j] = combine(reducer, totals[j], terms[j]);
+            }
+        }
     }
 }
 

@@ -145,20 +145,12 @@ OpdockStatus tabulate(OpResource *res, DeviceFold *plan) {
     return OPDOCK_OK;
 }
 
-Side without_names(Side side) {
-    side.name = side.mapping_name = nullptr;
-    return side;
-}
-
 } // namespace
 
 static OpdockStatus fold_generally(OpResource *res, const Fold *fold) {
     const int64_t width = fold->messages.sides[fold->side].width;
     DeviceFold plan = {*fold, width, {}, fold->messages.columns / width, {}};
     plan.messages.graph = nullptr;
-    for (Side &side : plan.messages.sides) {
-        side = without_names(side);
-    }
     OPDOCK_TRY(tabulate(res, &plan));
     if (fold->kind == FOLD_TALLIES) {
         return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(plan.walk.pattern), width,
@@ -204,7 +196,7 @@ static OpdockStatus by_node(OpResource *res, const MXTensor *graph, bool transpo
 /* Edges that are skipped go into one more group, which the walk then leaves out. */
 static OpdockStatus by_mapping(OpResource *res, const MXTensor *graph, const Side *side,
                                Walk *walk) {
-    const Side mapping = without_names(*side);
+    const Side mapping = *side;
     StoredEdges edges;
     int64_t *sources;
     OPDOCK_TRY(stored_edges(res, graph, &edges));

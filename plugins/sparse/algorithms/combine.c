@@ -18,10 +18,13 @@ SPECIALISED void combine_run_as(const Sum *sum, OpdockDType dtype, int64_t in_a,
                                 int64_t in_out, int64_t count) {
     const double alpha = sum->alpha;
     const double beta = sum->beta;
+    const void *a = sum->a.values;
+    const void *b = sum->b.values;
+    void *out = sum->out.values;
     for (int64_t i = 0; i < count; i++) {
-        const double first = alpha * real_at(sum->a.values, dtype, in_a + i);
-        set_real(sum->out.values, dtype, in_out + i,
-                 in_b < 0 ? first : first + beta * real_at(sum->b.values, dtype, in_b + i));
+        const double first = alpha * real_at(a, dtype, in_a + i);
+        set_real(out, dtype, in_out + i,
+                 in_b < 0 ? first : first + beta * real_at(b, dtype, in_b + i));
     }
 }
 

@@ -8,7 +8,6 @@
 #include "common/pattern/transpose.h"
 #include "common/products/sddmm.h"
 #include "common/products/spmm_scatter.h"
-#include "common/products/spmv_scatter.h"
 #include "matmul.h"
 #include "sparse/view/lines.h"
 
@@ -87,7 +86,7 @@ static OpdockStatus spmm_any_way(OpResource *res, const Pattern *pattern, bool t
         return spmm(res, pattern, &sum);
     }
     if (sum.width == 1) {
-        return spmv_scatter(res, pattern, sum.dtype, sum.weights, sum.source, sum.out);
+        return spmv_scatter(res, pattern, &sum);
     }
     if (!pattern_is_prepared(pattern) && !pattern->slots) {
         return scattering_pays(res, pattern, &sum) ? spmm_scatter(res, pattern, &sum)

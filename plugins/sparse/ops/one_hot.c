@@ -24,8 +24,8 @@ static OpdockStatus infer_type(const OpdockCall *call, OpResource *res) {
 static OpdockStatus forward(const OpdockCall *call, OpResource *res) {
     const MXTensor *index = call->inputs[0];
     MXTensor *out = call->outputs[0];
-    OPDOCK_TRY(res->alloc_sparse(res, out, list_ones(index, out->shape[1], NULL)));
-    list_ones(index, out->shape[1], out->sparse);
+    OPDOCK_TRY(res->alloc_sparse(res, out, index->count));
+    OPDOCK_TRY(res->alloc_sparse(res, out, list_ones(index, out->shape[1], out->sparse)));
     for (int64_t p = 0; p < out->count; p++) {
         opdock_set_value(out, p, 1);
     }

@@ -2,19 +2,13 @@
 
 int64_t list_ones(const MXTensor *index, int64_t size, const MXSparse *pattern) {
     int64_t nnz = 0;
+    opdock_set_index(pattern->indptr, pattern->index_dtype, 0, 0);
     for (int64_t k = 0; k < index->count; k++) {
         const int64_t id = opdock_index(index->data, index->dtype, k);
-        const bool within = id >= 0 && id < size;
-        if (pattern) {
-            opdock_set_index(pattern->indptr, pattern->index_dtype, k, nnz);
+        if (id >= 0 && id < size) {
+            opdock_set_index(pattern->indices, pattern->index_dtype, nnz++, id);
         }
-        if (pattern && within) {
-            opdock_set_index(pattern->indices, pattern->index_dtype, nnz, id);
-        }
-        nnz += within;
-    }
-    if (pattern) {
-        opdock_set_index(pattern->indptr, pattern->index_dtype, index->count, nnz);
+        opdock_set_index(pattern->indptr, pattern->index_dtype, k + 1, nnz);
     }
     return nnz;
 }

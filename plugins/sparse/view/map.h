@@ -33,8 +33,8 @@ static inline Map map_reversed(Map map, const MXTensor *part) {
     return map;
 }
 
-/* Writes S for a vector of ids, of which those outside [0, size) give empty rows. With NULL arrays
- * it only counts. Returns the number of entries. */
+/* Writes S for a vector of ids, of which those outside [0, size) give empty rows. The pattern has
+ * room for an entry for each id. Returns the number of entries. */
 int64_t list_ones(const MXTensor *index, int64_t size, const MXSparse *pattern);
 
 /* Makes S, for a map with an index. */

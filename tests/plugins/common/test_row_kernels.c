@@ -16,7 +16,6 @@
 #include "common/pattern/stencil.h"
 #include "common/products/sddmm.h"
 #include "common/products/spmm_scatter.h"
-#include "common/products/spmv_scatter.h"
 #include "plain_resource.h"
 #include "random_pattern.h"
 
@@ -126,7 +125,11 @@ static void check_spmv_scatter(OpResource *res, const Case *c) {
     const MXTensor weights = random_values(res, 1, c->dtype, pattern.nnz);
     const MXTensor source = random_values(res, 2, c->dtype, pattern.rows);
     const MXTensor out = random_values(res, 3, c->dtype, pattern.columns);
-    assert_int_equal(spmv_scatter(res, &pattern, c->dtype, weights.data, source.data, out.data),
+    assert_int_equal(spmv_scatter(res, &pattern,
+                                  &(Spmm){.dtype = c->dtype,
+                                          .weights = weights.data,
+                                          .source = source.data,
+                                          .out = out.data}),
                      OPDOCK_OK);
     for (int64_t column = 0; column < pattern.columns; column++) {
         long double expected = 0, scale = 0;
@@ -396,7 +399,8 @@ static OpdockStatus use_everything(OpResource *res, const Pattern *narrow, const
     sum.width = 3;
     rows.slots = NULL;
     OPDOCK_TRY(spmm_scatter(res, &rows, &sum));
-    OPDOCK_TRY(spmv_scatter(res, narrow, OPDOCK_FLOAT32, in, in, out));
+    OPDOCK_TRY(spmv_scatter(
+        res, narrow, &(Spmm){.dtype = OPDOCK_FLOAT32, .weights = in, .source = in, .out = out}));
     return sddmm(res, narrow, &(Sddmm){0, OPDOCK_FLOAT32, 1, 1, in, in, out});
 }
 
