@@ -11,7 +11,7 @@
 /* Runs a statement with `name` a constant that equals `value`, which is from 0 to `last`. So each
  * value gets a loop of its own. */
 #define WITH_CONSTANT(name, value, last)                                                           \
-    _Pragma("GCC unroll 8") for (int name = 0; (name) <= (last); (name)++) if ((name) == (value))
+    _Pragma("GCC unroll 8") for (int(name) = 0; (name) <= (last); (name)++) if ((name) == (value))
 
 enum { CACHE_LINE = 64 };
 
