@@ -3,6 +3,7 @@
 #include "native.h"
 
 #define DLPACK_CAPSULE "dltensor"
+#define VERSIONED_CAPSULE "dltensor_versioned"
 #define EXCHANGE_CAPSULE "dlpack_exchange_api"
 
 /* These have the layouts of the standard's structs. */
@@ -72,8 +73,19 @@ static OpdockArray describe_view(const DLTensor *view, int64_t strides[OPDOCK_MA
     };
 }
 
+static OpdockArray describe_versioned(const DLManagedTensorVersioned *source,
+                                      int64_t strides[OPDOCK_MAX_RANK]) {
+    OpdockArray array = describe_view(&source->view, strides);
+    array.flags = source->flags & FLAG_READ_ONLY ? OPDOCK_ARRAY_READ_ONLY : 0;
+    return array;
+}
+
 /* The capsule is not consumed: it keeps owning the memory, and whoever uses `array` holds it. */
 bool describe_dlpack(PyObject *capsule, OpdockArray *array, int64_t strides[OPDOCK_MAX_RANK]) {
+    if (PyCapsule_IsValid(capsule, VERSIONED_CAPSULE)) {
+        *array = describe_versioned(PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE), strides);
+        return true;
+    }
     const DLManagedTensor *source = PyCapsule_GetPointer(capsule, DLPACK_CAPSULE);
     if (source) {
         *array = describe_view(&source->view, strides);
@@ -94,8 +106,7 @@ OpdockTensor *wrap_by_exchange(const DLPackExchangeAPI *exchange, PyObject *obje
         return NULL;
     }
     int64_t strides[OPDOCK_MAX_RANK];
-    OpdockArray array = describe_view(&source->view, strides);
-    array.flags = source->flags & FLAG_READ_ONLY ? OPDOCK_ARRAY_READ_ONLY : 0;
+    OpdockArray array = describe_versioned(source, strides);
     array.release = release_versioned;
     array.owner = source;
     OpdockTensor *tensor;
@@ -164,15 +175,19 @@ static Export *new_export(OpdockTensor *tensor) {
 static void delete_unconsumed(PyObject *capsule) {
     if (PyCapsule_IsValid(capsule, DLPACK_CAPSULE)) {
         delete_managed(PyCapsule_GetPointer(capsule, DLPACK_CAPSULE));
+    } else if (PyCapsule_IsValid(capsule, VERSIONED_CAPSULE)) {
+        delete_versioned(PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE));
     }
 }
 
-PyObject *export_dlpack(OpdockTensor *tensor) {
+PyObject *export_dlpack(OpdockTensor *tensor, bool versioned) {
     Export *shared = new_export(tensor);
     if (!shared) {
         return NULL;
     }
-    PyObject *capsule = PyCapsule_New(&shared->managed, DLPACK_CAPSULE, delete_unconsumed);
+    PyObject *capsule =
+        versioned ? PyCapsule_New(&shared->versioned, VERSIONED_CAPSULE, delete_unconsumed)
+                  : PyCapsule_New(&shared->managed, DLPACK_CAPSULE, delete_unconsumed);
     if (!capsule) {
         delete_export(shared);
     }

@@ -313,8 +313,14 @@ static PyObject *to_numpy(PyObject *self, PyObject *unused) {
     return export_numpy(tensor_of(self));
 }
 
-static PyObject *to_dlpack(PyObject *self, PyObject *unused) {
-    return export_dlpack(tensor_of(self));
+/* The values are ready in the order of the stream that the consumer gave the call. */
+static PyObject *to_dlpack(PyObject *self, PyObject *args, PyObject *keywords) {
+    PyObject *version = keywords ? PyDict_GetItemString(keywords, "max_version") : NULL;
+    return export_dlpack(tensor_of(self), version && version != Py_None);
+}
+
+static PyObject *dlpack_device(PyObject *self, PyObject *unused) {
+    return Py_BuildValue("ii", view_of(self)->device_type, view_of(self)->device_id);
 }
 
 static PyGetSetDef properties[] = {
@@ -328,11 +334,17 @@ static PyGetSetDef properties[] = {
 };
 
 static PyMethodDef methods[] = {
-    {"with_values", with_values, METH_O, NULL},       {"transposed", transposed, METH_NOARGS, NULL},
-    {"to_device", to_device, METH_O, NULL},           {"to_dense", to_dense, METH_NOARGS, NULL},
-    {"shares_pattern", shares_pattern, METH_O, NULL}, {"index_array", index_array, METH_O, NULL},
-    {"hash_rows", hash_rows, METH_O, NULL},           {"to_numpy", to_numpy, METH_NOARGS, NULL},
-    {"to_dlpack", to_dlpack, METH_NOARGS, NULL},      {0},
+    {"with_values", with_values, METH_O, NULL},
+    {"transposed", transposed, METH_NOARGS, NULL},
+    {"to_device", to_device, METH_O, NULL},
+    {"to_dense", to_dense, METH_NOARGS, NULL},
+    {"shares_pattern", shares_pattern, METH_O, NULL},
+    {"index_array", index_array, METH_O, NULL},
+    {"hash_rows", hash_rows, METH_O, NULL},
+    {"to_numpy", to_numpy, METH_NOARGS, NULL},
+    {"__dlpack__", (PyCFunction)(void (*)(void))to_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"__dlpack_device__", dlpack_device, METH_NOARGS, NULL},
+    {0},
 };
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, (void *)delete_handle},

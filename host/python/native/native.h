@@ -17,8 +17,9 @@
 /* The attributes that a call reads from Python's objects. */
 #define FOR_EACH_NAME(X)                                                                           \
     X(handle)                                                                                      \
-    X(given) X(native) X(wrap) X(from_handle) X(call) X(_call_normalised) X(_results)              \
-        X(_current_level) X(_is_in_torch_dispatch_mode) X(is_neg) X(requires_grad)
+    X(given)                                                                                       \
+    X(native) X(wrap) X(from_handle) X(call) X(_call_normalised) X(_results) X(_current_level)     \
+        X(_is_in_torch_dispatch_mode) X(is_neg) X(requires_grad)
 
 /* All of this is set while the package is imported. It is never released, so that results stay
  * valid through exit. */
@@ -98,7 +99,7 @@ PyObject *copy_to_numpy(const void *items, int64_t count, OpdockDType dtype);
 bool same_numpy_scalar(PyObject *a, PyObject *b);
 
 bool describe_dlpack(PyObject *capsule, OpdockArray *array, int64_t strides[OPDOCK_MAX_RANK]);
-PyObject *export_dlpack(OpdockTensor *tensor);
+PyObject *export_dlpack(OpdockTensor *tensor, bool versioned);
 
 /* A framework's table of DLPack functions. Finding none gives NULL without an exception. */
 typedef struct DLPackExchangeAPI DLPackExchangeAPI;

@@ -99,7 +99,7 @@ PyObject *export_torch(const Torch *torch, OpdockTensor *tensor) {
     if (torch->exchange) {
         return export_by_exchange(torch->exchange, tensor);
     }
-    PyObject *capsule = export_dlpack(tensor);
+    PyObject *capsule = export_dlpack(tensor, false);
     PyObject *result =
         capsule ? PyObject_CallFunctionObjArgs(torch->from_dlpack, capsule, NULL) : NULL;
     Py_XDECREF(capsule);

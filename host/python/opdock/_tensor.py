@@ -223,7 +223,8 @@ class Tensor(_native.Operand):
                 f"{what} is ambiguous for a tensor of shape {self.shape}; "
                 "use `is`, or its nnz, values, to_numpy() or to_scipy()"
             )
-        return self._values.item() if self.nnz else 0
+        values = self._values if hasattr(self._values, "item") else to_numpy(self._values)
+        return values.item() if self.nnz else 0
 
     def select(self, dim: int, ids_or_slice: Any) -> Tensor:
         """Rows (dim 0) or columns (dim 1), by a slice, a mask, one id or a vector of ids.
@@ -329,14 +330,13 @@ def _ids(key: Any, size: int) -> Array:
         if tuple(ids.shape) != (size,):
             raise Error(f"select: a mask must have shape {(size,)}, not {tuple(ids.shape)}")
         return framework_of(ids).nonzero(ids)
-    if ids is None or ids.ndim > 1 or not ("int" in dtype or tuple(ids.shape) == (0,)):
+    if ids is None or len(ids.shape) > 1 or not ("int" in dtype or tuple(ids.shape) == (0,)):
         raise Error(
             "select: expected a slice, an integer, or a vector of integers or booleans, "
             f"but got {_described(key)}"
         )
-    return (ids if dtype in ("int32", "int64") else framework_of(ids).cast(ids, "int64")).reshape(
-        -1
-    )
+    ids = ids if dtype in ("int32", "int64") else framework_of(ids).cast(ids, "int64")
+    return ids if ids.shape else ids.reshape(1)
 
 
 def _dense(value: Any) -> Array:
@@ -349,7 +349,7 @@ def _dense(value: Any) -> Array:
 
 def _described(value: Any) -> str:
     array = value if type(value) is np.ndarray else _dense(value)
-    if array is not None and array.ndim:
+    if array is not None and array.shape:
         return f"{dtype_name(array)} of shape {tuple(array.shape)}"
     if isinstance(value, Tensor) or entries_of(value):
         return f"a sparse {type(value).__name__}"

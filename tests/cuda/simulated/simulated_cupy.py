@@ -64,7 +64,7 @@ class ndarray:
 
     def __dlpack__(self, *, stream):
         assert stream == -1
-        return self.handle.to_dlpack()
+        return self.handle.__dlpack__()
 
     def __array__(self, *arguments, **options):
         raise TypeError("implicit conversion to a NumPy array is not allowed")

@@ -9,38 +9,26 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 
-LIBRARY = '''
+LIBRARY = """
 import numpy
 
 class Array:
-    """NumPy cannot read this, so whatever works does so through the framework."""
-
     def __init__(self, items):
         self._memory = numpy.asarray(items)
         self.shape, self.dtype = self._memory.shape, f"toy.{self._memory.dtype}"
 
     def __repr__(self):
         return f"toy{self._memory.tolist()}"
-'''
 
-FRAMEWORK = """
-import toy
+    def __dlpack__(self, **options):
+        return self._memory.__dlpack__(**options)
 
-from opdock import _native
-from opdock._core.framework import Framework
-
-class Toy(Framework):
-    def owns(self, value):
-        return isinstance(value, toy.Array)
-
-    def to_handle(self, array):
-        return _native.wrap(array._memory)
-
-    def from_handle(self, handle):
-        return toy.Array(handle.to_numpy())
-
-FRAMEWORK = Toy()
+def from_dlpack(source):
+    return Array(numpy.from_dlpack(source))
 """
+
+# This is the module that the manual gives.
+FRAMEWORK = (ROOT / "docs/internals/python.md").read_text().split("```py\n")[1].split("```")[0]
 
 PROGRAM = """
     import pickle, numpy, opdock, toy
@@ -54,6 +42,7 @@ PROGRAM = """
     optim.sgd_momentum(x, toy.Array([1.0, 1.0]), toy.Array([0.0, 0.0]), lr=toy.Array(0.5))
     print(x, pickle.loads(pickle.dumps(A)).to_scipy().toarray().tolist())
     print(opdock.Graph.from_edges(toy.Array([0, 1]), [1, 1]).in_degrees())
+    print(A @ (A @ x), A[toy.Array([1])].values, A[1, 0] == 2)
 """
 
 
@@ -76,6 +65,7 @@ def test_a_fourth_library(build, script, tmp_path):
         "toy[1.0, 1.0, 10.0] toy[3.0, 3.0] toy[1.0, 2.0, 3.0] toy[0, 0, 1] toy[1, 2, 3]",
         "toy[0.5, 9.5] [[1.0, 0.0], [2.0, 3.0]]",
         "toy[0, 2]",
+        "toy[0.5, 89.5] toy[2.0, 3.0] True",
     ]
 
 

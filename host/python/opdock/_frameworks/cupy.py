@@ -32,7 +32,9 @@ class CuPy(Framework):
         return _native.wrap(array.__dlpack__(stream=-1), stream.ptr)
 
     def from_handle(self, handle: Handle) -> Array:
-        return handle.to_numpy() if handle.device == "cpu" else cupy.from_dlpack(handle.to_dlpack())
+        return (
+            handle.to_numpy() if handle.device == "cpu" else cupy.from_dlpack(handle.__dlpack__())
+        )
 
     def as_array(self, value: Any) -> Array:
         if not isinstance(value, cupy.ndarray):

@@ -55,7 +55,7 @@ class Torch(Framework):
         return _native.wrap(capsule, stream)
 
     def from_handle(self, handle: Handle) -> Array:
-        return dlpack.from_dlpack(handle.to_dlpack())
+        return dlpack.from_dlpack(handle.__dlpack__())
 
     # ---- The user's objects ----------------------------------------------------------------------
 

@@ -26,8 +26,9 @@ _TRACEABLE = Tensor, Graph, torch.Tensor, np.ndarray, type(None)
 
 
 @torch.compiler.disable(  # type: ignore[untyped-decorator]
-    reason="an opdock call compiles only with dense or prepared inputs whose edges have one order, "
-    "in reverse mode, and without sparse_grad"
+    reason="an opdock call compiles only with arrays and prepared tensors as inputs, with no array "
+    "inside a list attribute, with edges that have one order, in reverse mode, "
+    "and without sparse_grad"
 )
 def _call_eagerly(operator: Operator, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
     return operator(*inputs, **keywords)
