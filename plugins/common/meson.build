@@ -87,7 +87,6 @@ if have_cuda
     'cuda/pattern.cu',
     'cuda/products.cu',
     'cuda/scan.cu',
-    'cuda/schedule.cu',
     'cuda/sort.cu',
   )
   common_gpu_dep = declare_dependency(

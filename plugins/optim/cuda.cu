@@ -1,5 +1,5 @@
 /* This is the optimisers' kernel on a GPU. */
-#include "common/cuda/sums.cuh"
+#include "common/cuda/reduce.cuh"
 #include "update.h"
 
 namespace {

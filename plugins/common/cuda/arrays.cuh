@@ -45,19 +45,18 @@ struct Indices {
     }
 
     /* Reads several at once: the branches come first, so the loads are in flight together. */
-    template <int N>
-    __device__ void gather(int64_t first, const unsigned (&offsets)[N], int64_t (&found)[N]) const {
+    template <int N> __device__ void gather(const int64_t (&at)[N], int64_t (&found)[N]) const {
         if (!data) {
             for (int k = 0; k < N; k++) {
-                found[k] = first + offsets[k];
+                found[k] = at[k];
             }
         } else if (dtype == OPDOCK_INT32) {
             for (int k = 0; k < N; k++) {
-                found[k] = (static_cast<const int32_t *>(data) + first)[offsets[k]];
+                found[k] = static_cast<const int32_t *>(data)[at[k]];
             }
         } else {
             for (int k = 0; k < N; k++) {
-                found[k] = (static_cast<const int64_t *>(data) + first)[offsets[k]];
+                found[k] = static_cast<const int64_t *>(data)[at[k]];
             }
         }
     }
@@ -145,13 +144,6 @@ OpdockStatus transpose_dense(OpResource *res, Values to, Values from, int64_t ro
 
 /* This is N neighbouring values, which one instruction loads or stores. */
 template <typename T, int N> struct alignas(N * sizeof(T)) Pack { T at[N]; };
-
-template <typename T, int N> __device__ Pack<T, N> operator*(Pack<T, N> pack, T factor) {
-    for (T &value : pack.at) {
-        value *= factor;
-    }
-    return pack;
-}
 
 template <typename T> constexpr int WIDEST = 16 / sizeof(T);
 

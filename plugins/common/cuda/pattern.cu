@@ -5,6 +5,14 @@
 
 namespace gpu {
 
+/* These tags say what the cache holds. They lie above those of the CPU's patterns. */
+enum Derivation : uint64_t {
+    ROWS_OF_ENTRIES = uint64_t{0xC0DA} << 48,
+    TRANSPOSE,
+    COMPACT,
+    TRANSPOSE_COMPACT,
+};
+
 /* Cuts arrays, one after another, from a block of indices. */
 struct Cutter {
     Indices rest;
@@ -21,10 +29,15 @@ template <typename Fill>
 static OpdockStatus derive(OpResource *res, const MXTensor *matrix, uint64_t tag,
                            OpdockDeviceType where, OpdockDType dtype, int64_t count, Indices *block,
                            Fill fill) {
+    auto fill_bytes = [&](void *bytes) { return fill(Indices{bytes, dtype}); };
+    const auto call_back = [](void *arg, OpResource *, void *bytes) {
+        return (*static_cast<decltype(fill_bytes) *>(arg))(bytes);
+    };
     const int64_t size = OPDOCK_DTYPE_BYTES(dtype);
-    const auto fill_bytes = [&](void *bytes) { return fill(Indices{bytes, dtype}); };
-    *block = {cached(res, matrix, tag | size << 8, where, count, size, fill_bytes), dtype};
-    return block->data ? OPDOCK_OK : OPDOCK_FAILED;
+    const void *bytes = res->pattern_cache(res, matrix, tag | size << 8, where, count, size,
+                                           call_back, &fill_bytes);
+    *block = {const_cast<void *>(bytes), dtype};
+    return bytes ? OPDOCK_OK : OPDOCK_FAILED;
 }
 
 static bool stored_by_rows(const MXTensor *matrix, bool transposed) {
@@ -42,9 +55,7 @@ Pattern pattern_of(const MXTensor *matrix) {
             indptr_of(matrix),
             indices_of(matrix),
             {sparse->edge_ids, sparse->index_dtype},
-            {},
-            stored_columns(matrix),
-            STORED};
+            {}};
 }
 
 static OpdockStatus write_rows(OpResource *res, Pattern pattern, Indices rows) {
@@ -90,11 +101,8 @@ OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool trans
     }
     const int64_t nnz = result->nnz;
     const int64_t rows = stored_columns(matrix);
-    const int64_t columns = result->rows;
     const auto lay_out = [&](Cutter block) {
-        return Pattern{
-            rows,    nnz,      block.take(rows + 1), block.take(nnz), block.take(nnz), {},
-            columns, TRANSPOSE};
+        return Pattern{rows, nnz, block.take(rows + 1), block.take(nnz), block.take(nnz), {}};
     };
     const int64_t count = rows < INT64_MAX - 2 * nnz ? rows + 1 + 2 * nnz : INT64_MAX;
     const auto fill = [&](Indices block) {
@@ -102,10 +110,10 @@ OpdockStatus pattern_by_rows(OpResource *res, const MXTensor *matrix, bool trans
         OPDOCK_TRY(sort_by_column(res, matrix, lay_out({block}), &entry_rows));
         return write_indptr(res, entry_rows, lay_out({block}));
     };
-    Indices kept;
+    Indices cached;
     OPDOCK_TRY(
-        derive(res, matrix, TRANSPOSE, OPDOCK_CUDA, result->indptr.dtype, count, &kept, fill));
-    *result = lay_out({kept});
+        derive(res, matrix, TRANSPOSE, OPDOCK_CUDA, result->indptr.dtype, count, &cached, fill));
+    *result = lay_out({cached});
     return OPDOCK_OK;
 }
 
@@ -144,8 +152,6 @@ OpdockStatus pattern_compact(OpResource *res, const MXTensor *matrix, bool trans
     const bool turn = !stored_by_rows(matrix, transposed);
     const uint64_t tag = turn ? TRANSPOSE_COMPACT : COMPACT;
     *result = pattern_of(matrix);
-    result->columns = turn ? result->rows : result->columns;
-    result->lineage = tag;
     const int64_t nnz = result->nnz;
     /* The row count comes first, with room for an int64. There are no more rows than entries. */
     const auto lay_out = [&](Cutter block) {
@@ -165,14 +171,14 @@ OpdockStatus pattern_compact(OpResource *res, const MXTensor *matrix, bool trans
                         : rows_of_entries(res, matrix, &entry_rows));
         return write_runs(res, entry_rows, *result, count);
     };
-    Indices kept;
+    Indices cached;
     OPDOCK_TRY(derive(res, matrix, tag, OPDOCK_CUDA, result->indptr.dtype, 3 + (turn ? 4 : 2) * nnz,
-                      &kept, fill));
-    const int64_t *count = lay_out({kept});
-    OPDOCK_TRY(derive(res, matrix, tag, OPDOCK_CPU, OPDOCK_INT64, 1, &kept, [&](Indices block) {
+                      &cached, fill));
+    const int64_t *count = lay_out({cached});
+    OPDOCK_TRY(derive(res, matrix, tag, OPDOCK_CPU, OPDOCK_INT64, 1, &cached, [&](Indices block) {
         return opdock_read_back(res, count, static_cast<int64_t *>(block.data));
     }));
-    result->rows = *static_cast<const int64_t *>(kept.data);
+    result->rows = *static_cast<const int64_t *>(cached.data);
     return OPDOCK_OK;
 }
 

@@ -6,27 +6,6 @@
 
 namespace gpu {
 
-/* These tags say what the cache holds. They lie above those of the CPU's patterns. */
-enum Derivation : uint64_t {
-    STORED = uint64_t{0xC0DA} << 48,
-    ROWS_OF_ENTRIES,
-    TRANSPOSE,
-    COMPACT,
-    TRANSPOSE_COMPACT,
-    SCHEDULE = 0x80, /* added to the tag of a pattern */
-};
-
-/* Calls pattern_cache() with a lambda that fills the block. */
-template <typename Fill>
-void *cached(OpResource *res, const MXTensor *matrix, uint64_t tag, OpdockDeviceType where,
-             int64_t count, int64_t item_size, Fill fill) {
-    const auto call_back = [](void *arg, OpResource *, void *block) {
-        return (*static_cast<Fill *>(arg))(block);
-    };
-    return const_cast<void *>(
-        res->pattern_cache(res, matrix, tag, where, count, item_size, call_back, &fill));
-}
-
 struct Pattern {
     int64_t rows;
     int64_t nnz;
@@ -34,8 +13,6 @@ struct Pattern {
     Indices indices;
     Indices slots;   /* each entry's position in the tensor, or in a graph its edge number */
     Indices row_ids; /* the number that each row had before empty ones were left out */
-    int64_t columns = INT64_MAX; /* every index is below it */
-    uint64_t lineage = 0;        /* the Derivation that made it from a tensor, if one did */
 
     __device__ int64_t row_holding(int64_t position) const {
         return indptr.count_below(position + 1, rows) - 1;

@@ -1,35 +1,11 @@
 #include "products.cuh"
 
-#include "sums.cuh"
+#include "reduce.cuh"
 
 namespace gpu {
 
-/* The term of a product with one head, whose indices and rows' sizes fit 32 bits. An entry's weight
- * is read once for the team, and its address takes one instruction. */
-template <typename T, int N> struct Scaled {
-    struct alignas(2 * sizeof(T)) Note {
-        uint32_t index;
-        T weight;
-    };
-
-    const T *weights;
-    const Pack<T, N> *source;
-    uint32_t row_bytes;
-
-    __device__ Note note(Link link) const {
-        return {static_cast<uint32_t>(link.index), weights ? weights[link.slot] : 1};
-    }
-
-    __device__ Pack<T, N> operator()(Note note, int64_t column) const {
-        const char *top = reinterpret_cast<const char *>(source + column);
-        return *reinterpret_cast<const Pack<T, N> *>(top + uint64_t{note.index} * row_bytes) *
-               note.weight;
-    }
-};
-
 template <typename T, int N>
-static OpdockStatus sum_packs(OpResource *res, const MXTensor *owner, const Pattern &pattern,
-                              const RowSum &sum) {
+static OpdockStatus sum_packs(OpResource *res, const Pattern &pattern, const Spmm &sum) {
     const auto *weights = static_cast<const T *>(sum.weights);
     const auto *source = static_cast<const Pack<T, N> *>(sum.source);
     const int64_t packs = sum.width / N;
@@ -40,42 +16,34 @@ static OpdockStatus sum_packs(OpResource *res, const MXTensor *owner, const Patt
         return weights ? weights[entry.slot * heads + head] : 1;
     };
     const auto term = [=] __device__(const Entry &entry, int64_t column) {
-        return source[entry.index * packs + column] * weight_of(entry, column);
+        const T weight = weight_of(entry, column);
+        Pack<T, N> pack = source[entry.index * packs + column];
+        for (T &value : pack.at) {
+            value *= weight;
+        }
+        return pack;
     };
     const auto exact = [=] __device__(const Entry &entry, int64_t j) {
         const double weight = weight_of(entry, j / N);
         return weight * source[entry.index * packs + j / N].at[j % N];
     };
-    const uint64_t row_bytes = sum.width * sizeof(T);
-    if (heads > 1 || pattern.columns > UINT32_MAX || row_bytes > UINT32_MAX) {
-        return sum_rows_mended<T, N>(res, owner, pattern, packs, sum.out, sum.mean, term, exact);
-    }
-    const Scaled<T, N> scaled = {weights, source, static_cast<uint32_t>(row_bytes)};
-    if constexpr (N == 1) {
-        if (packs > 8) {
-            return sum_rows_mended<T, N, 4>(res, owner, pattern, packs, sum.out, sum.mean, scaled,
-                                            exact);
-        }
-    }
-    return sum_rows_mended<T, N>(res, owner, pattern, packs, sum.out, sum.mean, scaled, exact);
+    return sum_rows_mended<T, N>(res, pattern, packs, sum.out, sum.mean, term, exact);
 }
 
 template <typename T>
-static OpdockStatus sum_values(OpResource *res, const MXTensor *owner, const Pattern &pattern,
-                               const RowSum &sum) {
+static OpdockStatus sum_values(OpResource *res, const Pattern &pattern, const Spmm &sum) {
     return fits_packs<T>(sum.width / sum.heads, sum.source, sum.out)
-               ? sum_packs<T, WIDEST<T>>(res, owner, pattern, sum)
-               : sum_packs<T, 1>(res, owner, pattern, sum);
+               ? sum_packs<T, WIDEST<T>>(res, pattern, sum)
+               : sum_packs<T, 1>(res, pattern, sum);
 }
 
-OpdockStatus row_sum(OpResource *res, const MXTensor *owner, const Pattern &pattern,
-                     const RowSum &sum) {
-    return OPDOCK_FOR_FLOAT(sum.dtype, sum_values, res, owner, pattern, sum);
+OpdockStatus spmm(OpResource *res, const Pattern &pattern, const Spmm &sum) {
+    return OPDOCK_FOR_FLOAT(sum.dtype, sum_values, res, pattern, sum);
 }
 
-/* For a product that overflowed, perhaps only on the way. */
+/* This redoes a product that overflowed, perhaps only on the way. */
 template <typename T>
-static __device__ double dot_in_double(const EntryDot &dot, int64_t entry, int64_t head) {
+static __device__ double dot_in_double(const Sddmm &dot, int64_t entry, int64_t head) {
     const T *a = static_cast<const T *>(dot.left) + dot.left_rows[entry] * dot.width;
     const T *b = static_cast<const T *>(dot.right) + dot.right_rows[entry] * dot.width;
     const int64_t length = dot.width / dot.heads;
@@ -87,76 +55,39 @@ static __device__ double dot_in_double(const EntryDot &dot, int64_t entry, int64
     return total / SHRINK;
 }
 
-constexpr int DOTS = 4; /* the neighbouring entries that a team takes at once */
-
-/* A team of 2^bits lanes takes one head of DOTS entries. Each head is `length` packs. */
-template <typename T, int N>
-static __global__ void __launch_bounds__(BLOCK)
-    dot_entries(EntryDot dot, int64_t length, int bits) {
-    const unsigned lanes = 1 << bits;
-    const unsigned lane = threadIdx.x & (lanes - 1);
-    const int64_t team = thread_number() >> bits;
-    const int64_t head = dot.heads == 1 ? 0 : team % dot.heads;
-    const int64_t first = (dot.heads == 1 ? team : team / dot.heads) * DOTS;
-    T sums[DOTS] = {};
-    if (first < dot.count) {
-        unsigned offsets[DOTS];
-        int64_t lefts[DOTS];
-        int64_t rights[DOTS];
-        for (int i = 0; i < DOTS; i++) {
-            offsets[i] = first + i < dot.count ? i : 0;
+template <typename T, int N> static OpdockStatus dot_packs(OpResource *res, Sddmm dot) {
+    const int64_t packs = dot.width / N;
+    const int64_t per_head = packs / dot.heads;
+    const auto term = [=] __device__(int64_t i, int64_t k) {
+        const int64_t entry = dot.heads == 1 ? i : i / dot.heads;
+        const int64_t column = (i - entry * dot.heads) * per_head + k;
+        const auto a =
+            static_cast<const Pack<T, N> *>(dot.left)[dot.left_rows[entry] * packs + column];
+        const auto b =
+            static_cast<const Pack<T, N> *>(dot.right)[dot.right_rows[entry] * packs + column];
+        T sum = 0;
+        for (int j = 0; j < N; j++) {
+            sum += a.at[j] * b.at[j];
         }
-        dot.left_rows.gather(first, offsets, lefts);
-        dot.right_rows.gather(first, offsets, rights);
-        const int64_t packs = length * dot.heads;
-        const auto *left = static_cast<const Pack<T, N> *>(dot.left) + head * length;
-        const auto *right = static_cast<const Pack<T, N> *>(dot.right) + head * length;
-#pragma unroll 1
-        for (int64_t k = lane; k < length; k += lanes) {
-            Pack<T, N> a[DOTS];
-            Pack<T, N> b[DOTS];
-            for (int i = 0; i < DOTS; i++) {
-                a[i] = left[lefts[i] * packs + k];
-                b[i] = right[rights[i] * packs + k];
+        return sum;
+    };
+    return sum_each<T>(
+        res, dot.count * dot.heads, per_head, term, [=] __device__(int64_t i, T sum) {
+            const int64_t entry = dot.heads == 1 ? i : i / dot.heads;
+            if (!isfinite(sum)) {
+                sum = static_cast<T>(dot_in_double<T>(dot, entry, i - entry * dot.heads));
             }
-            for (int i = 0; i < DOTS; i++) {
-                for (int j = 0; j < N; j++) {
-                    sums[i] += a[i].at[j] * b[i].at[j];
-                }
-            }
-        }
-    }
-#pragma unroll 1
-    for (unsigned flip = 1; flip < lanes; flip *= 2) {
-        for (T &sum : sums) {
-            sum += __shfl_xor_sync(ALL_LANES, sum, flip);
-        }
-    }
-#pragma unroll 1
-    for (unsigned i = lane; i < DOTS && first + i < dot.count; i += lanes) {
-        static_assert(DOTS == 4);
-        /* sums[i] would move them out of registers. */
-        const T sum = i & 2 ? (i & 1 ? sums[3] : sums[2]) : (i & 1 ? sums[1] : sums[0]);
-        static_cast<T *>(dot.out)[dot.slots[first + i] * dot.heads + head] =
-            isfinite(sum) ? sum : static_cast<T>(dot_in_double<T>(dot, first + i, head));
-    }
+            static_cast<T *>(dot.out)[i + (dot.slots[entry] - entry) * dot.heads] = sum;
+        });
 }
 
-template <typename T, int N> static OpdockStatus dot_packs(OpResource *res, const EntryDot &dot) {
-    const int64_t length = dot.width / dot.heads / N;
-    const int bits = lane_bits(length, 3);
-    const int64_t teams = (dot.count + DOTS - 1) / DOTS * dot.heads;
-    return opdock_launch(res, dot_entries<T, N>, opdock_blocks(teams, BLOCK >> bits), BLOCK, dot,
-                         length, bits);
-}
-
-template <typename T> static OpdockStatus dot_values(OpResource *res, const EntryDot &dot) {
+template <typename T> static OpdockStatus dot_values(OpResource *res, const Sddmm &dot) {
     return fits_packs<T>(dot.width / dot.heads, dot.left, dot.right)
                ? dot_packs<T, WIDEST<T>>(res, dot)
                : dot_packs<T, 1>(res, dot);
 }
 
-OpdockStatus entry_dot(OpResource *res, const EntryDot &dot) {
+OpdockStatus sddmm(OpResource *res, const Sddmm &dot) {
     return OPDOCK_FOR_FLOAT(dot.dtype, dot_values, res, dot);
 }
 

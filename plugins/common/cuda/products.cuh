@@ -1,15 +1,14 @@
-/* The two products of a pattern with dense rows, in float32 or float64: the counterparts of
- * common/row_sum.h and common/entry_dot.h. Both use vector loads where width and alignment allow.
+/* These are the two products of a pattern with dense rows, in float32 or float64: the counterparts
+ * of spmm.h and sddmm.h in common/products. Both use vector loads where width and alignment allow.
  */
-#ifndef OPDOCK_COMMON_CUDA_PRODUCTS_CUH
-#define OPDOCK_COMMON_CUDA_PRODUCTS_CUH
+#pragma once
 
 #include "pattern.cuh"
 
 namespace gpu {
 
 /* out[row] = the sum of weights[slot] source[index] over the row's entries. */
-struct RowSum {
+struct Spmm {
     OpdockDType dtype;
     int64_t width;       /* of the rows of `source` and `out` */
     const void *weights; /* NULL for ones */
@@ -21,11 +20,10 @@ struct RowSum {
     bool mean = false; /* whether to divide each row by the number of its entries */
 };
 
-OpdockStatus row_sum(OpResource *res, const MXTensor *owner, const Pattern &pattern,
-                     const RowSum &sum);
+OpdockStatus spmm(OpResource *res, const Pattern &pattern, const Spmm &sum);
 
 /* out[slots[i]] = the dot product of left[left_rows[i]] and right[right_rows[i]]. */
-struct EntryDot {
+struct Sddmm {
     OpdockDType dtype;
     int64_t width;
     int64_t count;
@@ -38,8 +36,6 @@ struct EntryDot {
     int64_t heads = 1; /* a row is this many equal parts, each with a product of its own */
 };
 
-OpdockStatus entry_dot(OpResource *res, const EntryDot &dot);
+OpdockStatus sddmm(OpResource *res, const Sddmm &dot);
 
 } // namespace gpu
-
-#endif

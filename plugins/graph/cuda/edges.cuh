@@ -1,7 +1,7 @@
 /* The plugin's CUDA files share these ways to reach a graph's edges. */
 #pragma once
 
-#include "common/cuda/sums.cuh"
+#include "common/cuda/reduce.cuh"
 
 extern "C" {
 #include "graph/call/shortcuts.h"
@@ -13,8 +13,7 @@ inline gpu::Pattern gpu_pattern(const Pattern &pattern) {
         return gpu::Indices{const_cast<void *>(data), pattern.index_dtype};
     };
     return {pattern.rows,           pattern.nnz,          array(pattern.indptr),
-            array(pattern.indices), array(pattern.slots), array(pattern.row_ids),
-            pattern.columns,        pattern.lineage};
+            array(pattern.indices), array(pattern.slots), array(pattern.row_ids)};
 }
 
 /* This is a graph's edges in storage order, for work that takes each edge alone. */

@@ -153,13 +153,11 @@ static OpdockStatus fold_generally(OpResource *res, const Fold *fold) {
     plan.messages.graph = nullptr;
     OPDOCK_TRY(tabulate(res, &plan));
     if (fold->kind == FOLD_TALLIES) {
-        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(plan.walk.pattern), width,
-                                TallyFold{plan});
+        return gpu::reduce_rows(res, gpu_pattern(plan.walk.pattern), width, TallyFold{plan});
     }
     const ValueFold values = {plan};
     if (!plan.walk.edge_by_edge) {
-        return gpu::reduce_rows(res, fold->messages.graph, gpu_pattern(plan.walk.pattern), width,
-                                values);
+        return gpu::reduce_rows(res, gpu_pattern(plan.walk.pattern), width, values);
     }
     StoredEdges edges;
     OPDOCK_TRY(stored_edges(res, fold->messages.graph, &edges));
@@ -174,14 +172,12 @@ static OpdockStatus fold_generally(OpResource *res, const Fold *fold) {
 static Pattern plain_pattern(const gpu::Pattern &from) {
     Pattern pattern = {};
     pattern.rows = from.rows;
-    pattern.columns = from.columns;
     pattern.nnz = from.nnz;
     pattern.index_dtype = from.indptr.dtype;
     pattern.indptr = from.indptr.data;
     pattern.indices = from.indices.data;
     pattern.slots = from.slots.data;
     pattern.row_ids = from.row_ids.data;
-    pattern.lineage = from.lineage;
     return pattern;
 }
 

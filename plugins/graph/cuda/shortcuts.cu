@@ -31,15 +31,15 @@ OpdockStatus spmm_or_sddmm(OpResource *res, const Fold *fold, SparseProduct prod
     if (product.result == TARGET_EDGE) {
         StoredEdges edges;
         OPDOCK_TRY(stored_edges(res, messages.graph, &edges));
-        return gpu::entry_dot(res, {messages.dtype, messages.columns, edges.count,
-                                    product.factors[TARGET_SRC], edges.sources,
-                                    product.factors[TARGET_DST], edges.destinations, fold->result,
-                                    edges.ids, product.heads});
+        return gpu::sddmm(res,
+                          {messages.dtype, messages.columns, edges.count,
+                           product.factors[TARGET_SRC], edges.sources, product.factors[TARGET_DST],
+                           edges.destinations, fold->result, edges.ids, product.heads});
     }
-    return gpu::row_sum(res, messages.graph, gpu_pattern(fold->walk.pattern),
-                        {messages.dtype, messages.columns, product.factors[TARGET_EDGE],
-                         product.factors[opposite(product.result)], fold->result, product.heads,
-                         mean && fold->kind == FOLD_OUTPUT});
+    return gpu::spmm(res, gpu_pattern(fold->walk.pattern),
+                     {messages.dtype, messages.columns, product.factors[TARGET_EDGE],
+                      product.factors[opposite(product.result)], fold->result, product.heads,
+                      mean && fold->kind == FOLD_OUTPUT});
 }
 
 /* ---- Extremes ------------------------------------------------------------------------------ */
@@ -133,7 +133,7 @@ OpdockStatus copy_extremes(OpResource *res, const Fold *fold, const void *output
         return OPDOCK_OK;
     }
     if (fold->kind == FOLD_OUTPUT) {
-        return gpu::reduce_rows(res, messages.graph, walk, packs,
+        return gpu::reduce_rows(res, walk, packs,
                                 FindExtremes<T>{data, static_cast<Reals<T> *>(fold->result), packs,
                                                 walk.indptr, messages.reducer == REDUCE_MAX,
                                                 static_cast<T>(messages.empty)});
@@ -141,7 +141,7 @@ OpdockStatus copy_extremes(OpResource *res, const Fold *fold, const void *output
     Edges<T> *winners;
     OPDOCK_TRY(gpu::scratch(res, messages.sides[OUT].rows * packs, &winners));
     OPDOCK_TRY(gpu::reduce_rows(
-        res, messages.graph, gpu_pattern(fold->by_output.pattern), packs,
+        res, gpu_pattern(fold->by_output.pattern), packs,
         FindWinners<T>{data, static_cast<const Reals<T> *>(output), winners, packs}));
     constexpr int N = gpu::WIDEST<T>;
     const auto term = [=] __device__(const gpu::Entry &entry, int64_t column) {
@@ -156,8 +156,7 @@ OpdockStatus copy_extremes(OpResource *res, const Fold *fold, const void *output
         const int64_t pack = entry.index * packs + j / N;
         return winners[pack].at[j % N] == entry.slot ? dy[pack].at[j % N] : 0;
     };
-    return gpu::sum_rows_mended<T, N>(res, messages.graph, walk, packs, fold->result, false, term,
-                                      exact);
+    return gpu::sum_rows_mended<T, N>(res, walk, packs, fold->result, false, term, exact);
 }
 
 } // namespace

@@ -92,8 +92,8 @@ template <typename T> OpdockStatus softmax_as(OpResource *res, const Softmax *so
     };
     StoredEdges edges;
     OPDOCK_TRY(by_group ? stored_edges(res, softmax->graph, &edges) : OPDOCK_NO_MEMORY);
-    OPDOCK_TRY((dy ? gpu::sum_rows<T, 1>(res, softmax->graph, groups, width, by_group, product)
-                   : gpu::reduce_rows(res, softmax->graph, groups, width, Normalise<T>{logits})));
+    OPDOCK_TRY((dy ? gpu::sum_rows<T, 1>(res, groups, width, by_group, product)
+                   : gpu::reduce_rows(res, groups, width, Normalise<T>{logits})));
     const int32_t by = softmax->by;
     return opdock_for_each(res, edges.count * width, [=] __device__(int64_t i) {
         const Edge edge = edges[i / width];
@@ -144,26 +144,29 @@ template <typename T> struct Layer : Logits<T> {
 
 /* Computes out = the sum of a k times the rows of each node's neighbours. */
 template <typename T, int N>
-OpdockStatus sum_packs(OpResource *res, const MXTensor *graph, Layer<T> layer,
-                       const gpu::Pattern &pattern, int32_t by, const void *rows, void *out) {
+OpdockStatus sum_packs(OpResource *res, Layer<T> layer, const gpu::Pattern &pattern, int32_t by,
+                       const void *rows, void *out) {
     const int64_t per_head = layer.attention.width / N;
     const int64_t packs = layer.heads * per_head;
     return gpu::sum_rows<T, N>(
-        res, graph, pattern, packs, out, [=] __device__(const gpu::Entry &entry, int64_t column) {
+        res, pattern, packs, out, [=] __device__(const gpu::Entry &entry, int64_t column) {
             const Edge edge = edge_of(by, entry);
             const int64_t head = column / per_head;
             const T weight = layer.weight(edge, edge.destination, head) * layer.kept(edge, head);
-            return static_cast<const gpu::Pack<T, N> *>(rows)[entry.index * packs + column] *
-                   weight;
+            auto pack = static_cast<const gpu::Pack<T, N> *>(rows)[entry.index * packs + column];
+            for (T &value : pack.at) {
+                value *= weight;
+            }
+            return pack;
         });
 }
 
 template <typename T>
-OpdockStatus sum_neighbours(OpResource *res, const MXTensor *graph, const Layer<T> &layer,
-                            const gpu::Pattern &pattern, int32_t by, const void *rows, void *out) {
+OpdockStatus sum_neighbours(OpResource *res, const Layer<T> &layer, const gpu::Pattern &pattern,
+                            int32_t by, const void *rows, void *out) {
     return gpu::fits_packs<T>(layer.attention.width, rows, out)
-               ? sum_packs<T, gpu::WIDEST<T>>(res, graph, layer, pattern, by, rows, out)
-               : sum_packs<T, 1>(res, graph, layer, pattern, by, rows, out);
+               ? sum_packs<T, gpu::WIDEST<T>>(res, layer, pattern, by, rows, out)
+               : sum_packs<T, 1>(res, layer, pattern, by, rows, out);
 }
 
 template <typename T> OpdockStatus differentiate(OpResource *res, const Attention *attention) {
@@ -189,12 +192,10 @@ template <typename T> OpdockStatus differentiate(OpResource *res, const Attentio
         gpu::Pattern pattern;
         OPDOCK_TRY(gpu::pattern_by_rows(res, attention->graph, by == TARGET_DST, &pattern));
         if (void *gradient = attention->score_gradients[by]) {
-            OPDOCK_TRY(
-                (gpu::sum_rows<T, 1>(res, attention->graph, pattern, layer.heads, gradient, dz)));
+            OPDOCK_TRY((gpu::sum_rows<T, 1>(res, pattern, layer.heads, gradient, dz)));
         }
         if (by == TARGET_SRC && attention->value_gradient) {
-            OPDOCK_TRY(sum_neighbours(res, attention->graph, layer, pattern, by, g,
-                                      attention->value_gradient));
+            OPDOCK_TRY(sum_neighbours(res, layer, pattern, by, g, attention->value_gradient));
         }
     }
     return OPDOCK_OK;
@@ -207,9 +208,8 @@ template <typename T> OpdockStatus attend_as(OpResource *res, const Attention *a
     const Layer<T> layer(attention);
     gpu::Pattern pattern;
     OPDOCK_TRY(gpu::pattern_by_rows(res, attention->graph, true, &pattern));
-    OPDOCK_TRY(gpu::reduce_rows(res, attention->graph, pattern, layer.heads, Normalise<T>{layer}));
-    return sum_neighbours(res, attention->graph, layer, pattern, TARGET_DST, attention->value,
-                          attention->out);
+    OPDOCK_TRY(gpu::reduce_rows(res, pattern, layer.heads, Normalise<T>{layer}));
+    return sum_neighbours(res, layer, pattern, TARGET_DST, attention->value, attention->out);
 }
 
 } // namespace

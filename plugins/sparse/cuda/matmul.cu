@@ -97,8 +97,8 @@ OpdockStatus spmm_into(OpResource *res, Factor s, const void *weights, Factor so
     }
     gpu::Values rows;
     OPDOCK_TRY(room_for(res, target, width, &rows));
-    OPDOCK_TRY(gpu::row_sum(res, s.tensor, pattern,
-                            {result->dtype, width, weights, source_rows.data, rows.data}));
+    OPDOCK_TRY(
+        gpu::spmm(res, pattern, {result->dtype, width, weights, source_rows.data, rows.data}));
     return rows.data == result->data
                ? OPDOCK_OK
                : gpu::transpose_dense(res, gpu::values_of(result), rows, pattern.rows, width);
@@ -114,17 +114,17 @@ OpdockStatus sddmm_into(OpResource *res, const Form &form, Factor dy, gpu::Value
     OPDOCK_TRY(read_rows(res, form.d, form.width, &d_rows));
     OPDOCK_TRY(gpu::rows_of_entries(res, s, &rows));
     const bool by_rows = (s->stype == OPDOCK_CSC) == form.s.transposed;
-    gpu::EntryDot dot = {.dtype = s_grad->dtype,
-                         .width = form.width,
-                         .count = s->sparse->nnz,
-                         .left = dy_rows.data,
-                         .left_rows = by_rows ? rows : columns,
-                         .right = d_rows.data,
-                         .right_rows = by_rows ? columns : rows,
-                         .out = s_grad->data,
-                         .slots = {}};
+    gpu::Sddmm dot = {.dtype = s_grad->dtype,
+                      .width = form.width,
+                      .count = s->sparse->nnz,
+                      .left = dy_rows.data,
+                      .left_rows = by_rows ? rows : columns,
+                      .right = d_rows.data,
+                      .right_rows = by_rows ? columns : rows,
+                      .out = s_grad->data,
+                      .slots = {}};
     OPDOCK_TRY(renumber(res, dy, dot.count, &dot.left_rows));
-    return gpu::entry_dot(res, dot);
+    return gpu::sddmm(res, dot);
 }
 
 /* Computes the gradient of an operand of sampled_dot, with `other` as D and the output's gradient

@@ -70,11 +70,6 @@ template <typename T> T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
     return __shfl_sync(mask, value, lane >= delta ? lane - delta : lane);
 }
 
-template <typename T> T __shfl_down_sync(unsigned mask, T value, unsigned delta) {
-    const unsigned lane = shim_thread->lane;
-    return __shfl_sync(mask, value, lane + delta < SIMULATED_WARP ? lane + delta : lane);
-}
-
 /* The lanes in `mask` that gave the number `wanted`. */
 inline unsigned shim_lanes_with(unsigned mask, unsigned value, unsigned wanted) {
     ShimLanes lanes;
@@ -94,16 +89,8 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
     return shim_lanes_with(mask, vote, true);
 }
 
-inline bool __any_sync(unsigned mask, bool vote) {
-    return __ballot_sync(mask, vote) != 0;
-}
-
 inline int __popc(unsigned bits) {
     return __builtin_popcount(bits);
-}
-
-inline unsigned long long atomicAdd(unsigned long long *address, unsigned long long value) {
-    return std::exchange(*address, *address + value);
 }
 
 inline unsigned long long atomicMin(unsigned long long *address, unsigned long long value) {

@@ -12,33 +12,14 @@ static Call *transposed_product(const char *stype) {
     return call;
 }
 
-/* Forward schedules the matrix's columns, and backward its rows. */
-static void calls_of_known_size_wait_only_for_a_new_schedule(void **state) {
+static void calls_of_known_size_never_wait(void **state) {
     Call *cpu = transposed_product("dense");
     Call *gpu = call_on_gpu(cpu, streams[0]);
-    Call *again = call_on_gpu(gpu, streams[0]);
     Call *turn = call_on_gpu(CALL(bind_sparse("transpose", ""), gpu->inputs[0]), streams[1]);
     const int64_t synchronizations = counts().synchronizations;
-    OK(forward(gpu) ?: backward(gpu, "11"));
-    assert_int_equal(counts().synchronizations, synchronizations + 2);
-    OK(forward(again) ?: backward(again, "11") ?: forward(turn));
-    assert_int_equal(counts().synchronizations, synchronizations + 2);
-    assert_same(cpu->outputs[0], again->outputs[0], streams[0]);
-}
-
-static void only_a_long_row_costs_a_second_launch(void **state) {
-    for (int is_long = 0; is_long < 2; is_long++) {
-        const int64_t columns = is_long ? 2000 : 30;
-        Call *cpu = CALL(bind_sparse("dot", "forward_stype=dense"),
-                         skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 200, columns, 20),
-                         skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, columns, 4, 100));
-        Call *gpu = call_on_gpu(cpu, streams[0]);
-        OK(forward(gpu));
-        const int64_t launches = counts().launches;
-        OpdockTensor *again = result(call_on_gpu(gpu, streams[0]));
-        assert_int_equal(counts().launches - launches, 1 + is_long);
-        assert_same(result(cpu), again, streams[0]);
-    }
+    OK(forward(gpu) ?: backward(gpu, "11") ?: forward(turn));
+    assert_int_equal(counts().synchronizations, synchronizations);
+    assert_same(cpu->outputs[0], gpu->outputs[0], streams[0]);
 }
 
 static void a_prepared_pattern_is_transposed_and_counted_once(void **state) {
@@ -48,7 +29,7 @@ static void a_prepared_pattern_is_transposed_and_counted_once(void **state) {
     const SimulatedCounts before = counts();
     OpdockTensor *again = result(call_on_gpu(gpu, streams[0]));
     assert_int_equal(counts().synchronizations, before.synchronizations);
-    assert_in_range(counts().launches - before.launches, 1, 2); /* row ids and rows */
+    assert_in_range(counts().launches - before.launches, 1, 3); /* row ids, pieces and rows */
     assert_same(cpu->outputs[0], again, streams[0]);
 }
 
@@ -178,8 +159,7 @@ static void threads_share_a_pattern_and_a_binding(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        GPU_TEST(calls_of_known_size_wait_only_for_a_new_schedule),
-        GPU_TEST(only_a_long_row_costs_a_second_launch),
+        GPU_TEST(calls_of_known_size_never_wait),
         GPU_TEST(a_prepared_pattern_is_transposed_and_counted_once),
         GPU_TEST(a_cache_entry_is_ready_on_every_stream),
         GPU_TEST(memory_outlasts_its_use_on_another_stream),
