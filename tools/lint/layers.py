@@ -31,7 +31,7 @@ PARTS = {
     "plugins/optim": ("plugins/common", "."),
     "plugins/sparse": ("plugins/common", "view algorithms cuda ops ."),
     "tools": ("sdk host/opdock", "io samples check/job check/harness check/checks check cli"),
-    "tools/gpu": ("", "."),
+    "tools/bench/gpu": ("", "."),
     "example_ops": ("sdk host/opdock", "."),
 }
 # The checker opens NVIDIA's driver with the library's own code.
