@@ -24,9 +24,10 @@ test(
   timeout: 300,
 )
 
+interrupts = executable('test_interrupts', 'test_interrupts.c', dependencies: stress_dep)
 test(
   'interrupts',
-  executable('test_interrupts', 'test_interrupts.c', dependencies: stress_dep),
+  interrupts,
   args: ['14', shipped_plugins['sparse'], shipped_plugins['graph']],
   suite: 'stress',
   env: test_env,
@@ -34,7 +35,7 @@ test(
 )
 
 # What `tools/dev tsan` builds.
-programs = [crowd]
+programs = [crowd, interrupts]
 foreach name, program : host_tests
   programs += program
 endforeach
