@@ -147,7 +147,9 @@ static void pool_give(Memory *memory, void *data, size_t bytes) {
     const int64_t size = class_bytes(size_class);
     const int64_t room = memory->limit - size;
     if (room >= 0) {
-        shrink(memory, room); /* the newest block is the likeliest to be wanted again */
+        if (memory->kept > room) {
+            shrink(memory, room); /* the newest block is the likeliest to be wanted again */
+        }
         ASAN_POISON_MEMORY_REGION(data, size);
         for (int i = 0; i < SLOTS; i++) {
             _Atomic uintptr_t *slot = &memory->slots[size_class][i];

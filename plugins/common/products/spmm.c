@@ -310,7 +310,7 @@ OpdockStatus spmm(OpResource *res, const Pattern *pattern, const Spmm *sum) {
 
     OPDOCK_TRY(split_of(res, pattern, &plan.split));
     OPDOCK_TRY(order_weights(res, &plan));
-    plan.partials = TRY_ALLOC(res, plan.split.num_pieces, row_bytes);
+    plan.partials = plan.split.num_pieces ? TRY_ALLOC(res, plan.split.num_pieces, row_bytes) : NULL;
     OPDOCK_TRY(panel ? sum_by_panels(res, &plan, panel) : sum_all_spans(res, &plan));
     if (plan.split.num_long_rows > 0) {
         OPDOCK_TRY(parallel_for_watched(res, plan.split.num_long_rows, grain_for(16 * row_bytes),

@@ -86,7 +86,13 @@ def job(name: str, x: Any, peers: dict[str, Any]) -> TimedJob:
 
 def product() -> TimedJob:
     x, dot = np.full(1, 2, np.float32), opdock.load("sparse").dot
-    ours = partial(many_calls, partial(dot, opdock.Tensor.from_coo(x / 2, [0], [0], (1, 1))), x)
+    matrix = opdock.Tensor.from_coo(x / 2, [0], [0], (1, 1))
+
+    def ours() -> Any:
+        for _ in repeat(None, CALLS - 1):
+            dot(matrix, x)
+        return dot(matrix, x).tolist()
+
     theirs: dict[str, Call] = {"a ufunc": partial(many_calls, np.absolute, x)}
     return TimedJob("one call on a prepared matrix", "dot", ours, theirs, repeats=CALLS)
 
