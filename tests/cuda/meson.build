@@ -9,7 +9,7 @@ if have_nvcc
   )
   if cc.has_header('cusparse.h', args: cuda_headers)
     # `tools/dev gpu-check` links this one, and here it is kept from rotting.
-    static_library('cusparse_peer', '../../tools/gpu/cusparse_peer.c', c_args: cuda_headers)
+    static_library('cusparse_peer', '../../tools/bench/gpu/cusparse_peer.c', c_args: cuda_headers)
   endif
 endif
 
