@@ -7,7 +7,7 @@
 
 #define HEADER_BYTES 128
 
-/* `size` is at most MAX_INPUT_BYTES, and `npy` has room for HEADER_BYTES more. Returns its length. */
+/* `size` is at most MAX_INPUT_BYTES, and `npy` has room for HEADER_BYTES more. Gives its length. */
 static inline size_t make_npy(const uint8_t *data, size_t size, char *npy) {
     char text[MAX_INPUT_BYTES + 1] = "";
     char descr[8] = "";

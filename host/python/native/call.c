@@ -175,7 +175,8 @@ static PyObject *outline_of(const OpdockTensor *tensor) {
 
 static PyStructSequence_Field outcome_fields[] = {
     {"values", NULL}, {"outlines", NULL}, {"key", NULL}, {0}};
-PyStructSequence_Desc outcome_description = {"opdock._native.Outcome", NULL, outcome_fields, 3};
+PyStructSequence_Desc outcome_description = {"opdock._native.Outcome", NULL, outcome_fields,
+                                             OUTCOME_FIELDS};
 
 PyObject *call_outcome(const Call *call, PyObject *const *targets, uint32_t count) {
     const uint32_t num_inputs = call->invocation.num_inputs;
@@ -193,7 +194,7 @@ PyObject *call_outcome(const Call *call, PyObject *const *targets, uint32_t coun
             outline_of(i < num_inputs ? call->inputs[i] : call->outputs[i - num_inputs]));
     }
     PyObject *outcome = PyErr_Occurred() ? NULL : PyStructSequence_New(module.outcome_type);
-    for (int i = 0; i < outcome_description.n_in_sequence; i++) {
+    for (int i = 0; i < OUTCOME_FIELDS; i++) {
         outcome ? PyStructSequence_SetItem(outcome, i, fields[i]) : Py_DecRef(fields[i]);
     }
     return outcome;

@@ -15,11 +15,11 @@
 /* ---- base.c -------------------------------------------------------------------------------- */
 
 /* The attributes that a call reads from Python's objects. */
+/* clang-format off */
 #define FOR_EACH_NAME(X)                                                                           \
-    X(handle)                                                                                      \
-    X(given)                                                                                       \
-    X(native) X(wrap) X(from_handle) X(call) X(_call_normalised) X(_results) X(_current_level)     \
-        X(_is_in_torch_dispatch_mode) X(is_neg) X(requires_grad)
+    X(handle) X(given) X(native) X(wrap) X(from_handle) X(call) X(_call_normalised) X(_results)    \
+    X(_current_level) X(_is_in_torch_dispatch_mode) X(is_neg) X(requires_grad)
+/* clang-format on */
 
 /* All of this is set while the package is imported. It is never released, so that results stay
  * valid through exit. */
@@ -153,7 +153,7 @@ typedef struct Call {
     OpdockTensor *outputs[OPDOCK_MAX_ARGS];
 } Call;
 
-enum { OUTCOME_VALUES, OUTCOME_OUTLINES };
+enum { OUTCOME_VALUES, OUTCOME_OUTLINES, OUTCOME_KEY, OUTCOME_FIELDS };
 extern PyStructSequence_Desc outcome_description;
 extern PyMethodDef call_functions[];
 
