@@ -1,7 +1,7 @@
 project(
   'opdock',
   'c',
-  version: '1.0.0',
+  version: '1.1.0',
   meson_version: '>=1.0.0',
   default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2', 'b_ndebug=if-release'],
 )
@@ -47,7 +47,9 @@ subdir('host/bridges/onnxruntime')
 subdir('host/bridges/xla')
 subdir('host/mxnet')
 subdir('plugins')
-subdir('example_ops')
+if not get_option('wheel')
+  subdir('example_ops')
+endif
 subdir('tools')
 if with_python
   subdir('host/python')

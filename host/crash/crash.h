@@ -8,10 +8,12 @@
 #include <opdock/host.h>
 
 static const int CRASH_SIGNALS[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+static const char *const CRASH_NAMES[] = {
+    [SIGABRT] = "ABRT", [SIGBUS] = "BUS", [SIGFPE] = "FPE", [SIGILL] = "ILL", [SIGSEGV] = "SEGV"};
 enum { NUM_CRASH_SIGNALS = sizeof CRASH_SIGNALS / sizeof *CRASH_SIGNALS };
 
-/* A signal handler may call this. If its thread is in a hook, it writes a line to standard error
- * that ends with `advice`, which has at most 200 characters. */
+/* A handler of those signals may call this. If its thread is in a hook, it writes a line to
+ * standard error that ends with `advice`, which has at most 200 characters. */
 static inline void crash_report(OpdockHost *host, int signal, const char *advice) {
     OpdockRunning running = {.struct_size = sizeof running};
     if (!host || !opdock_host_running(host, &running)) {
@@ -19,7 +21,7 @@ static inline void crash_report(OpdockHost *host, int signal, const char *advice
     }
     const char *const parts[] = {
         "opdock: ",   running.plugin, *running.op ? "." : "", running.op, " crashed in ",
-        running.hook, " with SIG",    sigabbrev_np(signal),   "; ",       advice,
+        running.hook, " with SIG",    CRASH_NAMES[signal],    "; ",       advice,
         "\n"};
     char line[sizeof running + 256];
     char *end = line;

@@ -36,7 +36,8 @@ foreach name : case_steps
 endforeach
 
 steps_macro = '-DCASE_STEPS=check_' + ',check_'.join(case_steps)
-check_deps = [samples_dep, io_dep, cuda_driver_dep, libelf_dep, dependency('threads')]
+check_deps = [samples_dep, io_dep, cuda_driver_dep, libelf_dep]
+check_deps += [dependency('threads'), cc.find_library('rt')]
 check_library = static_library(
   'check',
   ['job/finding.c', 'job/journal.c', 'job/jobs.c', 'job/watch.c'],

@@ -6,6 +6,8 @@ sparse = opdock.load("sparse")
 y = sparse.dot(A, x, transpose_a=True)
 """
 
+import sys as _sys
+
 from opdock import _native
 from opdock._bridges import get_bridge
 from opdock._command import check, get_include
@@ -17,6 +19,12 @@ from opdock._operator import Operator
 from opdock._plugin import Plugin, load
 from opdock._settings import empty_cache, get_num_threads, set_num_threads, set_seed
 from opdock._tensor import Tensor, tensor
+
+# A free-threaded Python takes the lock as it imports the extension, unless it was told not to.
+if not getattr(_sys, "_is_gil_enabled", lambda: True)():
+    raise ImportError(
+        "opdock needs the global interpreter lock; run without PYTHON_GIL=0 or -X gil=0"
+    )
 
 __version__ = _native.version
 

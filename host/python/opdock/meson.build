@@ -1,9 +1,12 @@
+# A free-threaded Python has no limited API, so there the extension serves one version.
+free_threaded = python.get_variable('Py_GIL_DISABLED', '0') == '1'
+
 python_extension = shared_module(
   '_native',
   native_sources,
   name_prefix: '',
-  name_suffix: 'abi3.so',
-  c_args: '-DPy_LIMITED_API=0x030A0000',
+  name_suffix: free_threaded ? python.get_variable('EXT_SUFFIX').substring(1) : 'abi3.so',
+  c_args: free_threaded ? [] : '-DPy_LIMITED_API=0x030A0000',
   dependencies: [edges_dep, flat_dep, libtorch_dep, python_dep, numpy_dep],
   install: get_option('wheel'),
   install_dir: install_root,

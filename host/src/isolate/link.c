@@ -79,6 +79,16 @@ static void name_memory_limit(const Link *link, OpdockError *error) {
     }
 }
 
+/* Returns NULL for a signal that seldom ends a process. */
+static const char *signal_name(int64_t number) {
+    static const char *const names[] = {
+        [SIGABRT] = "ABRT", [SIGALRM] = "ALRM", [SIGBUS] = "BUS",   [SIGFPE] = "FPE",
+        [SIGHUP] = "HUP",   [SIGILL] = "ILL",   [SIGINT] = "INT",   [SIGKILL] = "KILL",
+        [SIGPIPE] = "PIPE", [SIGQUIT] = "QUIT", [SIGSEGV] = "SEGV", [SIGSYS] = "SYS",
+        [SIGTERM] = "TERM", [SIGTRAP] = "TRAP", [SIGXCPU] = "XCPU", [SIGXFSZ] = "XFSZ"};
+    return number >= 0 && number < COUNT_OF(names) ? names[number] : NULL;
+}
+
 static OpdockStatus report_death(Link *link, Note note, OpdockError *error) {
     if (note.kind != NOTE_KILLED && note.kind != NOTE_EXITED) {
         return refuse_nonsense(link, error);
@@ -86,7 +96,7 @@ static OpdockStatus report_death(Link *link, Note note, OpdockError *error) {
     link->is_lost = link->was_killed = true;
     const bool starved = link->replies->starved;
     const OpdockStatus status = starved ? OPDOCK_NO_MEMORY : OPDOCK_BAD_PLUGIN;
-    const char *name = note.kind == NOTE_KILLED ? sigabbrev_np(note.number) : NULL;
+    const char *name = note.kind == NOTE_KILLED ? signal_name(note.number) : NULL;
     error_set(error, status, "its worker %s", starved ? "ran out of memory and " : "");
     if (name) {
         error_append(error, "died of SIG%s in %s", name, link->hook);

@@ -7,13 +7,13 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/syscalls.h"
 
-enum { PATIENCE_SECONDS = 5, WAIT_BY_PIDFD = 3 /* P_PIDFD, which glibc has only since 2.36 */ };
+enum { PATIENCE_SECONDS = 5 };
 
 /* In a session of its own, the worker gets no Ctrl-C from the terminal. Returns an errno. */
 static int spawn(const char *program, int socket, pid_t *pid) {
@@ -50,7 +50,7 @@ OpdockStatus process_start(const char *program, Process *process, OpdockError *e
     pid_t pid = 0;
     int failure = spawn(program, ends[1], &pid);
     (void)close(ends[1]);
-    *process = (Process){ends[0], failure ? -1 : (int)syscall(SYS_pidfd_open, pid, 0)};
+    *process = (Process){ends[0], failure ? -1 : handle_open(pid)};
     if (process->handle >= 0) {
         return OPDOCK_OK;
     }
@@ -83,7 +83,7 @@ Note process_receive(const Process *process, int milliseconds) {
     }
     siginfo_t end = {0};
     (void)poll(&watched[1], 1, 1000);
-    (void)waitid((idtype_t)WAIT_BY_PIDFD, process->handle, &end, WEXITED | WNOHANG | WNOWAIT);
+    (void)handle_wait(process->handle, &end, WEXITED | WNOHANG | WNOWAIT);
     return end.si_code == CLD_EXITED && end.si_status
                ? (Note){.kind = NOTE_EXITED, .number = end.si_status}
                : (Note){.kind = NOTE_KILLED, .number = SIGKILL};
@@ -94,10 +94,10 @@ void process_end(const Process *process) {
     (void)shutdown(process->socket, SHUT_RDWR);
     struct pollfd keeper = {.fd = process->handle, .events = POLLIN};
     if (TEMP_FAILURE_RETRY(poll(&keeper, 1, PATIENCE_SECONDS * 1000)) <= 0) {
-        (void)syscall(SYS_pidfd_send_signal, process->handle, SIGKILL, NULL, 0);
+        handle_kill(process->handle);
     }
     siginfo_t end;
-    (void)TEMP_FAILURE_RETRY(waitid((idtype_t)WAIT_BY_PIDFD, process->handle, &end, WEXITED));
+    (void)TEMP_FAILURE_RETRY(handle_wait(process->handle, &end, WEXITED));
     (void)close(process->socket);
     (void)close(process->handle);
 }

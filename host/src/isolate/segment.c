@@ -6,7 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ADVICE_COLLAPSE = 25 }; /* MADV_COLLAPSE, which glibc has only since 2.37 */
+/* The oldest glibc that opdock serves lacks MADV_COLLAPSE and F_SEAL_FUTURE_WRITE. */
+enum { ADVICE_COLLAPSE = 25, SEAL_FUTURE_WRITE = 0x10 };
 
 /* Only a handler can tell a parent that it has forked, and handlers belong to the process. */
 static _Atomic uint64_t forks_begun, forks_ended;
@@ -41,7 +42,7 @@ static void make_pages_huge(uint8_t *data, size_t bytes) {
 static bool map_file(Segment *segment, int file) {
     const int protection = PROT_READ | PROT_WRITE;
     const int seals =
-        F_SEAL_SHRINK | F_SEAL_GROW | (segment->access == ACCESS_READ ? F_SEAL_FUTURE_WRITE : 0);
+        F_SEAL_SHRINK | F_SEAL_GROW | (segment->access == ACCESS_READ ? SEAL_FUTURE_WRITE : 0);
     if (ftruncate(file, (off_t)segment->bytes) != 0) {
         return false;
     }

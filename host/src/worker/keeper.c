@@ -5,15 +5,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/syscalls.h"
 #include "wire/channel.h"
-
-static int watch_process(pid_t pid) {
-    return (int)syscall(SYS_pidfd_open, pid, 0);
-}
 
 /* The group has whatever the plugin started. Until it is waited for, no other can get its number.
  */
@@ -30,7 +26,7 @@ static Note end_worker(pid_t worker) {
 static void keep(int host, pid_t worker) {
     struct pollfd watched[] = {{.fd = host, .events = POLLIN},
                                {.fd = WORKER_SOCKET, .events = POLLRDHUP},
-                               {.fd = watch_process(worker), .events = POLLIN}};
+                               {.fd = handle_open(worker), .events = POLLIN}};
     if (watched[2].fd >= 0) {
         (void)TEMP_FAILURE_RETRY(poll(watched, 3, -1));
     }
@@ -46,7 +42,7 @@ static void keep(int host, pid_t worker) {
 
 void keeper_start(pid_t host) {
     const pid_t keeper = getpid();
-    const int handle = watch_process(host);
+    const int handle = handle_open(host);
     const pid_t worker = handle >= 0 && getppid() == host ? fork() : -1;
     if (worker < 0) {
         _exit(EXIT_FAILURE);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/syscalls.h"
 #include "keeper.h"
 #include "kept.h"
 #include "orders.h"
@@ -43,8 +44,7 @@ int main(int argc, char **argv) {
                     stderr);
         return 2;
     }
-    (void)syscall(SYS_close_range, WORKER_SOCKET + 1, ~0U,
-                  0); /* the host's pipes must not stay open */
+    close_files_from(WORKER_SOCKET + 1); /* the host's pipes must not stay open */
     (void)fcntl(WORKER_SOCKET, F_SETFD, FD_CLOEXEC);
     keeper_start((pid_t)strtol(argv[2], NULL, 10));
     (void)setvbuf(stdout, NULL, _IOLBF, 0); /* a worker may be killed at any time */

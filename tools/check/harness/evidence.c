@@ -1,5 +1,6 @@
 #include "evidence.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "io/formats.h"
@@ -178,7 +179,7 @@ void note_call(Monitor *monitor, OpdockHost *host, const OpdockOpDef *op, const 
                OpdockTensor *const *inputs) {
     Journal *journal = monitor->journal;
     /* Another thread only runs decoys. */
-    if (!monitor->saving.is_on || gettid() != getpid() || has_unknown_size(draft)) {
+    if (!monitor->saving.is_on || syscall(SYS_gettid) != getpid() || has_unknown_size(draft)) {
         return;
     }
     const bool is_saved = !is_too_large(draft);

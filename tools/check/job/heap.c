@@ -25,8 +25,13 @@ int64_t heap_in_use(void) {
     if (__sanitizer_get_current_allocated_bytes) {
         return (int64_t)__sanitizer_get_current_allocated_bytes();
     }
+#if __GLIBC_PREREQ(2, 33)
     const struct mallinfo2 heap = mallinfo2();
     return (int64_t)(heap.uordblks + heap.hblkhd);
+#else
+    const struct mallinfo heap = mallinfo(); /* This counts modulo 4 GiB. */
+    return (uint32_t)heap.uordblks + (uint32_t)heap.hblkhd;
+#endif
 }
 
 /* ---- Blocks -------------------------------------------------------------------------------- */
