@@ -2,4 +2,4 @@
 #define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE
 #include <opdock/plugin.h>
 
-OPDOCK_DEFINE_PLUGIN("graph", "1.0.0", "Message passing and sampling for graph neural networks.");
+OPDOCK_DEFINE_PLUGIN("graph", "1.1.0", "Message passing and sampling for graph neural networks.");

@@ -112,5 +112,5 @@ OPDOCK_OP("adam(" WEIGHT_AND_GRAD ", "
                             "m=float64[r,c,9] v=float64[r,c,9](0,1) step=int64[](0,100)\n");
 
 OPDOCK_DEFINE_PLUGIN(
-    "optim", "1.0.0",
+    "optim", "1.1.0",
     "Optimisers that update a weight in place, only where its gradient stores a value.");

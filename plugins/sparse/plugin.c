@@ -2,5 +2,5 @@
 #define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE
 #include <opdock/plugin.h>
 
-OPDOCK_DEFINE_PLUGIN("sparse", "1.0.0",
+OPDOCK_DEFINE_PLUGIN("sparse", "1.1.0",
                      "Products, conversions and other operators on sparse matrices.");
