@@ -56,7 +56,7 @@ def load_options(isolated: bool | None, timeout: float | None, memory_limit: int
 
 
 def _reopen(source: str, version: str, modified: int) -> Library:
-    """Pickles of release 1.0 name this function, and hold no plugin's name."""
+    """Pickles of release 1.0 name this function. Later ones name `reopen` in this module."""
     return reopen(source, version, None)
 
 

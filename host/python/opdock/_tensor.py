@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from opdock import _native, _solvers
 from opdock._algebra import Algebra, sparse_plugin
-from opdock._core.constants import Constant
+from opdock._core.constants import Constant, rebuild_constant  # noqa: F401 (for pickles)
 from opdock._core.entries import entries_of, to_tensor
 from opdock._core.framework import (
     Array,

@@ -63,7 +63,7 @@ class Constant(Lender):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickler may lend out the memory that it is given."""
-        return _rebuild, (framework_of(self.values).copy(self.values),)
+        return rebuild_constant, (framework_of(self.values).copy(self.values),)
 
 
 def saved_constant(array: Array) -> Saved | None:
@@ -72,6 +72,10 @@ def saved_constant(array: Array) -> Saved | None:
     return entry[0] if entry and entry[0].values is array else None
 
 
-def _rebuild(values: Array) -> Constant:
-    """Pickles name this function. An unpickler may have been lent the memory that it gives."""
+def rebuild_constant(values: Array) -> Constant:
+    """An unpickler may have been lent the memory that it gives."""
     return Constant(framework_of(values).copy(values))
+
+
+# Pickles find it in a module that must stay anyway, which leaves this one free to move.
+rebuild_constant.__module__ = "opdock._tensor"

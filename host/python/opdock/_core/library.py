@@ -133,7 +133,6 @@ _reopened: dict[tuple[str, Options], Library] = {}
 
 
 def reopen(source: str, version: str, name: str | None, *options: Any) -> Library:
-    """Pickles name this function."""
     library = _reopened.get((source, options))
     if library is None or library.stamp != _stamp(library.path):
         library = _reopened[source, options] = Library(source, options)
@@ -145,3 +144,7 @@ def reopen(source: str, version: str, name: str | None, *options: Any) -> Librar
             "or a later version that is compatible with it"
         )
     return library
+
+
+# Pickles find it in a module that must stay anyway, which leaves this one free to move.
+reopen.__module__ = "opdock._plugin"

@@ -18,6 +18,7 @@ from torch_geometric import Index
 from torch_geometric.nn import MessagePassing, aggr
 
 import opdock
+from opdock.pyg import _hooks
 from opdock.pyg._compiled import CompiledEdges
 from opdock.pyg._deferred import FLOATS, PLAIN_TYPES, Deferred, Node, run_message
 from opdock.pyg._edges import Edges
@@ -70,20 +71,6 @@ def tensor_obstacle(source: Tensor, index: Tensor) -> str | None:
     return None if source.numel() and index.numel() else "it has no edges or no features"
 
 
-def _before_forward(layer: MessagePassing, args: Any, kwargs: Any) -> Any:
-    if layer._opdock.layer is not layer:  # This is a shallow copy, such as DataParallel makes.
-        type(layer._opdock)(layer).install()
-    if torch.compiler.is_compiling():
-        return None
-    # A later hook could change the arguments.
-    is_last = next(reversed(layer._forward_pre_hooks.values())) is _before_forward
-    return layer._opdock.begin(args, kwargs) if is_last else None
-
-
-def _before_sparse_product(layer: MessagePassing, inputs: Any) -> None:
-    layer._opdock.note(False, "PyG multiplies by this sparse adjacency itself")
-
-
 class Adapter:
     """Serves any layer, by running its own `message` on deferred tensors."""
 
@@ -98,8 +85,8 @@ class Adapter:
         vars(self.layer).update({name: getattr(self, name) for name in self.METHODS}, _opdock=self)
 
     def add_hooks(self) -> None:
-        self.layer.register_forward_pre_hook(_before_forward, with_kwargs=True)
-        self.layer.register_message_and_aggregate_forward_pre_hook(_before_sparse_product)
+        self.layer.register_forward_pre_hook(_hooks.before_forward, with_kwargs=True)
+        self.layer.register_message_and_aggregate_forward_pre_hook(_hooks.before_sparse_product)
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Sees the arguments of an eager `forward`, and may return others."""

@@ -15,17 +15,13 @@ from torch import Tensor
 from torch.nn.functional import dropout, leaky_relu
 from torch_geometric.nn import aggr
 
+from opdock.pyg import _hooks
 from opdock.pyg._edges import Edges
 from opdock.pyg._known import Known
 from opdock.pyg._messages import Messages
 
 # `adapter` is that of the running forward, if its caller has not asked for the weights.
 running = threading.local()
-
-
-def _after_forward(layer: Any, args: Any, result: Any) -> None:
-    if not torch.compiler.is_compiling():
-        running.adapter = None
 
 
 class Scores(NamedTuple):
@@ -74,11 +70,14 @@ class Gat(Attention):
 
     def add_hooks(self) -> None:
         super().add_hooks()
-        self.layer.register_forward_hook(_after_forward, always_call=True)
+        self.layer.register_forward_hook(_hooks.after_forward, always_call=True)
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         asked = *args[self.WEIGHTS_ARGUMENT :], kwargs.get("return_attention_weights")
         running.adapter = None if any(asked) else self
+
+    def end(self) -> None:
+        running.adapter = None
 
     def can_skip_weights(self) -> bool:
         layer = self.layer

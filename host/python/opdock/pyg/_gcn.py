@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
+from opdock.pyg import _hooks
 from opdock.pyg._adapter import mode_obstacle, tensor_obstacle
 from opdock.pyg._known import Convolution
 
@@ -20,17 +20,16 @@ class Normalised(NamedTuple):
     edge_weight: Tensor
 
 
-def _unpack(layer: MessagePassing, inputs: Any) -> Any:
-    given, size, arguments = inputs
-    if type(given) is not Normalised:
-        return None
-    return given.edge_index, size, {**arguments, "edge_weight": given.edge_weight}
-
-
 class Gcn(Convolution):
     def add_hooks(self) -> None:
         super().add_hooks()
-        self.layer.register_propagate_forward_pre_hook(_unpack)
+        self.layer.register_propagate_forward_pre_hook(_hooks.before_propagate)
+
+    def unpack(self, edges: Any, size: Any, arguments: dict[str, Any]) -> Any:
+        """Sees the arguments of `propagate`, and may return others."""
+        if type(edges) is not Normalised:
+            return None
+        return edges.edge_index, size, {**arguments, "edge_weight": edges.edge_weight}
 
     def is_unwatched(self) -> bool:
         """Whether only PyG's own methods will see the arguments, and the tensors of the cache."""
@@ -40,7 +39,7 @@ class Gcn(Convolution):
             or layer._forward_hooks
             or layer._propagate_forward_hooks
             or layer._aggregate_forward_hooks
-            or [*layer._propagate_forward_pre_hooks.values()] != [_unpack]
+            or [*layer._propagate_forward_pre_hooks.values()] != [_hooks.before_propagate]
             or self.obstacle()
             or mode_obstacle()
         )

@@ -60,15 +60,12 @@ class Prepared:
 
 
 class GraphCache:
-    """Drops the graph that was used longest ago. Copies and pickles refer to the shared cache."""
+    """Drops the graph that was used longest ago."""
 
     def __init__(self) -> None:
         self._graphs: OrderedDict[tuple[Any, ...], Prepared] = OrderedDict()
         self._lock = threading.Lock()
         self._edges = 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return shared_cache, ()
 
     def find(self, src: Ids, dst: Ids, num_src: int, num_dst: int) -> Prepared:
         key = num_src, num_dst, len(src), _sample(src), _sample(dst)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeVar
+import copyreg
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch_geometric import nn
@@ -32,6 +33,20 @@ _ADAPTERS: dict[type, type[Adapter]] = {
 def _adapter_type(layer: nn.MessagePassing) -> type[Adapter]:
     kind = type(layer)
     return Adapter if foreign_method(kind, Known.ASSUMED) else _ADAPTERS.get(kind, Adapter)
+
+
+def _reduce(adapter: Adapter) -> tuple[Any, ...]:
+    """A copy or a pickle holds neither an adapter's class nor its fields, so both may change."""
+    return _rebuild, (adapter.layer, isinstance(adapter, Known))
+
+
+def _rebuild(layer: nn.MessagePassing, is_known: bool) -> Adapter:
+    """Pickles name this function. The layer has none of its attributes yet."""
+    return (_ADAPTERS[type(layer)] if is_known else Adapter)(layer)
+
+
+for _kind in [*_ADAPTERS.values(), Adapter]:
+    copyreg.pickle(_kind, _reduce)
 
 
 def _refusal(layer: nn.MessagePassing) -> str | None:

@@ -38,9 +38,7 @@ class SparseBuffer(torch.nn.Module, Holder):  # type: ignore[misc]
             kind = type(self).__name__
             raise Error(f"{kind} takes a sparse matrix, not a dense {type(source).__name__}")
         self.stype: str = operand._pattern.stype
-        self._has_ids: bool = operand._pattern.indices.is_graph
-        self._names = (*_INDEX_NAMES[self.stype], *["edge_ids"] * self._has_ids, "extent")
-        self._prepared: Pattern | None = None
+        self._describe(operand._pattern.indices.is_graph)
         arrays, slots = patterns.copies_of(operand._pattern)
         values = operand._values
         self._hold(None if values is None else patterns.from_outside(values).detach().clone())
@@ -48,6 +46,12 @@ class SparseBuffer(torch.nn.Module, Holder):  # type: ignore[misc]
             self.register_buffer(name, array.to(arrays[0].device, copy=True).contiguous())
         self.register_buffer("slots", slots)
         self.register_buffer("seal", torch.tensor(seal.NUMBER, device=arrays[0].device))
+
+    def _describe(self, has_ids: bool) -> None:
+        """Sets the private fields, which a pickle does not hold."""
+        self._has_ids = has_ids
+        self._names = (*_INDEX_NAMES[self.stype], *["edge_ids"] * has_ids, "extent")
+        self._prepared: Pattern | None = None
         self._unfixed = self._buffers
 
     def _tensor(self, name: str) -> Array:
@@ -101,7 +105,12 @@ class SparseBuffer(torch.nn.Module, Holder):  # type: ignore[misc]
         return f"{self._kind()}, {'x'.join(map(str, self.shape))}, nnz={count}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_prepared": None}
+        private = "_has_ids", "_names", "_prepared", "_unfixed"
+        return {name: each for name, each in super().__getstate__().items() if name not in private}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._describe("edge_ids" in self._buffers)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Takes on the saved pattern, whatever its nnz, once that and the values prove sound."""
