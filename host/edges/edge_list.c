@@ -299,27 +299,34 @@ static bool sources_ascend(const Reader *reader) {
     return ascend;
 }
 
-/* The index of one that has been sorted or shuffled has each row's number once. Without memory to
- * rule that out, the doubt remains. */
-static bool sources_permute_rows(const Reader *reader) {
+/* The index of one that has been sorted or shuffled has each row's number once. */
+static OpdockStatus sources_permute_rows(const Reader *reader, bool *permute) {
     const int64_t count = reader->list->count;
-    if (reader->largest[SOURCE] + 1 != (uint64_t)count) {
-        return false;
+    *permute = reader->largest[SOURCE] + 1 == (uint64_t)count;
+    bool *seen = *permute ? calloc((size_t)count, sizeof *seen) : NULL;
+    if (*permute && !seen) {
+        return io_no_memory(reader->lines->error);
     }
-    bool *seen = calloc((size_t)count, sizeof *seen);
-    bool permute = true;
-    for (int64_t i = 0; seen && permute && i < count; i++) {
+    for (int64_t i = 0; *permute && i < count; i++) {
         bool *mark = &seen[end_of(reader, SOURCE, i)];
-        permute = !*mark;
+        *permute = !*mark;
         *mark = true;
     }
     free(seen);
-    return permute;
+    return OPDOCK_OK;
 }
 
-static bool sources_may_be_index(const Reader *reader) {
-    return sources_count_rows(reader) || (reader->list->count >= FEWEST_FOR_AN_INDEX &&
-                                          (sources_ascend(reader) || sources_permute_rows(reader)));
+static OpdockStatus sources_may_be_index(const Reader *reader, bool *may) {
+    const Layout *layout = &reader->layout;
+    *may = false;
+    /* NetworkX writes a weighted path just so, but with spaces. */
+    if (layout->columns.width != 3 || !reader->weights_could_be_ids ||
+        (layout->gap == ' ' && !layout->has_header)) {
+        return OPDOCK_OK;
+    }
+    const bool are_many = reader->list->count >= FEWEST_FOR_AN_INDEX;
+    *may = sources_count_rows(reader) || (are_many && sources_ascend(reader));
+    return *may || !are_many ? OPDOCK_OK : sources_permute_rows(reader, may);
 }
 
 /* pandas writes "0,1,2" above columns that have no names, and a point in every real weight. */
@@ -347,7 +354,7 @@ static bool first_line_gives_sizes(const Reader *reader) {
 }
 
 /* Returns what else columns without names may be, or NULL. */
-static const char *other_meaning(const Reader *reader) {
+static const char *other_meaning(const Reader *reader, bool may_be_index) {
     const Layout *layout = &reader->layout;
     const bool has_third = layout->columns.width == 3;
     if (!layout->has_header && first_line_gives_sizes(reader)) {
@@ -355,9 +362,7 @@ static const char *other_meaning(const Reader *reader) {
                            "is missing"
                          : "this may be an edge, or the numbers of nodes and edges";
     }
-    /* NetworkX writes a weighted path just so, but with spaces. */
-    if (has_third && reader->weights_could_be_ids && (layout->gap != ' ' || layout->has_header) &&
-        sources_may_be_index(reader)) {
+    if (may_be_index) {
         return "the first column differs in every row, so it may hold sources, or be an index "
                "column such as pandas writes";
     }
@@ -391,8 +396,12 @@ static OpdockStatus check_whole(const Reader *reader) {
                             "the columns, decimal points, and no thousands separators",
                             marks->first.text);
     }
-    const char *doubt =
-        count && !layout->is_named && !layout->claim.line ? other_meaning(reader) : NULL;
+    if (!count || layout->is_named || layout->claim.line) {
+        return OPDOCK_OK;
+    }
+    bool may_be_index = false;
+    OPDOCK_TRY(sources_may_be_index(reader, &may_be_index));
+    const char *doubt = other_meaning(reader, may_be_index);
     if (doubt) {
         return fail_on_line(layout->first_line, error,
                             "%s; to read every line as an edge, name the columns in a header or "

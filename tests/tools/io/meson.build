@@ -5,8 +5,8 @@ test(
   executable(
     'test_streams',
     'test_streams.c',
-    dependencies: [io_dep, cmocka],
-    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strndup',
+    dependencies: [io_dep, edges_dep, cmocka],
+    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=reallocarray,--wrap=strndup',
   ),
 )
 

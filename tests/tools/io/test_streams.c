@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "edges/edge_list.h"
 #include "io/io.h"
 #include "text/stream.h"
 
@@ -28,6 +29,7 @@ static bool grant(size_t bytes) {
     }
 WRAP(malloc, (size_t size), (size), size)
 WRAP(calloc, (size_t count, size_t size), (count, size), count *size)
+WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size), size)
 WRAP(reallocarray, (void *old, size_t count, size_t size), (old, count, size), count *size)
 WRAP(strndup, (const char *text, size_t size), (text, size), size)
 
@@ -154,6 +156,49 @@ static void any_allocation_may_fail(void **state) {
     }
 }
 
+static OpdockStatus pull_file(void *file, char *into, size_t room, size_t *got,
+                              OpdockError *failure) {
+    *got = fread(into, 1, room, file);
+    return OPDOCK_OK;
+}
+
+static OpdockStatus read_edges(FILE *file, const EdgeOptions *options, EdgeList *list) {
+    Stream stream;
+    Lines lines;
+    rewind(file);
+    OPDOCK_TRY(stream_open(&stream, pull_file, file, &error));
+    const OpdockStatus status =
+        lines_open(&lines, &stream, &error) ?: edge_list_read(&lines, options, list);
+    stream_close(&stream);
+    return status;
+}
+
+/* The arrays grow, and a large target widens them. The sources look like a shuffled index column
+ * until the first of them comes again. */
+static void any_allocation_for_an_edge_list_may_fail(void **state) {
+    enum { EDGES = 3000 };
+    const EdgeOptions options = {.relabels = true, .wants_weights = true, .spelling = {"", "", ""}};
+    FILE *file = tmpfile();
+    for (int64_t i = 0; i < EDGES; i++) {
+        assert_true(
+            fprintf(file, "%" PRId64 ",%" PRId64 ",7\n", EDGES - 1 - i % (EDGES - 1), i << 20) > 0);
+    }
+    int64_t granted = 0;
+    EdgeList list = {0};
+    for (bool one_failed = true; one_failed; granted++) {
+        allocations_left = granted;
+        const OpdockStatus status = read_edges(file, &options, &list);
+        one_failed = allocations_left < 0;
+        allocations_left = -1;
+        assert_int_equal(status, one_failed ? OPDOCK_NO_MEMORY : OPDOCK_OK);
+    }
+    print_message("%" PRId64 " allocations fail with an error\n", granted - 1);
+    assert_true(granted > 20 && list.count == EDGES);
+    assert_int_equal(list.ids[((int32_t *)list.ends[1])[EDGES - 1]], (int64_t)(EDGES - 1) << 20);
+    edge_list_free(&list);
+    assert_int_equal(fclose(file), 0);
+}
+
 static void a_header_alone_allocates_nothing(void **state) {
     static const char claims[][96] = {
         "%%MatrixMarket matrix coordinate real symmetric\n9 9 1000000000\n1 1 1\n",
@@ -199,6 +244,7 @@ int main(void) {
         cmocka_unit_test(a_cut_file_is_never_misread),
         cmocka_unit_test(a_changed_archive_is_never_misread),
         cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(any_allocation_for_an_edge_list_may_fail),
         cmocka_unit_test(a_header_alone_allocates_nothing),
         cmocka_unit_test(lines_are_counted_across_the_window),
     };
