@@ -3,17 +3,23 @@
 #include "call.h"
 #include "pattern_cache.h"
 
-/* Values that do not suit the pattern are left for the run to refuse. */
-static void freeze_values(const FlatCall *call, const OpdockArray *array, OpdockTensor **pattern) {
+/* Values that do not suit the pattern are left for the run to refuse. A lack of memory fails here,
+ * since a kernel may add up unfrozen values in another order. */
+static OpdockStatus freeze_values(const FlatCall *call, const OpdockArray *array,
+                                  OpdockTensor **pattern, OpdockError *error) {
     FLAT_SCOPED OpdockTensor *values = NULL, *joined = NULL;
     OpdockTensor *frozen = NULL;
-    OpdockError error;
-    if (flat_wrap(flat_host(call->flat), array, NULL, &values, &error) == OPDOCK_OK &&
-        opdock_tensor_with_values(*pattern, values, &joined, &error) == OPDOCK_OK &&
-        opdock_tensor_freeze(joined, &frozen, &error) == OPDOCK_OK) {
+    OpdockError failure;
+    OpdockStatus status = flat_wrap(flat_host(call->flat), array, NULL, &values, &failure);
+    status = status ?: opdock_tensor_with_values(*pattern, values, &joined, &failure);
+    status = status ?: opdock_tensor_freeze(joined, &frozen, &failure);
+    if (status == OPDOCK_OK) {
         opdock_tensor_release(*pattern);
         *pattern = frozen;
     }
+    return status == OPDOCK_NO_MEMORY
+               ? FLAT_FAIL(error, status, "%s: out of memory for its constants", call->label)
+               : OPDOCK_OK;
 }
 
 static OpdockStatus prepare_input(const FlatCall *call, const FlatWord *word,
@@ -45,7 +51,7 @@ OpdockStatus flat_prepare_constants(const FlatCall *call, const OpdockArray *con
         if (patterns[i] && flat_has_values(&name->inputs[i]) && values->dtype &&
             opdock_tensor_view(patterns[i])->device_type == OPDOCK_CPU &&
             !(OPDOCK_AT(call->op, inputs, i)->flags & (OPDOCK_ARG_MUTATED | OPDOCK_ARG_GRAPH))) {
-            freeze_values(call, values, &patterns[i]);
+            OPDOCK_TRY(freeze_values(call, values, &patterns[i], error));
         }
     }
     return OPDOCK_OK;

@@ -15,6 +15,7 @@ void *__wrap_calloc(size_t count, size_t bytes);
 void *__wrap_aligned_alloc(size_t alignment, size_t bytes);
 int __wrap_posix_memalign(void **block, size_t alignment, size_t bytes);
 char *__wrap_realpath(const char *path, char *resolved);
+char *__wrap_strdup(const char *text);
 void __wrap_free(void *block);
 
 static bool may_allocate(void) {
@@ -44,6 +45,11 @@ void *__wrap_calloc(size_t count, size_t bytes) {
 
 char *__wrap_realpath(const char *path, char *resolved) {
     return resolved || may_allocate() ? __real_realpath(path, resolved) : NULL;
+}
+
+char *__wrap_strdup(const char *text) {
+    char *copy = __wrap_malloc(strlen(text) + 1);
+    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
 }
 
 void __wrap_free(void *block) {

@@ -43,7 +43,7 @@ foreach name : [
 endforeach
 
 wrapped = []
-foreach name : ['malloc', 'calloc', 'aligned_alloc', 'posix_memalign', 'realpath', 'free']
+foreach name : ['malloc', 'calloc', 'aligned_alloc', 'posix_memalign', 'realpath', 'strdup', 'free']
   wrapped += '-Wl,--wrap=' + name
 endforeach
 failing_heap = files('failing_heap.c')

@@ -50,7 +50,11 @@ static OpdockStatus sparse_results(Flat *flat, bool lends, Results *kept) {
     OPDOCK_TRY(step(flat, PRODUCT " +grads=1 +wanted=11", &arrays, lends, NULL));
     arrays.count--;
     ADD_DOUBLES(&arrays, 1, 1, 1);
-    return step(flat, PRODUCT " +tangents=10", &arrays, lends, NULL);
+    OPDOCK_TRY(step(flat, PRODUCT " +tangents=10", &arrays, lends, NULL));
+    arrays.count--;
+    ADD_DOUBLES(&arrays, 1, 1, 1, 1);
+    ADD_DOUBLES(&arrays, 1, 1, 1);
+    return step(flat, PRODUCT " +grads=1 +wanted=11 +tangents=10", &arrays, lends, NULL);
 }
 
 static OpdockStatus an_update_of_a_copy(Flat *flat, bool lends, Results *kept) {
@@ -77,6 +81,50 @@ static OpdockStatus a_pinned_graph(Flat *flat, bool lends, Results *kept) {
     return status;
 }
 
+static OpdockStatus a_list_of_edges(Flat *flat, bool lends, Results *kept) {
+    Arrays arrays = {0};
+    ADD_INDICES(&arrays, 2, 0, 1);
+    add_array(&arrays, OPDOCK_INT64, 1, SIZES(3), SIZES(1, 9, 1, 9, 0))->strides = SIZES(16);
+    add_carrier(&arrays, 2, SIZES(3, 2));
+    return step(flat, FLAT_EDGES, &arrays, lends, kept);
+}
+
+/* Frozen values can give other bits, so a lack of memory must not leave them unfrozen. */
+static OpdockStatus a_constant_matrix(Flat *flat, bool lends, Results *kept) {
+    static const char name[] = "sparse.dot 1.0.0 csr,dense->dense";
+    Arrays arrays = {0};
+    ADD_MATRIX(&arrays);
+    add_array(&arrays, 0, 0, NULL, NULL);
+    FlatCall *call = NULL;
+    OpdockTensor *patterns[OPDOCK_MAX_ARGS] = {0};
+    const OpdockStatus status = flat_open(flat, name, strlen(name), &call, &error)
+                                    ?: flat_prepare_constants(call, arrays.at, patterns, &error);
+    assert_true(status != OPDOCK_OK || VIEW(patterns[0])->sparse->flags & OPDOCK_VALUES_CONSTANT);
+    opdock_tensor_release(patterns[0]);
+    flat_close(call);
+    return status;
+}
+
+/* There are more values of the variable than bindings that a call keeps, and a pattern recurs. */
+static OpdockStatus a_turnover_of_the_caches(Flat *flat, bool lends, Results *kept) {
+    for (int64_t i = 0; i < 6; i++) {
+        Arrays arrays = {0};
+        double values[] = {1, 2, 3, 4, 5};
+        add_array(&arrays, OPDOCK_FLOAT64, 2, SIZES(2, 1), values);
+        add_array(&arrays, OPDOCK_FLOAT64, 2, SIZES(1, 1), values + 2);
+        ADD_INDICES(&arrays, i % 2);
+        add_carrier(&arrays, 2, SIZES(2, 1));
+        add_array(&arrays, OPDOCK_FLOAT64, 2, SIZES(2, 1), values + 3);
+        ADD_DOUBLES(&arrays, (double)i);
+        OPDOCK_TRY(step(flat, "optim.sgd_momentum 1.0.0 dense,row_sparse,dense-> ?lr=0.5", &arrays,
+                        lends, NULL));
+        if (i == 2) {
+            flat_forget_patterns(flat);
+        }
+    }
+    return OPDOCK_OK;
+}
+
 typedef OpdockStatus (*Story)(Flat *flat, bool lends, Results *kept);
 
 static OpdockStatus tell(Story story, Flat *flat, bool lends) {
@@ -87,10 +135,12 @@ static OpdockStatus tell(Story story, Flat *flat, bool lends) {
 }
 
 static void each_allocation_can_fail_with_no_leak(void **state) {
-    static const Story stories[] = {sparse_results, an_update_of_a_copy, a_pinned_graph};
+    static const Story stories[] = {sparse_results,  an_update_of_a_copy, a_pinned_graph,
+                                    a_list_of_edges, a_constant_matrix,   a_turnover_of_the_caches};
     const OpdockHostOptions options = {.struct_size = sizeof options, .pool_bytes = -1};
     excerpts[0] = load_excerpt("sparse", "dot");
     excerpts[1] = load_excerpt("optim", "sgd_momentum");
+    int total = 0;
     for (int i = 0; i < 2 * COUNT_OF(stories); i++) {
         int failures = 0;
         for (int64_t turn = 0, made = 0; turn <= made; turn++) {
@@ -114,7 +164,9 @@ static void each_allocation_can_fail_with_no_leak(void **state) {
             assert_int_equal(live, 0);
         }
         assert_true(failures > 5);
+        total += failures;
     }
+    print_message("%d allocations fail with an error\n", total);
     for (int i = 0; i < COUNT_OF(excerpts); i++) {
         opdock_plugin_release(excerpts[i].whole);
         excerpts[i].whole = NULL;
