@@ -1,7 +1,6 @@
 /* Kills workers at random moments while eight threads call them, and checks each result.
  *
  *   test_kills FRAGILE_PLUGIN KILLS */
-#include <dirent.h>
 #include <glob.h>
 #include <pthread.h>
 #include <signal.h>
@@ -199,16 +198,6 @@ static bool kill_a_worker(void) {
                         syscall(SYS_pidfd_send_signal, handle, SIGKILL, NULL, 0) == 0;
     EXPECT(handle < 0 || close(handle) == 0);
     return killed;
-}
-
-static int count_descriptors(void) {
-    DIR *folder = opendir("/proc/self/fd");
-    int count = 0;
-    while (readdir(folder)) {
-        count++;
-    }
-    (void)closedir(folder);
-    return count;
 }
 
 /* Returns the number after `key` in the last line that has it, or with `counts` how many do. */

@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <dirent.h>
+
 OpdockHost *host;
 OpdockError error;
 char logged[4096];
@@ -30,6 +32,16 @@ static void *scratch(size_t count, size_t item_size) {
 static void log_line(void *context, const char *message) {
     const size_t used = strlen(logged);
     (void)snprintf(logged + used, sizeof logged - used, "%s\n", message);
+}
+
+int count_descriptors(void) {
+    DIR *folder = opendir("/proc/self/fd");
+    int count = 0;
+    while (readdir(folder)) {
+        count++;
+    }
+    (void)closedir(folder);
+    return count;
 }
 
 int set_up_host(void **state) {

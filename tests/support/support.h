@@ -37,6 +37,9 @@ static inline void skip_if_emulated(void) {
     }
 }
 
+/* Returns a number that rises and falls with that of the open files. */
+int count_descriptors(void);
+
 /* Seeded anew for each test. */
 int64_t random_below(int64_t limit);
 

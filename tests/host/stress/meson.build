@@ -19,7 +19,7 @@ test(
   crowd,
   args: [crowd_rounds, stressed],
   suite: 'stress',
-  depends: fixtures,
+  depends: [fixtures, worker],
   env: test_env,
   timeout: 300,
 )
@@ -52,6 +52,7 @@ if get_option('b_sanitize') != 'thread'
     ),
     args: [no_memory_rounds, stressed],
     suite: 'stress',
+    depends: worker,
     env: test_env,
     timeout: 300,
   )

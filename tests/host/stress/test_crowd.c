@@ -62,9 +62,44 @@ static void join_crowd(void) {
     assert_int_equal(pthread_barrier_destroy(&barrier), 0);
 }
 
+/* A thread's call is interrupted when this has counted down to 0. */
+static _Thread_local int64_t patience = -1;
+static atomic_long interruptions;
+
+static int32_t is_impatient(void *context) {
+    return patience-- == 0;
+}
+
+/* A large block in the pool starts the thread that frees idle memory, here after a short while. */
+static int set_up_restless_host(void **state) {
+    const OpdockHostOptions options = {
+        .struct_size = sizeof options, .pool_idle_ms = 10, .interrupted = is_impatient};
+    const OpdockArray large = {.struct_size = sizeof large,
+                               .ndim = 1,
+                               .shape = (int64_t[]){32 << 20},
+                               .dtype = OPDOCK_INT8};
+    OpdockTensor *tensor = NULL;
+    MUST(opdock_host_create, &options, &host);
+    MUST(opdock_tensor_empty, host, &large, &tensor);
+    opdock_tensor_release(tensor);
+    return 0;
+}
+
+#define RESTLESS_TEST(function)                                                                    \
+    cmocka_unit_test_setup_teardown(function, set_up_restless_host, tear_down_host)
+
+/* A call that is interrupted is made again. */
 static void compute(const StressJob *job, OpdockBinding *binding, OpdockTensor *const *inputs) {
     uint64_t digest = 0;
-    MUST(perform, job, host, binding, inputs, &digest);
+    OpdockError failure;
+    while (perform(job, host, binding, inputs, &digest, &failure) != OPDOCK_OK) {
+        if (failure.code != OPDOCK_INTERRUPTED) {
+            (void)fprintf(stderr, "%s %s: %s\n", job->name, job->description, failure.message);
+            abort();
+        }
+        interruptions++;
+    }
+    patience = -1;
     if (digest != job->digest) {
         (void)fprintf(stderr, "%s %s: the results differ\n", job->name, job->description);
         abort();
@@ -85,6 +120,8 @@ static OpdockBinding *load_and_bind(const StressJob *job) {
 
 /* New for each job, so that the threads race to make its state and fill its patterns' caches. */
 static struct {
+    bool is_isolated;
+    OpdockPlugin *file; /* the load that serves all the jobs of its plugin */
     OpdockPlugin *plugin;
     const OpdockKernelDef *kernel;
     OpdockBinding *binding;
@@ -108,36 +145,54 @@ static OpdockStatus linger_backward(const OpdockCall *call, OpResource *res) {
     return linger(shared.kernel->backward, call, res);
 }
 
-static void release_plugin(void *plugin) {
-    opdock_plugin_release(plugin);
+static OpdockStatus linger_tangent(const OpdockCall *call, OpResource *res) {
+    return linger(shared.kernel->tangent, call, res);
+}
+
+static OpdockStatus linger_curvature(const OpdockCall *call, OpResource *res) {
+    return linger(shared.kernel->curvature, call, res);
 }
 
 /* The shared plugin has just the job's operator and kernel. */
-static void load_lingering(const StressJob *job) {
-    OpdockPlugin *loaded = NULL;
+static void register_lingering(const StressJob *job) {
     const OpdockOpDef *found = NULL;
-    MUST(opdock_plugin_load, host, job->path, &loaded);
-    MUST(opdock_plugin_op, loaded, job->name, &found);
+    MUST(opdock_plugin_op, shared.file, job->name, &found);
     shared.kernel = OPDOCK_AT(found, kernels, job->kernel);
     OpdockKernelDef kernel = *shared.kernel;
     kernel.forward = linger_forward;
     kernel.backward = kernel.backward ? linger_backward : NULL;
+    kernel.tangent = kernel.tangent ? linger_tangent : NULL;
+    kernel.curvature = kernel.curvature ? linger_curvature : NULL;
     OpdockOpDef op = *found;
     op.kernels = &kernel;
     op.kernels_count = 1;
-    OpdockPluginDef def = *opdock_plugin_def(loaded);
+    OpdockPluginDef def = *opdock_plugin_def(shared.file);
     def.ops = &op;
     def.ops_count = 1;
-    MUST(opdock_plugin_register, host, &def, release_plugin, loaded, &shared.plugin);
+    MUST(opdock_plugin_register, host, &def, NULL, NULL, &shared.plugin);
+}
+
+static void clear_stage(void) {
+    opdock_binding_release(shared.binding);
+    opdock_plugin_release(shared.is_isolated ? NULL : shared.plugin);
+    opdock_plugin_release(shared.file);
+    memset(&shared, 0, sizeof shared);
 }
 
 static void set_stage(const StressJob *job) {
     opdock_binding_release(shared.binding);
-    opdock_plugin_release(shared.plugin); /* which unloads it */
-    if (!job) {
-        return;
+    opdock_plugin_release(shared.is_isolated ? NULL : shared.plugin);
+    if (job->is_first || !shared.file) {
+        const OpdockLoadOptions options = {.struct_size = sizeof options,
+                                           .flags = shared.is_isolated ? OPDOCK_LOAD_ISOLATED : 0};
+        opdock_plugin_release(shared.file);
+        MUST(opdock_plugin_load_with, host, job->path, &options, &shared.file);
     }
-    load_lingering(job);
+    if (shared.is_isolated) {
+        shared.plugin = shared.file; /* Its callers linger anyway, for their workers. */
+    } else {
+        register_lingering(job);
+    }
     MUST(bind_job, job, shared.plugin, &shared.binding);
     MUST(draw_inputs, job, host, shared.inputs[0]);
     for (int thread = 1; thread < THREADS; thread++) {
@@ -148,13 +203,23 @@ static void set_stage(const StressJob *job) {
     }
 }
 
-/* Four threads share a binding, and two bind the shared plugin. Two load it for themselves, the
- * first of them twice, so that entries in the caches lose their owner while others are read. */
-static void play(const StressJob *job, intptr_t role, OpdockTensor *const *inputs) {
-    for (int turn = 0; turn < (role == 0 ? 2 : 1); turn++) {
-        OpdockBinding *own = role < 2 ? load_and_bind(job) : NULL;
+/* Loading a file takes longer than most jobs, and so does a call of a worker. */
+static bool is_chosen(StressJob *const *job) {
+    return (*job)->is_first || (job - jobs) % 7 == 0;
+}
+
+/* Four threads share a binding, and one of them is interrupted. Two bind the shared plugin. The
+ * last two load it for themselves at times, the first of them twice, so that entries in the caches
+ * lose their owner while others are read. */
+static void play(const StressJob *job, intptr_t role, bool loads, OpdockTensor *const *inputs) {
+    for (int turn = 0; turn < (role == 0 && loads ? 2 : 1); turn++) {
+        OpdockBinding *own = role < 2 && loads ? load_and_bind(job) : NULL;
         if (role == 2 || role == 3) {
             MUST(bind_job, job, shared.plugin, &own);
+        }
+        /* An isolated state would end with its interrupted worker. */
+        if (role == 4 && !opdock_binding_op(shared.binding)->createOpState) {
+            patience = job->number % 3;
         }
         compute(job, own ?: shared.binding, inputs);
         opdock_binding_release(own);
@@ -163,18 +228,25 @@ static void play(const StressJob *job, intptr_t role, OpdockTensor *const *input
         MUST(opdock_host_set_threads, host, 1 + (int32_t)(role + job->number) % 4);
         opdock_host_set_seed(host, role);
     }
+    if (role == 5) {
+        opdock_host_empty_cache(host);
+    }
 }
 
 static void *share_each_job(void *number) {
     const intptr_t thread = (intptr_t)number;
+    intptr_t role = thread;
     for (StressJob **job = jobs; *job; job++) {
-        const intptr_t role = (thread + (job - jobs)) % THREADS;
+        if (shared.is_isolated && !is_chosen(job)) {
+            continue;
+        }
+        role = (role + 1) % THREADS;
         (void)pthread_barrier_wait(&barrier);
         if (role == 0) {
             set_stage(*job);
         }
         (void)pthread_barrier_wait(&barrier);
-        play(*job, role, shared.inputs[thread]);
+        play(*job, role, !shared.is_isolated && is_chosen(job), shared.inputs[thread]);
         release_all(shared.inputs[thread], (*job)->num_inputs);
     }
     return NULL;
@@ -183,7 +255,15 @@ static void *share_each_job(void *number) {
 static void threads_share_every_operator_and_its_inputs(void **state) {
     start_crowd(share_each_job);
     join_crowd();
-    set_stage(NULL);
+    clear_stage();
+    print_message("%ld interruptions\n", interruptions);
+}
+
+static void threads_share_an_isolated_plugin(void **state) {
+    shared.is_isolated = true;
+    start_crowd(share_each_job);
+    join_crowd();
+    clear_stage();
 }
 
 /* ---- Loading ------------------------------------------------------------------------------- */
@@ -324,7 +404,6 @@ static void a_child_computes_whatever_its_parent_was_doing(void **state) {
     skip_if_emulated();
     forked_job = large_product();
     is_over = false;
-    memset(&shared, 0, sizeof shared);
     set_stage(forked_job);
     OK(opdock_host_set_threads(host, 3, &error));
     start_crowd(keep_computing);
@@ -336,12 +415,13 @@ static void a_child_computes_whatever_its_parent_was_doing(void **state) {
     for (int thread = 0; thread < THREADS; thread++) {
         release_all(shared.inputs[thread], forked_job->num_inputs);
     }
-    set_stage(NULL);
+    clear_stage();
 }
 
 int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
-        TEST(threads_share_every_operator_and_its_inputs),
+        RESTLESS_TEST(threads_share_every_operator_and_its_inputs),
+        RESTLESS_TEST(threads_share_an_isolated_plugin),
         TEST(threads_load_and_unload_the_same_plugins),
         TEST(threads_reload_a_file_that_is_being_rebuilt),
         TEST(a_child_computes_whatever_its_parent_was_doing),

@@ -76,11 +76,14 @@ static int64_t blocks_in_use(void) {
 
 /* ---- Stories ------------------------------------------------------------------------------- */
 
+enum { ISOLATED_SHARE = 7 }; /* One job in so many runs in a worker too. */
+
 static StressJob **jobs;
 
 /* What a story has made so far. */
 typedef struct Props {
     const OpdockPluginDef *def; /* if not NULL, it is registered in place of the job's file */
+    bool is_isolated;
     OpdockHost *host;
     OpdockPlugin *plugin;
     OpdockBinding *binding;
@@ -92,12 +95,14 @@ typedef struct Props {
 /* With no pool, each block is an allocation. */
 static OpdockStatus load(const StressJob *job, Props *props) {
     const OpdockHostOptions options = {.struct_size = sizeof options, .pool_bytes = -1};
+    const OpdockLoadOptions how = {.struct_size = sizeof how,
+                                   .flags = props->is_isolated ? OPDOCK_LOAD_ISOLATED : 0};
     OPDOCK_TRY(props->host ? OPDOCK_OK : opdock_host_create(&options, &props->host, &error));
     OPDOCK_TRY(opdock_host_set_threads(props->host, 3, &error));
     return props->plugin ? OPDOCK_OK
            : props->def
                ? opdock_plugin_register(props->host, props->def, NULL, NULL, &props->plugin, &error)
-               : opdock_plugin_load(props->host, job->path, &props->plugin, &error);
+               : opdock_plugin_load_with(props->host, job->path, &how, &props->plugin, &error);
 }
 
 /* Goes on from where it last failed, with the handles that it then had. */
@@ -151,7 +156,9 @@ static bool tell_with_failure(const StressJob *job, const Props *given, int64_t 
     }
     expect(props.digest == job->digest, "the results differ", job, doomed);
     release_beyond(given, &props);
-    expect(blocks_in_use() == before, "memory is lost", job, doomed);
+    /* A worker's record keeps what has ended until a later call. */
+    expect(blocks_in_use() == before || (given->is_isolated && given->plugin), "memory is lost",
+           job, doomed);
     tally->refused += status != OPDOCK_OK;
     tally->survived += status == OPDOCK_OK && has_failed;
     return has_failed;
@@ -243,11 +250,55 @@ static void from_binding_on_for_every_kernel(void **state) {
     show(tally);
 }
 
+/* ---- Isolation ----------------------------------------------------------------------------- */
+
+static const StressJob *first_job_of(const char *name) {
+    StressJob **job = jobs;
+    while (*job && strcmp((*job)->name, name) != 0) {
+        job++;
+    }
+    return *job;
+}
+
+/* Each turn starts a worker, so one small plugin stands for all. */
+static void while_a_worker_starts(void **state) {
+    Tally tally = {0};
+    const StressJob *job = first_job_of("transpose_csr");
+    const int descriptors = count_descriptors();
+    assert_non_null(job);
+    fail_each_allocation(job, &(Props){.is_isolated = true}, INT64_MAX, &tally);
+    assert_int_equal(count_descriptors(), descriptors);
+    show(tally);
+}
+
+/* The worker's own allocations succeed. Every other test here has that of the code that it runs. */
+static void on_the_way_to_a_worker_and_back(void **state) {
+    Tally tally = {0};
+    const int descriptors = count_descriptors();
+    for (StressJob **job = jobs; *job;) {
+        const int64_t before = blocks_in_use();
+        const StressJob *first = *job;
+        Props given = {.is_isolated = true};
+        OK(load(first, &given));
+        for (; *job && (*job)->path == first->path; job++) {
+            if ((job - jobs) % ISOLATED_SHARE == 0 || *job == first) {
+                fail_each_allocation(*job, &given, INT64_MAX, &tally);
+            }
+        }
+        release_beyond(&(Props){0}, &given);
+        expect(blocks_in_use() == before, "memory is lost", first, -1);
+    }
+    assert_int_equal(count_descriptors(), descriptors);
+    show(tally);
+}
+
 int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(while_a_file_is_opened),
         cmocka_unit_test(from_creating_the_host_on),
         cmocka_unit_test(from_binding_on_for_every_kernel),
+        cmocka_unit_test(while_a_worker_starts),
+        cmocka_unit_test(on_the_way_to_a_worker_and_back),
     };
     jobs = plan_jobs(count, words);
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,13 +9,19 @@
 
 typedef struct WholeJob {
     StressJob job;
+    bool is_strided, is_frozen; /* its dense and its sparse inputs, where they may be */
+    bool has_tangents;
     Draft draft;
     Sample sample; /* of these two, a draft needs only the operator's name */
     OpdockOpDef op;
 } WholeJob;
 
+static const WholeJob *whole_of(const StressJob *job) {
+    return (const WholeJob *)job;
+}
+
 static const Draft *draft_of(const StressJob *job) {
-    return &((const WholeJob *)job)->draft;
+    return &whole_of(job)->draft;
 }
 
 /* ---- Calls --------------------------------------------------------------------------------- */
@@ -32,11 +38,55 @@ OpdockStatus bind_job(const StressJob *job, OpdockPlugin *plugin, OpdockBinding 
     return draft_bind(draft_of(job), plugin, binding, error);
 }
 
+static void release_owner(void *tensor) {
+    opdock_tensor_release(tensor);
+}
+
+/* Reads the same memory in column-major order, with the first axis reversed. */
+static OpdockStatus make_strided(OpdockHost *host, OpdockTensor **tensor, OpdockError *error) {
+    const MXTensor *view = opdock_tensor_view(*tensor);
+    const int64_t width = OPDOCK_DTYPE_BYTES(view->dtype);
+    int64_t strides[OPDOCK_MAX_RANK] = {width};
+    for (int32_t axis = 1; axis < view->ndim; axis++) {
+        strides[axis] = strides[axis - 1] * view->shape[axis - 1];
+    }
+    strides[0] = -width;
+    const OpdockArray array = {.struct_size = sizeof array,
+                               .ndim = view->ndim,
+                               .shape = view->shape,
+                               .strides = strides,
+                               .data = (char *)view->data + (view->shape[0] - 1) * width,
+                               .dtype = view->dtype,
+                               .release = release_owner,
+                               .owner = *tensor};
+    OpdockTensor *strided = NULL;
+    OPDOCK_TRY(opdock_tensor_wrap(host, &array, &strided, error));
+    *tensor = strided;
+    return OPDOCK_OK;
+}
+
+static OpdockStatus change_form(const WholeJob *whole, OpdockHost *host, OpdockTensor **input,
+                                OpdockError *error) {
+    const MXTensor *view = opdock_tensor_view(*input);
+    if (whole->is_frozen && view->sparse && view->data) {
+        OpdockTensor *frozen = NULL;
+        OPDOCK_TRY(opdock_tensor_freeze(*input, &frozen, error));
+        opdock_tensor_release(*input);
+        *input = frozen;
+        return OPDOCK_OK;
+    }
+    return whole->is_strided && !view->sparse && view->ndim && view->count &&
+                   !dtype_is_whole(view->dtype)
+               ? make_strided(host, input, error)
+               : OPDOCK_OK;
+}
+
 OpdockStatus draw_inputs(const StressJob *job, OpdockHost *host, OpdockTensor **inputs,
                          OpdockError *error) {
     Random random = {(uint64_t)job->number};
     for (uint32_t i = 0; i < job->num_inputs; i++) {
         OPDOCK_TRY(draw_input(host, draft_of(job), i, &random, &inputs[i], error));
+        OPDOCK_TRY(inputs[i] ? change_form(whole_of(job), host, &inputs[i], error) : OPDOCK_OK);
     }
     return OPDOCK_OK;
 }
@@ -83,14 +133,15 @@ typedef struct Tensors {
     OpdockTensor *outputs[OPDOCK_MAX_ARGS];
     OpdockTensor *output_grads[OPDOCK_MAX_ARGS];
     OpdockTensor *input_grads[OPDOCK_MAX_ARGS];
+    OpdockTensor *output_tangents[OPDOCK_MAX_ARGS];
+    OpdockTensor *curvatures[OPDOCK_MAX_ARGS];
+    uint64_t steps; /* a digest of the shape rule's */
 } Tensors;
 
-static OpdockStatus copy_dense(OpdockHost *host, const OpdockTensor *source, OpdockTensor **copy,
+static OpdockStatus copy_dense(OpdockHost *host, OpdockTensor *source, OpdockTensor **copy,
                                OpdockError *error) {
-    const MXTensor *view = opdock_tensor_view(source);
-    OPDOCK_TRY(new_values(host, view, copy, error));
-    memcpy(opdock_tensor_view(*copy)->data, view->data, value_bytes(view));
-    return OPDOCK_OK;
+    OPDOCK_TRY(new_values(host, opdock_tensor_view(source), copy, error));
+    return opdock_tensor_copy_values(source, *copy, error);
 }
 
 /* The jobs take turns at the forms of an output's gradient: the output itself, a dense copy for the
@@ -124,6 +175,33 @@ static uint8_t choose_input_grad(const StressJob *job, const OpdockOpDef *op, ui
                : OPDOCK_GRAD_LIKE_INPUT;
 }
 
+static int64_t digest_step(void *digest, int32_t operation, int64_t a, int64_t b, int64_t c) {
+    uint64_t *steps = digest;
+    *steps = digest_words(*steps, (uint64_t[]){operation, a, b, c}, 4);
+    return (int64_t)*steps;
+}
+
+/* Not every operator has these. One that wrongly says so gives another digest. */
+static OpdockStatus unless_unsupported(OpdockStatus status) {
+    return status == OPDOCK_UNSUPPORTED ? OPDOCK_OK : status;
+}
+
+/* Each input that has a gradient is its own tangent. */
+static OpdockStatus run_tangents(OpdockBinding *binding, const OpdockInvocation *invocation,
+                                 OpdockGradients gradients, Tensors *tensors, OpdockError *error) {
+    OpdockTensor *along[OPDOCK_MAX_ARGS] = {0};
+    for (uint32_t i = 0; i < invocation->num_inputs; i++) {
+        along[i] = gradients.wanted[i] ? tensors->inputs[i] : NULL;
+    }
+    const OpdockTangents tangents = {.struct_size = sizeof tangents,
+                                     .input_tangents = along,
+                                     .output_tangents = tensors->output_tangents};
+    OPDOCK_TRY(unless_unsupported(opdock_tangent(binding, invocation, &tangents, error)));
+    gradients.input_tangents = along;
+    gradients.input_grads = tensors->curvatures;
+    return unless_unsupported(opdock_backward(binding, invocation, &gradients, error));
+}
+
 static OpdockStatus run_both_ways(const StressJob *job, OpdockHost *host, OpdockBinding *binding,
                                   Tensors *tensors, OpdockError *error) {
     const OpdockOpDef *op = opdock_binding_op(binding);
@@ -141,6 +219,8 @@ static OpdockStatus run_both_ways(const StressJob *job, OpdockHost *host, Opdock
                                    .outputs = tensors->outputs,
                                    .num_inputs = job->num_inputs,
                                    .num_outputs = op->outputs_count};
+    OPDOCK_TRY(unless_unsupported(
+        opdock_infer_sizes(binding, &invocation, digest_step, &tensors->steps, error)));
     OPDOCK_TRY(opdock_forward(binding, &invocation, error));
     if (!invocation.kernel->backward) {
         return OPDOCK_OK;
@@ -150,7 +230,10 @@ static OpdockStatus run_both_ways(const StressJob *job, OpdockHost *host, Opdock
                                        .output_grads = tensors->output_grads,
                                        .wanted = wanted,
                                        .input_grads = tensors->input_grads};
-    return opdock_backward(binding, &invocation, &gradients, error);
+    OPDOCK_TRY(opdock_backward(binding, &invocation, &gradients, error));
+    return whole_of(job)->has_tangents
+               ? run_tangents(binding, &invocation, gradients, tensors, error)
+               : OPDOCK_OK;
 }
 
 OpdockStatus perform(const StressJob *job, OpdockHost *host, OpdockBinding *binding,
@@ -161,10 +244,14 @@ OpdockStatus perform(const StressJob *job, OpdockHost *host, OpdockBinding *bind
     memcpy(tensors.inputs, inputs, num_inputs * sizeof(OpdockTensor *));
     const OpdockStatus status = run_both_ways(job, host, binding, &tensors, error);
     if (status == OPDOCK_OK) {
-        *digest = digest_tensors(0, tensors.copies, num_inputs);
+        *digest = digest_tensors(tensors.steps, tensors.copies, num_inputs);
         *digest = digest_tensors(*digest, tensors.outputs, num_outputs);
         *digest = digest_tensors(*digest, tensors.input_grads, num_inputs);
+        *digest = digest_tensors(*digest, tensors.output_tangents, num_outputs);
+        *digest = digest_tensors(*digest, tensors.curvatures, num_inputs);
     }
+    release_all(tensors.output_tangents, num_outputs);
+    release_all(tensors.curvatures, num_inputs);
     release_all(tensors.copies, num_inputs);
     release_all(tensors.input_grads, num_inputs);
     release_all(tensors.outputs, num_outputs);
@@ -207,6 +294,11 @@ static StressJob *plan_job(const Rig *rig, const Samples *samples, int number) {
         give_up(&journal, "out of memory");
     }
     whole->job.number = number;
+    Random forms =
+        random_stream(digest_bytes(0, rig->op->name, (int64_t)strlen(rig->op->name)), number);
+    whole->is_strided = random_one_in(&forms, 4);
+    whole->is_frozen = random_one_in(&forms, 3);
+    whole->has_tangents = random_one_in(&forms, 3);
     const bool is_taken = choose_call(&call, &whole->draft, rig, samples, number, &random) &&
                           rehearse(whole, &call, &error) == OPDOCK_OK;
     call_close(&call);

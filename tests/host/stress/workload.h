@@ -27,13 +27,15 @@ void free_jobs(StressJob **jobs);
 OpdockStatus bind_job(const StressJob *job, OpdockPlugin *plugin, OpdockBinding **binding,
                       OpdockError *error);
 
-/* The same inputs each time. They need releasing even after a failure. */
+/* The same inputs each time, which for some jobs are strided or frozen. They need releasing even
+ * after a failure. */
 OpdockStatus draw_inputs(const StressJob *job, OpdockHost *host, OpdockTensor **inputs,
                          OpdockError *error);
 void release_all(OpdockTensor **tensors, uint32_t count);
 
 /* Runs forward, on copies of the inputs that it mutates, and backward for every gradient that it
- * offers. The digest covers each bit of what they give. */
+ * offers. Some jobs go on to forward mode and the curvature. The digest covers each bit of what
+ * they give, and the steps of the shape rule. */
 OpdockStatus perform(const StressJob *job, OpdockHost *host, OpdockBinding *binding,
                      OpdockTensor *const *inputs, uint64_t *digest, OpdockError *error);
 
