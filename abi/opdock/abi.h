@@ -20,6 +20,16 @@
  *   - It never unwinds, exits or prints, and it may run on several threads at once. Only calls
  *     that share one state are serialised. Nor may a loop's body or a cache's fill unwind.
  *   - Pointers that it receives are valid until it returns, unless their comment says more.
+ *
+ * Threads
+ *   The comment above a function, here and in host.h, starts with the threads that may call it.
+ *   [any-thread]   Any thread, and several at once.
+ *   [call-thread]  Only the thread that called the host, before the host returns to it. A loop's
+ *                  body may not call it, even there. Other calls may be running on other threads.
+ *                  For an isolated plugin, a thread of the worker stands in for the caller's.
+ *   [loop-thread]  The threads that share a parallel loop, several at once, until it ends. They are
+ *                  the host's or the embedder's, and the calling thread may be one of them.
+ *   [signal-safe]  A signal handler too.
  */
 #ifndef OPDOCK_ABI_H
 #define OPDOCK_ABI_H
@@ -206,19 +216,19 @@ typedef struct OpdockCall {
 
 typedef struct OpResource OpResource;
 
-/* Runs one chunk of a parallel loop. No two chunks run at once with the same `worker`, which is
- * below OpResource.num_workers and so can pick a workspace. Results must not depend on it. */
+/* [loop-thread] Runs one chunk of a parallel loop. No two chunks run at once with the same
+ * `worker`, which is below OpResource.num_workers and so can pick a workspace. Results must not
+ * depend on it. */
 typedef void (*OpdockLoopBody)(void *arg, int64_t begin, int64_t end, int32_t worker);
 
-/* Writes the bytes of a cache entry. It may use every service, the cache included. */
+/* [call-thread] Writes the bytes of a cache entry. It may use every service, the cache included. */
 typedef OpdockStatus (*OpdockCacheFill)(void *arg, OpResource *res, void *bytes);
 
-/* The host's services. Forward and backward may use them all, other hooks only fail().
+/* The host's services. The hooks of a kernel may use them all, other hooks only fail().
  *
- * Call them on the hook's own thread and outside parallel_for(), unless their comment says
- * otherwise. One that fails returns NULL or a code, and has then failed the call with a message of
- * its own: the hook only needs to return. Sizes are a count and an item size, whose product the
- * host checks. A request for zero bytes succeeds. */
+ * One that fails returns NULL or a code, and has then failed the call with a message of its own:
+ * the hook only needs to return. Sizes are a count and an item size, whose product the host checks.
+ * A request for zero bytes succeeds. */
 struct OpResource {
     uint32_t struct_size;
     int32_t num_workers;
@@ -227,54 +237,55 @@ struct OpResource {
      * that forward got. */
     uint64_t random_key;
 
-    /* Fails the call and returns `code`. The host copies the message and puts the operator's name
-     * before it. The first failure stands. Any thread may call this. */
+    /* [any-thread] Fails the call and returns `code`. The host copies the message and puts the
+     * operator's name before it. The first failure stands. */
     OpdockStatus (*fail)(OpResource *res, OpdockStatus code, const char *message);
 
-    /* These return a new block of uninitialised scratch, which is released when the kernel returns
-     * (on a GPU, in stream order). CPU blocks are aligned to 64 bytes, GPU blocks to 256. */
+    /* [call-thread] These return a new block of uninitialised scratch, which is released when the
+     * kernel returns (on a GPU, in stream order). CPU blocks are aligned to 64 bytes, GPU blocks to
+     * 256. */
     void *(*alloc_cpu)(OpResource *res, int64_t count, int64_t item_size);
     void *(*alloc_gpu)(OpResource *res, int64_t count, int64_t item_size);
 
     /* The next three give memory to one of call->outputs or call->input_grads. First write into
      * its shape any dimension that inference left unknown. */
 
-    /* Makes room for a dense output's values. */
+    /* [call-thread] Makes room for a dense output's values. */
     OpdockStatus (*alloc_dense)(OpResource *res, MXTensor *output);
-    /* Makes room for `nnz` indices (entries, or rows if row_sparse), their values and indptr, all
-     * of which the kernel then writes. Calling it again resizes the output, keeps its contents and
-     * invalidates earlier pointers; the last count is final. If 32-bit indices prove too narrow,
-     * it fails and the host runs the kernel again with 64-bit ones. */
+    /* [call-thread] Makes room for `nnz` indices (entries, or rows if row_sparse), their values and
+     * indptr, all of which the kernel then writes. Calling it again resizes the output, keeps its
+     * contents and invalidates earlier pointers; the last count is final. If 32-bit indices prove
+     * too narrow, it fails and the host runs the kernel again with 64-bit ones. */
     OpdockStatus (*alloc_sparse)(OpResource *res, MXTensor *output, int64_t nnz);
-    /* Gives a sparse output the pattern of one of call->inputs, and room for values. Both have one
-     * storage type and shape (for row_sparse, one row count), or else one is csr, the other csc
-     * and their shapes are each other's reverse. */
+    /* [call-thread] Gives a sparse output the pattern of one of call->inputs, and room for values.
+     * Both have one storage type and shape (for row_sparse, one row count), or else one is csr, the
+     * other csc and their shapes are each other's reverse. */
     OpdockStatus (*share_pattern)(OpResource *res, MXTensor *output, const MXTensor *input);
 
-    /* Returns bytes, such as a transpose, that depend only on the pattern of `tensor`, which is a
-     * sparse input (or, in backward, output). If this plugin has stored none under `tag` on that
-     * kind of device, the host allocates them, aligned as scratch is, and calls `fill`. They are
-     * read-only from then on, and this call may use them until it returns. An
+    /* [call-thread] Returns bytes, such as a transpose, that depend only on the pattern of
+     * `tensor`, which is a sparse input (or, in backward, output). If this plugin has stored none
+     * under `tag` on that kind of device, the host allocates them, aligned as scratch is, and calls
+     * `fill`. They are read-only from then on, and this call may use them until it returns. An
      * OPDOCK_PATTERN_PREPARED pattern keeps them for later calls. Concurrent calls may each fill a
      * copy; one is kept. */
     const void *(*pattern_cache)(OpResource *res, const MXTensor *tensor, uint64_t tag,
                                  OpdockDeviceType where, int64_t count, int64_t item_size,
                                  OpdockCacheFill fill, void *arg);
 
-    /* Runs `body` on [0, grain), [grain, 2 grain) and so on up to `length`, in any order and on any
-     * threads, and waits for it. Chunks never depend on the number of threads, so neither need
-     * results. A body may call fail(), and parallel_for(), which then runs its chunks in order,
-     * on the body's thread and with its `worker`. Returns the call's failure, if there is one;
-     * chunks may then have been left out. */
+    /* [call-thread] [loop-thread] Runs `body` on [0, grain), [grain, 2 grain) and so on up to
+     * `length`, in any order and on any threads, and waits for it. Chunks never depend on the
+     * number of threads, so neither need results. A body may call fail(), and parallel_for(), which
+     * then runs its chunks in order, on the body's thread and with its `worker`. Returns the call's
+     * failure, if there is one; chunks may then have been left out. */
     OpdockStatus (*parallel_for)(OpResource *res, int64_t length, int64_t grain,
                                  OpdockLoopBody body, void *arg);
 
     /* Since ABI 1.1. */
 
-    /* This is pattern_cache() for bytes that depend on the values of `tensor` too, such as a copy
-     * in another order. It has tags of its own. A tensor with OPDOCK_VALUES_CONSTANT keeps the
-     * bytes for later calls, and for any other they last for this one. In both caches a matrix and
-     * its transposed view have separate entries, which all such views share. */
+    /* [call-thread] This is pattern_cache() for bytes that depend on the values of `tensor` too,
+     * such as a copy in another order. It has tags of its own. A tensor with OPDOCK_VALUES_CONSTANT
+     * keeps the bytes for later calls, and for any other they last for this one. In both caches a
+     * matrix and its transposed view have separate entries, which all such views share. */
     const void *(*value_cache)(OpResource *res, const MXTensor *tensor, uint64_t tag,
                                OpdockDeviceType where, int64_t count, int64_t item_size,
                                OpdockCacheFill fill, void *arg);
@@ -285,6 +296,7 @@ struct OpResource {
     int64_t shared_cache_bytes;
 };
 
+/* [call-thread] */
 typedef OpdockStatus (*OpdockHook)(const OpdockCall *call, OpResource *res);
 
 /* ---- Attributes ---------------------------------------------------------------------------- */
@@ -371,9 +383,6 @@ typedef struct OpdockArgDef {
 #define OPDOCK_KERNEL_INDEX32 0x1U      /* takes int32 patterns as well as int64 */
 #define OPDOCK_KERNEL_WRITES_GRADS 0x2U /* backward writes every value of each input gradient */
 
-/* This sets every bit of OpdockKernelDef.strided_inputs or strided_output_grads; since ABI 1.1. */
-#define OPDOCK_ALL_ARGS 0xFFFFFFFFFFFFFFFFULL
-
 /* One implementation of an operator. The first kernel that matches a call runs; nothing is
  * promoted or converted to make one match. All tensors of a call are on one device.
  *
@@ -394,6 +403,7 @@ typedef struct OpdockKernelDef {
     OpdockIsa isa;                /* the best instruction set that it has code for */
     uint32_t flags;
     uint32_t reserved;
+    /* [call-thread] */
     OpdockHook forward;
     OpdockHook backward; /* runs for calls that this kernel's forward ran; may be NULL */
 
@@ -401,18 +411,18 @@ typedef struct OpdockKernelDef {
      * values for the unread ones, and may use the same services. Neither runs for a binding whose
      * derivatives follow from OpdockOpDef.linear. */
 
-    /* This is forward mode. It writes the Jacobian times call->input_tangents into
+    /* [call-thread] This is forward mode. It writes the Jacobian times call->input_tangents into
      * call->output_tangents. */
     OpdockHook tangent;
-    /* This is called as backward is, but with call->input_tangents too. It writes into
-     * call->input_grads the derivative of backward's results along those tangents, as the outputs
-     * follow the inputs and call->output_grads stay fixed. That is the Hessian of
+    /* [call-thread] This is called as backward is, but with call->input_tangents too. It writes
+     * into call->input_grads the derivative of backward's results along those tangents, as the
+     * outputs follow the inputs and call->output_grads stay fixed. That is the Hessian of
      * <output_grads, f(inputs)> times the tangents. They start as zero, whatever the flags. */
     OpdockHook curvature;
 
     /* Since ABI 1.1. Bit i says that the kernel's hooks follow the strides of input i, or of the
      * gradient of output i, so the host makes no compact copy. No two elements of a mutated input
-     * overlap. Outputs and tangents are always compact. */
+     * overlap. Outputs and tangents are always compact. Bits past the last argument are ignored. */
     uint64_t strided_inputs;
     uint64_t strided_output_grads;
 } OpdockKernelDef;
@@ -458,23 +468,25 @@ typedef struct OpdockOpDef {
     uint32_t kernels_count;
     uint32_t kernels_stride;
 
-    /* Runs once for each binding, after the host has parsed the attributes. */
+    /* [call-thread] Runs once for each binding, after the host has parsed the attributes. */
     OpdockStatus (*parseAttrs)(OpdockSetup *setup, OpResource *res);
 
-    /* Inference checks the inputs and describes call->outputs: their ndim and shape, their dtype,
-     * their stype. It is pure, since the host remembers its answers, and sees no values or indices.
-     * Each output starts dense, with the shape and dtype of the first input that is no graph. An
-     * output dimension may be left OPDOCK_UNKNOWN for the kernel to fill in. An input's dimensions
-     * and count may be unknown too, when a compiler is asking. Without inferSType, the first kernel
-     * that takes the inputs decides; where it allows several, that same input's is preferred. */
+    /* [call-thread] Inference checks the inputs and describes call->outputs: their ndim and shape,
+     * their dtype, their stype. It is pure, since the host remembers its answers, and sees no
+     * values or indices. Each output starts dense, with the shape and dtype of the first input that
+     * is no graph. An output dimension may be left OPDOCK_UNKNOWN for the kernel to fill in. An
+     * input's dimensions and count may be unknown too, when a compiler is asking. Without
+     * inferSType, the first kernel that takes the inputs decides; where it allows several, that
+     * same input's is preferred. */
     OpdockHook inferShape; /* they run in this order, and each sees what the earlier ones wrote */
     OpdockHook inferType;
     OpdockHook inferSType;
 
-    /* A binding has one state on each device, made before its first call there from what inference
-     * saw. Later calls may have other shapes. What backward needs from one particular forward
-     * belongs in a saved output, not here. */
+    /* [call-thread] A binding has one state on each device, made before its first call there from
+     * what inference saw. Later calls may have other shapes. What backward needs from one
+     * particular forward belongs in a saved output, not here. */
     OpdockStatus (*createOpState)(const OpdockCall *call, OpResource *res, void **state);
+    /* [any-thread] Runs once for each state, when its binding is released. */
     void (*destroyOpState)(void *state, void *user);
 
     /* Valid calls, one a line, from which the checker and the benchmark draw their inputs:
@@ -600,11 +612,12 @@ typedef struct OpdockOpDef {
     const char *declaration;
 } OpdockOpDef;
 
-/* OpdockPluginDef.hints */
+/* OpdockPluginDef.hints; since ABI 1.1. They share no bit with an operator's, so one that is put in
+ * the wrong field is ignored. */
 /* Its kernels return at once when parallel_for() or either cache fails, and read nothing that
  * the loop was to write. So the host may fail any of their loops with OPDOCK_INTERRUPTED. It never
  * does that to an operator with a mutated input or a state. */
-#define OPDOCK_HINT_INTERRUPTIBLE 0x1U
+#define OPDOCK_PLUGIN_HINT_INTERRUPTIBLE 0x100000000ULL
 
 /* A descriptor, and all that it points to, stay unchanged while its plugin is loaded. */
 typedef struct OpdockPluginDef {
@@ -621,18 +634,19 @@ typedef struct OpdockPluginDef {
     uint64_t hints; /* since ABI 1.1; unlike a flag, one that the host does not know is ignored */
 } OpdockPluginDef;
 
-/* The type of a plugin's one export, `opdock_plugin`. It gets the host's ABI version and returns
- * the descriptor, or else NULL with a static message in *refusal. It may be called many times, from
- * any thread, by several hosts in one process. A plugin that has a later minor's flags to offer,
- * but can do without them, returns another descriptor to an earlier host. */
+/* [any-thread] The type of a plugin's one export, `opdock_plugin`. It gets the host's ABI version
+ * and returns the descriptor, or else NULL with a static message in *refusal. It may be called many
+ * times, by several hosts in one process. A plugin that has a later minor's flags to offer, but can
+ * do without them, returns another descriptor to an earlier host. */
 typedef const OpdockPluginDef *(*OpdockPluginEntry)(uint32_t abi_major, uint32_t abi_minor,
                                                     const char **refusal);
 
-/* The type of an adapter's one export, `opdock_adapter`. An adapter is a module in opdock/adapters,
- * beside opdock/plugins, that describes libraries written for some other host. A library with no
- * `opdock_plugin` is offered to each in turn, as a dlopen() handle. If it is of another kind, the
- * adapter returns OPDOCK_OK and leaves *def NULL. The rules for hooks apply. A descriptor must last
- * as long as the library; the host never unloads an adapter that has given one. */
+/* [call-thread] The type of an adapter's one export, `opdock_adapter`. An adapter is a module in
+ * opdock/adapters, beside opdock/plugins, that describes libraries written for some other host. A
+ * library with no `opdock_plugin` is offered to each in turn, as a dlopen() handle. If it is of
+ * another kind, the adapter returns OPDOCK_OK and leaves *def NULL. The rules for hooks apply. A
+ * descriptor must last as long as the library; the host never unloads an adapter that has given
+ * one. */
 typedef OpdockStatus (*OpdockAdapterEntry)(void *library, OpResource *res,
                                            const OpdockPluginDef **def);
 

@@ -28,12 +28,6 @@ template <typename Result> OPDOCK_ANYWHERE_ Result opdock_unsupported_() {
      : (dtype) == OPDOCK_FLOAT64 ? function<double>(__VA_ARGS__)                                   \
                                  : opdock_unsupported_<decltype(function<float>(__VA_ARGS__))>())
 
-/* The same, with function<OpdockFloat16> and function<OpdockBFloat16> as well. */
-#define OPDOCK_FOR_REAL(dtype, function, ...)                                                      \
-    ((dtype) == OPDOCK_FLOAT16    ? function<OpdockFloat16>(__VA_ARGS__)                           \
-     : (dtype) == OPDOCK_BFLOAT16 ? function<OpdockBFloat16>(__VA_ARGS__)                          \
-                                  : OPDOCK_FOR_FLOAT(dtype, function, __VA_ARGS__))
-
 /* These convert a stored element to the type to compute in: float for the halves, 64 bits for
  * integers, and otherwise its own. */
 template <typename Element> OPDOCK_ANYWHERE_ auto opdock_widen(Element value) {

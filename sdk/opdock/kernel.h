@@ -16,7 +16,9 @@
  *   OPDOCK_ONCE       1 in the first variant, so `#if OPDOCK_ONCE` holds what they all share.
  *                     The types above mean nothing there, so using one does not compile.
  *
- * <opdock/detail/vector.h> has the functions on those types.
+ * The functions on those types are opdock_widen, opdock_narrow, opdock_load, opdock_store,
+ * opdock_load_strided, opdock_store_strided, opdock_splat, opdock_select and opdock_sum, which
+ * detail/vector.h describes.
  *
  * nvcc can compile the same file, or another, for OPDOCK_CUDA. That has one variant for each dtype,
  * no vectors and no OPDOCK_LOOP, and includes <opdock/cuda.cuh>. It leaves OPDOCK_OP and

@@ -94,7 +94,7 @@ typedef OpdockStatus OpdockHookFunction(const OpdockCall *call, OpResource *res)
 #define OPDOCK_NEEDS_ABI_MINOR 0
 #endif
 
-/* Define this before the #include to set OpdockPluginDef.hints. Older hosts ignore hints. */
+/* Define this before the #include to set OPDOCK_PLUGIN_HINT_ bits. Older hosts ignore hints. */
 #ifndef OPDOCK_PLUGIN_HINTS
 #define OPDOCK_PLUGIN_HINTS 0
 #endif
@@ -209,7 +209,7 @@ static OpdockStatus opdock_parallel_for(OpResource *res, int64_t length, int64_t
 
 /* ---- Threads ------------------------------------------------------------------------------- */
 
-/* This is a body for opdock_parallel(). Of the services it may use fail(). */
+/* [loop-thread] This is a body for opdock_parallel(). Of the services it may use fail(). */
 typedef void OpdockCallBody(const OpdockCall *call, OpResource *res, void *shared, int64_t begin,
                             int64_t end, int32_t worker);
 

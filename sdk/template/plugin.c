@@ -2,7 +2,7 @@
  * and for each instruction set. */
 #define OPDOCK_DTYPES float16, bfloat16, float32, float64
 /* Lets Ctrl-C end a long loop. A hook of your own must then return as soon as a loop fails. */
-#define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE
+#define OPDOCK_PLUGIN_HINTS OPDOCK_PLUGIN_HINT_INTERRUPTIBLE
 #include <opdock/kernel.h>
 
 #if OPDOCK_ONCE

@@ -1,5 +1,6 @@
 // y = alpha x^2, and its gradient.
-#define OPDOCK_PLUGIN_HINTS OPDOCK_HINT_INTERRUPTIBLE // Ctrl-C makes parallel_for() throw.
+// Ctrl-C makes parallel_for() throw.
+#define OPDOCK_PLUGIN_HINTS OPDOCK_PLUGIN_HINT_INTERRUPTIBLE
 #include <opdock/plugin.hpp>
 
 using namespace opdock;

@@ -79,6 +79,32 @@ def test_the_headers_compile_alone_and_have_no_padding(tmp_path, compiler, flags
         assert (tmp_path / "out").stat().st_size > 0
 
 
+# ---- Threads ------------------------------------------------------------------------------------
+
+
+def untagged(text):
+    """The functions, callbacks and hooks whose comment names no thread. Those that follow each
+    other directly may share a comment."""
+    text = re.sub(r"^ *#(?:.*\\\n)*.*|(?<=;) +/\*.*\*/", "", text, flags=re.M)
+    is_tagged = False
+    for part in re.findall(r"/\*.*?\*/|\n\n|[^\s{};][^{};]*[{};]", text, flags=re.S):
+        if re.search(r"^(OPDOCK_API|OpdockHook) |^[^/]*\(\*\w+\)\(", part):
+            if not is_tagged:
+                yield part
+        else:
+            is_tagged = re.match(r"/\* \[(any|call|loop)-thread\] ", part)
+
+
+@pytest.mark.parametrize("part", ["abi", "host"])
+def test_each_function_says_which_threads_may_call_it(part):
+    text = (ROOT / HEADERS[part]).read_text()
+    assert list(untagged(text)) == []
+    tags = list(re.finditer(r"(?<=/\* )(\[\w+-thread\] )+", text))
+    assert len(tags) > 15
+    for tag in tags:
+        assert list(untagged(text[: tag.start()] + text[tag.end() :])), text[tag.end() :][:80]
+
+
 # ---- Older and newer ----------------------------------------------------------------------------
 
 

@@ -45,19 +45,19 @@ static Wide floor_quotient(Wide a, Wide b) {
 
 static Wide combine(int32_t operation, Wide a, Wide b) {
     switch (operation) {
-    case OPDOCK_SIZE_ADD:
+    case OPDOCK_STEP_ADD:
         return a + b;
-    case OPDOCK_SIZE_SUB:
+    case OPDOCK_STEP_SUB:
         return a - b;
-    case OPDOCK_SIZE_MUL:
+    case OPDOCK_STEP_MUL:
         return a * b;
-    case OPDOCK_SIZE_DIV:
+    case OPDOCK_STEP_DIV:
         return floor_quotient(a, b);
-    case OPDOCK_SIZE_MOD:
+    case OPDOCK_STEP_MOD:
         return a - b * floor_quotient(a, b);
-    case OPDOCK_SIZE_MIN:
+    case OPDOCK_STEP_MIN:
         return a < b ? a : b;
-    case OPDOCK_SIZE_MAX:
+    case OPDOCK_STEP_MAX:
         return a > b ? a : b;
     default:
         EXPECT(a == b || a == 1 || b == 1);
@@ -73,18 +73,18 @@ static Wide value_at(const Replay *replay, int64_t token) {
 static Wide input_value(const Replay *replay, int32_t operation, int64_t input, int64_t axis) {
     EXPECT(input >= 0 && input < NUM_INPUTS && replay->call->inputs[input]);
     const MXTensor *view = opdock_tensor_view(replay->call->inputs[input]);
-    EXPECT(operation == OPDOCK_SIZE_INPUT ? axis < view->ndim : view->stype == OPDOCK_CSR);
-    const int64_t size = operation == OPDOCK_SIZE_INPUT ? view->shape[axis] : view->count;
+    EXPECT(operation == OPDOCK_STEP_INPUT ? axis < view->ndim : view->stype == OPDOCK_CSR);
+    const int64_t size = operation == OPDOCK_STEP_INPUT ? view->shape[axis] : view->count;
     return size == OPDOCK_UNKNOWN ? NO_VALUE : size;
 }
 
 static void check_fact(Replay *replay, int32_t operation, int64_t a, int64_t b, int64_t c) {
-    if (operation == OPDOCK_SIZE_EQUAL || operation == OPDOCK_SIZE_AT_MOST) {
+    if (operation == OPDOCK_STEP_EQUAL || operation == OPDOCK_STEP_AT_MOST) {
         const Wide left = value_at(replay, a);
         const Wide right = value_at(replay, b);
         EXPECT(left == NO_VALUE || right == NO_VALUE || left == right ||
-               (operation == OPDOCK_SIZE_AT_MOST && left < right));
-    } else if (operation == OPDOCK_SIZE_OUTPUT) {
+               (operation == OPDOCK_STEP_AT_MOST && left < right));
+    } else if (operation == OPDOCK_STEP_OUTPUT) {
         const MXTensor *output = opdock_tensor_view(replay->call->outputs[a]);
         const Wide size = value_at(replay, c);
         EXPECT(b < output->ndim);
@@ -97,21 +97,21 @@ static void check_fact(Replay *replay, int32_t operation, int64_t a, int64_t b, 
 static int64_t replay_step(void *context, int32_t operation, int64_t a, int64_t b, int64_t c) {
     Replay *replay = context;
     Wide value = NO_VALUE;
-    if (operation > OPDOCK_SIZE_UNKNOWN) {
+    if (operation > OPDOCK_STEP_UNKNOWN) {
         check_fact(replay, operation, a, b, c);
         return -1;
     }
-    if (operation == OPDOCK_SIZE_NUMBER || operation == OPDOCK_SIZE_ATTR) {
-        value = operation == OPDOCK_SIZE_NUMBER ? a : b;
-    } else if (operation < OPDOCK_SIZE_ATTR) {
+    if (operation == OPDOCK_STEP_NUMBER || operation == OPDOCK_STEP_ATTR) {
+        value = operation == OPDOCK_STEP_NUMBER ? a : b;
+    } else if (operation < OPDOCK_STEP_ATTR) {
         value = input_value(replay, operation, a, b);
-    } else if (operation != OPDOCK_SIZE_UNKNOWN) {
+    } else if (operation != OPDOCK_STEP_UNKNOWN) {
         const Wide left = value_at(replay, a);
         const Wide right = value_at(replay, b);
         value = left == NO_VALUE || right == NO_VALUE ? NO_VALUE : combine(operation, left, right);
     }
     EXPECT(replay->count < MOST_STEPS);
-    replay->has_unknown |= operation == OPDOCK_SIZE_MUL && value >= NO_VALUE; /* a huge dense nnz */
+    replay->has_unknown |= operation == OPDOCK_STEP_MUL && value >= NO_VALUE; /* a huge dense nnz */
     values[replay->count] = value < INT64_MIN || value > INT64_MAX ? NO_VALUE : value;
     return replay->count++;
 }

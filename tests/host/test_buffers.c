@@ -123,13 +123,11 @@ static void each_part_is_asked_for_once_at_its_final_size(void **state) {
     for (int round = 0; round < 600; round++) {
         const OpdockStorage stype = round % 4;
         const int way = round / 4 % WAYS;
-        const bool narrow = random_below(2);
         OpdockTensor *x = stored_as(stype, random_matrix(random_below(6), random_below(5)),
                                     forms[random_below(3)]);
         Runtime runtime = {0};
         Call *call =
             in_runtime(&runtime, CALL(copier(way, random_below(2) ? OPDOCK_KERNEL_INDEX32 : 0), x));
-        call->invocation.flags |= narrow ? OPDOCK_ALLOCATE_INDEX32 : 0;
         const MXTensor *y = VIEW(result(call));
         OpdockTensor *const *parts = runtime.parts[0];
         assert_int_equal(runtime.asked, stype > OPDOCK_ROW_SPARSE ? 3 : 1 + stype);
@@ -139,7 +137,7 @@ static void each_part_is_asked_for_once_at_its_final_size(void **state) {
         assert_true(way != SHARES || written == y->data);
         for (uint32_t part = OPDOCK_PART_INDPTR; part <= OPDOCK_PART_INDICES; part++) {
             const MXTensor *array = parts[part] ? VIEW(parts[part]) : NULL;
-            assert_true(!array || array->dtype == (narrow ? OPDOCK_INT32 : OPDOCK_INT64));
+            assert_true(!array || array->dtype == OPDOCK_INT64);
             for (int64_t i = 0; array && i < array->count; i++) {
                 opdock_set_index(array->data, array->dtype, i, -1);
             }
@@ -247,11 +245,6 @@ static void a_second_run_with_wide_indices_asks_for_nothing_again(void **state) 
         assert_int_equal(runs, 2);
         EQUAL(assemble(runtime.parts[0], y), x);
         assert_true(*(int64_t *)VIEW(runtime.parts[1][OPDOCK_PART_INDICES])->data == 1LL << 39);
-
-        runtime = (Runtime){0};
-        Call *call = in_runtime(&runtime, CALL(bind_op(&u->op, ""), x));
-        call->invocation.flags = OPDOCK_ALLOCATE_INDEX32;
-        FAILS(forward(call), OPDOCK_UNSUPPORTED, "need 64 bits, but the caller takes 32");
     }
 }
 

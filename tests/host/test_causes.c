@@ -7,9 +7,8 @@
 #define HOOK(name) static OpdockStatus name(const OpdockCall *call, OpResource *res)
 
 static void check_cause(OpdockCause cause, OpdockFacts expected) {
-    OpdockFacts facts = {.struct_size = sizeof facts, .service = "stale", .limit = 77};
+    OpdockFacts facts = {.struct_size = sizeof facts, .array = "stale", .limit = 77};
     assert_int_equal(opdock_error_cause(&error, &facts), cause);
-    assert_string_equal(facts.service ?: "NULL", expected.service ?: "NULL");
     assert_string_equal(facts.argument ?: "NULL", expected.argument ?: "NULL");
     assert_string_equal(facts.array ?: "NULL", expected.array ?: "NULL");
     assert_int_equal(facts.position, expected.position);
@@ -57,12 +56,13 @@ HOOK(nest_a_loop_on_another_thread) {
 
 static void a_service_on_the_wrong_thread_is_named(void **state) {
     OK(opdock_host_set_threads(host, 4, &error));
-    FAILS(run("csr->dense", allocate_inside_a_loop), OPDOCK_BAD_PLUGIN, "inside parallel_for");
-    HAS_CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .service = "alloc_cpu");
+    FAILS(run("csr->dense", allocate_inside_a_loop), OPDOCK_BAD_PLUGIN,
+          "alloc_cpu was called inside parallel_for");
+    HAS_CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .argument = NULL);
     FAILS(run("csr->dense", loop_on_another_thread), OPDOCK_BAD_PLUGIN, "the kernel's");
-    HAS_CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .service = "parallel_for");
+    HAS_CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .argument = NULL);
     FAILS(run("csr->dense", nest_a_loop_on_another_thread), OPDOCK_BAD_PLUGIN, "the loop's");
-    HAS_CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .service = "parallel_for");
+    HAS_CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .argument = NULL);
 }
 
 HOOK(do_nothing) {

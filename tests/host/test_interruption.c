@@ -71,7 +71,7 @@ static void a_loop_stops_at_the_next_chunk(void **state) {
         FAILS(run(op, sizeof(OpdockPluginDef), UINT64_MAX, 1), OPDOCK_INTERRUPTED, "interrupted");
         assert_true(chunks_run == 7 && questions == 8);
         patience = CHUNKS;
-        OK(run(op, sizeof(OpdockPluginDef), OPDOCK_HINT_INTERRUPTIBLE, 4));
+        OK(run(op, sizeof(OpdockPluginDef), OPDOCK_PLUGIN_HINT_INTERRUPTIBLE, 4));
         assert_int_equal(chunks_run, CHUNKS);
     }
 }
@@ -91,7 +91,7 @@ static void an_update_of_an_input_or_a_state_finishes(void **state) {
         Unary *updating = unary("dense->dense", loop);
         updating->input.flags = stateful ? 0 : OPDOCK_ARG_MUTATED;
         updating->op.createOpState = stateful ? create_state : NULL;
-        OK(run(&updating->op, sizeof(OpdockPluginDef), OPDOCK_HINT_INTERRUPTIBLE, 1));
+        OK(run(&updating->op, sizeof(OpdockPluginDef), OPDOCK_PLUGIN_HINT_INTERRUPTIBLE, 1));
         assert_true(chunks_run == CHUNKS && questions == 0);
     }
 }

@@ -15,14 +15,14 @@ from opdock import _native as native
 PAGE = Path(__file__).resolve().parents[2] / "docs/write/shapes.md"
 ATTRIBUTES = ["rule", "inputs", "outputs", "k", "pad", "size", "dim", "flip"]
 OPERATIONS = {
-    native.SIZE_ADD: operator.add,
-    native.SIZE_SUB: operator.sub,
-    native.SIZE_MUL: operator.mul,
-    native.SIZE_DIV: operator.floordiv,
-    native.SIZE_MOD: operator.mod,
-    native.SIZE_MIN: min,
-    native.SIZE_MAX: max,
-    native.SIZE_BROADCAST: lambda a, b: np.broadcast_shapes((a,), (b,))[0],
+    native.STEP_ADD: operator.add,
+    native.STEP_SUB: operator.sub,
+    native.STEP_MUL: operator.mul,
+    native.STEP_DIV: operator.floordiv,
+    native.STEP_MOD: operator.mod,
+    native.STEP_MIN: min,
+    native.STEP_MAX: max,
+    native.STEP_BROADCAST: lambda a, b: np.broadcast_shapes((a,), (b,))[0],
 }
 
 
@@ -47,20 +47,20 @@ class Ruled:
         values, shape = [], []
         for operation, a, b, c in native.size_steps(self.binding, self.inputs):
             value = None
-            if operation == native.SIZE_NUMBER:
+            if operation == native.STEP_NUMBER:
                 value = a
-            elif operation == native.SIZE_INPUT:
+            elif operation == native.STEP_INPUT:
                 value = shapes[a][b]
-            elif operation == native.SIZE_ATTR:
+            elif operation == native.STEP_ATTR:
                 value = attributes[ATTRIBUTES[a]]
             elif operation in OPERATIONS:
                 value = attempt(OPERATIONS[operation], values[a], values[b])
                 if value is None:
                     return None
-            elif operation == native.SIZE_OUTPUT:
+            elif operation == native.STEP_OUTPUT:
                 shape.append(values[c])
-            elif operation in (native.SIZE_EQUAL, native.SIZE_AT_MOST):
-                compare = operator.eq if operation == native.SIZE_EQUAL else operator.le
+            elif operation in (native.STEP_EQUAL, native.STEP_AT_MOST):
+                compare = operator.eq if operation == native.STEP_EQUAL else operator.le
                 if not compare(values[a], values[b]):
                     return None
             values.append(value)

@@ -309,33 +309,33 @@ static int64_t transcribe(void *context, int32_t operation, int64_t a, int64_t b
     char text[64];
     char *fact = told->facts + strlen(told->facts);
 #define VALUE(token) told->values[-(token)-1]
-    if (operation == OPDOCK_SIZE_NUMBER) {
+    if (operation == OPDOCK_STEP_NUMBER) {
         (void)sprintf(text, "%d", (int)a);
-    } else if (operation == OPDOCK_SIZE_INPUT) {
+    } else if (operation == OPDOCK_STEP_INPUT) {
         (void)sprintf(text, "%s%d", inputs[a].name, (int)b);
-    } else if (operation == OPDOCK_SIZE_INPUT_NNZ) {
+    } else if (operation == OPDOCK_STEP_INPUT_NNZ) {
         (void)sprintf(text, "#%s", inputs[a].name);
-    } else if (operation == OPDOCK_SIZE_ATTR) {
+    } else if (operation == OPDOCK_STEP_ATTR) {
         (void)sprintf(text, "%s:%d", attrs[a].name, (int)b);
-    } else if (operation <= OPDOCK_SIZE_BROADCAST) {
-        (void)sprintf(text, "(%.25s%s%.25s)", VALUE(a), signs[operation - OPDOCK_SIZE_ADD],
+    } else if (operation <= OPDOCK_STEP_BROADCAST) {
+        (void)sprintf(text, "(%.25s%s%.25s)", VALUE(a), signs[operation - OPDOCK_STEP_ADD],
                       VALUE(b));
-    } else if (operation == OPDOCK_SIZE_UNKNOWN) {
+    } else if (operation == OPDOCK_STEP_UNKNOWN) {
         (void)sprintf(text, "?%d<=%.40s", told->count, b ? VALUE(a) : "inf");
-    } else if (operation <= OPDOCK_SIZE_AT_MOST) {
+    } else if (operation <= OPDOCK_STEP_AT_MOST) {
         return sprintf(fact, "%s%s%s ", VALUE(a),
-                       operation == OPDOCK_SIZE_EQUAL ? "==" : "<=", VALUE(b));
-    } else if (operation == OPDOCK_SIZE_CHOSEN_BY) {
+                       operation == OPDOCK_STEP_EQUAL ? "==" : "<=", VALUE(b));
+    } else if (operation == OPDOCK_STEP_CHOSEN_BY) {
         return sprintf(fact, "by:%s ", attrs[a].name);
-    } else if (operation == OPDOCK_SIZE_OUTPUT) {
+    } else if (operation == OPDOCK_STEP_OUTPUT) {
         return sprintf(fact, "%s%d=%s ", outputs[a].name, (int)b, VALUE(c));
-    } else if (operation == OPDOCK_SIZE_OUTPUT_NNZ) {
+    } else if (operation == OPDOCK_STEP_OUTPUT_NNZ) {
         return sprintf(fact, "#%s=%s ", outputs[a].name, VALUE(c));
-    } else if (operation == OPDOCK_SIZE_OUTPUT_PATTERN) {
+    } else if (operation == OPDOCK_STEP_OUTPUT_PATTERN) {
         return sprintf(fact, "%s:like:%s ", outputs[a].name, inputs[b].name);
-    } else if (operation == OPDOCK_SIZE_NAME) {
+    } else if (operation == OPDOCK_STEP_NAME) {
         return sprintf(told->names + strlen(told->names), "%s@%d+%d ", VALUE(a), (int)b, (int)c);
-    } else if (operation == OPDOCK_SIZE_BOUND) {
+    } else if (operation == OPDOCK_STEP_BOUND) {
         return sprintf(fact, "%s:%d:%s ", inputs[a].name, (int)c,
                        c & OPDOCK_BOUND_REAL ? "real" : VALUE(b));
     } else {

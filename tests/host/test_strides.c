@@ -196,7 +196,7 @@ static OpdockStatus expect_no_strides(const OpdockCall *call, OpResource *res) {
 
 static void a_kernel_that_follows_strides_gets_the_same_values(void **state) {
     Unary *u = unary("dense->dense", gather);
-    u->kernel.strided_inputs = OPDOCK_ALL_ARGS;
+    u->kernel.strided_inputs = UINT64_MAX;
     u->op.inferShape = expect_no_strides;
     OpdockBinding *binding = bind_op(&u->op, "");
     for (int round = 0; round < 1000; round++) {
@@ -311,7 +311,7 @@ static void interleaved_slices_of_a_large_array_are_told_apart(void **state) {
     const int64_t block[] = {SIDE * sizeof(double), 8};
     const int64_t turned[] = {8, SIDE * sizeof(double)};
     const int64_t alternate[] = {SIDE * sizeof(double), 16};
-    OpdockBinding *binding = incrementer(OPDOCK_ALL_ARGS);
+    OpdockBinding *binding = incrementer(UINT64_MAX);
     OpdockTensor *left = wrap(numbers, SIDE, 300, block, 0);
     OK(forward(CALL(binding, left, wrap(numbers + 300, 700, SIDE, turned, 0))));
     FAILS(forward(CALL(binding, left, wrap(numbers + 299, 700, SIDE, turned, 0))), OPDOCK_INVALID,

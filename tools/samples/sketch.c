@@ -137,7 +137,7 @@ static int64_t draw_size(const Terms *terms, int attempt, Random *random) {
         return random_between(random, 2, 6);
     }
     const Term *term = &terms->all[random_between(random, 1, terms->count)];
-    if (term->operation == OPDOCK_SIZE_NUMBER && term->number > 1 && term->number < INT32_MAX) {
+    if (term->operation == OPDOCK_STEP_NUMBER && term->number > 1 && term->number < INT32_MAX) {
         return term->number * random_between(random, 1, 2) + random_below(random, 3) / 2;
     }
     return random_between(random, attempt < SOLVE_ATTEMPTS / 2 ? 2 : 0, 4 + attempt / 16);
@@ -196,8 +196,8 @@ static bool try_form(Sketch *sketch, int variable, int scale, int offset) {
     Terms *terms = &sketch->terms;
     const int count = terms->count;
     int form = new_name(sketch, scale || offset ? 0 : variable);
-    form = scale ? term_join(terms, OPDOCK_SIZE_MUL, scale, form) : form;
-    form = offset ? term_join(terms, OPDOCK_SIZE_ADD, form, offset) : form;
+    form = scale ? term_join(terms, OPDOCK_STEP_MUL, scale, form) : form;
+    form = offset ? term_join(terms, OPDOCK_STEP_ADD, form, offset) : form;
     terms->all[variable].form = form;
     if (form && line_holds(sketch)) {
         sketch->num_names++;

@@ -14,7 +14,7 @@ int term_add(Terms *terms, Term term) {
 }
 
 int term_number(Terms *terms, int64_t number) {
-    return term_add(terms, (Term){OPDOCK_SIZE_NUMBER, .number = number});
+    return term_add(terms, (Term){OPDOCK_STEP_NUMBER, .number = number});
 }
 
 int term_join(Terms *terms, int32_t operation, int left, int right) {
@@ -53,19 +53,19 @@ int64_t size_arithmetic(int32_t operation, int64_t a, int64_t b) {
     const bool divides = b != 0 && !(a == INT64_MIN && b == -1);
     const bool rounds_down = divides && a % b != 0 && (a < 0) != (b < 0);
     switch (operation) {
-    case OPDOCK_SIZE_ADD:
+    case OPDOCK_STEP_ADD:
         return (int64_t)((uint64_t)a + (uint64_t)b);
-    case OPDOCK_SIZE_SUB:
+    case OPDOCK_STEP_SUB:
         return (int64_t)((uint64_t)a - (uint64_t)b);
-    case OPDOCK_SIZE_MUL:
+    case OPDOCK_STEP_MUL:
         return (int64_t)((uint64_t)a * (uint64_t)b);
-    case OPDOCK_SIZE_DIV:
+    case OPDOCK_STEP_DIV:
         return divides ? a / b - rounds_down : 0;
-    case OPDOCK_SIZE_MOD:
+    case OPDOCK_STEP_MOD:
         return divides ? a % b + (rounds_down ? b : 0) : 0;
-    case OPDOCK_SIZE_MIN:
+    case OPDOCK_STEP_MIN:
         return a < b ? a : b;
-    case OPDOCK_SIZE_MAX:
+    case OPDOCK_STEP_MAX:
         return a > b ? a : b;
     default:
         return a == 1 ? b : a;
@@ -101,12 +101,12 @@ Phrase term_text(const Terms *terms, int term, const char *prefix) {
         return each->word ? phrase("%.*s", (int)word_length(each->word), each->word)
                           : phrase("%s%" PRId64, prefix, each->number);
     }
-    if ((each->operation == OPDOCK_SIZE_ADD || each->operation == OPDOCK_SIZE_MUL) &&
+    if ((each->operation == OPDOCK_STEP_ADD || each->operation == OPDOCK_STEP_MUL) &&
         term_has(terms, term, 0)) {
         const Phrase left = term_text(terms, each->left, prefix);
         const Phrase right = term_text(terms, each->right, prefix);
         if (*left.text != '-' && *right.text != '-') {
-            return each->operation == OPDOCK_SIZE_ADD ? phrase("%s+%s", left.text, right.text)
+            return each->operation == OPDOCK_STEP_ADD ? phrase("%s+%s", left.text, right.text)
                                                       : multiply_out(left.text, right.text);
         }
     }
@@ -141,9 +141,9 @@ static void invert(Terms *terms, int term) {
     }
     invert(terms, each.left);
     invert(terms, each.right);
-    if (each.operation == OPDOCK_SIZE_SUB || each.operation == OPDOCK_SIZE_DIV) {
+    if (each.operation == OPDOCK_STEP_SUB || each.operation == OPDOCK_STEP_DIV) {
         const int32_t inverse =
-            each.operation == OPDOCK_SIZE_SUB ? OPDOCK_SIZE_ADD : OPDOCK_SIZE_MUL;
+            each.operation == OPDOCK_STEP_SUB ? OPDOCK_STEP_ADD : OPDOCK_STEP_MUL;
         const int result = term_add(terms, (Term){.operation = TERM_VARIABLE});
         if (define(terms, each.left, term_join(terms, inverse, result, each.right))) {
             terms->all[term].definition = result;
@@ -200,35 +200,35 @@ static void note_end(Terms *terms, int64_t input, int64_t bound, int64_t flags) 
 int64_t terms_record(void *context, int32_t operation, int64_t a, int64_t b, int64_t c) {
     Terms *terms = context;
     switch (operation) {
-    case OPDOCK_SIZE_NUMBER:
+    case OPDOCK_STEP_NUMBER:
         return term_number(terms, a);
-    case OPDOCK_SIZE_INPUT:
-    case OPDOCK_SIZE_INPUT_NNZ:
-        return term_of_size(terms, (int)a, operation == OPDOCK_SIZE_INPUT ? (int)b : NNZ_AXIS);
-    case OPDOCK_SIZE_ATTR:
+    case OPDOCK_STEP_INPUT:
+    case OPDOCK_STEP_INPUT_NNZ:
+        return term_of_size(terms, (int)a, operation == OPDOCK_STEP_INPUT ? (int)b : NNZ_AXIS);
+    case OPDOCK_STEP_ATTR:
         return attr_term(terms, a, b);
-    case OPDOCK_SIZE_CHOSEN_BY: /* With another value the steps would be others. */
+    case OPDOCK_STEP_CHOSEN_BY: /* With another value the steps would be others. */
         terms->given_attrs &= ~(UINT64_C(1) << a);
         (void)define(terms, terms->attrs[a],
                      term_number(terms, terms->all[terms->attrs[a]].number));
         return 0;
-    case OPDOCK_SIZE_BROADCAST:
+    case OPDOCK_STEP_BROADCAST:
         return broadcast(terms, (int)a, (int)b);
-    case OPDOCK_SIZE_EQUAL:
-    case OPDOCK_SIZE_AT_MOST:
+    case OPDOCK_STEP_EQUAL:
+    case OPDOCK_STEP_AT_MOST:
         note_bound(terms, term_join(terms, TERM_REQUIREMENT, (int)a, (int)b));
-        if (operation == OPDOCK_SIZE_EQUAL) {
+        if (operation == OPDOCK_STEP_EQUAL) {
             equate(terms, (int)a, (int)b);
         }
         return 0;
-    case OPDOCK_SIZE_NAME:
+    case OPDOCK_STEP_NAME:
         terms->all[a].word = terms->rule ? terms->rule + b : NULL;
         return 0;
-    case OPDOCK_SIZE_BOUND:
+    case OPDOCK_STEP_BOUND:
         note_end(terms, a, b, c);
         return 0;
     default:
-        return operation >= OPDOCK_SIZE_ADD && operation <= OPDOCK_SIZE_MAX
+        return operation >= OPDOCK_STEP_ADD && operation <= OPDOCK_STEP_MAX
                    ? term_join(terms, operation, (int)a, (int)b)
                    : 0;
     }

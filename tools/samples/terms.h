@@ -6,7 +6,7 @@
 
 enum { MAX_TERMS = 2048, NNZ_AXIS = OPDOCK_MAX_RANK };
 
-/* These are operations besides OPDOCK_SIZE_NUMBER and the arithmetic ones. */
+/* These are operations besides OPDOCK_STEP_NUMBER and the arithmetic ones. */
 enum { TERM_VARIABLE = -1, TERM_NAME = -2, TERM_REQUIREMENT = -3 };
 
 /* A term is known by its place, and place 0 stands for none. */
@@ -74,7 +74,7 @@ Phrase term_text(const Terms *terms, int term, const char *prefix);
 /* Works out an arithmetic step. What overflows, or divides by zero, is of no use but harmless. */
 int64_t size_arithmetic(int32_t operation, int64_t a, int64_t b);
 
-/* Returns the bound of an OPDOCK_SIZE_BOUND step with OPDOCK_BOUND_REAL. */
+/* Returns the bound of an OPDOCK_STEP_BOUND step with OPDOCK_BOUND_REAL. */
 static inline double real_of_bits(int64_t bits) {
     double real = 0;
     memcpy(&real, &bits, sizeof real);

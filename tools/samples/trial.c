@@ -66,14 +66,14 @@ static bool keeps_bound(const DraftTensor *input, double bound, int64_t flags) {
 static int64_t inspect_step(void *context, int32_t operation, int64_t a, int64_t b, int64_t c) {
     Inspection *inspection = context;
     const DraftTensor *inputs = inspection->draft->inputs;
-    if (operation == OPDOCK_SIZE_BOUND && !inputs[a].is_graph && draft_count(&inputs[a])) {
+    if (operation == OPDOCK_STEP_BOUND && !inputs[a].is_graph && draft_count(&inputs[a])) {
         inspection->strays |=
             !keeps_bound(&inputs[a], c & OPDOCK_BOUND_REAL ? real_of_bits(b) : (double)b, c);
     }
-    return operation == OPDOCK_SIZE_NUMBER      ? a
-           : operation == OPDOCK_SIZE_INPUT     ? inputs[a].shape[b]
-           : operation == OPDOCK_SIZE_INPUT_NNZ ? inputs[a].nnz
-           : operation == OPDOCK_SIZE_ATTR      ? b
+    return operation == OPDOCK_STEP_NUMBER      ? a
+           : operation == OPDOCK_STEP_INPUT     ? inputs[a].shape[b]
+           : operation == OPDOCK_STEP_INPUT_NNZ ? inputs[a].nnz
+           : operation == OPDOCK_STEP_ATTR      ? b
                                                 : size_arithmetic(operation, a, b);
 }
 

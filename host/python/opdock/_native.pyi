@@ -43,26 +43,26 @@ HINT_PIECEWISE_LINEAR: int
 HINT_IGNORES_KEY: int
 INPUT: int
 OUTPUT: int
-SIZE_NUMBER: int
-SIZE_INPUT: int
-SIZE_INPUT_NNZ: int
-SIZE_ATTR: int
-SIZE_ADD: int
-SIZE_SUB: int
-SIZE_MUL: int
-SIZE_DIV: int
-SIZE_MOD: int
-SIZE_MIN: int
-SIZE_MAX: int
-SIZE_BROADCAST: int
-SIZE_UNKNOWN: int
-SIZE_EQUAL: int
-SIZE_AT_MOST: int
-SIZE_CHOSEN_BY: int
-SIZE_OUTPUT: int
-SIZE_OUTPUT_NNZ: int
-SIZE_OUTPUT_PATTERN: int
-SIZE_BATCH: int
+STEP_NUMBER: int
+STEP_INPUT: int
+STEP_INPUT_NNZ: int
+STEP_ATTR: int
+STEP_ADD: int
+STEP_SUB: int
+STEP_MUL: int
+STEP_DIV: int
+STEP_MOD: int
+STEP_MIN: int
+STEP_MAX: int
+STEP_BROADCAST: int
+STEP_UNKNOWN: int
+STEP_EQUAL: int
+STEP_AT_MOST: int
+STEP_CHOSEN_BY: int
+STEP_OUTPUT: int
+STEP_OUTPUT_NNZ: int
+STEP_OUTPUT_PATTERN: int
+STEP_BATCH: int
 
 # This comes before any other function.
 def create_host(error_type: type, note_warning: Callable[[str], None], /) -> None: ...

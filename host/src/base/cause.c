@@ -4,7 +4,7 @@
 
 /* This has no padding, and no pointer, so that any copy of an error is whole. */
 typedef struct StoredCause {
-    char service[32], argument[128], array[16];
+    char argument[128], array[16];
     int64_t kind, position, value, limit;
     uint64_t seal;
 } StoredCause;
@@ -39,7 +39,6 @@ void cause_store(OpdockError *error, const Cause *cause) {
                           .position = cause->position,
                           .value = cause->value,
                           .limit = cause->limit};
-    store_name(stored.service, sizeof stored.service, cause->service);
     store_name(stored.argument, sizeof stored.argument, cause->argument);
     store_name(stored.array, sizeof stored.array, cause->array);
     error->message[STORED_AT - 1] = '\0';
@@ -59,7 +58,6 @@ bool cause_load(const OpdockError *error, Cause *cause) {
         return false;
     }
     *cause = (Cause){.kind = (OpdockCause)stored.kind,
-                     .service = name_within(error, offsetof(StoredCause, service)),
                      .argument = name_within(error, offsetof(StoredCause, argument)),
                      .array = name_within(error, offsetof(StoredCause, array)),
                      .position = stored.position,

@@ -10,11 +10,11 @@
 /* The fields after `kind` are those of OpdockFacts. */
 typedef struct Cause {
     OpdockCause kind;
-    const char *service, *argument, *array;
+    const char *argument, *array;
     int64_t position, value, limit;
 } Cause;
 
-/* Makes a `const Cause *` from a kind and some fields: CAUSE(OPDOCK_CAUSE_X, .service = name). */
+/* Makes a `const Cause *` from a kind and some fields: CAUSE(OPDOCK_CAUSE_X, .argument = name). */
 #define CAUSE(...) (&(const Cause){.kind = __VA_ARGS__})
 
 /* Gives a cause to an error whose text is complete, which is cut short if it lies in the way. The

@@ -10,7 +10,6 @@ OpdockCause opdock_error_cause(const OpdockError *error, OpdockFacts *facts) {
     }
     if (facts) {
         const OpdockFacts known = {.struct_size = facts->struct_size,
-                                   .service = cause.service,
                                    .argument = cause.argument,
                                    .array = cause.array,
                                    .position = cause.position,

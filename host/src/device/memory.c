@@ -17,7 +17,7 @@
 /* Sizes are rounded up to one of four classes for each power of two, which wastes a fifth at most,
  * and nothing where the pages are never touched. */
 enum { SMALLEST_BITS = 8, LARGEST_BITS = 47, CLASSES = (LARGEST_BITS - SMALLEST_BITS) * 4 + 1 };
-enum { SLOTS = 32, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+enum { SLOTS = 32, CACHE_LINE = 64, GPU_ALIGNMENT = 256, HUGE_PAGE = 2 << 20 };
 #define DEFAULT_LIMIT ((int64_t)1 << 30)
 
 /* The thread that frees idle blocks starts when a LARGE_BLOCK is released into a LARGE_POOL. */
@@ -30,6 +30,7 @@ struct Memory {
     References references;
     Memory *cpu;                    /* itself on the CPU */
     const OpdockInvocation *lender; /* set only while that call runs on a GPU */
+    bool loan_is_misaligned;        /* that call has failed for this reason */
     Queue queue;                    /* set only on a GPU, where the fields below are unused */
     Gpus gpus;
     void *(*allocate)(void *context, size_t bytes, size_t alignment);
@@ -260,6 +261,7 @@ Queue *memory_queue(Memory *memory) {
 
 void memory_set_lender(Memory *memory, const OpdockInvocation *lender) {
     memory->lender = lender;
+    memory->loan_is_misaligned = false;
 }
 
 bool memory_has_lender(const Memory *memory) {
@@ -267,6 +269,11 @@ bool memory_has_lender(const Memory *memory) {
 }
 
 OpdockStatus memory_explain(Memory *memory, OpdockStatus status, OpdockError *error) {
+    if (status == OPDOCK_NO_MEMORY && memory->loan_is_misaligned) {
+        return FAIL(error, OPDOCK_INVALID,
+                    "borrow_gpu returned an address that is not aligned to %d bytes",
+                    GPU_ALIGNMENT);
+    }
     return memory->queue.gpu ? queue_explain(&memory->queue, status, error) : status;
 }
 
@@ -416,6 +423,10 @@ bool block_borrow(Memory *memory, Block *block, const MXTensor *outline, int64_t
     }
     void *data = lender->borrow_gpu(lender->context, &wanted);
     queue_leave(&memory->queue);
+    if ((uintptr_t)data % GPU_ALIGNMENT) {
+        memory->loan_is_misaligned = true;
+        return false;
+    }
     return move_on_gpu(memory, block, (Block){data, bytes, .is_borrowed = true});
 }
 

@@ -42,7 +42,7 @@ static inline bool binding_is_pure(const OpdockBinding *binding) {
 
 static inline bool binding_is_interruptible(const OpdockBinding *binding) {
     return binding->host->interrupted &&
-           binding->plugin->descriptor.def.hints & OPDOCK_HINT_INTERRUPTIBLE &&
+           binding->plugin->descriptor.def.hints & OPDOCK_PLUGIN_HINT_INTERRUPTIBLE &&
            binding_is_pure(binding);
 }
 

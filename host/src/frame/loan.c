@@ -4,8 +4,7 @@
 
 static const char *const PART_NAMES[] = {"values", "indptr", "indices"};
 
-static void outline_part(const Frame *frame, uint32_t part, const MXTensor *output,
-                         Outline *outline) {
+static void outline_part(uint32_t part, const MXTensor *output, Outline *outline) {
     outline_copy(outline, output);
     if (part == OPDOCK_PART_VALUES) {
         outline_values(outline, output->sparse);
@@ -14,8 +13,7 @@ static void outline_part(const Frame *frame, uint32_t part, const MXTensor *outp
     outline->shape[0] = part == OPDOCK_PART_INDPTR ? lines_of(output) + 1 : output->sparse->nnz;
     outline->view.ndim = 1;
     outline->view.stype = OPDOCK_DENSE;
-    outline->view.dtype =
-        frame->invocation->flags & OPDOCK_ALLOCATE_INDEX32 ? OPDOCK_INT32 : OPDOCK_INT64;
+    outline->view.dtype = OPDOCK_INT64;
     clear_past_rank(&outline->view);
 }
 
@@ -74,7 +72,7 @@ OpdockStatus loan_take(Frame *frame, uint32_t i, uint32_t part, const MXTensor *
                        OpdockTensor **array, OpdockError *error) {
     const char *name = frame->binding->op.outputs[i].name;
     Outline outline;
-    outline_part(frame, part, output, &outline);
+    outline_part(part, output, &outline);
     const Loan *loan = frame->loans;
     while (loan < frame->loans + frame->num_loans && (loan->output != i || loan->part != part)) {
         loan++;

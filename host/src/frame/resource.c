@@ -49,8 +49,8 @@ OpdockStatus resource_check_use(Resource *resource, const char *service) {
                         : !pthread_equal(resource->activity.thread, pthread_self())
                             ? "from a thread other than the kernel's"
                             : NULL;
-    return fault ? resource_blame(resource, CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .service = service),
-                                  "%s was called %s", service, fault)
+    return fault ? resource_blame(resource, CAUSE(OPDOCK_CAUSE_WRONG_THREAD), "%s was called %s",
+                                  service, fault)
                  : OPDOCK_OK;
 }
 

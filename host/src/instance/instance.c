@@ -187,7 +187,8 @@ void opdock_host_empty_cache(OpdockHost *host) {
 }
 
 int32_t opdock_host_running(OpdockHost *host, OpdockRunning *running) {
-    return running->struct_size >= sizeof *running && activities_search(&host->activities, running);
+    return running->struct_size >= SIZE_THROUGH(OpdockRunning, plugin) &&
+           activities_search(&host->activities, running);
 }
 
 void opdock_host_set_seed(OpdockHost *host, uint64_t seed) {

@@ -10,7 +10,7 @@ static void note_choice(Walker *walker, int32_t attr) {
     const uint64_t bit = UINT64_C(1) << attr;
     if (!(walker->trail.chosen_by & bit) &&
         (type == OPDOCK_ATTR_INT || type == OPDOCK_ATTR_INT_LIST)) {
-        (void)walker_step(walker, OPDOCK_SIZE_CHOSEN_BY, attr, 0, 0);
+        (void)walker_step(walker, OPDOCK_STEP_CHOSEN_BY, attr, 0, 0);
     }
     walker->trail.chosen_by |= bit;
 }
@@ -87,7 +87,7 @@ const Node *resolve(Walker *walker, const Node *node) {
 /* ---- Sizes --------------------------------------------------------------------------------- */
 
 Size number_size(Walker *walker, int64_t number) {
-    return (Size){number, walker_step(walker, OPDOCK_SIZE_NUMBER, number, 0, 0), true};
+    return (Size){number, walker_step(walker, OPDOCK_STEP_NUMBER, number, 0, 0), true};
 }
 
 /* These return whether the result fits. The divisor is not 0. */
@@ -101,20 +101,20 @@ static bool divide(int64_t a, int64_t b, int64_t *quotient) {
 
 static bool compute(int32_t operation, int64_t a, int64_t b, int64_t *result) {
     switch (operation) {
-    case OPDOCK_SIZE_ADD:
+    case OPDOCK_STEP_ADD:
         return !__builtin_add_overflow(a, b, result);
-    case OPDOCK_SIZE_SUB:
+    case OPDOCK_STEP_SUB:
         return !__builtin_sub_overflow(a, b, result);
-    case OPDOCK_SIZE_MUL:
+    case OPDOCK_STEP_MUL:
         return !__builtin_mul_overflow(a, b, result);
-    case OPDOCK_SIZE_DIV:
+    case OPDOCK_STEP_DIV:
         return divide(a, b, result);
-    case OPDOCK_SIZE_MOD:
+    case OPDOCK_STEP_MOD:
         *result = b == -1 ? 0 : a % b;
         *result += *result != 0 && (*result < 0) != (b < 0) ? b : 0;
         return true;
     default:
-        *result = (operation == OPDOCK_SIZE_MIN) == (a < b) ? a : b;
+        *result = (operation == OPDOCK_STEP_MIN) == (a < b) ? a : b;
         return true;
     }
 }
@@ -122,7 +122,7 @@ static bool compute(int32_t operation, int64_t a, int64_t b, int64_t *result) {
 /* `node` is for the message. Without one, a result that does not fit is unknown. */
 static Size operate(Walker *walker, const Node *node, int32_t operation, Size a, Size b) {
     Size result = {.token = walker_step(walker, operation, a.token, b.token, 0)};
-    if ((operation == OPDOCK_SIZE_DIV || operation == OPDOCK_SIZE_MOD) && b.is_known &&
+    if ((operation == OPDOCK_STEP_DIV || operation == OPDOCK_STEP_MOD) && b.is_known &&
         b.number == 0) {
         refuse_sizes(walker, node, NULL, "the size %.*s divides by zero", TEXT_OF(node));
     } else if (a.is_known && b.is_known) {
@@ -136,7 +136,7 @@ static Size operate(Walker *walker, const Node *node, int32_t operation, Size a,
 }
 
 Size negate(Walker *walker, const Node *node, Size size) {
-    return operate(walker, node, OPDOCK_SIZE_SUB, number_size(walker, 0), size);
+    return operate(walker, node, OPDOCK_STEP_SUB, number_size(walker, 0), size);
 }
 
 static int64_t nnz_of(const MXTensor *sparse) {
@@ -154,18 +154,18 @@ Size input_size(Walker *walker, Place place) {
     const MXTensor *input = walker->call->inputs[place.input];
     if (place.axis != NNZ_AXIS) {
         const int64_t size = input->shape[place.axis];
-        return (Size){size, walker_step(walker, OPDOCK_SIZE_INPUT, place.input, place.axis, 0),
+        return (Size){size, walker_step(walker, OPDOCK_STEP_INPUT, place.input, place.axis, 0),
                       size >= 0};
     }
     if (input->stype != OPDOCK_DENSE) {
         const int64_t nnz = nnz_of(input);
         walker->trail.counted |= UINT64_C(1) << place.input;
-        return (Size){nnz, walker_step(walker, OPDOCK_SIZE_INPUT_NNZ, place.input, 0, 0), nnz >= 0};
+        return (Size){nnz, walker_step(walker, OPDOCK_STEP_INPUT_NNZ, place.input, 0, 0), nnz >= 0};
     }
     Size product = number_size(walker, 1);
     for (uint8_t d = 0; d < input->ndim; d++) {
         const Size size = input_size(walker, (Place){place.input, d});
-        product = operate(walker, NULL, OPDOCK_SIZE_MUL, product, size);
+        product = operate(walker, NULL, OPDOCK_STEP_MUL, product, size);
     }
     return product;
 }
@@ -201,7 +201,7 @@ static Size evaluate_product(Walker *walker, const Node *node) {
     const Meaning *group = meaning_of(walker, node->index);
     Size product = number_size(walker, 1);
     for (int i = group->count; i-- > 0;) {
-        product = operate(walker, node, OPDOCK_SIZE_MUL, product, group->sizes[i]);
+        product = operate(walker, node, OPDOCK_STEP_MUL, product, group->sizes[i]);
     }
     return product;
 }
@@ -217,7 +217,7 @@ Size evaluate(Walker *walker, const Node *node) {
     case NODE_ATTR: {
         const RuleAttr *attr = set_attr(walker, node->index);
         return (Size){attr->number,
-                      walker_step(walker, OPDOCK_SIZE_ATTR, node->index, attr->number, 0),
+                      walker_step(walker, OPDOCK_STEP_ATTR, node->index, attr->number, 0),
                       attr->is_set};
     }
     case NODE_ITEM:

@@ -130,7 +130,7 @@ static void tell_name(const Walker *walker, const Node *item, Size size) {
     const Rule *rule = walker->call->rule;
     const RuleName *name = &rule->names[item->index];
     if (!name->is_group) {
-        (void)walker_step(walker, OPDOCK_SIZE_NAME, size.token, name->text - rule->text,
+        (void)walker_step(walker, OPDOCK_STEP_NAME, size.token, name->text - rule->text,
                           name->length);
     }
 }
@@ -159,7 +159,7 @@ static void visit_name(Walker *walker, const Node *item, Place first, int count)
         } else if (sizes_differ(*named, size)) {
             refuse_mismatch(walker, item, from_end, place, size.number);
         } else {
-            (void)walker_step(walker, OPDOCK_SIZE_EQUAL, named->token, size.token, 0);
+            (void)walker_step(walker, OPDOCK_STEP_EQUAL, named->token, size.token, 0);
         }
         if (is_new || !named->is_known) {
             learn(meaning, from_end, size, place);
@@ -180,9 +180,9 @@ static void broadcast(Walker *walker, const Node *item, int from_end, Place plac
     if (sizes_differ(*named, size) && !is_one(size) && !stretches) {
         refuse_mismatch(walker, item, from_end, place, size.number);
     }
-    const int64_t token = walker_step(walker, OPDOCK_SIZE_BROADCAST, named->token, size.token, 0);
+    const int64_t token = walker_step(walker, OPDOCK_STEP_BROADCAST, named->token, size.token, 0);
     if (is_fixed) {
-        (void)walker_step(walker, OPDOCK_SIZE_EQUAL, token, named->token, 0);
+        (void)walker_step(walker, OPDOCK_STEP_EQUAL, token, named->token, 0);
     } else {
         named->token = token;
     }
@@ -225,7 +225,7 @@ static void visit_expression(Walker *walker, const Node *item, Place place, int 
     if (sizes_differ(wanted, size) || (wanted.is_known && wanted.number < 0)) {
         refuse_extent(walker, item, wanted.number, place, size.number);
     }
-    (void)walker_step(walker, OPDOCK_SIZE_EQUAL, wanted.token, size.token, 0);
+    (void)walker_step(walker, OPDOCK_STEP_EQUAL, wanted.token, size.token, 0);
 }
 
 static void visit_items(Walker *walker, uint32_t input, const Layout *layout, Visit *visit) {

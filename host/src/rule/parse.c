@@ -384,10 +384,10 @@ static Node *parse_factor(Parser *parser) {
         return make(parser, start, *inner);
     }
     if (take_function(parser, "min")) {
-        return parse_extreme(parser, start, OPDOCK_SIZE_MIN);
+        return parse_extreme(parser, start, OPDOCK_STEP_MIN);
     }
     if (take_function(parser, "max")) {
-        return parse_extreme(parser, start, OPDOCK_SIZE_MAX);
+        return parse_extreme(parser, start, OPDOCK_STEP_MAX);
     }
     if (take_function(parser, "prod")) {
         const int32_t group = parse_group(parser);
@@ -407,9 +407,9 @@ static Node *parse_factor(Parser *parser) {
 static Node *parse_term(Parser *parser) {
     const char *start = parser->next;
     for (Node *term = parse_factor(parser);;) {
-        const int32_t operation = take(parser, "*")   ? OPDOCK_SIZE_MUL
-                                  : take(parser, "/") ? OPDOCK_SIZE_DIV
-                                  : take(parser, "%") ? OPDOCK_SIZE_MOD
+        const int32_t operation = take(parser, "*")   ? OPDOCK_STEP_MUL
+                                  : take(parser, "/") ? OPDOCK_STEP_DIV
+                                  : take(parser, "%") ? OPDOCK_STEP_MOD
                                                       : 0;
         if (!operation) {
             return term;
@@ -421,8 +421,8 @@ static Node *parse_term(Parser *parser) {
 static Node *parse_sum(Parser *parser) {
     const char *start = parser->next;
     for (Node *sum = parse_term(parser);;) {
-        const int32_t operation = take(parser, "+")   ? OPDOCK_SIZE_ADD
-                                  : take(parser, "-") ? OPDOCK_SIZE_SUB
+        const int32_t operation = take(parser, "+")   ? OPDOCK_STEP_ADD
+                                  : take(parser, "-") ? OPDOCK_STEP_SUB
                                                       : 0;
         if (!operation) {
             return sum;

@@ -20,7 +20,7 @@ typedef enum NodeKind {
     NODE_NAME,      /* names[index] */
     NODE_ATTR,      /* the int attribute `index` */
     NODE_ITEM,      /* item `number` of the int list `index` */
-    NODE_OPERATION, /* the OPDOCK_SIZE_ operation `index`, of `left` and `right` */
+    NODE_OPERATION, /* the OPDOCK_STEP_ operation `index`, of `left` and `right` */
     NODE_PRODUCT,   /* of the group names[index] */
     NODE_ANY,       /* "_" */
     NODE_UNKNOWN,   /* a size that the kernel decides; at most `left`, unless that is NULL */

@@ -54,10 +54,10 @@ static void check_requirement(Walker *walker, const Node *fact) {
         refuse_sizes(walker, fact->left, fact->right, "it needs %.*s %s %.*s", TEXT_OF(fact->left),
                      signs[fact->kind], TEXT_OF(fact->right));
     }
-    const int64_t token = fact->kind == NODE_LESS ? walker_step(walker, OPDOCK_SIZE_ADD, left.token,
+    const int64_t token = fact->kind == NODE_LESS ? walker_step(walker, OPDOCK_STEP_ADD, left.token,
                                                                 number_size(walker, 1).token, 0)
                                                   : left.token;
-    (void)walker_step(walker, fact->kind == NODE_EQUAL ? OPDOCK_SIZE_EQUAL : OPDOCK_SIZE_AT_MOST,
+    (void)walker_step(walker, fact->kind == NODE_EQUAL ? OPDOCK_STEP_EQUAL : OPDOCK_STEP_AT_MOST,
                       token, right.token, 0);
 }
 
@@ -76,12 +76,12 @@ static int64_t follow_bound(Walker *walker, uint32_t input, const Bound *bound, 
     if (!bound->size) {
         int64_t bits = 0;
         memcpy(&bits, &bound->real, sizeof bits);
-        (void)walker_step(walker, OPDOCK_SIZE_BOUND, input, bits, flags | OPDOCK_BOUND_REAL);
+        (void)walker_step(walker, OPDOCK_STEP_BOUND, input, bits, flags | OPDOCK_BOUND_REAL);
         return limit_of_real(bound->real, is_upper, bound->is_open);
     }
     Size size = evaluate(walker, bound->size);
     size = bound->is_negated ? negate(walker, bound->size, size) : size;
-    (void)walker_step(walker, OPDOCK_SIZE_BOUND, input, size.token, flags);
+    (void)walker_step(walker, OPDOCK_STEP_BOUND, input, size.token, flags);
     if (!size.is_known) {
         return is_upper ? INT64_MAX : INT64_MIN;
     }
@@ -123,7 +123,7 @@ static Size unknown_size(Walker *walker, const Node *bound) {
     walker->may_overflow = true;
     Size size = bound ? evaluate(walker, bound) : (Size){0};
     walker->may_overflow = false;
-    size.token = walker_step(walker, OPDOCK_SIZE_UNKNOWN, size.token, bound != NULL, 0);
+    size.token = walker_step(walker, OPDOCK_STEP_UNKNOWN, size.token, bound != NULL, 0);
     return size;
 }
 
@@ -140,7 +140,7 @@ static Extent extent_of(Walker *walker, const Node *node) {
     if (node->kind != NODE_NAME) {
         const Size size = evaluate(walker, node);
         if (node->kind != NODE_NUMBER) {
-            (void)walker_step(walker, OPDOCK_SIZE_AT_MOST, number_size(walker, 0).token, size.token,
+            (void)walker_step(walker, OPDOCK_STEP_AT_MOST, number_size(walker, 0).token, size.token,
                               0);
         }
         return exact_extent(size, 0);
@@ -177,7 +177,7 @@ static void add_axis(Walker *walker, uint32_t output, Promise *promise, Extent e
                     walker->call->op->outputs[output].name, OPDOCK_MAX_RANK);
         return;
     }
-    (void)walker_step(walker, OPDOCK_SIZE_OUTPUT, output, promise->ndim, extent.size.token);
+    (void)walker_step(walker, OPDOCK_STEP_OUTPUT, output, promise->ndim, extent.size.token);
     walker->labels[OPDOCK_OUTPUT][output][promise->ndim] = extent.label;
     promise->sizes[promise->ndim++] = extent.promised;
 }
@@ -214,14 +214,14 @@ static void add_nnz(Walker *walker, uint32_t output, Promise *promise, const Nod
     Extent extent;
     if (!call->falls_back && like != NO_INDEX &&
         call->inputs[like]->stype == call->outputs[output]->stype) {
-        (void)walker_step(walker, OPDOCK_SIZE_OUTPUT_PATTERN, output, like, 0);
+        (void)walker_step(walker, OPDOCK_STEP_OUTPUT_PATTERN, output, like, 0);
         extent = exact_extent(input_size(walker, (Place){(uint8_t)like, NNZ_AXIS}), 0);
     } else if (!call->falls_back && nnz) {
         extent = checked_extent(walker, output, nnz);
     } else {
         extent = unknown_extent(unknown_size(walker, NULL), NO_INDEX);
     }
-    (void)walker_step(walker, OPDOCK_SIZE_OUTPUT_NNZ, output, 0, extent.size.token);
+    (void)walker_step(walker, OPDOCK_STEP_OUTPUT_NNZ, output, 0, extent.size.token);
     promise->sizes[NNZ_AXIS] = extent.promised;
 }
 
@@ -289,7 +289,7 @@ static bool tell_batch(Walker *walker, const Node *fact) {
         for (uint32_t i = 0; i < counts[side]; i++) {
             const int axis = batch_axis(walker, side, i, label);
             if (axis != NO_INDEX) {
-                (void)walker_step(walker, OPDOCK_SIZE_BATCH, side, i, axis);
+                (void)walker_step(walker, OPDOCK_STEP_BATCH, side, i, axis);
             }
         }
     }

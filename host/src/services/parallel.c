@@ -95,7 +95,7 @@ static void run_nested(const Loop *outermost, const Loop *loop) {
             return;
         }
     }
-    resource_blame(loop->resource, CAUSE(OPDOCK_CAUSE_WRONG_THREAD, .service = "parallel_for"),
+    resource_blame(loop->resource, CAUSE(OPDOCK_CAUSE_WRONG_THREAD),
                    "parallel_for was called from a thread other than the loop's");
 }
 

@@ -4,7 +4,7 @@
 #include "base/compat.h"
 #include "frame/frame.h"
 
-enum { INVOCATION_FLAGS = OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY | OPDOCK_ALLOCATE_INDEX32 };
+enum { INVOCATION_FLAGS = OPDOCK_ALLOW_FALLBACK | OPDOCK_USE_RANDOM_KEY };
 
 /* These are the slow paths of check_call(). */
 OpdockStatus check_invocation(Frame *frame, const OpdockInvocation *invocation);

@@ -156,7 +156,7 @@ OpdockStatus tell_sizes(Frame *frame, OpdockSizeStep step, void *context) {
     for (uint32_t i = 0; frame->binding->chose_rule && i < call.op->attrs_count; i++) {
         const uint32_t type = call.op->attrs[i].type;
         if (type == OPDOCK_ATTR_INT || type == OPDOCK_ATTR_INT_LIST) {
-            (void)step(context, OPDOCK_SIZE_CHOSEN_BY, i, 0, 0);
+            (void)step(context, OPDOCK_STEP_CHOSEN_BY, i, 0, 0);
         }
     }
     return rule_walk(&call, NULL, &(RuleTrail){0}, &frame->resource.error);

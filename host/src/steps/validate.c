@@ -75,13 +75,6 @@ static OpdockStatus lend_indices(Frame *frame, uint32_t i, uint32_t part, const 
     OpdockError *error = &frame->resource.error;
     OpdockTensor *array = NULL;
     OPDOCK_TRY(loan_take(frame, i, part, output, &array, error));
-    if (array && array->view.dtype == OPDOCK_INT32 && !fits_index32(output, output->sparse->nnz)) {
-        return FAIL(error, OPDOCK_UNSUPPORTED,
-                    "output '%s' is %s with %" PRId64 " indices, which need 64 bits, but the "
-                    "caller takes 32",
-                    frame->binding->op.outputs[i].name, shape_text(output).text,
-                    output->sparse->nnz);
-    }
     return !array || copy_indices_into(frame, indices, output->sparse->index_dtype, array)
                ? OPDOCK_OK
                : out_of_memory(error);

@@ -8,7 +8,7 @@
 #include "wire.h"
 
 /* A worker serves only the library that it was built with. Raise the number with any change. */
-#define CHANNEL_VERSION OPDOCK_RELEASE "/1"
+#define CHANNEL_VERSION OPDOCK_RELEASE "/2"
 
 enum { WORKER_SOCKET = 3 }; /* the descriptor under which a worker finds its end */
 enum { MESSAGE_BYTES = 16 << 20, SMALL_ARRAYS_BYTES = 4 << 20, HUGE_PAGE_BYTES = 2 << 20 };

@@ -127,7 +127,6 @@ void wire_error(Wire *wire, OpdockError *error) {
     }
     WIRE(wire, code);
     WIRE(wire, cause.kind);
-    WIRE_TEXT(wire, cause.service);
     WIRE_TEXT(wire, cause.argument);
     if (wire->reads) {
         /* A worker has only causes whose facts are names. */

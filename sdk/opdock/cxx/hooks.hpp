@@ -134,7 +134,7 @@ struct Signature {
                                   At<place>::slot.storages>(call, res)...);
         };
         if constexpr (takes_host) {
-            with(Host(call, res, Declared<Op>::value.random));
+            with(Host(Services{call, res, Declared<Op>::value.random}));
         } else {
             with();
         }

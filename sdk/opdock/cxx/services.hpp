@@ -92,13 +92,20 @@ template <class Body> struct Loop {
     }
 };
 
+/* Only the SDK makes a Host, so this can grow. */
+struct Services {
+    const OpdockCall *call;
+    OpResource *res;
+    bool random; /* the declaration has that clause */
+};
+
 } // namespace detail
 
 /* A function that needs the host's services takes this as its first parameter. */
 class Host {
   public:
-    Host(const OpdockCall *call, OpResource *res, bool random)
-        : call_(call), res_(res), random_(random) {}
+    explicit Host(detail::Services services)
+        : call_(services.call), res_(services.res), random_(services.random) {}
 
     /* Runs body(i), body(begin, end) or body(begin, end, worker) over [0, length), in chunks of
      * `grain` that never depend on the number of threads. It throws if the body has thrown. */

@@ -1,4 +1,4 @@
-/* The SDK's macros are made of these. Nothing in this folder is public. */
+/* The SDK's macros are made of these. No plugin may include a file of this folder by itself. */
 #ifndef OPDOCK_DETAIL_MACROS_H
 #define OPDOCK_DETAIL_MACROS_H
 

@@ -44,7 +44,7 @@ pub const CSC: i32 = 3;
 
 pub const UNSET_INT: i64 = i64::MIN;
 pub const KERNEL_WRITES_GRADS: u32 = 0x2;
-pub const HINT_INTERRUPTIBLE: u64 = 0x1;
+pub const PLUGIN_HINT_INTERRUPTIBLE: u64 = 0x1_0000_0000;
 
 #[repr(C)]
 pub struct Sparse {

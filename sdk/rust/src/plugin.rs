@@ -145,7 +145,7 @@ impl Plugin {
             ops_count: operators.len() as u32,
             ops_stride: size_of::<OpDef>() as u32,
             // No view can read what a failed loop left unwritten.
-            hints: abi::HINT_INTERRUPTIBLE,
+            hints: abi::PLUGIN_HINT_INTERRUPTIBLE,
         })
     }
 }

@@ -188,6 +188,24 @@ static void a_lender_cannot_move_the_call_to_another_device(void **state) {
     take_back(&lender);
 }
 
+static void *lend_misaligned(void *context, const OpdockArray *outline) {
+    return (char *)lend(context, outline) + 128;
+}
+
+static void a_misaligned_loan_is_refused_before_a_kernel_gets_it(void **state) {
+    Call *cpu = CALL(bind_sparse("dot", ""), skewed(OPDOCK_CSR, OPDOCK_FLOAT32, 5, 7, 30),
+                     skewed(OPDOCK_DENSE, OPDOCK_FLOAT32, 7, 3, 100));
+    Call *gpu = call_on_gpu(cpu, streams[0]);
+    Lender lender = {.limit = MAX_LOANS};
+    borrow_from(gpu, &lender);
+    gpu->invocation.borrow_gpu = lend_misaligned;
+    FAILS(forward(gpu), OPDOCK_INVALID,
+          "borrow_gpu returned an address that is not aligned to 256");
+    borrow_from(gpu, &lender);
+    assert_same(result(cpu), result(gpu), streams[0]);
+    take_back(&lender);
+}
+
 static void a_result_that_its_kernel_sizes_borrows_its_values_alone(void **state) {
     for (OpdockStorage stype = OPDOCK_ROW_SPARSE; stype <= OPDOCK_CSR; stype++) {
         Call *cpu = CALL(bind_sparse("cast_storage", "stype=%s", opdock_storage_name(stype)),
@@ -223,6 +241,7 @@ int main(void) {
         GPU_TEST(the_pool_tries_again_after_the_program_has_made_room),
         GPU_TEST(a_warm_call_that_borrows_takes_nothing_from_the_pool),
         GPU_TEST(a_lender_cannot_move_the_call_to_another_device),
+        GPU_TEST(a_misaligned_loan_is_refused_before_a_kernel_gets_it),
         GPU_TEST(a_result_that_its_kernel_sizes_borrows_its_values_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

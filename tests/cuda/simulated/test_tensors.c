@@ -225,7 +225,7 @@ static OpdockStatus lend(void *context, uint32_t output, uint32_t part, const Op
 }
 
 static void results_reach_the_callers_device_memory(void **state) {
-    for (int round = 0; round < 16; round++) {
+    for (int round = 0; round < 8; round++) {
         OpdockTensor *x =
             stored_as(round % 4, random_matrix(7, 5), round & 4 ? OPDOCK_ENTRIES_INDEX64 : 0);
         Call *cpu = CALL(bind_sparse("transpose", ""), x);
@@ -233,7 +233,6 @@ static void results_reach_the_callers_device_memory(void **state) {
         OpdockTensor *arrays[2][4] = {0}; /* the three parts, and the gradient's target */
         for (int side = 0; side < 2; side++) {
             Call *call = calls[side];
-            call->invocation.flags = round & 8 ? OPDOCK_ALLOCATE_INDEX32 : 0;
             call->invocation.allocate = lend;
             call->invocation.context = arrays[side];
             OK(forward(call));

@@ -106,8 +106,8 @@ def test_a_binding_says_which_derivatives_it_offers():
 def test_the_steps_of_a_rule_refer_to_their_positions(stranger):
     dot, lhs = bind(b"sparse", "dot"), outline("csr", 3, 4)
     steps = _native.size_steps(dot, (lhs, outline("dense", 4, _native.UNKNOWN)))
-    sizes = {b: steps[c][:3] for operation, _, b, c in steps if operation == _native.SIZE_OUTPUT}
-    assert sizes == {0: (_native.SIZE_INPUT, 0, 0), 1: (_native.SIZE_INPUT, 1, 1)}
+    sizes = {b: steps[c][:3] for operation, _, b, c in steps if operation == _native.STEP_OUTPUT}
+    assert sizes == {0: (_native.STEP_INPUT, 0, 0), 1: (_native.STEP_INPUT, 1, 1)}
     with pytest.raises(opdock.Error, match="3x4"):
         _native.size_steps(dot, (lhs, outline("dense", 5, 2)))
     assert _native.size_steps(bind(bytes(stranger.path), "count"), (outline("dense", 2),)) is None

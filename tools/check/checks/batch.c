@@ -13,7 +13,7 @@ typedef struct Batch {
 
 static int64_t note_batch(void *context, int32_t operation, int64_t side, int64_t position,
                           int64_t axis) {
-    if (operation == OPDOCK_SIZE_BATCH) {
+    if (operation == OPDOCK_STEP_BATCH) {
         ((Batch *)context)->axes[side][position] = (int)axis + 1;
     }
     return 0;

@@ -27,14 +27,14 @@ static bool has_real_values(const DraftTensor *input) {
 
 /* Widens derived bounds to a declared end that is closed or infinite. */
 static int64_t note_bound(void *context, int32_t operation, int64_t a, int64_t b, int64_t c) {
-    if (operation == OPDOCK_SIZE_BOUND && (c & OPDOCK_BOUND_REAL || b != NOT_A_CONSTANT)) {
+    if (operation == OPDOCK_STEP_BOUND && (c & OPDOCK_BOUND_REAL || b != NOT_A_CONSTANT)) {
         Bounds *domain = &((Experiment *)context)->domains[a];
         const double end = c & OPDOCK_BOUND_REAL ? real_of_bits(b) : (double)b;
         if (isinf(end) || !(c & OPDOCK_BOUND_OPEN)) {
             *(c & OPDOCK_BOUND_UPPER ? &domain->high : &domain->low) = end;
         }
     }
-    return operation == OPDOCK_SIZE_NUMBER ? a : NOT_A_CONSTANT;
+    return operation == OPDOCK_STEP_NUMBER ? a : NOT_A_CONSTANT;
 }
 
 static void find_domains(Experiment *e) {

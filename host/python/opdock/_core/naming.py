@@ -103,7 +103,7 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, binding: Binding, inputs: tuple[Handle | None, ...]) -> Form:
         found, steps = _native.infer(binding, inputs), _native.size_steps(binding, inputs)
-        likes = {a: b for step, a, b, _ in steps or () if step == _native.SIZE_OUTPUT_PATTERN}
+        likes = {a: b for step, a, b, _ in steps or () if step == _native.STEP_OUTPUT_PATTERN}
         outputs = tuple(
             Output(
                 "like" if i in likes else each.stype,
@@ -117,7 +117,7 @@ class Form(NamedTuple):
         arguments = binding.inputs, binding.outputs, binding.terms, hints
         if steps is None:
             return cls(arguments, outputs, None)
-        blind = [(*each[:2], 0, 0) if each[0] == _native.SIZE_ATTR else each for each in steps]
+        blind = [(*each[:2], 0, 0) if each[0] == _native.STEP_ATTR else each for each in steps]
         return cls(arguments, outputs, tuple(blind))
 
 
@@ -145,7 +145,7 @@ def deciding_attributes(
     binding = bind(examples)
     form = Form.of(binding, inputs)
     names = [python_name(each.name) for each in binding.descriptor.attributes]
-    choosing = {names[a] for step, a, _, _ in form.steps or () if step == _native.SIZE_CHOSEN_BY}
+    choosing = {names[a] for step, a, _, _ in form.steps or () if step == _native.STEP_CHOSEN_BY}
 
     def forms(name: str) -> Iterator[Form]:
         for value in _other_values(examples[name]):
@@ -208,10 +208,10 @@ def _plain_shapes(
     found: dict[tuple[int, int], Size] = {}
     if form.steps is not None:
         for step, i, d, token in form.steps:
-            if step == _native.SIZE_OUTPUT:
+            if step == _native.STEP_OUTPUT:
                 source, a, b, _ = form.steps[token]
-                if source in (_native.SIZE_NUMBER, _native.SIZE_INPUT):
-                    found[i, d] = a if source == _native.SIZE_NUMBER else (a, b)
+                if source in (_native.STEP_NUMBER, _native.STEP_INPUT):
+                    found[i, d] = a if source == _native.STEP_NUMBER else (a, b)
     elif binding.infers_shape:
         shapes = enumerate(output.shape or () for output in form.outputs)
         found = {(i, d): n for i, shape in shapes for d, n in enumerate(shape) if n != UNKNOWN}

@@ -16,7 +16,7 @@ Axes: TypeAlias = Sequence[int | None]
 
 NNZ = -1
 
-_REQUIREMENTS = {_native.SIZE_EQUAL: operator.eq, _native.SIZE_AT_MOST: operator.le}
+_REQUIREMENTS = {_native.STEP_EQUAL: operator.eq, _native.STEP_AT_MOST: operator.le}
 
 
 class Algebra(NamedTuple):
@@ -34,29 +34,29 @@ def follow_rule(
 ) -> dict[tuple[int, int], Any]:
     """Maps an output and one of its dimensions, or NNZ, to the size."""
     arithmetic: dict[int, Callable[[Any, Any], Any]] = {
-        _native.SIZE_ADD: operator.add,
-        _native.SIZE_SUB: operator.sub,
-        _native.SIZE_MUL: operator.mul,
-        _native.SIZE_DIV: operator.floordiv,
-        _native.SIZE_MOD: operator.mod,
-        _native.SIZE_MIN: algebra.minimum,
-        _native.SIZE_MAX: algebra.maximum,
-        _native.SIZE_BROADCAST: algebra.broadcast,
+        _native.STEP_ADD: operator.add,
+        _native.STEP_SUB: operator.sub,
+        _native.STEP_MUL: operator.mul,
+        _native.STEP_DIV: operator.floordiv,
+        _native.STEP_MOD: operator.mod,
+        _native.STEP_MIN: algebra.minimum,
+        _native.STEP_MAX: algebra.maximum,
+        _native.STEP_BROADCAST: algebra.broadcast,
     }
     values: list[Any] = []
     sizes = {}
     for step, a, b, c in steps:
         value: Any = None
-        if step == _native.SIZE_NUMBER:
+        if step == _native.STEP_NUMBER:
             value = a
-        elif step in (_native.SIZE_INPUT, _native.SIZE_INPUT_NNZ):
-            value = inputs[a].shape[b] if step == _native.SIZE_INPUT else inputs[a].nnz
-        elif step == _native.SIZE_ATTR:
+        elif step in (_native.STEP_INPUT, _native.STEP_INPUT_NNZ):
+            value = inputs[a].shape[b] if step == _native.STEP_INPUT else inputs[a].nnz
+        elif step == _native.STEP_ATTR:
             value = attributes.get(a, b)
-        elif step == _native.SIZE_UNKNOWN:
+        elif step == _native.STEP_UNKNOWN:
             value = algebra.unknown(values[a] if b else None)
-        elif step in (_native.SIZE_OUTPUT, _native.SIZE_OUTPUT_NNZ):
-            sizes[a, b if step == _native.SIZE_OUTPUT else NNZ] = values[c]
+        elif step in (_native.STEP_OUTPUT, _native.STEP_OUTPUT_NNZ):
+            sizes[a, b if step == _native.STEP_OUTPUT else NNZ] = values[c]
         elif step in arithmetic or step in _REQUIREMENTS:
             if isinstance(values[a], algebra.unknown) or isinstance(values[b], algebra.unknown):
                 value = algebra.unknown(None)
@@ -95,7 +95,7 @@ def folding(
 
 def _batch_axes(call: FlatCall, arrays: list[Array], steps: Sequence[Step]) -> tuple[Axes, Axes]:
     """The axis that is the rule's batch in each argument and each result, or None."""
-    axis = {(side, i): d for step, side, i, d in steps if step == _native.SIZE_BATCH}
+    axis = {(side, i): d for step, side, i, d in steps if step == _native.STEP_BATCH}
     of_inputs = [axis.get((0, i)) for i in range(len(call.inputs))]
     of_outputs = [axis.get((1, i)) for i in range(len(call.outputs))]
     axes = [of_inputs[i] for i, span in enumerate(call.input_spans) for _ in span]

@@ -135,7 +135,7 @@ def define(
         names = [python_name(each.name) for each in binding.descriptor.attributes]
         attributes = {names.index(name): value for name, value in variables.items()}
         for step, a, _, _ in steps:
-            if step == _native.SIZE_ATTR and a in attributes and not is_size(attributes[a]):
+            if step == _native.STEP_ATTR and a in attributes and not is_size(attributes[a]):
                 raise _must_be_static(binding, names[a])
         sizes = follow_rule(steps, inputs, attributes, _ALGEBRA)
     elif not binding.infers_shape:
