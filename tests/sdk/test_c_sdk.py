@@ -24,7 +24,8 @@ def compile_with(command):
     def run(line, *arguments, fails=False, **options):
         if not shutil.which(compiler := line.split()[0]):
             pytest.skip(f"{compiler} is not installed")
-        words = [*line.split(), "-shared", "-fPIC", *flags, *arguments]
+        known = [flag for flag in flags if compiler != "tcc" or flag.startswith("-I")]
+        words = [*line.split(), "-shared", "-fPIC", *known, *arguments]
         done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
         assert bool(done.returncode) == fails, done.stderr
         return done.stderr

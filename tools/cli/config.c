@@ -17,8 +17,9 @@ static OpdockStatus print_cflags(OpdockError *error) {
     for (int i = 0; i < path.count; i++) {
         print_flag("-I", path.folders[i], " ");
     }
-    /* Before gcc 12, a file of kernels finds itself by its path from the working directory. */
-    printf("-I. -fvisibility=hidden");
+    /* Before gcc 12, a file of kernels finds itself by its path from the working directory.
+     * With -I, a user's own features.h or the like there would hide the system's. */
+    printf("-iquote. -fvisibility=hidden");
     return OPDOCK_OK;
 }
 

@@ -47,6 +47,7 @@ def folder(request, installed, build):
 def test_a_plugin_built_with_one_line_runs(shell, folder, tmp_path):
     shutil.copy(EXAMPLES / "relu.c", tmp_path / "my.c")
     np.save(tmp_path / "x.npy", [-1.0, 2.0])
+    (tmp_path / "features.h").write_text("#error this must not hide the C library's header\n")
     shell(folder, "cc -shared -fPIC $(opdock config --cflags) my.c -o my.so")
     shell(folder, "opdock run my.so relu x.npy -o y.npy")
     assert np.load(tmp_path / "y.npy").tolist() == [0, 2]
