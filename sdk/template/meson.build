@@ -19,6 +19,7 @@ foreach path : [
   'meson/pyproject.toml.in',
   'meson/wheel.build.in',
   'python/README.md',
+  'python/old_glibc.h',
   'python/test.py.in',
   '../cmake/opdockPlugin.cmake',
   '../opdock/plugin.map',

@@ -35,6 +35,7 @@ static const Build meson = {
               {"plugin.map", template_opdock_plugin_map},
               {"README.md", template_meson_README_md}},
     .wheel = {{"meson.build", template_meson_wheel_build_in},
+              {"old_glibc.h", template_python_old_glibc_h},
               {"pyproject.toml", template_meson_pyproject_toml_in}},
 };
 
@@ -50,6 +51,7 @@ static const Build cmake = {
               {"README.md", template_cmake_README_md}},
     .wheel = {{"CMakeLists.txt", template_cmake_wheel_txt_in},
               {"opdockPlugin.cmake", template_cmake_opdockPlugin_cmake},
+              {"old_glibc.h", template_python_old_glibc_h},
               {"pyproject.toml", template_cmake_pyproject_toml_in}},
 };
 

@@ -36,13 +36,17 @@ def package_of(library: str, prefix: Path) -> Any:
     return package
 
 
+def facts_of(package: Any) -> Path:
+    return Path(package["extracted_package_dir"], "info")
+
+
 def write_notices(tree: Path, prefix: Path) -> None:
     (metadata,) = tree.glob("*.dist-info")
     folder = metadata / "licenses"
     paragraphs = [INTRODUCTION]
     for library in bundled(tree):
         package = package_of(library, prefix)
-        facts = Path(package["extracted_package_dir"], "info")
+        facts = facts_of(package)
         shutil.copytree(facts / "licenses", folder / package["name"])
         paragraphs.append(
             f"{library}\n"
@@ -50,6 +54,9 @@ def write_notices(tree: Path, prefix: Path) -> None:
             f"  Licence: {package['license']}\n"
             f"  Home:    {json.loads((facts / 'about.json').read_text())['home']}\n"
         )
+    # libelf's licence only adds to the GPL, so both texts must come with it. readline has that one.
+    gpl = facts_of(package_of("libreadline.so", prefix)) / "licenses" / "COPYING"
+    shutil.copy(gpl, folder / "elfutils")
     (folder / "BUNDLED.txt").write_text("\n".join(paragraphs))
 
 

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-
 import opdock
 
 PACKAGE = Path(opdock.__file__).parent
