@@ -6,6 +6,7 @@ This needs a package index, and runs when torch is there, as under `tools/dev te
 import importlib.util
 import json
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -16,8 +17,9 @@ import pytest
 from build_systems import check_cmake, check_pkg_config, config, exports
 from pages import ROOT, blocks, promised_output
 
-INSTALL, NEW_PLUGIN = blocks("README.md", "sh")
-WITH_NUMPY, WITH_TORCH = blocks("README.md", "python")
+(OPERATOR,) = blocks("README.md", "c")
+COMPILE, INSTALL, NEW_PLUGIN = blocks("README.md", "sh")
+WITH_FRAMEWORKS, WITH_SCIPY = blocks("README.md", "python")
 VENV = "opdock/.venv"
 
 pytestmark = pytest.mark.skipif(
@@ -71,13 +73,17 @@ def test_its_plugin_passes_the_checker_and_runs(checked, home):
     assert np.load(home / "demo/y.npy").tolist() == [2, 8, 18]
 
 
-@pytest.mark.usefixtures("checked")
-def test_its_python_prints_what_it_says(run, home):
-    assert run("python", "-c", WITH_NUMPY, cwd=home / "demo") == promised_output(WITH_NUMPY)
-    # torch is too large to install twice.
-    path = os.environ["PYTHONPATH"]
-    printed = run(sys.executable, "-c", WITH_TORCH, cwd=home / "demo", PYTHONPATH=path)
-    assert printed == promised_output(WITH_TORCH)
+def test_its_first_operator_runs_in_every_framework(build, tmp_path, script, monkeypatch):
+    """The frameworks are too large to install twice, so this one uses the build."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(build / "tools"), prepend=":")
+    (tmp_path / "demo.c").write_text(OPERATOR)
+    assert "0 faults, 0 warnings" in subprocess.check_output(["sh", "-ec", COMPILE], text=True)
+    assert script(WITH_FRAMEWORKS) == promised_output(WITH_FRAMEWORKS)
+
+
+def test_its_sparse_product_prints_what_it_says(run):
+    assert run("python", "-c", WITH_SCIPY) == promised_output(WITH_SCIPY)
 
 
 def test_the_wheel_serves_every_python_and_has_its_plugins(run, home):
@@ -131,6 +137,14 @@ UNOPTIMISED = {
 }
 
 
+USES_EXP = """#ifndef USES_EXP
+#define USES_EXP
+#include <math.h>
+__attribute__((constructor)) static void use_exp(void) { volatile double x = 1; x = exp(x); }
+#endif
+"""
+
+
 def check_installed(run, name):
     plugin = json.loads(run("opdock", "inspect", name, "--json"))
     assert plugin["name"] == name
@@ -155,7 +169,7 @@ def test_a_new_project_does_what_its_readme_says(run, home, name, options):
     check_installed(run, name)
 
 
-def test_each_new_wheel_passes_its_tests_and_registers_its_plugin(run, home):
+def test_each_new_wheel_passes_auditwheel_and_its_tests_and_registers_its_plugin(run, home):
     projects = {
         "int": "",
         "true": "--build cmake",
@@ -165,11 +179,19 @@ def test_each_new_wheel_passes_its_tests_and_registers_its_plugin(run, home):
     }
     for name, options in projects.items():
         run("opdock", "new", "--python", name, *options.split())
+    # Since glibc 2.29, exp() has a version that older ones lack.
+    for source in (path for name in projects for path in home.glob(f"{name}/{name}.c*")):
+        source.write_text(USES_EXP + source.read_text())
+    uv = sys.executable, "-m", "uv"
+    for name in projects:
+        run(*uv, "build", "--wheel", f"--python={VENV}", "-o", "dist", name, **UNOPTIMISED)
+    run(*uv, "pip", "install", f"--python={VENV}", "pytest", "auditwheel", "patchelf")
+    for wheel in home.glob("dist/*-py3-none-linux_*.whl"):
+        # Rust's library needs the system's own glibc, unless it is linked as the manual says.
+        oldest = [] if "_fn_" in wheel.name else [f"--plat=manylinux_2_28_{platform.machine()}"]
+        run("auditwheel", "repair", *oldest, wheel)
+    run(*uv, "pip", "install", f"--python={VENV}", *home.glob("wheelhouse/*.whl"))
     folders = [f"./{name}" for name in projects]
-    install = sys.executable, "-m", "uv", "pip", "install", f"--python={VENV}"
-    run(*install, *folders, "pytest", **UNOPTIMISED)
     assert "10 passed" in run("pytest", "-q", "--import-mode=importlib", *folders)
     for name in projects:
         check_installed(run, name)
-    wheels = list(home.glob(f"{VENV}/lib/*/site-packages/opdock_*_plugin-*/WHEEL"))
-    assert ["Tag: py3-none-linux" in each.read_text() for each in wheels] == [True] * 5
