@@ -1,5 +1,5 @@
 # A free-threaded Python has no limited API, so there the extension serves one version.
-free_threaded = python.get_variable('Py_GIL_DISABLED', '0') == '1'
+free_threaded = python.get_variable('ABIFLAGS', '').contains('t')
 
 python_extension = shared_module(
   '_native',
