@@ -233,7 +233,8 @@ static OpdockStatus parse_option(const char *item, FlatName *name, OpdockError *
     flag = strcmp(item, "+copy") == 0 ? &name->copy : flag;
     if (!flag || *flag) {
         return expected(flag ? "each item only once"
-                             : "+fallback, +copy, +local=, +grads=, +tangents= or +wanted=",
+                             : "+fallback, +copy, +local=, +grads=, +tangents= or +wanted= (any "
+                               "other needs a later release of opdock)",
                         item, error);
     }
     *flag = true;

@@ -75,7 +75,7 @@ static int read_numbers(const Arguments *arguments, CheckOptions *options) {
     OPDOCK_TRY(option_number(arguments, "case", 0, INT_MAX - 1, &only_case));
     OPDOCK_TRY(option_number(arguments, "timeout", 1, INT_MAX, &timeout));
     OPDOCK_TRY(option_number(arguments, "jobs", 1, INT_MAX, &processes));
-    OPDOCK_TRY(option_number(arguments, "reference", 1, INT_MAX, &reference));
+    OPDOCK_TRY(option_number(arguments, "reference-socket", 1, INT_MAX, &reference));
     const bool replays = option_text(arguments, "case") != NULL;
     options->reference = (int)reference;
     options->max_cases = (int)max_cases;
@@ -210,7 +210,7 @@ static const Option options[] = {
     {"jobs", 'j', "N", "Run N cases at once (default: as many as `opdock run` has threads)"},
     {"case", 0, "N", "Run only this case, in this process, for a debugger"},
     {"shrunk", 0, "SETTINGS", "Shrink that case's call, as the report's replay command says"},
-    {"reference", 0, "SOCKET", "Submit results here; opdock.check(reference=) in Python sets it"},
+    {"reference-socket", 0, "DESCRIPTOR", NULL},
     {0},
 };
 

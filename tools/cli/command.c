@@ -43,7 +43,9 @@ static void print_help(const Command *command) {
     printf("Usage: opdock %s %s\n\n%s.\n\n", command->name, command->usage, command->summary);
     printf("%s\nOptions:\n", command->details);
     for (const Option *option = command->options; option->name; option++) {
-        print_option(option);
+        if (option->help) {
+            print_option(option);
+        }
     }
     print_option(&help_option);
 }

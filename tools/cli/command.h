@@ -12,7 +12,7 @@ typedef struct Option {
     const char *name;  /* This is "threads" for --threads. */
     char letter;       /* This is 0 if the option has no short form. */
     const char *value; /* The help calls its value so. It is NULL if the option takes none. */
-    const char *help;
+    const char *help;  /* This is NULL for a private option, which only our Python package gives. */
 } Option;
 
 typedef struct Arguments Arguments;

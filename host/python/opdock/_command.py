@@ -78,7 +78,7 @@ def _run_checker(words: list[str], referee: Referee | None) -> tuple[int, str]:
         theirs,
         selectors.DefaultSelector() as selector,
         subprocess.Popen(
-            [_COMMAND, "check", *(f"--reference={each}" for each in shared), *words],
+            [_COMMAND, "check", *(f"--reference-socket={each}" for each in shared), *words],
             bufsize=0,
             env=_environment(),
             stdout=subprocess.PIPE,

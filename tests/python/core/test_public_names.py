@@ -7,6 +7,10 @@ import inspect
 from pathlib import Path
 
 import opdock
+import pytest
+
+PROMISED = Path(__file__).with_name("public_names.txt").read_text().splitlines()
+OPTIONAL = "jax", "onnx", "pyg", "torch"
 
 # What Python defines for every class, or the package for its own use.
 NOT_PROMISED = {"__init__", "__repr__", "__getattr__", "__array__", "__torch_function__"}
@@ -48,8 +52,14 @@ def surface(instances):
 
 def test_no_name_comes_or_goes_unnoticed(sparse, matrix):
     instances = [opdock.Error(""), sparse, sparse.dot, opdock.tensor(matrix), opdock.Graph(matrix)]
-    promised = Path(__file__).with_name("public_names.txt").read_text().splitlines()
-    assert list(surface(instances)) == promised
-    optional = "jax", "onnx", "pyg", "torch"
-    assert [x for x in dir(opdock) if x[0] != "_" and x not in optional] == opdock.__all__
+    assert list(surface(instances)) == [x for x in PROMISED if x.split(".")[0] not in OPTIONAL]
+    assert [x for x in dir(opdock) if x[0] != "_" and x not in OPTIONAL] == opdock.__all__
     assert opdock.__version__.startswith("1.")
+
+
+@pytest.mark.parametrize("name", ["onnx", "pyg", "torch"])  # opdock.jax has no names.
+def test_nor_does_one_of_an_optional_module(name):
+    module = pytest.importorskip(f"opdock.{name}")
+    items = {f"{name}.{each}": getattr(module, each) for each in module.__all__}
+    found = [f"{k}{signature(item)}" if callable(item) else k for k, item in items.items()]
+    assert found == [line for line in PROMISED if line.startswith(f"{name}.")]

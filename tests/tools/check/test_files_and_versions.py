@@ -198,6 +198,22 @@ def test_changes_that_break_callers(findings, variant, macros, names, words):
 
 
 @pytest.mark.parametrize(
+    ("macros", "words"),
+    [
+        ({"FLAGS": "OPDOCK_OP_RANDOM"}, "no longer random"),
+        (
+            {"OUTPUT": "ARG(y,0),ARG(kept,OPDOCK_ARG_SAVED)", "SIGNATURE": '"dense->dense..."'},
+            "saved outputs were 1 and are 0",
+        ),
+    ],
+)
+def test_changes_that_break_only_saved_models(findings, variant, macros, words):
+    found = findings(variant(VERSION='"1.3.0"'), "--against", variant(name="old", **macros))
+    assert found.keys() == {"changed-arguments", "version"}
+    assert words in found["changed-arguments"]
+
+
+@pytest.mark.parametrize(
     ("old", "new", "admits"),
     [
         ("1.2.3", "2.0.0", True),

@@ -13,6 +13,12 @@
 #ifndef INPUT
 #define INPUT ARG(x, 0)
 #endif
+#ifndef FLAGS
+#define FLAGS 0
+#endif
+#ifndef OUTPUT
+#define OUTPUT ARG(y, 0)
+#endif
 #ifndef FACTOR
 #define FACTOR .default_value = "2", .range = "[0,inf)"
 #endif
@@ -56,8 +62,9 @@ static const OpdockAttrDef attrs[] = {
 
 static const OpdockOpDef ops[] = {{
     .name = NAME,
+    .flags = FLAGS,
     ARGS(inputs, INPUT),
-    ARGS(outputs, ARG(y, 0)),
+    ARGS(outputs, OUTPUT),
     OPDOCK_LIST(attrs, attrs),
     KERNELS({.signature = SIGNATURE, .dtypes = DTYPES, .forward = scale}),
     .samples = "float32[n]",

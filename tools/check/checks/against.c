@@ -72,6 +72,29 @@ static Phrase list_outputs(const OpdockOpDef *op) {
     return list;
 }
 
+static uint32_t count_saved(const OpdockOpDef *op) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < op->outputs_count; i++) {
+        count += !!(OPDOCK_AT(op, outputs, i)->flags & OPDOCK_ARG_SAVED);
+    }
+    return count;
+}
+
+/* A saved model passes an operator's random key and saved outputs itself. */
+static void compare_hidden_arguments(Journal *journal, const OpdockOpDef *old,
+                                     const OpdockOpDef *new) {
+    if (count_saved(old) != count_saved(new)) {
+        report(journal, CHECK_CHANGED_ARGUMENTS,
+               "%s: its saved outputs were %u and are %u, so saved models no longer fit it",
+               old->name, count_saved(old), count_saved(new));
+    }
+    if ((old->flags ^ new->flags) & OPDOCK_OP_RANDOM) {
+        report(journal, CHECK_CHANGED_ARGUMENTS,
+               "%s: it is %s random, so saved models no longer fit it", old->name,
+               new->flags &OPDOCK_OP_RANDOM ? "now" : "no longer");
+    }
+}
+
 static const char *default_text(const OpdockAttrDef *attr) {
     return attr->default_value ? attr->default_value : attr_is_required(attr) ? "none" : "unset";
 }
@@ -135,6 +158,7 @@ static void compare_attr(Journal *journal, const char *op, const OpdockAttrDef *
 
 static void compare_ops(Journal *journal, const OpdockOpDef *old, const OpdockOpDef *new) {
     compare_inputs(journal, old, new);
+    compare_hidden_arguments(journal, old, new);
     if (strcmp(list_outputs(old).text, list_outputs(new).text) != 0) {
         report(journal, CHECK_CHANGED_ARGUMENTS, "%s: the outputs were (%s) and are (%s)",
                old->name, list_outputs(old).text, list_outputs(new).text);
