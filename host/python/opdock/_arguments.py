@@ -16,10 +16,13 @@ from opdock._core.framework import (
     Framework,
     Patterns,
     Values,
+    dtype_name,
     framework_of,
     leading_framework,
 )
+from opdock._core.naming import Outline
 from opdock._core.pattern import Pattern
+from opdock._core.rules import ignores_nnz
 from opdock._descriptors import Descriptor, python_name
 from opdock._errors import Error, within
 from opdock._graph import Graph
@@ -168,19 +171,33 @@ class Normalised(NamedTuple):
 
     def _check_edge_order(self, arrays: Sequence[Array | None]) -> None:
         """Refuses an array with an item for each edge of a graph whose edges have two orders."""
-        for value, graph, argument in zip(
-            self.given, self.patterns, self.binding.inputs, strict=False
-        ):
+        inputs = zip(self.given, self.patterns, self.binding.inputs, strict=False)
+        for place, (value, graph, argument) in enumerate(inputs):
             if not (argument.flags & _native.ARG_GRAPH and graph and graph.in_doubt()):
                 continue
-            for array in arrays:
-                is_own = isinstance(value, Tensor) and value._has_values(array)
-                if array is not None and tuple(array.shape[:1]) == (graph.nnz,) and not is_own:
-                    raise Error(
-                        f"{self.binding.name}: {argument.name}: its entries were not given in "
-                        "storage order, so the order of its edges is in doubt; pass "
-                        'opdock.Graph(tensor, order="given"), or order="storage"'
-                    )
+            is_as_long = any(
+                tuple(array.shape[:1]) == (graph.nnz,)
+                for array in arrays
+                if not (array is None or (isinstance(value, Tensor) and value._has_values(array)))
+            )
+            # A graph may have just as many nodes as edges.
+            if is_as_long and not ignores_nnz(self.binding, self._outlines(), place):
+                raise Error(
+                    f"{self.binding.name}: {argument.name}: its entries were not given in "
+                    "storage order, so the order of its edges is in doubt; pass "
+                    'opdock.Graph(tensor, order="given"), or order="storage"'
+                )
+
+    def _outlines(self) -> list[Outline]:
+        """The inputs' storage types, ranks and dtypes."""
+        return [
+            Outline(
+                pattern.stype if pattern else "none" if values is None else "dense",
+                (_native.UNKNOWN,) * len(getattr(pattern or values, "shape", ())),
+                "bool" if values is None else dtype_name(values),
+            )
+            for pattern, values in zip(self.patterns, self.values, strict=True)
+        ]
 
     # ---- To the user's objects -------------------------------------------------------------------
 

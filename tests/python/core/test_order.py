@@ -206,6 +206,20 @@ def test_edges_in_doubt_serve_calls_that_do_not_number_them(graph):
         graph.binary_reduce(tensor, x, x, op="add", rhs_target="dst", reducer="none")
 
 
+def test_as_many_nodes_as_edges_cast_no_doubt(graph):
+    tensor, x = Tensor.from_coo(np.ones(3), [2, 0, 1], [0, 1, 1], (3, 3)), np.array([1.0, 2.0, 4.0])
+    y, pullback = graph.copy_reduce.vjp(tensor, x)
+    assert y.tolist() == graph.copy_reduce(tensor, x).tolist() == [4, 3, 0]
+    assert pullback(x)[1].tolist() == [2, 2, 1]
+    scores = np.zeros((3, 1))
+    assert graph.attention(tensor, scores, scores, x[:, None, None]).ravel().tolist() == [4, 1.5, 0]
+    for attributes in {"target": "edge"}, {"reducer": "none"}:
+        with pytest.raises(opdock.Error, match="in doubt"):
+            graph.copy_reduce(tensor, x, **attributes)
+    with pytest.raises(opdock.Error, match="in doubt"):
+        graph.edge_softmax(tensor, x)
+
+
 @pytest.mark.parametrize("kind", ["bsr", "dia"])
 def test_padding_is_no_entry(kind):
     block = scipy.sparse.kron(scipy.sparse.eye(2), [[0, 1], [1, 1]], format="bsr")

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opdock import _native
+from opdock._core.binding import Binding
 from opdock._core.derivatives import Point
 from opdock._core.flat import FlatCall
 from opdock._core.framework import Array
-from opdock._core.naming import Outline, Step, handles_of, outlines_of, with_sizes
+from opdock._core.naming import Outline, Step, as_declared, handles_of, outlines_of, with_sizes
+from opdock._errors import Error
 
 Axes: TypeAlias = Sequence[int | None]
 
@@ -66,6 +68,21 @@ def follow_rule(
                 algebra.require(_REQUIREMENTS[step](values[a], values[b]))
         values.append(value)
     return sizes
+
+
+def ignores_nnz(binding: Binding, inputs: Sequence[Outline], place: int) -> bool:
+    """Whether the rule shows that no size of this call follows from the nnz of one input."""
+    try:
+        steps = _native.size_steps(binding, handles_of(as_declared(binding, inputs), "cpu"))
+    except Error:
+        return False
+    used = set()
+    for step, a, b, c in steps or ():
+        if step in _REQUIREMENTS or _native.STEP_ADD <= step <= _native.STEP_BROADCAST:
+            used |= {a, b}
+        elif step in (_native.STEP_OUTPUT, _native.STEP_OUTPUT_NNZ):
+            used.add(c)
+    return steps is not None and all(steps[k][:2] != (_native.STEP_INPUT_NNZ, place) for k in used)
 
 
 def folding(
