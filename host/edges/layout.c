@@ -1,12 +1,14 @@
 #include "layout.h"
 
-/* So many lines of text may come before the edges, if the last names the source and the target. */
+/* So many lines of text may come before a header that names the source and the target. */
 #define MAX_TEXT_LINES 16
+#define MAX_NAMES_BYTES 4096
 
-/* A copy outlives the window. A line that is too long for it loses names, and so matches no row. */
+/* A copy outlives the window. */
 typedef struct Copy {
     int64_t line; /* This is 0 if nothing was copied. */
-    char text[4096];
+    bool is_cut;
+    char text[MAX_NAMES_BYTES + sizeof "\n"];
 } Copy;
 
 typedef struct Preamble {
@@ -24,7 +26,8 @@ typedef struct Preamble {
 
 static void copy_line(Copy *copy, char *text, int64_t line) {
     const size_t size = field_size(rest_of_line(text));
-    const size_t kept = size < sizeof copy->text - 2 ? size : sizeof copy->text - 2;
+    copy->is_cut = size > MAX_NAMES_BYTES;
+    const size_t kept = copy->is_cut ? MAX_NAMES_BYTES : size;
     memcpy(copy->text, text, kept);
     copy->text[kept] = '\n';
     copy->text[kept + 1] = '\0';
@@ -39,14 +42,25 @@ static bool line_has(char *line, char character) {
     return memchr(line, character, field_size(rest_of_line(line))) != NULL;
 }
 
+static OpdockStatus check_names_fit(const Copy *copy, const Row *names, OpdockError *error) {
+    return copy->is_cut || names->filled > MAX_FIELDS
+               ? io_malformed(
+                     error,
+                     "the names of the columns are past the limit of %d names in %d bytes; "
+                     "save only the columns that you need",
+                     MAX_FIELDS, MAX_NAMES_BYTES)
+               : OPDOCK_OK;
+}
+
 /* ---- The lines before the edges ------------------------------------------------------------ */
 
 static OpdockStatus take_given_columns(Preamble *preamble) {
     const EdgeOptions *options = preamble->options;
-    Copy given;
-    SET_TEXT(given.text, "%.4000s\n", options->columns);
+    Copy given = {.is_cut = strlen(options->columns) > MAX_NAMES_BYTES};
+    SET_TEXT(given.text, "%.*s\n", MAX_NAMES_BYTES, options->columns);
     Row names;
     split_row(given.text, ',', &names);
+    OPDOCK_TRY(check_names_fit(&given, &names, preamble->lines->error));
     if (!find_columns(&names, &preamble->layout->columns)) {
         return io_malformed(preamble->lines->error,
                             "%s\"%s\" must name the file's columns in order, with one source and "
@@ -181,7 +195,7 @@ static void choose_separator(Preamble *preamble, char *edge) {
 
 /* A line that is skipped as a header must not be an edge with a fault in it. */
 static OpdockStatus check_header_is_one(Preamble *preamble, const Row *names, const Row *edge) {
-    bool is_doubtful = names->filled > MAX_FIELDS || names->is_open;
+    bool is_doubtful = names->is_open;
     for (int i = 0; !is_doubtful && i < names->filled; i++) {
         is_doubtful = starts_like_number(names->fields[i].start);
     }
@@ -287,6 +301,9 @@ static OpdockStatus choose_columns(Preamble *preamble, char *line) {
     split_row(line, layout->separator, &edge);
     if (layout->has_header) {
         split_row(preamble->header.text, layout->separator, &names);
+        OpdockError *error = preamble->lines->error;
+        OPDOCK_TRY(io_locate(check_names_fit(&preamble->header, &names, error),
+                             phrase("line %" PRId64, preamble->header.line).text, error));
     }
     if (!preamble->header_separator) {
         OPDOCK_TRY(check_header_is_one(preamble, &names, &edge));

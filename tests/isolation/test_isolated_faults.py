@@ -199,6 +199,22 @@ def test_wrong_options(fragile_path, options, words):
         opdock.load(fragile_path, **options)
 
 
+WORDY = r"""
+#include <opdock/plugin.h>
+static char doc[16 << 20];
+__attribute__((constructor)) static void fill(void) { memset(doc, 'x', sizeof doc - 1); }
+static OpdockStatus nothing(const OpdockCall *call, OpResource *res) { return OPDOCK_OK; }
+OPDOCK_OP("op(x: T[n]) ->", .doc = doc, OPDOCK_KERNELS({.forward = nothing}));
+OPDOCK_DEFINE_PLUGIN("wordy", "1.0.0", "");
+"""
+
+
+def test_a_descriptor_that_cannot_leave_its_worker_names_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(opdock.Error, match="descriptor takes more than the 16 MiB"):
+        opdock.load_inline(WORDY, isolated=True)
+
+
 def test_a_file_that_is_no_plugin_has_the_same_error(build, script, tmp_path):
     """It runs in a new process, since torch would supply the symbol that one file lacks."""
     (tmp_path / "text.so").write_text("no library")

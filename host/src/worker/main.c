@@ -27,7 +27,9 @@ static void obey(Desk *desk, int64_t order) {
                           : order == ORDER_LOAD  ? order_load(desk, &error)
                                                  : order_forget(desk);
     if (status == OPDOCK_OK && desk->reply.broken) {
-        status = FAIL(&error, OPDOCK_UNSUPPORTED, "its description is too large to leave a worker");
+        status = FAIL(&error, OPDOCK_UNSUPPORTED,
+                      "its descriptor takes more than the %d MiB that can leave a worker",
+                      MESSAGE_BYTES >> 20);
     }
     if (status != OPDOCK_OK) {
         error.code = status;

@@ -248,6 +248,20 @@ def test_doubtful_weights_are_refused_only_if_they_are_wanted(read, text, messag
         read(text, weights=True)
 
 
+@pytest.mark.parametrize(
+    ("most", "more"), [("source,target" + ",x" * 62, ",x"), ("source,target," + "x" * 4082, "x")]
+)
+def test_the_names_of_columns_have_a_limit(read, most, more):
+    def row(names):
+        return "2" + ",1" * names.count(",") + "\n"
+
+    assert read(f"{most}\n{row(most)}").shape == read(row(most), columns=most).shape == (3, 3)
+    with pytest.raises(opdock.Error, match=r"line 1: .* limit of 64 names in 4096 bytes"):
+        read(f"{most}{more}\n{row(most + more)}")
+    with pytest.raises(opdock.Error, match="limit of 64 names in 4096 bytes"):
+        read(row(most + more), columns=most + more)
+
+
 def test_columns_settle_a_doubt(read):
     graph, weights = read(rows("{} {} {} 1700"), columns="source,target,weight,time", weights=True)
     assert (ends(graph), weights.tolist()) == ([SRC, DST], WEIGHTS)
