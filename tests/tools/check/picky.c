@@ -63,7 +63,7 @@ HOOK(segment_mean) {
 static double largest(const MXTensor *x) {
     double most = 0;
     for (int64_t i = 0; i < x->count; i++) {
-        most = fmax(most, fabs(AT(x)));
+        most = fabs(AT(x)) > most ? fabs(AT(x)) : most; /* fmax() crashes gcc 12.2 on aarch64 */
     }
     return most;
 }
