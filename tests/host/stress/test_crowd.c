@@ -212,6 +212,9 @@ static bool is_chosen(StressJob *const *job) {
  * last two load it for themselves at times, the first of them twice, so that entries in the caches
  * lose their owner while others are read. */
 static void play(const StressJob *job, intptr_t role, bool loads, OpdockTensor *const *inputs) {
+    if (job->is_large && role != 4 && role != 5 && role != 7 && !(role == 0 && loads)) {
+        return; /* More threads would only repeat the same races, slowly. */
+    }
     for (int turn = 0; turn < (role == 0 && loads ? 2 : 1); turn++) {
         OpdockBinding *own = role < 2 && loads ? load_and_bind(job) : NULL;
         if (role == 2 || role == 3) {

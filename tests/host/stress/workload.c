@@ -276,6 +276,8 @@ static OpdockStatus rehearse(WholeJob *whole, Call *call, OpdockError *error) {
     job->kernel = call->kernel;
     job->num_inputs = whole->draft.num_inputs;
     job->size = draft_count(whole->draft.inputs);
+    job->is_large =
+        whole->draft.recipe.sizing == SIZES_LARGE || whole->draft.recipe.sizing == SIZES_LONG;
     whole->op.name = job->name;
     whole->sample.op = &whole->op;
     whole->draft.sample = &whole->sample;

@@ -11,6 +11,7 @@ typedef struct StressJob {
     const char *path;
     int number;    /* among its operator's jobs */
     bool is_first; /* among the jobs of its plugin */
+    bool is_large; /* in its sizes, so that its loops have many chunks */
     char name[64];
     char description[256];
     int kernel; /* the index of the kernel that runs */
