@@ -27,6 +27,12 @@ fake_worker_dep = declare_dependency(
   dependencies: [host_dep.partial_dependency(includes: true), sdk_dep, libm, dependency('dl')],
 )
 
+quota_dep = declare_dependency(
+  link_with: static_library('quota', objects: libopdock.extract_objects('src/instance/quota.c')),
+  include_directories: '../../host/src',
+  link_args: '-Wl,--wrap=fopen64',
+)
+
 fuzz_targets = {
   'attribute': [host_dep, sdk_dep, libm],
   'declaration': [host_dep, sdk_dep],
@@ -37,6 +43,7 @@ fuzz_targets = {
   'mtx': io_dep,
   'npy': io_dep,
   'npz': io_dep,
+  'quota': [quota_dep, host_dep, sdk_dep],
   'rule': [host_dep, sdk_dep],
   'sample': check_dep,
   'signature': [host_dep, sdk_dep],
@@ -52,8 +59,7 @@ foreach name, dependencies : fuzz_targets
     link_with: fuzzing ? [] : replay,
     link_args: fuzzing ? '-fsanitize=fuzzer' : [],
   )
-  is_emulated = name == 'worker' and meson.is_cross_build() # and so may lack sealed memory
-  if not fuzzing and not is_emulated and (name == 'elf' or import('fs').exists(name + '.seeds'))
+  if not fuzzing and (name == 'elf' or import('fs').exists(name + '.seeds'))
     seeds = name == 'elf' ? elf_seed : files(name + '.seeds')
     test(name, program, args: seeds, suite: 'fuzz', depends: elf_seed, env: test_env)
   endif
