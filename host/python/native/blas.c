@@ -6,7 +6,7 @@
 
 #include "ranges/ranges.h"
 
-/* These are in every build of OpenBLAS that has threads of its own, under the same names. */
+/* Some builds of OpenBLAS hide these, as NumPy 2.6's does. Calls then run on our pool. */
 typedef struct Blas {
     int (*run_each)(int count, void (*function)(void *), void *args, int stride);
     const int *num_threads;

@@ -51,7 +51,8 @@ def test_a_fourth_library(build, script, tmp_path):
     shutil.copytree(
         build / "host/python/opdock", package, ignore=shutil.ignore_patterns("*.p", "*.so", "bin")
     )
-    (package / "_native.abi3.so").symlink_to(build / "host/python/opdock/_native.abi3.so")
+    (extension,) = build.glob("host/python/opdock/_native.*.so")
+    (package / extension.name).symlink_to(extension)
     (tmp_path / "toy.py").write_text(LIBRARY)
     (package / "_frameworks/toy.py").write_text(FRAMEWORK)
     table = package / "_core/framework.py"

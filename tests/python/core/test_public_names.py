@@ -14,6 +14,7 @@ OPTIONAL = "jax", "onnx", "pyg", "torch"
 
 # What Python defines for every class, or the package for its own use.
 NOT_PROMISED = {"__init__", "__repr__", "__getattr__", "__array__", "__torch_function__"}
+NOT_PROMISED |= {"__annotate_func__"}
 
 
 def signature(function):

@@ -1,5 +1,7 @@
 """SciPy's solvers take a Tensor as it is. Dense algebra judges their answers."""
 
+import ctypes
+
 import numpy as np
 import opdock
 import pytest
@@ -81,6 +83,8 @@ def test_a_write_reaches_the_next_product():
 
 def test_products_run_on_the_threads_of_the_solvers_blas(script):
     """So opdock starts its own threads only for the product outside, and no bit differs."""
+    if not hasattr(ctypes.CDLL(np.linalg._umath_linalg.__file__), "gotoblas_pthread"):
+        pytest.skip("NumPy's BLAS does not lend its threads")
     source = """
         import pathlib, numpy as np, opdock, scipy.sparse
         from scipy.sparse import linalg
