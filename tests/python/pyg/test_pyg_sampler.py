@@ -12,13 +12,13 @@ from opdock.pyg import NeighborSampler
 import torch
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
+from torch_geometric.loader import LinkLoader, LinkNeighborLoader, NeighborLoader, NodeLoader
 from torch_geometric.nn import GraphSAGE, to_hetero
 from torch_geometric.sampler import NegativeSampling, NumNeighbors
 from torch_geometric.utils import index_to_mask, k_hop_subgraph, subgraph
 
 WRITES, READ_BY, CITES = ("user", "writes", "item"), ("item", "of", "user"), ("item", "to", "item")
-pytestmark = pytest.mark.filterwarnings("ignore:This (DataLoader will|process .* multi-threaded)")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will")
 
 
 @pytest.fixture
@@ -157,7 +157,7 @@ def test_a_copy_can_be_given_other_fanouts(plain):
     """PyG's Lightning modules make their sampler for evaluation so."""
     sampler = copy.copy(NeighborSampler(plain, [1]))
     sampler.num_neighbors = [-1, -1]
-    batch = NeighborLoader(plain, [1], neighbor_sampler=sampler)([4])
+    batch = NeighborLoader(plain, [-1, -1], neighbor_sampler=sampler)([4])
     assert sorted(batch.n_id) == reached(plain, [4], 2)
 
 
@@ -299,17 +299,41 @@ def test_graphsage_learns_cora(data):
 # ---- What is refused -----------------------------------------------------------------------------
 
 
+@pytest.mark.parametrize("kind", [NeighborLoader, LinkNeighborLoader])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("num_neighbors", (2, 3)),
+        ("replace", True),
+        ("disjoint", True),
+        ("weight_attr", "weight"),
+        ("subgraph_type", "induced"),
+    ],
+)
+def test_a_loader_ignores_no_argument(plain, kind, name, value):
+    options = {"num_neighbors": [2], name: value}
+    with pytest.raises(opdock.Error, match=f"{kind.__name__}: its {name} differs"):
+        kind(plain, **options, neighbor_sampler=NeighborSampler(plain, [2]))
+    assert kind(plain, **options, neighbor_sampler=NeighborSampler(plain, **options))([0]).num_nodes
+
+
+def test_a_loader_ignores_no_request_for_undirected_batches(plain):
+    with pytest.raises(opdock.Error, match="its subgraph_type differs"):
+        loader_of(plain, [2], directed=False)
+
+
 def test_what_is_not_supported_is_refused_by_name(plain, hetero):
     def refused(match):
         return pytest.raises(opdock.Error, match=match)
 
     with refused("time_attr is set, but temporal"):
         NeighborSampler(plain, [2], time_attr="time")
+    with refused("time_attr is set, but temporal"):
+        loader_of(plain, [2], time_attr="time")
     with refused("input_time is set, but temporal"):
-        loader_of(plain, [2], input_time=torch.arange(200), time_attr="time")([0])
+        NodeLoader(plain, NeighborSampler(plain, [2]), input_time=torch.arange(200))([0])
     with refused("edge_label_time is set, but temporal"):
-        times = {"edge_label_time": torch.arange(900), "time_attr": "time"}
-        loader_of(plain, [2], LinkNeighborLoader, **times)([0])
+        LinkLoader(plain, NeighborSampler(plain, [2]), edge_label_time=torch.arange(900))([0])
     with refused("FeatureStore"):
         NeighborSampler((plain, plain), [2])
     with refused("no edge_index; an adj_t"):

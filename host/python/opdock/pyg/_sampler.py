@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, SupportsIndex
 
@@ -21,6 +22,7 @@ from torch_geometric.sampler.base import SubgraphType
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
 import opdock
+from opdock.pyg._loaders import watch_loaders
 from opdock.pyg._typed_sample import EdgeType, Relation, TypedSample
 
 _NODE = "node"  # A Data is sampled as if it had this one type of node, and one type of edge.
@@ -30,8 +32,8 @@ _EDGE = _NODE, "to", _NODE
 class NeighborSampler(BaseSampler):  # type: ignore[misc]
     """Samples for `NeighborLoader` and `LinkNeighborLoader`, as their `neighbor_sampler`.
 
-    The arguments mean what they do in those loaders, which ignore their own when they are given a
-    sampler. It keeps its own copy of the edges and weights, and draws from torch's CPU generator.
+    The arguments mean what they do in those loaders, and a loader whose own differ is refused. It
+    keeps its own copy of the edges and weights, and draws from torch's CPU generator.
     """
 
     __module__ = "opdock.pyg"
@@ -69,7 +71,7 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
             for edge_type, store in stores.items()
         }
         self.num_neighbors = num_neighbors
-        self.replace, self.disjoint = replace, disjoint
+        self.replace, self.disjoint, self._weight_attr = replace, disjoint, weight_attr
         self.subgraph_type = SubgraphType(subgraph_type)
 
     def _relation(self, edge_type: EdgeType, store: Any, weight_attr: str | None) -> Relation:
@@ -122,7 +124,34 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
                 f"NeighborSampler: num_neighbors is {counts.values}, but each number must be 0 or "
                 "more, or -1 for all"
             )
-        self._num_neighbors, self._fanouts = counts, fanouts
+        self._num_neighbors = counts
+        self._fanouts = {edge_type: [*each] for edge_type, each in fanouts.items()}
+
+    def _check_loader(self, loader: str, given: dict[str, Any]) -> None:
+        """Refuses an argument of the loader that would have no effect."""
+        _refuse_time("time_attr", given.get("time_attr"))
+        ours = {
+            "num_neighbors": self._fanouts,
+            "replace": self.replace,
+            "disjoint": self.disjoint,
+            "weight_attr": self._weight_attr,
+            "subgraph_type": SubgraphType(self.subgraph_type),
+        }
+        asked = {name: given[name] for name in ours if given.get(name) is not None}
+        if "num_neighbors" in asked:
+            other = copy.copy(self)
+            other.num_neighbors = asked["num_neighbors"]
+            asked["num_neighbors"] = other._fanouts
+        if "subgraph_type" in asked:
+            asked["subgraph_type"] = SubgraphType(asked["subgraph_type"])
+        if not given.get("directed", True):  # PyG's older way to ask for this
+            asked["subgraph_type"] = SubgraphType.induced
+        for name, value in asked.items():
+            if value != ours[name]:
+                raise opdock.Error(
+                    f"{loader}: its {name} differs from its sampler's, and would be ignored; "
+                    f"give opdock.pyg.NeighborSampler the same {name}"
+                )
 
     def sample_from_nodes(self, index: NodeSamplerInput) -> SamplerOutput | HeteroSamplerOutput:
         _refuse_time("input_time", index.time)
@@ -163,6 +192,9 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
         return SamplerOutput(
             *arrays, num_sampled_nodes=node_counts.tolist(), num_sampled_edges=edge_counts.tolist()
         )
+
+
+watch_loaders(NeighborSampler, NeighborSampler._check_loader)
 
 
 def _refuse_time(name: str, value: object) -> None:
