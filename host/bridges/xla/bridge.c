@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "call.h"
+#include "flat/bridging.h"
 
 static _Atomic(Flat *) attached;
 
@@ -23,7 +24,8 @@ static bool answer_query(const XlaFrame *frame) {
 }
 
 static XlaError *report(const XlaFrame *frame, OpdockStatus status, const char *message) {
-    XlaErrorArgs args = {.struct_size = sizeof args, .message = message, .errc = XLA_UNKNOWN};
+    const FlatMessage text = flat_as_utf8(message);
+    XlaErrorArgs args = {.struct_size = sizeof args, .message = text.bytes, .errc = XLA_UNKNOWN};
     if (status == OPDOCK_INVALID) {
         args.errc = XLA_INVALID_ARGUMENT;
     } else if (status == OPDOCK_NOT_FOUND) {

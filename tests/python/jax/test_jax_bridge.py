@@ -91,6 +91,11 @@ def test_a_malformed_call_is_an_error(change, message):
         call(x, **sound | change).block_until_ready()
 
 
+def test_a_message_that_is_not_utf8_arrives(stranger, x64):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"refuse: .*no caf today"):
+        jax.jit(stranger.refuse)(np.ones(2)).block_until_ready()
+
+
 def test_a_jaxlib_that_refuses_the_bridge_goes_on_working(script, tmp_path):
     handler = """
         #include "ffi.h"
