@@ -10,14 +10,13 @@ static OpdockStatus open_call(Node *node, Flat *flat, const OrtKernelInfo *info,
     OrtStatus *missing = node->api->KernelInfoGetAttribute_string(info, "name", name, &size);
     if (missing) {
         node->api->ReleaseStatus(missing);
-        return ONNX_REFUSE(
-            error, OPDOCK_INVALID,
-            "opdock: a node needs the attribute 'name', with text of at most %d bytes",
-            FLAT_MAX_NAME);
+        return FLAT_FAIL(error, OPDOCK_INVALID,
+                         "opdock: a node needs the attribute 'name', with text of at most %d bytes",
+                         FLAT_MAX_NAME);
     }
     if (strstr(name, " +local=")) {
-        return ONNX_REFUSE(error, OPDOCK_INVALID,
-                           "opdock: a node's name has +local, which no saved model may have");
+        return FLAT_FAIL(error, OPDOCK_INVALID,
+                         "opdock: a node's name has +local, which no saved model may have");
     }
     return flat_open(flat, name, size - 1, &node->call, error);
 }
@@ -54,7 +53,7 @@ static OpdockStatus check_attributes(const Node *node, const OrtKernelInfo *info
     for (uint32_t i = 0; op && i < op->attrs_count; i++) {
         const char *name = OPDOCK_AT(op, attrs, i)->name;
         if (strcmp(name, "name") != 0 && has_attribute(node->api, info, name)) {
-            return ONNX_REFUSE(
+            return FLAT_FAIL(
                 error, OPDOCK_INVALID,
                 "%s: the node has the ONNX attribute '%s', but its only one is 'name'; "
                 "pass %s= to opdock.onnx.make_node, which writes it there",
@@ -72,13 +71,13 @@ static OpdockStatus check_arity(Node *node, const OrtKernelInfo *info, OpdockErr
     node->num_arguments = flat_argument_count(node->call);
     for (uint32_t i = 0; i < node->num_arguments; i++) {
         if (flat_updates(node->call, i)) {
-            return ONNX_REFUSE(error, OPDOCK_INVALID,
-                               "%s: it updates an input in place, so its name needs +copy",
-                               flat_label(node->call));
+            return FLAT_FAIL(error, OPDOCK_INVALID,
+                             "%s: it updates an input in place, so its name needs +copy",
+                             flat_label(node->call));
         }
     }
     if (inputs != node->num_arguments || outputs != flat_result_count(node->call)) {
-        return ONNX_REFUSE(
+        return FLAT_FAIL(
             error, OPDOCK_INVALID,
             "%s: the name calls for %u inputs and %u outputs, but the node has %zu and %zu",
             flat_label(node->call), node->num_arguments, flat_result_count(node->call), inputs,
@@ -102,8 +101,7 @@ static OpdockStatus prepare_constants(Node *node, const OrtKernelInfo *info, Opd
     const size_t room = node->num_arguments + (size_t)1;
     OpdockArray *arrays = calloc(room, sizeof *arrays);
     int64_t(*shapes)[FLAT_MAX_RANK] = calloc(room, sizeof *shapes);
-    OpdockStatus status =
-        arrays && shapes ? OPDOCK_OK : ONNX_REFUSE(error, OPDOCK_NO_MEMORY, "out of memory");
+    OpdockStatus status = arrays && shapes ? OPDOCK_OK : flat_no_memory(error);
     for (uint32_t i = 0; status == OPDOCK_OK && i < node->num_arguments; i++) {
         status = describe_constant(node, info, i, &arrays[i], shapes[i], error);
     }
@@ -117,7 +115,7 @@ OpdockStatus node_create(const OnnxApi *api, Flat *flat, const OrtKernelInfo *in
                          Node **node, OpdockError *error) {
     Node *made = malloc(sizeof *made);
     if (!made) {
-        return ONNX_REFUSE(error, OPDOCK_NO_MEMORY, "out of memory");
+        return flat_no_memory(error);
     }
     *made = (Node){.api = api, .host = flat_host(flat), .is_on_gpu = is_on_gpu};
     OpdockStatus status = open_call(made, flat, info, error);

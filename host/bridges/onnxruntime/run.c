@@ -49,18 +49,17 @@ static OpdockStatus make_result(void *context, uint32_t index, const OpdockArray
         error));
     OPDOCK_TRY(onnx_describe(api, value, run->node->is_on_gpu, &made, shape, error));
     if (made.dtype != outline->dtype) {
-        return ONNX_REFUSE(error, OPDOCK_INVALID,
-                           "the node's output %u is %s, but the model declares %s", index,
-                           opdock_dtype_name(outline->dtype),
-                           opdock_dtype_name(made.dtype) ?: "another type, or leaves it out");
+        return FLAT_FAIL(error, OPDOCK_INVALID,
+                         "the node's output %u is %s, but the model declares %s", index,
+                         opdock_dtype_name(outline->dtype),
+                         opdock_dtype_name(made.dtype) ?: "another type, or leaves it out");
     }
     const size_t bytes = outline->ndim * sizeof *shape;
     const bool is_empty = outline->ndim && outline->shape[0] == 0; /* Every carrier is. */
     if (made.ndim != outline->ndim || (bytes && memcmp(shape, outline->shape, bytes) != 0) ||
         (!is_empty && made.device_type != (outline->device_type ?: OPDOCK_CPU))) {
-        return ONNX_REFUSE(error, OPDOCK_INVALID,
-                           "the memory for the node's output %u has another shape or device",
-                           index);
+        return FLAT_FAIL(error, OPDOCK_INVALID,
+                         "the memory for the node's output %u has another shape or device", index);
     }
     *data = made.data;
     return OPDOCK_OK;
@@ -75,10 +74,10 @@ static OpdockStatus describe_and_run(Run *run, OpdockArray *arrays,
         OPDOCK_TRY(onnx_check(api, api->KernelContext_GetInput(run->context, i, &value), error));
         OPDOCK_TRY(onnx_describe(api, value, node->is_on_gpu, &arrays[i], shapes[i], error));
         if (!arrays[i].dtype) {
-            return ONNX_REFUSE(error, OPDOCK_INVALID,
-                               "%s: the node's input %u is absent, or has a dtype or a rank that "
-                               "opdock lacks",
-                               flat_label(node->call), i);
+            return FLAT_FAIL(error, OPDOCK_INVALID,
+                             "%s: the node's input %u is absent, or has a dtype or a rank that "
+                             "opdock lacks",
+                             flat_label(node->call), i);
         }
     }
     FlatRun flat = {.arguments = arrays,
@@ -108,9 +107,8 @@ OpdockStatus node_run(const Node *node, OrtKernelContext *context, OpdockError *
     }
     OpdockArray *arrays = calloc(node->num_arguments, sizeof *arrays);
     int64_t(*shapes)[FLAT_MAX_RANK] = calloc(node->num_arguments, sizeof *shapes);
-    const OpdockStatus status = arrays && shapes
-                                    ? describe_and_run(&run, arrays, shapes, error)
-                                    : ONNX_REFUSE(error, OPDOCK_NO_MEMORY, "out of memory");
+    const OpdockStatus status =
+        arrays && shapes ? describe_and_run(&run, arrays, shapes, error) : flat_no_memory(error);
     free(arrays);
     free(shapes);
     return status;

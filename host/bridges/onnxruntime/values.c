@@ -1,23 +1,12 @@
 #include "values.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "flat/bridging.h"
-
-void onnx_describe_failure(OpdockError *error, OpdockStatus code, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-    error->code = code;
-}
 
 OpdockStatus onnx_check(const OnnxApi *api, OrtStatus *status, OpdockError *error) {
     if (!status) {
         return OPDOCK_OK;
     }
-    onnx_describe_failure(error, OPDOCK_FAILED, "%s", api->GetErrorMessage(status));
+    flat_describe(error, OPDOCK_FAILED, "%s", api->GetErrorMessage(status));
     api->ReleaseStatus(status);
     return OPDOCK_FAILED;
 }

@@ -2,13 +2,7 @@
 #pragma once
 
 #include "api.h"
-#include "flat/flat.h"
-
-/* Describes a failure and evaluates to its code. */
-#define ONNX_REFUSE(error, code, ...) (onnx_describe_failure(error, code, __VA_ARGS__), (code))
-
-__attribute__((cold, format(printf, 3, 4))) void
-onnx_describe_failure(OpdockError *error, OpdockStatus code, const char *format, ...);
+#include "flat/error.h"
 
 /* Takes over what a function of the runtime returned. */
 OpdockStatus onnx_check(const OnnxApi *api, OrtStatus *status, OpdockError *error);

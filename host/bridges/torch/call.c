@@ -1,10 +1,10 @@
 #include "call.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "flat/error.h"
 #include "libtorch/executor.h"
 
 enum { MAX_RANGES = 8 };
@@ -23,18 +23,9 @@ typedef struct Call {
     uint32_t depth;
 } Call;
 
-__attribute__((format(printf, 4, 5))) static OpdockStatus
-fail(const Call *call, OpdockError *error, OpdockStatus code, const char *format, ...) {
-    char cause[256];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    (void)snprintf(error->message, sizeof error->message, "%s: %s", flat_label(call->flat_call),
-                   cause);
-    error->code = code;
-    return code;
-}
+/* Fails with a message that starts with the call's label. */
+#define REFUSE(call, error, code, ...)                                                             \
+    FLAT_WITHIN(FLAT_FAIL(error, code, __VA_ARGS__), error, "%s: ", flat_label((call)->flat_call))
 
 /* ---- Lists --------------------------------------------------------------------------------- */
 
@@ -85,14 +76,15 @@ static OpdockStatus count_arrays(Call *call, OpdockError *error) {
         num_updated += flat_updates(call->flat_call, i);
     }
     if (num_updated && !request->written) {
-        return fail(call, error, OPDOCK_INVALID,
-                    "it updates an argument in place; use opdock::update, or add +copy");
+        return REFUSE(call, error, OPDOCK_INVALID,
+                      "it updates an argument in place; use opdock::update, or add +copy");
     }
     if (num_written != num_updated + num_results) {
-        return fail(call, error, OPDOCK_INVALID,
-                    "`written` has %u tensors, but must have each updated argument and then %u for "
-                    "the results",
-                    num_written, num_results);
+        return REFUSE(
+            call, error, OPDOCK_INVALID,
+            "`written` has %u tensors, but must have each updated argument and then %u for "
+            "the results",
+            num_written, num_results);
     }
     return OPDOCK_OK;
 }
@@ -110,8 +102,8 @@ static OpdockStatus describe_list(Call *call, bool is_written, OpdockError *erro
             tensor_describe(tensor_at(list, next), is_written, &call->arrays[i], &call->layouts[i]);
         if (reason) {
             const char *others = call->request->written ? "others" : "arguments";
-            return fail(call, error, OPDOCK_UNSUPPORTED, "%s[%u] %s",
-                        is_written ? "written" : others, next, reason);
+            return REFUSE(call, error, OPDOCK_UNSUPPORTED, "%s[%u] %s",
+                          is_written ? "written" : others, next, reason);
         }
         next++;
     }
@@ -157,9 +149,9 @@ static OpdockStatus check_given_results(const Call *call, OpdockError *error) {
     for (uint32_t i = call->num_arguments; i < call->num_arrays; i++) {
         if (call->layouts[i].bytes &&
             (!is_compact(&call->arrays[i]) || overlaps_another(call, i))) {
-            return fail(call, error, OPDOCK_INVALID,
-                        "the tensor for result %u must be contiguous, and overlap no other",
-                        i - call->num_arguments);
+            return REFUSE(call, error, OPDOCK_INVALID,
+                          "the tensor for result %u must be contiguous, and overlap no other",
+                          i - call->num_arguments);
         }
     }
     return OPDOCK_OK;
@@ -183,18 +175,9 @@ static OpdockStatus lend_result(void *context, uint32_t index, const OpdockArray
         *data = given->data;
         return OPDOCK_OK;
     }
-    char shape[FLAT_MAX_RANK * sizeof ", 9223372036854775807"] = "";
-    for (int32_t d = 0; d < outline->ndim; d++) {
-        const size_t used = strlen(shape);
-        (void)snprintf(shape + used, sizeof shape - used, "%s%lld", d ? ", " : "",
-                       (long long)outline->shape[d]);
-    }
-    (void)snprintf(error->message, sizeof error->message,
-                   "the tensor for result %u must be %s [%s] on %s:%d", index,
-                   opdock_dtype_name(outline->dtype), shape,
-                   opdock_device_name(outline->device_type ?: OPDOCK_CPU), outline->device_id);
-    error->code = OPDOCK_INVALID;
-    return error->code;
+    return FLAT_FAIL(error, OPDOCK_INVALID, "the tensor for result %u must be %s on %s", index,
+                     flat_type_text(outline->dtype, outline->ndim, outline->shape).text,
+                     flat_device_text(outline->device_type, outline->device_id).text);
 }
 
 static OpdockStatus make_result(void *context, uint32_t index, const OpdockArray *outline,
@@ -202,8 +185,7 @@ static OpdockStatus make_result(void *context, uint32_t index, const OpdockArray
     const Call *call = context;
     ShimTensor *tensor = tensor_allocate(call->host, outline, data);
     if (!tensor) {
-        *error = (OpdockError){OPDOCK_NO_MEMORY, "there is no memory for a result"};
-        return error->code;
+        return FLAT_FAIL(error, OPDOCK_NO_MEMORY, "there is no memory for a result");
     }
     (void)shim.torch_list_set_item(call->request->results, index, (uintptr_t)tensor);
     return OPDOCK_OK;
@@ -252,12 +234,9 @@ static void trace(void *context, const char *work, int32_t begins) {
 /* ---- The call ------------------------------------------------------------------------------ */
 
 static OpdockStatus describe_and_run(Call *call, OpdockError *error) {
-    const OpdockStatus refusal = describe_list(call, true, error)
-                                     ?: describe_list(call, false, error)
-                                            ?: check_given_results(call, error);
-    if (refusal != OPDOCK_OK) {
-        return refusal;
-    }
+    OPDOCK_TRY(describe_list(call, true, error));
+    OPDOCK_TRY(describe_list(call, false, error));
+    OPDOCK_TRY(check_given_results(call, error));
     OpdockExecutor executor;
     const FlatRun run = {
         .arguments = call->arrays,
@@ -277,14 +256,11 @@ static OpdockStatus describe_and_run(Call *call, OpdockError *error) {
 }
 
 static OpdockStatus run_opened(Call *call, Request *request, OpdockError *error) {
-    const OpdockStatus refusal = count_arrays(call, error);
-    if (refusal != OPDOCK_OK) {
-        return refusal;
-    }
+    OPDOCK_TRY(count_arrays(call, error));
     request->results = request->written ? NULL : new_list(flat_result_count(call->flat_call));
     call->arrays = calloc(call->num_arrays + (size_t)1, sizeof(OpdockArray) + sizeof(Layout));
     if (!call->arrays || !(request->written || request->results)) {
-        return fail(call, error, OPDOCK_NO_MEMORY, "out of memory");
+        return REFUSE(call, error, OPDOCK_NO_MEMORY, "out of memory");
     }
     call->layouts = (Layout *)(void *)(call->arrays + call->num_arrays);
     return describe_and_run(call, error);

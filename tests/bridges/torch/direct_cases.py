@@ -112,8 +112,8 @@ def test_update_refuses_unfit_memory_and_leaves_it_alone():
     for written, message in [
         ([], "`written` has 0 tensors"),
         ([y, y], "`written` has 2 tensors"),
-        ([y[:2]], r"must be float32 \[4, 3\] on cpu"),
-        ([y.int()], r"must be float32 \[4, 3\] on cpu"),
+        ([y[:2]], r"must be float32\[4,3\] on cpu"),
+        ([y.int()], r"must be float32\[4,3\] on cpu"),
         ([y.view(3, 4).T], "must be contiguous"),
         ([x], "overlap no other"),
     ]:
