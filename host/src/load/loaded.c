@@ -69,21 +69,28 @@ static void record_free(Record *record) {
     }
 }
 
-/* Files that differ in one word have different digests, since each step is invertible. */
+static uint64_t mix(uint64_t digest, uint64_t word) {
+    digest = (digest ^ word) * 0x9E3779B97F4A7C15U;
+    return digest ^ digest >> 32;
+}
+
+/* Files that differ in one word have different digests, since each step is invertible. There are
+ * four chains, because each step of one has to wait for the last. */
 static bool digest_file(int file, uint64_t *digest) {
     uint64_t words[2048];
-    for (off_t offset = 0;;) {
-        const ssize_t got = pread(file, words, sizeof words, offset);
-        if (got <= 0) {
-            return got == 0;
+    uint64_t a = 0, b = 0, c = 0, d = 0;
+    ssize_t got = 0;
+    for (off_t offset = 0; (got = pread(file, words, sizeof words, offset)) > 0; offset += got) {
+        memset((char *)words + got, 0, -(size_t)got % (4 * sizeof *words));
+        for (size_t i = 0; i * sizeof *words < (size_t)got; i += 4) {
+            a = mix(a, words[i]);
+            b = mix(b, words[i + 1]);
+            c = mix(c, words[i + 2]);
+            d = mix(d, words[i + 3]);
         }
-        memset((char *)words + got, 0, -(size_t)got % sizeof *words);
-        for (size_t i = 0; i * sizeof *words < (size_t)got; i++) {
-            *digest = (*digest ^ words[i]) * 0x9E3779B97F4A7C15U;
-            *digest ^= *digest >> 32;
-        }
-        offset += got;
     }
+    *digest = mix(mix(mix(mix(0, a), b), c), d);
+    return got == 0;
 }
 
 /* Returns NULL and sets errno on failure. */
