@@ -114,6 +114,9 @@ static bool name_argument(const Call *call, const OpdockArgDef *argument) {
             PyObject_CallMethod((PyObject *)call->binding, "error_in", "sN", argument->name, error);
         if (named) {
             PyErr_Restore(type, named, traceback);
+        } else {
+            Py_DECREF(type);
+            Py_XDECREF(traceback);
         }
     }
     return false;
@@ -355,6 +358,14 @@ static bool begin_inference(Call *call, const Binding *binding, PyObject *outlin
     return added && call_add_outputs(call, NULL, 0);
 }
 
+/* Begins a call, which the caller ends, and leaves outlines as its outputs. */
+static bool infer_outputs(Call *call, const Binding *binding, PyObject *outlines) {
+    OpdockError error;
+    return begin_inference(call, binding, outlines) &&
+           (opdock_infer(binding->binding, &call->invocation, &error) == OPDOCK_OK ||
+            raise_error(&error));
+}
+
 static PyObject *infer(PyObject *self, PyObject *args) {
     Binding *binding;
     PyObject *outlines;
@@ -362,10 +373,7 @@ static PyObject *infer(PyObject *self, PyObject *args) {
         return NULL;
     }
     Call call;
-    OpdockError error;
-    const bool inferred = begin_inference(&call, binding, outlines) &&
-                          (opdock_infer(binding->binding, &call.invocation, &error) == OPDOCK_OK ||
-                           raise_error(&error));
+    const bool inferred = infer_outputs(&call, binding, outlines);
     release_all(call.inputs, call.invocation.num_inputs);
     return inferred ? handles_of(NULL, call.outputs, call.invocation.num_outputs) : NULL;
 }
@@ -413,10 +421,7 @@ static PyObject *has_backward(PyObject *self, PyObject *args) {
         return NULL;
     }
     Call call;
-    OpdockError error;
-    const bool inferred = begin_inference(&call, binding, outlines) &&
-                          (opdock_infer(binding->binding, &call.invocation, &error) == OPDOCK_OK ||
-                           raise_error(&error));
+    const bool inferred = infer_outputs(&call, binding, outlines);
     const OpdockKernelDef *kernel = call.invocation.kernel;
     call_end(&call);
     return inferred ? PyBool_FromLong(kernel->backward != NULL) : NULL;

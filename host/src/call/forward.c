@@ -1,4 +1,5 @@
 /* A call's way through the host. Each of the six steps of forward() has its file in steps/. */
+#include "revisit.h"
 #include "steps/allocate.h"
 #include "steps/check.h"
 #include "steps/infer.h"
@@ -38,15 +39,6 @@ OpdockStatus opdock_forward(OpdockBinding *binding, OpdockInvocation *invocation
         status = forward(frame, invocation, true);
     }
     return frame_close(frame, status, error);
-}
-
-static OpdockStatus plan_call(Frame *frame, const OpdockInvocation *invocation) {
-    OPDOCK_TRY(check_call(frame, invocation));
-    if (!frame->plan.kernel) {
-        OPDOCK_TRY(infer_outputs(frame));
-        OPDOCK_TRY(pick_kernel(frame, invocation));
-    }
-    return OPDOCK_OK;
 }
 
 static OpdockStatus outline_outputs(Frame *frame, OpdockInvocation *invocation) {

@@ -26,12 +26,17 @@ static OpdockStatus check_output(Frame *frame, uint32_t i, const OpdockTensor *o
     return OPDOCK_OK;
 }
 
-OpdockStatus revisit_call(Frame *frame, const OpdockInvocation *invocation, bool wide) {
+OpdockStatus plan_call(Frame *frame, const OpdockInvocation *invocation) {
     OPDOCK_TRY(check_call(frame, invocation));
     if (!frame->plan.kernel) {
         OPDOCK_TRY(infer_outputs(frame));
         OPDOCK_TRY(pick_kernel(frame, invocation));
     }
+    return OPDOCK_OK;
+}
+
+OpdockStatus revisit_call(Frame *frame, const OpdockInvocation *invocation, bool wide) {
+    OPDOCK_TRY(plan_call(frame, invocation));
     if (invocation->kernel && invocation->kernel != frame->plan.kernel) {
         return FAIL(&frame->resource.error, OPDOCK_INVALID,
                     "these inputs call for kernel '%s', which did not run forward",

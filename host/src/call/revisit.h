@@ -5,6 +5,9 @@
 #include "base/names.h"
 #include "frame/frame.h"
 
+/* Takes the first three steps of a call, which is also all that inference needs. */
+OpdockStatus plan_call(Frame *frame, const OpdockInvocation *invocation);
+
 /* Plans the call again, and so reaches the kernel that ran forward. Then it checks the outputs, and
  * picks an index width that holds their patterns too. */
 OpdockStatus revisit_call(Frame *frame, const OpdockInvocation *invocation, bool wide);

@@ -22,8 +22,8 @@ static OpdockStatus take_readable(Crossing *crossing, size_t bytes, Room *room,
 }
 
 /* Stores the key of an object that the worker keeps, and whether this call has to bring it. */
-static OpdockStatus settle(Crossing *crossing, _Atomic(Lifeline *) *field, uint64_t *key,
-                           bool *is_new, OpdockError *error) {
+static OpdockStatus find_resident(Crossing *crossing, _Atomic(Lifeline *) *field, uint64_t *key,
+                                  bool *is_new, OpdockError *error) {
     Residents *residents = &crossing->worker->residents;
     Lifeline *lifeline = TRY_MEMORY(lifeline_of(field), error);
     *key = key_of(lifeline);
@@ -47,7 +47,7 @@ static OpdockStatus send_pattern(Crossing *crossing, Pattern *pattern, Argument 
     bool is_new = false;
     if (sparse->flags & OPDOCK_PATTERN_PREPARED) {
         argument->flags |= ARGUMENT_PREPARED;
-        OPDOCK_TRY(settle(crossing, &pattern->lifeline, &argument->pattern, &is_new, error));
+        OPDOCK_TRY(find_resident(crossing, &pattern->lifeline, &argument->pattern, &is_new, error));
     } else {
         argument->pattern = key_of(pattern);
         is_new = borrow(crossing, pattern);
@@ -75,7 +75,8 @@ static OpdockStatus send_values(Crossing *crossing, const OpdockTensor *tensor, 
                                 OpdockError *error) {
     bool is_new = true;
     if (tensor->keeper) {
-        OPDOCK_TRY(settle(crossing, &tensor->keeper->lifeline, &argument->frozen, &is_new, error));
+        OPDOCK_TRY(
+            find_resident(crossing, &tensor->keeper->lifeline, &argument->frozen, &is_new, error));
     }
     if (is_new) {
         Room room;

@@ -99,8 +99,8 @@ static OpdockStatus load_file(OpdockHost *host, const char *file, const OpdockLo
 }
 
 /* Leaves exactly one of the two flags set. */
-static OpdockStatus settle_options(const OpdockHost *host, OpdockLoadOptions *options,
-                                   OpdockError *error) {
+static OpdockStatus resolve_options(const OpdockHost *host, OpdockLoadOptions *options,
+                                    OpdockError *error) {
     const uint32_t both = OPDOCK_LOAD_ISOLATED | OPDOCK_LOAD_IN_PROCESS;
     OPDOCK_TRY(check_known_flags("loading", options->flags, both, error));
     if (options->flags == both) {
@@ -128,7 +128,7 @@ OpdockStatus opdock_plugin_load_with(OpdockHost *host, const char *name_or_path,
     if (options) {
         OPDOCK_TRY(READ_STRUCT(&known, options, memory_limit, error));
     }
-    OPDOCK_TRY(settle_options(host, &known, error));
+    OPDOCK_TRY(resolve_options(host, &known, error));
     char found[PATH_MAX];
     const char *file = name_or_path;
     if (!is_path(name_or_path)) {
