@@ -171,7 +171,7 @@ def test_a_result_with_the_same_pattern_has_the_same_doubt(sparse):
         assert result.with_values(w, order="given").to_numpy().tolist() == [[2, 1]]
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo")
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_finding_the_given_order_breaks_a_graph_and_nothing_else(sparse, torch):
     x = torch.tensor([1.0, 10.0])
     tensor = Tensor.from_coo(x, [0, 0], [1, 0], (1, 2))
@@ -238,6 +238,7 @@ def test_truth_and_equality():
             ambiguous(tensor)
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass is not")
 def test_results_are_of_the_callers_class(sparse):
     rows = [[1.0, 2.0], [3.0, 4.0]]
     matrix, array = scipy.sparse.csr_matrix(rows), scipy.sparse.csr_array(rows)

@@ -67,6 +67,7 @@ def test_a_saved_program_serves_every_list(graph):
     assert_serves_any_list(torch.export.load(io.BytesIO(file.getvalue())).module())
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_without_a_number_of_nodes_the_compiler_leaves_it_to_the_data(compiler):
     degrees = torch.compile(
         lambda ends: opdock.Graph.from_edges(*ends).in_degrees(), backend="eager"

@@ -212,6 +212,11 @@ def _is_lazy(tensor: Array) -> bool:
 
 def _plain(tensor: Array) -> Array:
     """Refuses a tensor on which torch would miss the work that opdock does."""
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.graph_break(
+            "opdock reads a tensor's memory here; prepare patterns beforehand, "
+            "and give Graph.from_edges the number of nodes"
+        )
     if torch._C._is_tracing():
         raise Error("torch.jit.trace cannot record this call; use torch.export", UNSUPPORTED)
     tensor = watchers.unwrapped(tensor)
