@@ -83,15 +83,16 @@ class Graph(_native.Operand):
         """
         framework = framework_of(dst)
         is_recorded = framework.is_recording() and framework.owns(src)
-        if num_src is None and num_dst is None:
-            if is_recorded and num_nodes is None and not is_traced():
-                raise Error(
-                    "Graph.from_edges: a traced list of edges cannot tell the number of nodes; "
-                    "give num_nodes, such as x.shape[0]"
-                )
-            num_src = num_dst = _count_nodes(src, dst) if num_nodes is None else num_nodes
-        elif num_nodes is not None or num_src is None or num_dst is None:
-            raise Error("Graph.from_edges: give either num_nodes, or both num_src and num_dst")
+        try:
+            sizes = _given_sizes(num_nodes, num_src, num_dst)
+        except Error as error:
+            raise within("Graph.from_edges", error) from None
+        if not sizes and is_recorded and not is_traced():
+            raise Error(
+                "Graph.from_edges: a traced list of edges cannot tell the number of nodes; "
+                "give num_nodes, such as x.shape[0]"
+            )
+        num_src, num_dst = sizes or (_count_nodes(src, dst),) * 2
         if is_recorded:
             return cls._of(framework.record_edges(src, dst, (num_src, num_dst)), framework)
         graph = cls.__new__(cls)
@@ -125,14 +126,9 @@ class Graph(_native.Operand):
         It returns the graph. With `relabel` or `weights` it returns a tuple: the graph, then the id
         of each node in the file, then the third column, each only if it was asked for.
         """
-        sizes = (num_src, num_dst) if num_nodes is None else (num_nodes, num_nodes)
-        is_sized = sizes != (None, None)
         try:
-            if (num_nodes is not None and (num_src, num_dst) != (None, None)) or sizes.count(
-                None
-            ) == 1:
-                raise Error("give either num_nodes, or both num_src and num_dst")
-            if relabel and is_sized:
+            sizes = _given_sizes(num_nodes, num_src, num_dst)
+            if relabel and sizes:
                 raise Error("relabel=True makes one node of each id, so give no number of nodes")
             if not isinstance(columns, str | None):
                 raise Error(f'columns must be text such as "id,source,target", not {columns!r}')
@@ -141,7 +137,7 @@ class Graph(_native.Operand):
                     f"weights must be True or False, not {weights!r}; to choose their column, name "
                     'it weight, as in columns="source,target,other,weight"'
                 )
-            shape = checked_shape(sizes) if is_sized else (_native.UNKNOWN,) * 2
+            shape = checked_shape(sizes) if sizes else (_native.UNKNOWN,) * 2
         except Error as error:
             raise within("Graph.read", error) from None
         with open(os.fspath(path), "rb") as file:
@@ -253,6 +249,14 @@ def _in_graph_words(error: Error) -> str:
     array, position, value, limit = error._stray_index
     argument, nodes = ("src", "sources") if array == "rows" else ("dst", "destinations")
     return f"{argument}[{position}] is {value}, but there are {limit} {nodes}"
+
+
+def _given_sizes(num_nodes: Any, num_src: Any, num_dst: Any) -> tuple[Any, Any] | None:
+    if num_src is None and num_dst is None:
+        return None if num_nodes is None else (num_nodes, num_nodes)
+    if num_nodes is not None or num_src is None or num_dst is None:
+        raise Error("give either num_nodes, or both num_src and num_dst")
+    return num_src, num_dst
 
 
 def _count_nodes(*ends: Array) -> int:

@@ -96,6 +96,16 @@ def find(name: str, version: str) -> Library:
         ) from None
 
 
+def check_saveable(library: Library, caller: str) -> None:
+    """Refuses to save a call whose name would lead to another build of its plugin."""
+    if find(library.name, library.version).build != library.build:
+        raise Error(
+            f"{caller}: a saved model would mean the {library.name} that was loaded later, "
+            "and not this one; load this one again",
+            _native.UNSUPPORTED,
+        )
+
+
 def _open(source: str, options: Options) -> dict[str, Any]:
     try:
         return _native.load(os.fsencode(source), *options)

@@ -105,13 +105,7 @@ def _check_offered(node: Node, arguments: list[Any], device: str) -> None:
 
 def _saved_name(node: Node) -> str:
     """A saved function finds its plugin by name."""
-    library = node.call.binding.library
-    if libraries.find(library.name, library.version).build != library.build:
-        raise Error(
-            f"{node.call.binding.name}: a saved function would mean the {library.name} that was "
-            "loaded later, and not this one; load this one again",
-            UNSUPPORTED,
-        )
+    libraries.check_saveable(node.call.binding.library, node.call.binding.name)
     return " ".join(word for word in node.name.split(" ") if not word.startswith("+local="))
 
 

@@ -24,6 +24,11 @@ def draw_key() -> torch.Tensor:
     return torch.randint(2**63 - 1, (), device="cpu")
 
 
+def writes_into_tracked(binding: Binding) -> Error:
+    cause = "would write into a tensor that requires grad; call it under torch.no_grad()"
+    return Error(f"{binding.name}: {cause}")
+
+
 def run(
     self: Framework, binding: Binding, patterns: Patterns, values: Values, out: Values
 ) -> Outcome:
@@ -33,10 +38,7 @@ def run(
         targets = [*(values[i] for i in binding.mutated if i < len(values)), *out]
         written = [array for array in targets if isinstance(array, torch.Tensor)]
         if torch.is_grad_enabled() and torch._C._any_requires_grad(written):
-            raise Error(
-                f"{binding.name}: would write into a tensor that requires grad; "
-                "call it under torch.no_grad()"
-            )
+            raise writes_into_tracked(binding)
     key = int(draw_key()) if binding.uses_key else None
     if profiler._is_profiler_enabled:
         arguments = self, binding, patterns, values, out, key

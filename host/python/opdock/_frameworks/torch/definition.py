@@ -22,6 +22,7 @@ from opdock._core.naming import (
 from opdock._descriptors import python_name
 from opdock._errors import Error
 from opdock._frameworks.torch import autocast, onnx, operators, watchers
+from opdock._frameworks.torch.autograd import writes_into_tracked
 from opdock._frameworks.torch.outlines import hint, host_device
 from opdock._native import UNSUPPORTED
 
@@ -161,20 +162,16 @@ def _define(request: Request) -> Definition | None:
 
 
 def _check(request: Request, binding: Binding, tracked: Sequence[int], *, is_bound: bool) -> None:
-    library, cause = binding.library, None
     if any(i in binding.mutated for i in tracked):
-        cause = "would write into a tensor that requires grad; call it under torch.no_grad()"
-    elif any(i in binding.sparse_grads for i in tracked):
-        cause = (
-            "a traced or transformed call cannot give a sparse gradient; "
-            "drop sparse_grad, or call it under torch.no_grad()"
+        raise writes_into_tracked(binding)
+    if any(i in binding.sparse_grads for i in tracked):
+        raise Error(
+            f"{binding.name}: a traced or transformed call cannot give a sparse gradient; "
+            "drop sparse_grad, or call it under torch.no_grad()",
+            UNSUPPORTED,
         )
-    elif is_bound and (request.is_saved or not operators.CAN_ORDER):
+    if is_bound and (request.is_saved or not operators.CAN_ORDER):
         cause = "has a state, which this graph cannot hold; call it without bind()"
-    elif request.is_saved and libraries.find(library.name, library.version).build != library.build:
-        cause = (
-            f"a saved model would mean the {library.name} that was loaded later, "
-            "and not this one; load this one again"
-        )
-    if cause:
         raise Error(f"{binding.name}: {cause}", UNSUPPORTED)
+    if request.is_saved:
+        libraries.check_saveable(binding.library, binding.name)

@@ -20,6 +20,7 @@ from opdock._core.framework import Array, framework_named
 from opdock._core.naming import outlines_of, with_sizes
 from opdock._errors import Error, FallbackWarning, issue_warnings
 from opdock._frameworks.torch import autocast, batching, fake, onnx, recording, watchers
+from opdock._frameworks.torch.autograd import writes_into_tracked
 from opdock._frameworks.torch.outlines import device_of, hint
 
 _TORCH = framework_named("torch")
@@ -123,10 +124,7 @@ def _autograd(operator: Any, keys: Any, name: str, arguments: list[Array]) -> An
 
 def _autograd_of_update(keys: Any, name: str, written: list[Array], others: list[Array]) -> None:
     if torch.is_grad_enabled() and torch._C._any_requires_grad(written):
-        raise Error(
-            f"{flat_call(name).binding.name}: would write into a tensor that requires grad; "
-            "call it under torch.no_grad()"
-        )
+        raise writes_into_tracked(flat_call(name).binding)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(others):
         call = flat_call(name)
         recording.refuse_derivatives(
