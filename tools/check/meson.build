@@ -38,8 +38,10 @@ endforeach
 steps_macro = '-DCASE_STEPS=check_' + ',check_'.join(case_steps)
 check_deps = [samples_dep, io_dep, cuda_driver_dep, libelf_dep]
 check_deps += [dependency('threads'), cc.find_library('rt')]
-check_library = static_library(
-  'check',
+
+# The stress tests draw their calls with this part alone.
+harness_library = static_library(
+  'harness',
   ['job/finding.c', 'job/journal.c', 'job/jobs.c', 'job/watch.c'],
   ['job/guard.c', 'job/fence.c', 'job/heap.c', 'job/preempt.c', 'job/device_memory.c'],
   ['harness/call.c', 'harness/complaint.c', 'harness/run.c', 'harness/compare.c'],
@@ -47,6 +49,13 @@ check_library = static_library(
   ['harness/probe.c', 'harness/narrowing.c', 'harness/roster.c', 'harness/plan.c'],
   ['harness/imprint.c', 'harness/stretch.c', 'harness/motion.c'],
   ['harness/evidence.c', 'harness/knobs.c', 'harness/reference.c'],
+  dependencies: check_deps,
+  implicit_include_directories: false,
+)
+harness_dep = declare_dependency(link_with: harness_library, dependencies: check_deps)
+
+check_library = static_library(
+  'check',
   ['checks/first_run.c', 'checks/invalid.c', 'checks/history.c', 'checks/sharing.c'],
   ['checks/large.c', 'checks/relations.c', 'checks/vast.c'],
   ['checks/case.c', 'checks/device.c', 'checks/against.c', 'checks/file.c', 'checks/linking.c'],
@@ -56,4 +65,4 @@ check_library = static_library(
   dependencies: check_deps,
   implicit_include_directories: false,
 )
-check_dep = declare_dependency(link_with: check_library, compile_args: steps_macro, dependencies: check_deps)
+check_dep = declare_dependency(link_with: check_library, compile_args: steps_macro, dependencies: harness_dep)

@@ -1,6 +1,6 @@
 stress_dep = declare_dependency(
-  link_with: static_library('workload', 'workload.c', dependencies: check_dep),
-  dependencies: [check_dep, support_dep, dependency('dl')],
+  link_with: static_library('workload', 'workload.c', dependencies: harness_dep),
+  dependencies: [harness_dep, support_dep, dependency('dl')],
 )
 
 stressed = []
