@@ -5,6 +5,7 @@ import importlib
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -19,9 +20,29 @@ os.environ.update(PYTHONPATH=sys.path[0], OPDOCK_BUILD=str(BUILD))
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Another worker wants the core on which an idle thread of torch or OpenBLAS would spin.
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
-# Inductor would otherwise compile a trial program for each instruction set.
-os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
+# Inductor's own kernels are not what is tested. It compiles scalar ones several times as fast, and
+# each process that would help it imports torch again.
+os.environ.update(TORCHINDUCTOR_VEC_ISA_OK="0", TORCHINDUCTOR_COMPILE_THREADS="1")
 sys.path.append(str(ROOT / "tests" / "support"))
+
+
+WARNINGS = [
+    # The package uses nothing that a library is about to remove.
+    r"error::DeprecationWarning:opdock\b.*",
+    r"error::FutureWarning:opdock\b.*",
+    # torch calls this itself.
+    "ignore:`torch.jit.script` is deprecated",
+    # JAX and Python say so at any fork beside threads, which is what the tests of forking are for.
+    r"ignore:os\.fork\(\) was called",
+    "ignore:This process .* is multi-threaded",
+]
+
+
+def pytest_configure(config):
+    for line in WARNINGS:
+        config.addinivalue_line("filterwarnings", line)
+    # By default, the collector would take a tenth of the time of torch's and JAX's compilers.
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,6 +56,16 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """Spares each later garbage collection the million objects of the libraries imported so far."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_folder(tmp_path_factory):
+    """Takes what libraries leave behind, such as PyG's generated code. The workers share it, and
+    with it Inductor's cache."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "tmp"
+    folder.mkdir(exist_ok=True)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
 
 
 @pytest.fixture(scope="session")
@@ -104,4 +135,5 @@ def frozen(tmp_path_factory):
     path = tmp_path_factory.mktemp("frozen") / "plugin.so"
     words = ["cc", "-shared", "-fPIC", f"-I{folder}", folder / "plugin.c", "-o", path]
     subprocess.run(words, check=True)
-    return importlib.import_module("opdock").load(path)
+    with pytest.warns(RuntimeWarning, match="plugin.echo: skipped kernel"):
+        return importlib.import_module("opdock").load(path)

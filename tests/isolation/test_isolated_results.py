@@ -45,7 +45,8 @@ def outcome(op, call):
 @pytest.mark.parametrize("sizes", ["small", "large"][: 1 + (CALLS > 4)])
 @pytest.mark.parametrize("name", ["sparse", "graph", "optim"])
 def test_every_shipped_operator(name, sizes):
-    here, there = opdock.load(name, isolated=False), opdock.load(name, isolated=True)
+    # The ordinary load comes last, since the models that later tests save will mean that one.
+    there, here = opdock.load(name, isolated=True), opdock.load(name)
     count = CALLS if sizes == "small" else 1
     for op in here:
         draws = [draw_calls(here, op, count, sizes) for _ in range(2)]

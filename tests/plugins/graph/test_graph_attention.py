@@ -85,25 +85,15 @@ def compare_attention(rng, found, expected):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("heads", "width", "slope"),
-    [(1, 1, 0.2), (1, 7, 0), (8, 8, 0.2), (3, 21, -0.5), (17, 3, 2), (0, 4, 0.2), (2, 0, 0.2)],
-)
-def test_attention(call, rng, dtype, heads, width, slope):
-    for edges in graphs(rng):
-        inputs = draw_attention(rng, edges, heads, width, dtype)
-        found = call("attention", edges, *inputs, slope=slope)
-        compare_attention(rng, found, reference.attention(edges, *inputs, slope))
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(
-    ("heads", "width", "slope"),
     [(1, 1, 0.2), (1, 7, 0), (8, 8, 0.2), (3, 37, -0.5), (17, 3, 2), (0, 4, 0.2), (2, 0, 0.2)],
 )
-def test_attention_v2(call, rng, dtype, heads, width, slope):
+@pytest.mark.parametrize("name", ["attention", "attention_v2"])
+def test_attention(call, rng, name, dtype, heads, width, slope):
+    draw = draw_attention if name == "attention" else draw_v2
     for edges in graphs(rng):
-        inputs = draw_v2(rng, edges, heads, width, dtype)
-        found = call("attention_v2", edges, *inputs, slope=slope)
-        compare_attention(rng, found, reference.attention_v2(edges, *inputs, slope))
+        inputs = draw(rng, edges, heads, width, dtype)
+        found = call(name, edges, *inputs, slope=slope)
+        compare_attention(rng, found, getattr(reference, name)(edges, *inputs, slope))
 
 
 def test_v2_with_logits_that_a_rounding_would_make_overflow(call, rng):

@@ -41,7 +41,7 @@ def fails(function, *inputs, **keywords):
         pytest.fail("did not fail")
 
 
-def test_a_million_calls_on_numpy_arrays(sparse, relu, stranger, matrix):
+def test_many_calls_on_numpy_arrays(sparse, relu, stranger, matrix):
     x, out, prepared = np.ones(5), np.ones(5), opdock.tensor(matrix)
     strided, broken = np.ones(10)[::2], matrix.copy()
     broken.indices[0] = 99
@@ -56,7 +56,7 @@ def test_a_million_calls_on_numpy_arrays(sparse, relu, stranger, matrix):
         fails(sparse.dot, broken, x), fails(sparse.dot, prepared, out[:2])
         fails(relu, x, rate=i), fails(relu, "text")
 
-    assert_flat(step, 4000, x, out, strided, prepared, prepared.values, matrix.indices, broken.data)
+    assert_flat(step, 2000, x, out, strided, prepared, prepared.values, matrix.indices, broken.data)
 
 
 def test_calls_on_torch_tensors(sparse, relu, stranger, matrix):

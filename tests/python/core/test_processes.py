@@ -18,8 +18,6 @@ from numpy.testing import assert_allclose
 
 EXAMPLES = Path(__file__).parents[3] / "example_ops" / "python"
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
-
 
 def test_plugins_and_operators_pickle(stranger):
     x = np.ones(1)

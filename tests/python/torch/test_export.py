@@ -14,13 +14,15 @@ assert_close, Dim = torch.testing.assert_close, torch.export.Dim
 
 RUN = """
     import sys, opdock.torch, torch
-    for path in sys.argv[3:]:
-        opdock.load(path)
-    try:
-        result = torch.export.load(sys.argv[1]).module()(*torch.load(sys.argv[2]))
-        torch.save(result, sys.argv[2])
-    except opdock.Error as error:
-        print(error)
+    results = []
+    for path, plugin, arguments in torch.load(sys.argv[1]):
+        if plugin:
+            opdock.load(plugin)
+        try:
+            results.append(torch.export.load(path).module()(*arguments))
+        except opdock.Error as error:
+            results.append(str(error))
+    torch.save(results, sys.argv[1])
 """
 
 
@@ -44,13 +46,18 @@ def reloaded(program):
 
 @pytest.fixture
 def elsewhere(script, tmp_path):
-    """Runs a program in a new process, and gives its result or its error."""
+    """Runs programs in turn in one new process, and gives the result or the error of each.
 
-    def run(program, *arguments, plugins=(), **environment):
-        torch.export.save(program, tmp_path / "model.pt2")
-        torch.save(arguments, tmp_path / "io.pt")
-        error = script(RUN, tmp_path / "model.pt2", tmp_path / "io.pt", *plugins, **environment)
-        return error or torch.load(tmp_path / "io.pt")
+    A run is a program, the file of a plugin to load before it or None, and the arguments."""
+
+    def run(*runs):
+        saved = []
+        for i, (program, plugin, arguments) in enumerate(runs):
+            torch.export.save(program, path := str(tmp_path / f"{i}.pt2"))
+            saved.append((path, plugin and str(plugin), arguments))
+        torch.save(saved, tmp_path / "io.pt")
+        script(RUN, tmp_path / "io.pt")
+        return torch.load(tmp_path / "io.pt")
 
     return run
 
@@ -67,8 +74,7 @@ def test_each_program_keeps_its_own_matrix(matrix, strict):
     assert_close(second(x), torch.tensor(matrix[::-1] @ x.numpy()))
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_dynamic_and_data_dependent_sizes_in_a_new_process(sparse, elsewhere, strict):
+def test_dynamic_and_data_dependent_sizes_in_a_new_process(sparse, elsewhere):
     def function(x, ids):
         held = sparse.cast_storage(x.relu(), stype="csr")
         squared = sparse.dot(held, held, transpose_a=True)
@@ -76,13 +82,15 @@ def test_dynamic_and_data_dependent_sizes_in_a_new_process(sparse, elsewhere, st
 
     rows = Dim("rows")
     sizes = [({0: rows, 1: Dim("columns")}, {0: rows})]
-    program = export(
-        function, torch.randn(4, 3), torch.arange(4), dynamic_shapes=sizes, strict=strict
-    )
+    programs = [
+        export(function, torch.randn(4, 3), torch.arange(4), dynamic_shapes=sizes, strict=strict)
+        for strict in (False, True)
+    ]
     x, ids = torch.randn(6, 9), torch.tensor([11, 0, 3, 3, 7, 2])
     product = x.relu().T @ x.relu()
     scattered = torch.zeros(12, 9).index_add(0, ids, x)
-    assert_close(elsewhere(program, x, ids), (2 * product[product > 0], scattered, x.diagonal()))
+    found = elsewhere(*((program, None, (x, ids)) for program in programs))
+    assert_close(found, [(2 * product[product > 0], scattered, x.diagonal())] * 2)
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -144,13 +152,14 @@ def test_updates_random_keys_and_attributes_that_are_inputs(dropout):
         assert not torch.equal(kept, loaded(w, h, torch.tensor(3.0))[1])
 
 
-def test_a_program_names_no_path_and_loads_only_what_the_user_has(frozen, elsewhere, tmp_path):
+def test_a_program_names_no_path_and_loads_only_what_the_user_has(frozen, elsewhere):
     x = torch.tensor([[0.0, 2.0], [3.0, 0.0]]).double()
-    program = export(lambda x: opdock.load(frozen.path).nonzero(x)[1], x)
+    program = export(lambda x: frozen.nonzero(x)[1], x)
     assert "plugin.nonzero 1.2.3 " in program.graph_module.code
     assert frozen.path.parent.name not in program.graph_module.code
-    assert "needs the plugin plugin 1.2.3" in elsewhere(program, x + 1)
-    assert elsewhere(program, x + 1, plugins=[frozen.path]).tolist() == [1, 3, 4, 1]
+    refusal, result = elsewhere((program, None, [x + 1]), (program, frozen.path, [x + 1]))
+    assert "needs the plugin plugin 1.2.3" in refusal
+    assert result.tolist() == [1, 3, 4, 1]
 
 
 @pytest.mark.parametrize(
