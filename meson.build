@@ -22,6 +22,13 @@ add_project_arguments(
   language: 'c',
 )
 
+# A sanitized build is only ever tested, so it need not compile what its machine cannot run.
+if get_option('b_sanitize') != 'none' and host_machine.cpu_family() == 'x86_64'
+  if cc.get_define('__AVX512VL__', args: '-march=native') == ''
+    add_project_arguments('-DOPDOCK_WITHOUT_AVX512_', language: 'c')
+  endif
+endif
+
 libm = cc.find_library('m')
 
 with_python = get_option('wheel') or get_option('python') != ''
