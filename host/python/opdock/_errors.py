@@ -50,6 +50,11 @@ def issue_warnings(category: type[Warning]) -> None:
         warnings.warn(_logged.messages.pop(0), category, stacklevel=level)
 
 
+def writes_into_tracked(name: str) -> Error:
+    cause = "would write into a tensor that requires grad; call it under torch.no_grad()"
+    return Error(f"{name}: {cause}")
+
+
 def copy_under_capture() -> Error:
     """The framework's own copy would spoil the capture, and not say whose it was."""
     return Error(

@@ -14,7 +14,7 @@ from opdock._core.constants import saved_constant
 from opdock._core.framework import Array, Framework, Patterns, Values
 from opdock._core.pattern import Pattern
 from opdock._core.tape import SavedValues, Tape
-from opdock._errors import Error
+from opdock._errors import Error, writes_into_tracked
 from opdock._frameworks.torch import autocast, sparse, watchers
 from opdock._native import Outcome
 
@@ -22,11 +22,6 @@ from opdock._native import Outcome
 def draw_key() -> torch.Tensor:
     """Draws from torch's generator, so that `manual_seed` applies and checkpointing replays it."""
     return torch.randint(2**63 - 1, (), device="cpu")
-
-
-def writes_into_tracked(binding: Binding) -> Error:
-    cause = "would write into a tensor that requires grad; call it under torch.no_grad()"
-    return Error(f"{binding.name}: {cause}")
 
 
 def run(
@@ -38,7 +33,7 @@ def run(
         targets = [*(values[i] for i in binding.mutated if i < len(values)), *out]
         written = [array for array in targets if isinstance(array, torch.Tensor)]
         if torch.is_grad_enabled() and torch._C._any_requires_grad(written):
-            raise writes_into_tracked(binding)
+            raise writes_into_tracked(binding.name)
     key = int(draw_key()) if binding.uses_key else None
     if profiler._is_profiler_enabled:
         arguments = self, binding, patterns, values, out, key

@@ -20,9 +20,8 @@ from opdock._core.naming import (
     handles_of,
 )
 from opdock._descriptors import python_name
-from opdock._errors import Error
+from opdock._errors import Error, writes_into_tracked
 from opdock._frameworks.torch import autocast, onnx, operators, watchers
-from opdock._frameworks.torch.autograd import writes_into_tracked
 from opdock._frameworks.torch.outlines import hint, host_device
 from opdock._native import UNSUPPORTED
 
@@ -163,7 +162,7 @@ def _define(request: Request) -> Definition | None:
 
 def _check(request: Request, binding: Binding, tracked: Sequence[int], *, is_bound: bool) -> None:
     if any(i in binding.mutated for i in tracked):
-        raise writes_into_tracked(binding)
+        raise writes_into_tracked(binding.name)
     if any(i in binding.sparse_grads for i in tracked):
         raise Error(
             f"{binding.name}: a traced or transformed call cannot give a sparse gradient; "

@@ -18,9 +18,8 @@ from opdock import _native
 from opdock._core.flat import EDGES, FlatCall, flat_call
 from opdock._core.framework import Array, framework_named
 from opdock._core.naming import outlines_of, with_sizes
-from opdock._errors import Error, FallbackWarning, issue_warnings
+from opdock._errors import Error, FallbackWarning, issue_warnings, writes_into_tracked
 from opdock._frameworks.torch import autocast, batching, fake, onnx, recording, watchers
-from opdock._frameworks.torch.autograd import writes_into_tracked
 from opdock._frameworks.torch.outlines import device_of, hint
 
 _TORCH = framework_named("torch")
@@ -124,7 +123,7 @@ def _autograd(operator: Any, keys: Any, name: str, arguments: list[Array]) -> An
 
 def _autograd_of_update(keys: Any, name: str, written: list[Array], others: list[Array]) -> None:
     if torch.is_grad_enabled() and torch._C._any_requires_grad(written):
-        raise writes_into_tracked(flat_call(name).binding)
+        raise writes_into_tracked(flat_call(name).binding.name)
     if torch.is_grad_enabled() and torch._C._any_requires_grad(others):
         call = flat_call(name)
         recording.refuse_derivatives(
