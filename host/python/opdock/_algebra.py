@@ -89,6 +89,11 @@ class Algebra:
         return NotImplemented
 
 
+# Python names a method in the error for a wrong argument, and users do not know this class.
+for _method in Algebra.sum, Algebra.mean, Algebra.diagonal:
+    _method.__module__, _method.__qualname__ = "opdock", f"Tensor.{_method.__name__}"
+
+
 # These two imports point upward.
 
 

@@ -189,6 +189,12 @@ def test_bad_input(matrix, call, message):
         call(opdock.tensor(matrix))
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "diagonal"])
+def test_a_wrong_keyword_names_the_public_class(matrix, name):
+    with pytest.raises(TypeError, match=rf"^Tensor\.{name}\(\) got an unexpected keyword .*'dim'"):
+        getattr(opdock.tensor(matrix), name)(dim=0)
+
+
 def test_other_classes_get_their_turn(matrix):
     class Other:
         def __radd__(self, other):
