@@ -151,6 +151,13 @@ def test_vmap_of_attributes_and_updates():
         func.jvp(lambda w: update(w.clone(), w * 0, 1.0), (w[0],), (w[0],))
 
 
+def test_vmap_of_an_update_that_has_a_result():
+    step = opdock.load("optim").adagrad
+    w, h, grads = torch.zeros(2, 3), torch.zeros(2, 3), torch.tensor([[2.0] * 3, [4.0] * 3])
+    multipliers = func.vmap(lambda *inputs: step(*inputs, lr=1))(w, grads, h)
+    assert_close((multipliers, w, h), (torch.tensor([0.5, 0.25]), -torch.ones(2, 3), grads**2))
+
+
 def test_the_derivative_of_an_attribute_is_never_zero(sparse):
     def scaled(alpha):
         return sparse.add(torch.ones(2), alpha * torch.ones(2), alpha=alpha).sum()

@@ -127,8 +127,9 @@ def _shape(pattern: Pattern | None, values: Array) -> Sequence[Any]:
 def _targets(
     plan: Definition, given: Patterns, values: Sequence[Array], device: Any
 ) -> list[Array]:
+    """They take after an updated input, so that vmap batches them as it has batched that."""
     return [
-        torch.empty(
+        values[plan.mutated[0]].new_empty(
             [n if isinstance(n, int) else _shape(given[n[0]], values[n[0]])[n[1]] for n in shape],
             dtype=getattr(torch, dtype),
             device=device,
