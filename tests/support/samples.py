@@ -1,14 +1,17 @@
-"""Calls that the checker's sampler draws from an operator's samples, by way of draw_calls.c."""
+"""Calls that the checker's sampler draws from an operator's samples, by way of draw_calls.c, and
+what it takes to make the same call in two frameworks."""
 
 import os
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import opdock
 
-PROGRAM = Path(os.environ["OPDOCK_BUILD"]) / "tests" / "draw_calls"
+BUILD = Path(os.environ["OPDOCK_BUILD"])
+PROGRAM = BUILD / "tests" / "draw_calls"
 
 
 @dataclass
@@ -18,9 +21,43 @@ class Call:
     attributes: dict = field(default_factory=dict)
 
 
+def as_tuple(results):
+    return () if results is None else results if type(results) is tuple else (results,)
+
+
+def numpy_key(key):
+    """Gives this key to each `vjp` on NumPy's arrays in the block. No public call takes one."""
+    return mock.patch(
+        "opdock._frameworks.numpy.NumPy.run", lambda *call: opdock._native.forward(*call, key)
+    )
+
+
+def key_of_jax(key):
+    """The number that a kernel gets for a key of jax.random."""
+    import jax
+
+    return int(np.asarray(jax.random.bits(key, (2,), "uint32")).view("u8")[0])
+
+
+def built_plugins():
+    """Loads the bundled plugins and the examples. A link is there before its plugin is built."""
+    files = [*BUILD.glob("host/opdock/plugins/*.so"), *BUILD.glob("example_ops/*.so")]
+    return [opdock.load(file) for file in sorted(files) if file.exists()]
+
+
 def draw_calls(plugin, operator, calls_per_sample, sizes="small"):
     """The same calls each time, with floats as float64. "large" puts two sizes in the hundreds."""
-    words = [PROGRAM, plugin.path, operator.__name__, sizes, str(calls_per_sample)]
+    return _calls(plugin, operator, sizes, calls_per_sample)
+
+
+def draw_varied_calls(plugin, operator, seed):
+    """A call with any sizes, types and attributes that the operator takes, and another of the same
+    sizes. A third has other sizes, if the sample allows that. The caller imports ml_dtypes."""
+    return _calls(plugin, operator, "varied", seed)
+
+
+def _calls(plugin, operator, mode, number):
+    words = [PROGRAM, plugin.path, operator.__name__, mode, str(number)]
     calls = []
     for line in subprocess.check_output(words, text=True).splitlines():
         key, _, text = line.partition(" ")
@@ -31,8 +68,10 @@ def draw_calls(plugin, operator, calls_per_sample, sizes="small"):
             calls[-1].attributes[name] = value
         elif key == "input":
             fields = calls[-1].inputs[text] = {}
+        elif key == "bytes":
+            fields["values"] = np.frombuffer(bytes.fromhex(text), fields["dtype"]).copy()
         else:
-            fields[key] = text if key in ("stype", "dtype") else np.array(text.split(), float)
+            fields[key] = text if key in ("stype", "dtype") else np.array(text.split(), np.int64)
     for call in calls:
         call.inputs = {name: _tensor(**fields) for name, fields in call.inputs.items()}
     return calls
@@ -43,7 +82,6 @@ def _tensor(stype, shape=(), indptr=(), indices=(), edge_ids=None, dtype=None, v
     indptr, indices = np.array(indptr, np.int64), np.array(indices, np.int64)
     if dtype is None:
         return _graph(stype, shape, indptr, indices, edge_ids)
-    values = values.astype(dtype)
     if stype == "dense":
         return opdock.tensor(values.reshape(shape))
     if stype == "row_sparse":

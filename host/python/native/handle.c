@@ -321,8 +321,10 @@ static PyObject *index_array(PyObject *self, PyObject *argument) {
     }
     int64_t count;
     const void *items = find_indices(view, name, &count);
-    return items || !count ? copy_to_numpy(items, count, view->sparse->index_dtype)
-                           : Py_NewRef(Py_None);
+    if (!items && strcmp(name, "indices") != 0) {
+        return Py_NewRef(Py_None);
+    }
+    return copy_to_numpy(items, count, view->sparse->index_dtype);
 }
 
 static void release_tensor(void *tensor) {

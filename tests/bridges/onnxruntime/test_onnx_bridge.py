@@ -11,13 +11,11 @@ import numpy as np
 import opdock
 import pytest
 import scipy.sparse
-from onnx_kit import arrays_of, declare, helper, model_of, nodes, onnx, runtime, session
+from onnx_kit import as_tensor, declare, helper, model_of, nodes, onnx, runtime, session
 from onnx_samples import SAMPLERS, assert_is_sample
-from samples import draw_calls
+from samples import built_plugins, draw_calls
 
-BUILD = Path(os.environ["OPDOCK_BUILD"])
-FILES = [*BUILD.glob("host/opdock/plugins/*.so"), *BUILD.glob("example_ops/*.so")]
-PLUGINS = [opdock.load(file) for file in sorted(FILES) if file.exists()]
+PLUGINS = built_plugins()
 RANDOM = opdock._native.OP_RANDOM
 sparse, graph = opdock.load("sparse"), opdock.load("graph")
 X = declare("x", "float64", [None, None])
@@ -75,14 +73,6 @@ def test_it_links_nothing_of_the_runtime(command):
 
 
 # ---- Values --------------------------------------------------------------------------------------
-
-
-def as_tensor(result, arrays):
-    values, *pattern = (arrays[each.name] for each in arrays_of(result))
-    if not pattern:
-        return opdock.tensor(values)
-    make = getattr(opdock.Tensor, f"from_{result.stype}".replace("row_sparse", "rows"))
-    return make(values, *reversed(pattern[:-1]), pattern[-1].shape[1:])
 
 
 def assert_serves(operator, call):
@@ -180,6 +170,12 @@ def test_an_edge_list_is_an_input(dtype):
 
 def product(matrix=A, **options):
     return model_of([X], nodes.make_node(sparse.dot, [matrix, X], ["y"], **options))
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csc_array])
+def test_a_constant_matrix_with_no_entries(kind):
+    [y] = session(product(kind((2, 3)))).run(None, {"x": np.ones((3, 1))})
+    assert y.tolist() == [[0], [0]]
 
 
 def test_many_threads_and_sessions_at_once():

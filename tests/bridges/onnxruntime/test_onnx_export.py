@@ -13,23 +13,14 @@ import scipy.sparse
 from onnx_kit import runtime, session
 from onnx_samples import SAMPLERS, assert_is_sample
 from samples import draw_calls
+from torch_kit import Function, torch
 
-torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 modules = pytest.importorskip("opdock.torch")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 sparse, graph, optim = map(opdock.load, ["sparse", "graph", "optim"])
 ANY = torch.export.Dim.DYNAMIC
-
-
-class Wrapper(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 def serve(program):
@@ -43,7 +34,7 @@ def serve(program):
 
 def export(function, *inputs, shapes=None):
     options = {"dynamic_shapes": shapes and (shapes,), "dynamo": True, "verbose": False}
-    return torch.onnx.export(Wrapper(function).eval(), inputs, **options)
+    return torch.onnx.export(Function(function).eval(), inputs, **options)
 
 
 def test_an_edge_list_of_any_size():
@@ -131,7 +122,7 @@ def test_a_program_that_was_exported_before():
         return matrix @ x.T, matrix.values
 
     program = torch.export.export(
-        Wrapper(model), (torch.ones(3, 4),), dynamic_shapes=(({0: ANY},),)
+        Function(model), (torch.ones(3, 4),), dynamic_shapes=(({0: ANY},),)
     )
     x = torch.randn(6, 4).relu()
     served = serve(torch.onnx.export(program, dynamo=True, verbose=False))
@@ -149,7 +140,7 @@ def test_what_cannot_be_served_is_refused_by_name(examples, frozen):
         with pytest.raises(torch.onnx.OnnxExporterError, match=message):
             export(function, example)
     program = torch.export.export(
-        Wrapper(lambda x: (optim.sgd_momentum(x, x * 2, x * 3, lr=1), x + 1)[1]), (x,)
+        Function(lambda x: (optim.sgd_momentum(x, x * 2, x * 3, lr=1), x + 1)[1]), (x,)
     )
     with pytest.raises(
         torch.onnx.OnnxExporterError, match=r"optim\.sgd_momentum: .* the module itself"

@@ -1,26 +1,17 @@
 """Every sample of every operator gives in JAX what it gives in NumPy and in torch."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import opdock
 import pytest
-from samples import draw_calls
+from samples import as_tuple, built_plugins, draw_calls, key_of_jax, numpy_key
 
 jax = pytest.importorskip("jax")
 jnp, assert_equal = jax.numpy, np.testing.assert_array_equal
 
 DIFFERENTIABLE, MUTATED, RANDOM = 1, 4, 1  # from <opdock/abi.h>
-BUILD = Path(os.environ["OPDOCK_BUILD"])
-FILES = [*BUILD.glob("host/opdock/plugins/*.so"), *BUILD.glob("example_ops/*.so")]
-PLUGINS = [opdock.load(file) for file in sorted(FILES) if file.exists()]
+PLUGINS = built_plugins()
 ALL = [pytest.param(plugin, op, id=op.__qualname__) for plugin in PLUGINS for op in plugin]
 CAPACITY = 4096
-
-
-def as_tuple(results):
-    return () if results is None else results if type(results) is tuple else (results,)
 
 
 def dense(result):
@@ -58,17 +49,10 @@ class Case:
         is_one_pair = type(found) is tuple and len(self.operator._descriptor.outputs) == 1
         return (found,) if is_one_pair and not self.mutated else as_tuple(found)
 
-    def reference(self, monkeypatch):
+    def reference(self):
         """The results, and the gradients of half the sum of their squares."""
-        if self.options:
-            key = int(
-                np.asarray(jax.random.bits(self.options["key"], (2,), "uint32")).view("u8")[0]
-            )
-            monkeypatch.setattr(
-                "opdock._frameworks.numpy.NumPy.run",
-                lambda *arguments: opdock._native.forward(*arguments, key),
-            )
-        found, pullback = self.operator.vjp(**self.call.inputs, **self.call.attributes)
+        with numpy_key(key_of_jax(jax.random.key(3))):
+            found, pullback = self.operator.vjp(**self.call.inputs, **self.call.attributes)
         results = [*as_tuple(found), *(self.call.inputs[name] for name in self.mutated)]
         names = [each.name for each in self.operator._descriptor.inputs]
         grads = dict(zip(names, pullback(found), strict=False)) if self.leaves else {}
@@ -80,7 +64,7 @@ def squares(results):
     return sum((each**2).sum() for each in arrays) / 2
 
 
-def compare(operator, calls, monkeypatch):
+def compare(operator, calls):
     cases = [Case(operator, call) for call in calls]
     assert cases
 
@@ -101,7 +85,7 @@ def compare(operator, calls, monkeypatch):
     )([case.inputs for case in cases])
     for case, (grads, results) in zip(cases, compiled, strict=True):
         eager = case.function(case.inputs, {})
-        expected, expected_grads = case.reference(monkeypatch)
+        expected, expected_grads = case.reference()
         for ours, at_once, theirs in zip(results, eager, expected, strict=True):
             assert isinstance(opdock.tensor(at_once).values, jax.Array)
             assert_equal(dense(ours), dense(theirs), case.call.description, strict=True)
@@ -115,14 +99,14 @@ def test_the_list_is_not_empty():
 
 
 @pytest.mark.parametrize(("plugin", "operator"), ALL)
-def test_values_and_gradients(plugin, operator, x64, monkeypatch):
-    compare(operator, draw_calls(plugin, operator, 1), monkeypatch)
+def test_values_and_gradients(plugin, operator, x64):
+    compare(operator, draw_calls(plugin, operator, 1))
 
 
 def test_torch_gives_the_same_values_and_gradients(frozen, monkeypatch):
     """The test above compares JAX with the same reference."""
     torch = pytest.importorskip("torch")
-    key = np.asarray(jax.random.bits(jax.random.key(3), (2,), "uint32")).view("u8")[0]
+    key = key_of_jax(jax.random.key(3))
     monkeypatch.setattr(torch, "randint", lambda *_, **__: key)
     for plugin, operator in [*(each.values for each in ALL), (frozen, frozen.copy)]:
         for call in draw_calls(plugin, operator, 1):
@@ -131,7 +115,7 @@ def test_torch_gives_the_same_values_and_gradients(frozen, monkeypatch):
             found = as_tuple(operator(**case.inputs, **call.attributes))
             if leaves:
                 squares(found).backward()
-            expected, grads = case.reference(monkeypatch)
+            expected, grads = case.reference()
             results = [*found, *(case.inputs[name] for name in case.mutated)]
             for ours, theirs in zip(results, expected, strict=True):
                 assert_equal(dense(ours), dense(theirs), call.description, strict=True)
@@ -139,8 +123,8 @@ def test_torch_gives_the_same_values_and_gradients(frozen, monkeypatch):
                 np.testing.assert_allclose(leaves[name].grad, grad, 1e-12, 0)
 
 
-def test_the_samples_of_the_frozen_plugin(frozen, x64, monkeypatch):
-    compare(frozen.copy, draw_calls(frozen, frozen.copy, 2), monkeypatch)
+def test_the_samples_of_the_frozen_plugin(frozen, x64):
+    compare(frozen.copy, draw_calls(frozen, frozen.copy, 2))
     echo = jax.jit(lambda rate: frozen.echo(status=0, rate=rate))
     assert_equal(echo(0.25), frozen.echo(status=0, rate=0.25), strict=True)
 

@@ -1,21 +1,15 @@
 """torch's own checks, on every sample of every operator that is built."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import opdock
 import pytest
-from samples import draw_calls
+from samples import built_plugins, draw_calls
 
 torch = pytest.importorskip("torch")
 make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 
 DIFFERENTIABLE = 1  # from <opdock/abi.h>
-BUILD = Path(os.environ["OPDOCK_BUILD"])
-FILES = [*BUILD.glob("host/opdock/plugins/*.so"), *BUILD.glob("example_ops/*.so")]
-# A link is there before its plugin is built.
-PLUGINS = [opdock.load(file) for file in sorted(FILES) if file.exists()]
+PLUGINS = built_plugins()
 ALL = [pytest.param(plugin, op, id=op.__qualname__) for plugin in PLUGINS for op in plugin]
 WITH_GRADIENTS = [
     each

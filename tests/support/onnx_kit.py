@@ -21,6 +21,14 @@ def arrays_of(result):
     return [each for each in arrays if each is not None]
 
 
+def as_tensor(result, arrays):
+    values, *pattern = (arrays[each.name] for each in arrays_of(result))
+    if not pattern:
+        return opdock.tensor(values)
+    make = getattr(opdock.Tensor, f"from_{result.stype}".replace("row_sparse", "rows"))
+    return make(values, *reversed(pattern[:-1]), pattern[-1].shape[1:])
+
+
 def model_of(inputs, *parts):
     """Its outputs are the arrays of the last part's results."""
     outputs = {x.name: x for result in parts[-1].results for x in arrays_of(result)}
