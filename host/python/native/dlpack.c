@@ -142,7 +142,8 @@ static Export *new_export(OpdockTensor *tensor) {
     }
     const MXTensor *source = opdock_tensor_view(tensor);
     const DLTensor view = {
-        .data = source->count || source->device_type == OPDOCK_CPU ? source->data : NULL,
+        /* DLPack asks for this, and torch.export cannot save an empty tensor with an address. */
+        .data = source->count ? source->data : NULL,
         .device_type = source->device_type,
         .device_id = source->device_id,
         .ndim = values_shape(source, shared->shape),

@@ -1,14 +1,13 @@
 """Exported programs, in this process and in a new one."""
 
-import io
 import shutil
 
 import numpy as np
 import opdock
 import pytest
 import scipy.sparse
+from torch_kit import Function, reloaded, torch
 
-torch = pytest.importorskip("torch")
 modules = pytest.importorskip("opdock.torch")
 assert_close, Dim = torch.testing.assert_close, torch.export.Dim
 
@@ -26,22 +25,8 @@ RUN = """
 """
 
 
-class Function(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *arguments):
-        return self.function(*arguments)
-
-
 def export(function, *arguments, **options):
     return torch.export.export(Function(function), arguments, **options)
-
-
-def reloaded(program):
-    torch.export.save(program, file := io.BytesIO())
-    return torch.export.load(io.BytesIO(file.getvalue())).module()
 
 
 @pytest.fixture
@@ -118,6 +103,50 @@ def test_tensors_and_graphs_as_inputs_and_results(sparse, graph, rng, strict):
         assert_close(
             torch.tensor(transposed.with_values(transposed.values + 0).to_numpy()), dense.T
         )
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_matrix_that_came_in_order_has_dynamic_sizes(sparse, strict):
+    def counting(n):
+        return opdock.Tensor.from_coo(torch.arange(1.0, n), range(n - 1), range(1, n), (n, n))
+
+    examples = torch.export.AdditionalInputs()
+    for n in 4, 6:
+        examples.add((counting(n),))
+    program = export(sparse.sum, counting(4), dynamic_shapes=examples, strict=strict)
+    assert program.module()(counting(9)).item() == 36
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_a_program_that_holds_no_entries_is_saved(sparse, graph, convert):
+    none = np.zeros(0, np.int64)
+    matrix = opdock.Tensor.from_coo(convert(np.zeros(0, np.float32)), none, none, (3, 3))
+    edges, rows = opdock.Graph.from_edges(none, none, 3), sparse.transpose(torch.ones(2, 0))
+
+    def function(x):
+        return matrix @ x, graph.copy_reduce(edges, x), torch.cat([rows, x])
+
+    x = torch.ones(3, 2)
+    assert_close(reloaded(export(function, x))(x), (0 * x, 0 * x, x))
+
+
+def test_a_size_that_the_entries_of_held_matrices_bound(sparse, matrix):
+    a, b = opdock.tensor(matrix), opdock.tensor(matrix[::-1])
+
+    def function(x):
+        return sparse.dot(sparse.dot(a, b, transpose_b=True), x)
+
+    x = torch.randn(6, 2).double()
+    loaded = reloaded(export(function, x, strict=True))
+    assert_close(loaded(x), torch.tensor(matrix @ matrix[::-1].T @ x.numpy()))
+
+
+def test_a_size_from_data_whose_bound_is_zero(sparse):
+    def function(x):
+        return sparse.cast_storage(x, stype="csr").values
+
+    x = torch.ones(0, 3)
+    assert reloaded(export(function, x))(x).shape == (0,)
 
 
 @pytest.mark.parametrize("decomposed", [False, True])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from opdock import _native
 from opdock._core.binding import Binding
@@ -34,6 +34,9 @@ class Unknown:
         self.bound, self.symbol = bound, None
 
     def size(self, name: str) -> Any:
+        is_bounded = not isinstance(self.bound, Unknown | None) and hint(self.bound) < 2**62
+        if is_bounded and statically_known_true(self.bound == 0):
+            return 0  # torch would replace a symbol with that, and then miss it among the results.
         if self.symbol is None:
             try:
                 self.symbol = torch.library.get_ctx().new_dynamic_size()
@@ -43,7 +46,7 @@ class Unknown:
                 raise Error(
                     f"{name}: the size of a result depends on data that meta tensors lack"
                 ) from None
-            if not isinstance(self.bound, Unknown | None) and hint(self.bound) < 2**62:
+            if is_bounded:
                 torch._check(self.symbol <= self.bound)
         return self.symbol
 

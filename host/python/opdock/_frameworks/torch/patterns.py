@@ -40,6 +40,8 @@ def _lend(indices: Prepared) -> tuple[Array, ...]:
 
 def sharing(array: NDArray[Any]) -> Array:
     """torch.from_numpy, which also takes the bfloat16 of ml_dtypes."""
+    if not array.size:  # torch.export cannot save an empty tensor whose storage has an address.
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="cpu")
     if array.itemsize == 2 and array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -57,6 +59,9 @@ SharedValues._make_arrays = lambda shared: _view(shared.lend())
 
 class Listed:
     """Indices that are torch's tensors. The host validates them when it first needs them."""
+
+    # A pytree's slots, if they were in order. torch.export needs the very same leaf back.
+    slots_in_order: Array = None
 
     def __init__(self, stype: str, is_graph: bool, arrays: Sequence[Array]) -> None:
         self.stype, self.is_graph, self.arrays = stype, is_graph, (*arrays,)
@@ -109,6 +114,10 @@ def listed(stype: str, is_graph: bool, arrays: Sequence[Array], slots: Array = N
 def arrays_of(pattern: Pattern) -> list[Array]:
     """The pattern's arrays in the flat call. Nothing may write to them."""
     *arrays, shape = map(from_outside, pattern.indices.arrays)
+    is_held = torch.compiler.is_exporting() and not isinstance(pattern.indices, Listed)
+    if is_held and torch.compiler.is_dynamo_compiling():
+        for array in arrays:  # A saved program cannot be loaded if a constant's size is a symbol.
+            torch._dynamo.mark_static(array)
     return [*arrays, shape.transpose(1, 2) if pattern.is_transposed else shape]
 
 

@@ -12,6 +12,7 @@ import torch
 from torch.utils import _pytree
 
 from opdock._core.framework import Array, framework_of
+from opdock._core.pattern import Pattern
 from opdock._frameworks.torch import parameters, patterns, watchers
 from opdock._graph import Graph
 from opdock._tensor import Tensor
@@ -27,7 +28,8 @@ def _flatten(operand: Tensor | Graph) -> tuple[list[Array], str]:
     is_internal = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
     if slots is None and values is not None and not is_internal:
         # A program must take a matrix whether or not its entries happened to come in order.
-        slots = torch.arange(pattern.nnz, device=arrays[0].device)
+        slots = getattr(pattern.indices, "slots_in_order", None)
+        slots = torch.arange(pattern.nnz, device=arrays[0].device) if slots is None else slots
     words = [pattern.stype, *["ids"] * pattern.indices.is_graph, *["slots"] * (slots is not None)]
     return [*leaves, *arrays, *([] if slots is None else [slots])], " ".join(words)
 
@@ -35,10 +37,14 @@ def _flatten(operand: Tensor | Graph) -> tuple[list[Array], str]:
 def _pattern(arrays: list[Any], context: str) -> Any:
     """The leaves may be any objects."""
     stype, *words = context.split()
+    if stype == "dense":
+        return None
     slots = arrays.pop() if "slots" in words else None
-    if _is_in_order(slots):
-        slots = None
-    return None if stype == "dense" else patterns.listed(stype, "ids" in words, arrays, slots)
+    if not _is_in_order(slots):
+        return patterns.listed(stype, "ids" in words, arrays, slots)
+    indices = patterns.Listed(stype, "ids" in words, arrays)
+    indices.slots_in_order = slots
+    return Pattern(indices, stype)
 
 
 def _is_in_order(slots: Any) -> bool:
