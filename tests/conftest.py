@@ -26,12 +26,16 @@ os.environ.update(TORCHINDUCTOR_VEC_ISA_OK="0", TORCHINDUCTOR_COMPILE_THREADS="1
 sys.path.append(str(ROOT / "tests" / "support"))
 
 
+# By default, the collector takes a tenth of the time that torch needs to be imported or to compile.
+GC_THRESHOLD = 50_000
+
 WARNINGS = [
     # The package uses nothing that a library is about to remove.
     r"error::DeprecationWarning:opdock\b.*",
     r"error::FutureWarning:opdock\b.*",
-    # torch calls this itself.
+    # torch calls the first itself, and says the second once in a process, in whichever test.
     "ignore:`torch.jit.script` is deprecated",
+    "ignore:Sparse (CS. tensor support is in beta|invariant checks are implicitly)",
     # JAX and Python say so at any fork beside threads, which is what the tests of forking are for.
     r"ignore:os\.fork\(\) was called",
     "ignore:This process .* is multi-threaded",
@@ -41,8 +45,7 @@ WARNINGS = [
 def pytest_configure(config):
     for line in WARNINGS:
         config.addinivalue_line("filterwarnings", line)
-    # By default, the collector would take a tenth of the time of torch's and JAX's compilers.
-    gc.set_threshold(50_000)
+    gc.set_threshold(GC_THRESHOLD)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -104,8 +107,9 @@ def script():
     """Runs Python source in a new interpreter, which must exit cleanly, and gives its output."""
 
     def run(source, *arguments, **environment):
+        source = f"import gc; gc.set_threshold({GC_THRESHOLD})\n{textwrap.dedent(source)}"
         done = subprocess.run(
-            [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)],
+            [sys.executable, "-c", source, *map(str, arguments)],
             env={**os.environ, **environment},
             capture_output=True,
             text=True,

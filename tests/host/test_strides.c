@@ -144,7 +144,12 @@ static void a_large_copy_runs_on_the_threads_of_the_call(void **state) {
     OpdockBinding *binding = bind_op(&unary("dense->dense", copy_forward)->op, "");
     OK(opdock_host_set_threads(host, 3, &error));
     tasks_run = 0;
-    for (int round = 0; round < 80; round++) {
+#ifdef __SANITIZE_THREAD__
+    const int rounds = 30; /* It sees a race in any one copy, and is fifteen times as slow. */
+#else
+    const int rounds = 80;
+#endif
+    for (int round = 0; round < rounds; round++) {
         check_copy(binding, random_view(400000, true), round % 7 == 0,
                    round % 2 ? &backwards : NULL);
     }

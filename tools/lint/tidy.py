@@ -56,6 +56,13 @@ def compile_commands(build: Path) -> list[dict[str, str]]:
     return commands
 
 
+def is_analysed(source: Path) -> bool:
+    """The analyser cannot see what a launch writes. It follows no call into another file, so in a
+    test it would meet only inline functions, and only the SDK's have no other caller."""
+    is_test = source.is_relative_to(ROOT / "tests")
+    return source.suffix != ".cu" and (not is_test or source.is_relative_to(ROOT / "tests/sdk"))
+
+
 def main() -> int:
     build = Path(sys.argv[1]).resolve()
     commands = compile_commands(build)
@@ -65,7 +72,7 @@ def main() -> int:
         def is_clean(entry: dict[str, str]) -> bool:
             tidy = ["clang-tidy", "--quiet", "-p", database]
             tidy += [f"--extra-arg={argument}" for argument in ARGUMENTS]
-            if entry["file"].endswith(".cu"):  # the analyser cannot see what a launch writes
+            if not is_analysed((build / entry["file"]).resolve()):
                 tidy.append("--checks=-clang-analyzer-*")
             if entry["file"].endswith("cuda/declarations.c"):  # NVIDIA names parameters otherwise
                 tidy.append("--checks=-readability-inconsistent-declaration-parameter-name")

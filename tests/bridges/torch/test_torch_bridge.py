@@ -153,7 +153,6 @@ EXPORT = """
 
 
 @needs_shim
-@pytest.mark.filterwarnings("ignore:Sparse")
 def test_a_package_runs_with_no_python(python, run_package, tmp_path):
     package = tmp_path / "model.pt2"
     python("-c", EXPORT, package)

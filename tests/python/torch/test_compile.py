@@ -238,7 +238,7 @@ def test_errors(compiler, sparse):
         compiler(lambda: sparse.dot(matrix, x, sparse_grad="rhs"))()
 
 
-@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support", "error:Dynamo")
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_what_no_graph_can_hold_runs_eagerly_between_graphs(compiler, sparse):
     matrix, _, x = problem(4, 5, 3)
     plain, held_by_torch = matrix.to_scipy(), matrix.to_torch()

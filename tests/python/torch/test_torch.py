@@ -11,8 +11,6 @@ import scipy.sparse
 torch = pytest.importorskip("torch")
 assert_close = torch.testing.assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CS. tensor support|invariant checks)")
-
 
 def randn(*shape, grad=False):
     return torch.randn(shape, dtype=torch.float64, requires_grad=grad)
