@@ -104,11 +104,11 @@ HOOK(leaks) {
 }
 
 HOOK(leaks_on_failure) {
-    lost = malloc(100);
+    void *volatile block = malloc(100);
     if (!res->alloc_cpu(res, 1, 1)) {
         return OPDOCK_NO_MEMORY;
     }
-    free(lost);
+    free(block);
     return copy(call, res);
 }
 
@@ -118,16 +118,16 @@ HOOK(trusts_alloc_cpu) {
 }
 
 HOOK(trusts_malloc) {
-    lost = malloc(1);
-    *(volatile char *)lost = 0;
-    free(lost);
+    void *volatile block = malloc(1);
+    *(volatile char *)block = 0;
+    free(block);
     return copy(call, res);
 }
 
 HOOK(hides_failed_malloc) {
-    lost = malloc(1);
-    const OpdockStatus status = lost ? copy(call, res) : OPDOCK_OK;
-    free(lost);
+    void *volatile block = malloc(1);
+    const OpdockStatus status = block ? copy(call, res) : OPDOCK_OK;
+    free(block);
     return status;
 }
 
