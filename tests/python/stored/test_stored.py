@@ -4,7 +4,11 @@ Each folder here was written by the release that it is named after, and never ch
 """
 
 import hashlib
+import importlib.util
+import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,8 @@ import opdock
 import pytest
 
 RELEASE_1_0 = Path(__file__).with_name("1.0")
+RELEASE_1_1 = Path(__file__).with_name("1.1")
+DIGEST_1_1 = "ea85dc0d192d7771cc9c4fa07e5142f8ed2b4eef66443f5c0ab9ed4e699fc2b4"
 MATRIX = [[1, 0, 2], [0, 3, 0]]
 EDGES = [[0, 0, 2], [1, 1, 0]]
 
@@ -51,3 +57,28 @@ def test_a_torch_checkpoint_of_release_1_0_opens():
     assert matrix.values.grad.tolist() == [1, 100, 10]
     assert [[*map(int, ends)] for ends in stored["graph"].edges()] == EDGES
     assert stored["operator"](stored["graph"], x).tolist() == [100, 1, 0]
+
+
+def test_the_files_of_release_1_1_are_the_ones_that_were_written():
+    digest = hashlib.sha256()
+    for file in sorted(RELEASE_1_1.glob("*.*")):
+        digest.update(f"{file.name}\0".encode() + file.read_bytes())
+    assert digest.hexdigest() == DIGEST_1_1
+
+
+@pytest.mark.parametrize(
+    ("kind", "library"),
+    [
+        ("objects", "ml_dtypes"),
+        ("checkpoints", "torch"),
+        ("programs", "torch"),
+        ("accelerated_model", "torch_geometric"),
+        ("onnx_model", "onnxruntime"),
+        ("jax_function", "jax"),
+    ],
+)
+def test_what_release_1_1_stored_opens_in_a_fresh_process(kind, library, tmp_path):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"needs {library}")
+    words = [sys.executable, Path(__file__).with_name("open_1_1.py"), kind]
+    subprocess.run(words, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
