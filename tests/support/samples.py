@@ -12,6 +12,7 @@ import opdock
 
 BUILD = Path(os.environ["OPDOCK_BUILD"])
 PROGRAM = BUILD / "tests" / "draw_calls"
+EMULATOR = os.environ.get("MESON_EXE_WRAPPER", "").split()
 
 
 @dataclass
@@ -57,7 +58,7 @@ def draw_varied_calls(plugin, operator, seed):
 
 
 def _calls(plugin, operator, mode, number):
-    words = [PROGRAM, plugin.path, operator.__name__, mode, str(number)]
+    words = [*EMULATOR, PROGRAM, plugin.path, operator.__name__, mode, str(number)]
     calls = []
     for line in subprocess.check_output(words, text=True).splitlines():
         key, _, text = line.partition(" ")
