@@ -18,7 +18,7 @@ from typing import NamedTuple
 # Each part has the parts that it may use, and then its folders, lowest first. "." is its own.
 PARTS = {
     "abi": ("", "opdock"),
-    "sdk": ("abi", "opdock opdock/cxx template"),
+    "sdk": ("abi", "opdock opdock/cxx template template/python"),
     "host/opdock": ("abi", "."),
     "host/src": (
         "host/opdock",
