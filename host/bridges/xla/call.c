@@ -12,6 +12,13 @@ enum { FEW = 24 };
 
 enum { KIND_PLAIN = '.', KIND_KEY = 'k', KIND_VARIABLE = 'v', KIND_WIDENED = 'w' };
 
+/* An argument of one of these kinds has the bytes of such values along its last axis. */
+static const struct {
+    char kind;
+    OpdockDType dtype;
+} IN_BYTES[] = {
+    {'d', OPDOCK_FLOAT64}, {'q', OPDOCK_INT64}, {'u', OPDOCK_UINT64}, {'z', OPDOCK_COMPLEX128}};
+
 /* This is what the bridge holds for an argument or a result while the call runs. */
 typedef struct Held {
     int64_t shape[FLAT_MAX_RANK];
@@ -48,6 +55,11 @@ static size_t product(const int64_t *sizes, int64_t count) {
         total *= (size_t)sizes[d];
     }
     return total;
+}
+
+static bool holds_bytes_of(const XlaBuffer *buffer, OpdockDType dtype) {
+    return buffer->dtype == XLA_U8 && buffer->rank &&
+           buffer->dims[buffer->rank - 1] == OPDOCK_DTYPE_BYTES(dtype);
 }
 
 static OpdockStatus malformed(const char *what, OpdockError *error) {
@@ -135,6 +147,19 @@ static OpdockStatus read_key(const Call *call, uint32_t i, OpdockError *error) {
     return bring_to_cpu(call, i, error);
 }
 
+static OpdockStatus read_bytes(const Call *call, uint32_t i, OpdockError *error) {
+    for (size_t k = 0; k < sizeof IN_BYTES / sizeof *IN_BYTES; k++) {
+        if (IN_BYTES[k].kind == call->kinds[i]) {
+            call->arguments[i].dtype = IN_BYTES[k].dtype;
+            call->arguments[i].ndim--;
+            return holds_bytes_of(call->frame->args.buffers[i], IN_BYTES[k].dtype)
+                       ? OPDOCK_OK
+                       : malformed("an argument lacks the bytes of its kind", error);
+        }
+    }
+    return malformed("an argument is of an unknown kind", error);
+}
+
 static OpdockStatus read_argument(const Call *call, uint32_t i, OpdockError *error) {
     const XlaBuffer *buffer = call->frame->args.buffers[i];
     if (!dtype_of(buffer) || buffer->rank > FLAT_MAX_RANK) {
@@ -162,7 +187,7 @@ static OpdockStatus read_argument(const Call *call, uint32_t i, OpdockError *err
     case KIND_WIDENED:
         return widen(call, i, error);
     default:
-        return malformed("an argument is of an unknown kind", error);
+        return read_bytes(call, i, error);
     }
 }
 
@@ -196,8 +221,9 @@ static OpdockStatus allocate(void *context, uint32_t index, const OpdockArray *o
     const XlaBuffer *buffer = call->frame->rets.buffers[index];
     const int32_t count = outline->ndim ? call->counts[call->num_arguments + index] : -1;
     const bool is_narrowed = outline->dtype == OPDOCK_INT64 && buffer->dtype == XLA_S32;
-    bool fits =
-        buffer->rank == outline->ndim && (is_narrowed || dtype_of(buffer) == outline->dtype);
+    bool fits = buffer->rank == outline->ndim
+                    ? is_narrowed || dtype_of(buffer) == outline->dtype
+                    : buffer->rank == outline->ndim + 1 && holds_bytes_of(buffer, outline->dtype);
     for (int32_t d = count >= 0; fits && d < outline->ndim; d++) {
         fits = buffer->dims[d] == outline->shape[d];
     }

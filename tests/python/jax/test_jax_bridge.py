@@ -72,6 +72,7 @@ def test_our_declarations_agree_with_the_header():
         ({"kinds": ".."}, "too few"),
         ({"kinds": "k"}, "two uint32"),
         ({"kinds": "w"}, "only int32"),
+        ({"kinds": "d"}, "lacks the bytes"),
         ({"kinds": "?"}, "unknown kind"),
         ({"counts": np.int32([0, -1])}, "one int32"),
         ({"counts": np.int32([-1, 2**31 - 1])}, "one int32"),

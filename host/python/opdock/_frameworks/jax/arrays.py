@@ -48,6 +48,15 @@ def carrier(shape: tuple[Any, ...]) -> Array:
     return (jnp if any(map(is_size, shape)) else np).zeros((0, *shape), bool)
 
 
+def lacks(dtype: str) -> bool:
+    return bool(jax.dtypes.canonicalize_dtype(jnp.dtype(dtype)) != jnp.dtype(dtype))
+
+
+def as_bytes(shape: tuple[Any, ...], dtype: str) -> tuple[tuple[Any, ...], str]:
+    """The shape and dtype of an array that stands in for one of any dtype."""
+    return (*shape, jnp.dtype(dtype).itemsize), "uint8"
+
+
 def held_as(dtype: str) -> str:
     """The dtype in which JAX holds this one. An int64 is checked when it is narrowed."""
     held = str(jax.dtypes.canonicalize_dtype(jnp.dtype(dtype)))
@@ -96,9 +105,8 @@ def empty(shape: tuple[int, ...], dtype: str, device: str) -> tuple[Array, int]:
 
     Bytes stand in for a dtype that JAX lacks, and for a scalar, whose memory JAX might share.
     """
-    wanted = jnp.dtype(dtype)
-    if not shape or jax.dtypes.canonicalize_dtype(wanted) != wanted:
-        shape, dtype = (*shape, wanted.itemsize), "uint8"
+    if not shape or lacks(dtype):
+        shape, dtype = as_bytes(shape, dtype)
     with jax.ensure_compile_time_eval():
         array = jnp.zeros(shape, dtype, device=device_named(device)).block_until_ready()
     return array, array.unsafe_buffer_pointer()

@@ -22,7 +22,7 @@ from opdock._core.naming import (
 from opdock._core.rules import NNZ, Algebra, follow_rule
 from opdock._descriptors import python_name
 from opdock._errors import Error
-from opdock._frameworks.jax.arrays import held_as, hint, is_size
+from opdock._frameworks.jax.arrays import as_bytes, held_as, hint, is_size, lacks
 from opdock._frameworks.jax.node import Node, Type
 from opdock._native import UNKNOWN, UNSUPPORTED
 
@@ -56,6 +56,11 @@ class Definition(NamedTuple):
     results: list[Result]
     widened: tuple[int, ...]
 
+    @property
+    def lacking(self) -> tuple[tuple[int, str], ...]:
+        """The outputs whose dtypes JAX lacks, with those dtypes."""
+        return tuple((i, each.dtype) for i, each in enumerate(self.results) if lacks(each.dtype))
+
     def node(self, inputs: Sequence[Outline], padded: Sequence[int], capacity: int | None) -> Node:
         """`padded` are the inputs that have padding."""
         types, padded_outputs = [], []
@@ -70,7 +75,7 @@ class Definition(NamedTuple):
             ):
                 padded_outputs.append(i)
             row = () if stype in ("csr", "csc") else shape[1:]
-            types.append(Type((rows, *row) if shape else (), self._held_as(i)))
+            types.append(self.held_as(i, (rows, *row) if shape else ()))
             if like is None and stype != "dense":
                 lines = [] if stype == "row_sparse" else [shape[stype == "csc"] + 1]
                 types += [Type((size,), held_as("int64")) for size in (*lines, rows)]
@@ -78,11 +83,16 @@ class Definition(NamedTuple):
         for stype, shape, dtype, nnz in (inputs[i] for i in self.call.mutated):
             row = () if stype in ("csr", "csc") else shape[1:]
             types.append(Type(shape if stype == "dense" else (nnz, *row), dtype))
-        return Node(self.call.name, (*types,), (*padded,), (*padded_outputs,), self.widened)
+        paddings = (*padded,), (*padded_outputs,)
+        return Node(self.call.name, (*types,), *paddings, self.widened, self.lacking)
 
-    def _held_as(self, i: int) -> str:
+    def held_as(self, i: int, shape: tuple[Any, ...]) -> Type:
+        """Only the operator reads a saved output, so JAX can hold any such output as bytes."""
+        dtype = self.results[i].dtype
+        if i >= self.call.binding.num_results and lacks(dtype):
+            return Type(*as_bytes(shape, dtype))
         try:
-            return held_as(self.results[i].dtype)
+            return Type(shape, held_as(dtype))
         except Error as error:
             raise self.call.binding.error_in(self.call.binding.outputs[i].name, error) from None
 

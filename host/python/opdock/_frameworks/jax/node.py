@@ -10,6 +10,7 @@ from opdock._core.flat import FlatCall, flat_call
 from opdock._core.framework import Array, dtype_name
 
 NO_COUNT = -1
+_KINDS_OF_BYTES = {"float64": "d", "int64": "q", "uint64": "u", "complex128": "z"}
 
 
 class Type(NamedTuple):
@@ -28,6 +29,7 @@ class Node(NamedTuple):
     padded_inputs: tuple[int, ...] = ()
     padded_outputs: tuple[int, ...] = ()
     widened: tuple[int, ...] = ()  # These inputs are int32 to JAX, and int64 to the operator.
+    lacking: tuple[tuple[int, str], ...] = ()  # These outputs have these dtypes, which JAX lacks.
 
     @property
     def call(self) -> FlatCall:
@@ -60,6 +62,10 @@ class Node(NamedTuple):
         call, kinds = self.call, ["."] * num_arguments
         for i in self.widened:
             kinds[call.values_at(i)] = "w"
+        for i, dtype in () if call.is_forward else self.lacking:
+            is_saved = i >= call.binding.num_results
+            at = call.num_arguments + call.output_spans[i].start
+            kinds[at] = _KINDS_OF_BYTES[dtype] if is_saved else "w"
         kinds[call.first_variable : call.num_arguments] = "v" * len(call.variables)
         if call.is_random:
             kinds[call.first_variable - 1] = "k"

@@ -281,7 +281,7 @@ def _run(
         # A derivative is being taken outside jit, so a first run can tell the sizes.
         found = _run_now(definition, [*map(known, arguments)])
         types = (Type(each.shape, dtype_name(each)) for each in found)
-        node = Node(flat.name, (*types,), widened=definition.widened)
+        node = Node(flat.name, (*types,), widened=definition.widened, lacking=definition.lacking)
     else:
         node = definition.node(_outlines(given), [*counts], capacity)
     results, end = primitive.bind(node, [*arguments, *counts.values()]), len(node.results)
@@ -300,7 +300,7 @@ def _run_now(definition: Definition, arguments: list[Array]) -> list[Array]:
             if not _JAX.owns(plain[at]):
                 plain[at] = _native.wrap(plain[at]).to_device(device)
     try:
-        results = _native.flat_run(_Lender, flat.name, plain, None)
+        results = _held(definition, _native.flat_run(_Lender, flat.name, plain, None))
     except Error as error:
         if str(error).startswith(flat.binding.name):
             raise
@@ -309,13 +309,26 @@ def _run_now(definition: Definition, arguments: list[Array]) -> list[Array]:
     return results
 
 
+def _held(definition: Definition, results: list[Any]) -> list[Array]:
+    """Backward never follows an eager run, so the type of a saved output is enough."""
+    flat = definition.call
+    for i, span in enumerate(flat.output_spans):
+        held = definition.held_as(i, results[span.start].shape)
+        if i >= flat.binding.num_results:
+            results[span.start] = jax.ShapeDtypeStruct(*held)
+    return [_JAX.from_handle(x) if isinstance(x, _native.Handle) else x for x in results]
+
+
 class _Lender:
     """The extension takes this for a framework whose arrays may also be handles."""
 
     native = None
-    from_handle = _JAX.from_handle
     current_stream = _JAX.current_stream
     empty = _JAX.empty
+
+    @staticmethod
+    def from_handle(handle: _native.Handle) -> _native.Handle:
+        return handle
 
     @staticmethod
     def wrap(array: Array) -> _native.Handle:
@@ -325,7 +338,8 @@ class _Lender:
 def _placed(results: list[Array], arguments: list[Array]) -> list[Array]:
     """Results follow an argument that is committed to a device, as those of JAX's operators do."""
     homes = [x.devices() for x in arguments if _JAX.owns(x) and x.committed]
-    return jax.device_put(results, next(iter(homes[0]))) if homes else results
+    home = next(iter(homes[0])) if homes else None
+    return [jax.device_put(x, home) if home and _JAX.owns(x) else x for x in results]
 
 
 def _results(
