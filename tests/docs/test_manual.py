@@ -22,14 +22,14 @@ def tutorial(build, tmp_path_factory):
     """The folder in which the tutorial's commands ran, and what they printed."""
     folder = tmp_path_factory.mktemp("tutorial")
     sources, commands = blocks(TUTORIAL, "c"), "".join(blocks(TUTORIAL, "sh"))
-    for name, source in zip(["rms_norm.c", "top_k.c"], sources, strict=True):
+    for name, source in zip(["rms_norm.c", "top_k.c", "inflow.c"], sources, strict=True):
         (folder / name).write_text(source)
     env = {**os.environ, "PATH": f"{build / 'tools'}:{os.environ['PATH']}"}
     return folder, subprocess.check_output(["sh", "-ec", commands], cwd=folder, env=env, text=True)
 
 
 def test_the_tutorials_plugins_build_pass_the_checker_and_run(tutorial):
-    assert tutorial[1].count("0 faults, 0 warnings") == 2
+    assert tutorial[1].count("0 faults, 0 warnings") == 3
     assert re.findall(r"\(0, (\d)\) +(\d)", tutorial[1]) == [("1", "7"), ("2", "6")]
 
 

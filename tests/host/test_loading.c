@@ -58,7 +58,7 @@ static bool is_loaded(const char *path) {
 
 static void refusals_name_the_file_and_the_cause(void **state) {
     FAILS(try_load("./nowhere.so"), OPDOCK_NOT_FOUND, "./nowhere.so: No such file");
-    FAILS(try_load("nowhere"), OPDOCK_NOT_FOUND, "host/opdock/plugins; give its path");
+    FAILS(try_load("nowhere"), OPDOCK_NOT_FOUND, "host/opdock/plugins; add its folder");
     FAILS(try_load("/dev/null"), OPDOCK_INVALID, "not a regular file");
     FAILS(try_load(BUILD_FOLDER "/build.ninja"), OPDOCK_BAD_PLUGIN, "no ELF file");
     FAILS(try_load(BUILD_FOLDER "/host/libopdock.so"), OPDOCK_BAD_PLUGIN,

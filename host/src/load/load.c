@@ -31,7 +31,7 @@ static OpdockStatus find_by_name(const OpdockHost *host, const char *name, char 
     for (const char **folder = host->plugin_folders; *folder; folder++) {
         error_append(error, "%s %s", folder == host->plugin_folders ? "" : " or", *folder);
     }
-    error_append(error, "; give its path, or add its folder to OPDOCK_PLUGIN_PATH");
+    error_append(error, "; add its folder to OPDOCK_PLUGIN_PATH, or load it by its path");
     return OPDOCK_NOT_FOUND;
 }
 
