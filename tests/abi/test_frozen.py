@@ -16,7 +16,7 @@ from abi_record import RECORD, ROOT, breaks, code_of, header, measure, parse
 HERE = Path(__file__).parent
 DIGESTS = {
     "1.0": "75b0737a75afb85a993f253be741687515ad6f3bd8efd17fd48c5996b6e62a03",
-    "1.1": "2f1777ed69565d758458c83dd6a9cf44bdec000f28ce3bf0925e6566cc5f6984",
+    "1.1": "4b72d3453e529f6635ed0fa14519b16310c0ca88d574cf227a91d5bbd42afcd8",
 }
 *_, PREVIOUS, LATEST = DIGESTS
 SHIM = ["-x", "c++", "-std=c++20", f"-I{ROOT}/tests/cuda/shim"]

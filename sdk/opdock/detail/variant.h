@@ -146,7 +146,7 @@ typedef OPDOCK_COLUMN_(OPDOCK_ACC_, OPDOCK_NAME_) Acc;
 /* ---- What comes next ----------------------------------------------------------------------- */
 
 /* A quoted name is first looked for beside the file that includes it. Before gcc 12 there is only
- * the whole path, which a relative one reaches through -I. */
+ * the whole path, which a relative one reaches through -iquote. */
 #undef OPDOCK_NEXT_VARIANT
 #if OPDOCK_LAST_
 #define OPDOCK_NEXT_VARIANT "opdock/detail/end_variant.h"

@@ -139,3 +139,14 @@
 
 #include <opdock/detail/lines.h>
 #endif
+
+/* On aarch64, gcc 12.2 crashes as it vectorises a loop that widens values and reduces them with one
+ * of these. The barrier keeps only such a reduction scalar, and changes no result. */
+#if defined(__aarch64__) && __GNUC__ == 12 && __GNUC_MINOR__ < 3 && !defined(__cplusplus) &&       \
+    !defined(OPDOCK_OWN_OPTIONS) && !defined(fmax)
+#include <math.h>
+#define fmax(a, b) __builtin_assoc_barrier(fmax(a, b))
+#define fmin(a, b) __builtin_assoc_barrier(fmin(a, b))
+#define fmaxf(a, b) __builtin_assoc_barrier(fmaxf(a, b))
+#define fminf(a, b) __builtin_assoc_barrier(fminf(a, b))
+#endif

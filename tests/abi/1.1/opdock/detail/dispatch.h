@@ -53,15 +53,19 @@
 
 /* ---- Instruction sets ---------------------------------------------------------------------- */
 
-#if defined(__x86_64__) && !defined(__clang_analyzer__) && OPDOCK_DEVICE == OPDOCK_CPU
+#if !defined(__x86_64__) || defined(__clang_analyzer__) || OPDOCK_DEVICE != OPDOCK_CPU
+#define OPDOCK_BEST_ISA_ OPDOCK_ISA_BASELINE
+#define OPDOCK_PICK_SET_(stem, isa) ((void)(isa), stem##_baseline)
+#elif defined(OPDOCK_WITHOUT_AVX512_) && !defined(OPDOCK_GENERIC_VECTORS)
+/* opdock's own sanitized builds leave out the variants that their machine cannot run. */
+#define OPDOCK_BEST_ISA_ OPDOCK_ISA_AVX2
+#define OPDOCK_PICK_SET_(stem, isa) ((isa) >= OPDOCK_ISA_AVX2 ? stem##_avx2 : stem##_baseline)
+#else
 #define OPDOCK_BEST_ISA_ OPDOCK_ISA_AVX512
 #define OPDOCK_PICK_SET_(stem, isa)                                                                \
     ((isa) == OPDOCK_ISA_AVX2  ? stem##_avx2                                                       \
      : (isa) > OPDOCK_ISA_AVX2 ? stem##_avx512                                                     \
                                : stem##_baseline)
-#else
-#define OPDOCK_BEST_ISA_ OPDOCK_ISA_BASELINE
-#define OPDOCK_PICK_SET_(stem, isa) ((void)(isa), stem##_baseline)
 #endif
 
 /* ---- Choosing ------------------------------------------------------------------------------ */
