@@ -197,7 +197,9 @@ class Case:
         }
 
     def joined(self, arguments):
-        return self.held | {k: with_values(self.held.get(k), x) for k, x in arguments.items()}
+        """The inputs, in their declared order."""
+        inputs = {name: with_values(self.held.get(name), x) for name, x in arguments.items()}
+        return self.first.inputs | inputs
 
     def function(self, operator=None):
         """It takes the arguments, the attributes and a framework's options."""
