@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "support.h"
@@ -271,10 +272,27 @@ static void while_a_worker_starts(void **state) {
     show(tally);
 }
 
-/* The worker's own allocations succeed. Every other test here has that of the code that it runs. */
+static void *do_nothing(void *unused) {
+    return NULL;
+}
+
+/* The C library keeps a block with each stack that it caches. Once it has enough of those, the
+ * thread that tidies idle workers does not look like a leak. */
+static void fill_cache_of_stacks(void) {
+    pthread_t threads[8];
+    for (int i = 0; i < COUNT_OF(threads); i++) {
+        assert_int_equal(pthread_create(&threads[i], NULL, do_nothing, NULL), 0);
+    }
+    for (int i = 0; i < COUNT_OF(threads); i++) {
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+    }
+}
+
+/* Only the host's allocations fail. The tests above sweep the kernels that a worker runs. */
 static void on_the_way_to_a_worker_and_back(void **state) {
     Tally tally = {0};
     const int descriptors = count_descriptors();
+    fill_cache_of_stacks();
     for (StressJob **job = jobs; *job;) {
         const int64_t before = blocks_in_use();
         const StressJob *first = *job;
