@@ -3,6 +3,8 @@
 import gc
 import importlib
 import os
+import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -129,6 +131,21 @@ def run_package(build, tmp_path_factory):
     from package_runner import PackageRunner
 
     return PackageRunner(build, tmp_path_factory.mktemp("run_package"))
+
+
+@pytest.fixture(scope="session")
+def manylinux_wheel(tmp_path_factory):
+    """The quickest build of `tools/dev wheel`, which tries it on the oldest glibc, or else None.
+    Its tests are in the group "wheel", so that one worker builds it."""
+    if not shutil.which("micromamba") or platform.machine() != "x86_64":
+        return None
+    work, dist = tmp_path_factory.mktemp("wheel"), tmp_path_factory.mktemp("dist")
+    places = {"OPDOCK_WHEEL_WORK": str(work), "OPDOCK_WHEEL_DIST": str(dist)}
+    words = [ROOT / "tools/dev", "wheel", "-Dcuda=disabled", "-Doptimization=0"]
+    subprocess.run(words, env=os.environ | places, check=True)
+    shutil.rmtree(work)
+    (path,) = dist.iterdir()
+    return path
 
 
 @pytest.fixture(scope="session")

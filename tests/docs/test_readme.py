@@ -22,9 +22,11 @@ COMPILE, INSTALL, NEW_PLUGIN = blocks("README.md", "sh")
 WITH_FRAMEWORKS, WITH_SCIPY = blocks("README.md", "python")
 VENV = "opdock/.venv"
 
-pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ["torch", "uv"])), reason="torch or uv is not installed"
-)
+HAS_TOOLS = all(map(importlib.util.find_spec, ["torch", "uv"]))
+pytestmark = [
+    pytest.mark.skipif(not HAS_TOOLS, reason="torch or uv is not installed"),
+    pytest.mark.xdist_group("wheel"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,7 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(home):
+def run(home, manylinux_wheel):
     """Runs a command with the README's environment active, having first made it as it says."""
     unwanted = "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"  # The second would slow every command.
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}
@@ -56,7 +58,10 @@ def run(home):
     )
     quick = {"PIP_COMPILE": "false"}
     quick["PIP_CONFIG_SETTINGS"] = f"setup-args=--native-file={home}/quick.ini"
-    run("sh", "-ec", "sudo() { :; }\n" + INSTALL, cwd=home / "opdock", **quick)
+    # The wheel's own build has done what pip would do with the clone.
+    what = shlex.quote(str(manylinux_wheel or "."))
+    commands = INSTALL.replace("pip install . ", f"pip install {what} ")
+    run("sh", "-ec", "sudo() { :; }\n" + commands, cwd=home / "opdock", **quick)
     environment["VIRTUAL_ENV"] = str(home / VENV)
     environment["PATH"] = f"{home / VENV}/bin:{os.environ['PATH']}"
     return run

@@ -1,10 +1,7 @@
 """What `tools/dev wheel` builds, and the source distribution. These need a package index."""
 
 import importlib.util
-import os
-import platform
 import re
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -16,22 +13,18 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("uv"), reason="uv is not installed")
+pytestmark = [
+    pytest.mark.skipif(not importlib.util.find_spec("uv"), reason="uv is not installed"),
+    pytest.mark.xdist_group("wheel"),
+]
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """The command itself tries it on the oldest glibc. The build is the quickest."""
-    if not shutil.which("micromamba") or platform.machine() != "x86_64":
+def wheel(manylinux_wheel):
+    if not manylinux_wheel:
         pytest.skip("there is no micromamba for x86-64")
-    work = tmp_path_factory.mktemp("wheel")
-    places = {"OPDOCK_WHEEL_WORK": str(work), "OPDOCK_WHEEL_DIST": str(work / "dist")}
-    words = [ROOT / "tools/dev", "wheel", "-Dcuda=disabled", "-Doptimization=0"]
-    subprocess.run(words, env=os.environ | places, check=True)
-    (path,) = work.glob("dist/*")
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(manylinux_wheel) as archive:
         yield archive
-    shutil.rmtree(work)
 
 
 def test_its_name_is_the_one_that_the_manual_gives(wheel):
@@ -64,7 +57,6 @@ def test_it_has_every_module_and_header(wheel):
 
 
 def test_the_source_distribution_has_every_file(tmp_path):
-    """The README's test installs from those files."""
     words = [sys.executable, "-m", "uv", "build", "--sdist", "-o", tmp_path, ROOT]
     subprocess.run([*words, "-Csetup-args=-Dcuda=disabled"], check=True)
     with tarfile.open(tmp_path / f"opdock-{opdock.__version__}.tar.gz") as archive:

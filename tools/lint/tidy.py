@@ -72,10 +72,10 @@ def main() -> int:
         def is_clean(entry: dict[str, str]) -> bool:
             tidy = ["clang-tidy", "--quiet", "-p", database]
             tidy += [f"--extra-arg={argument}" for argument in ARGUMENTS]
-            if not is_analysed((build / entry["file"]).resolve()):
-                tidy.append("--checks=-clang-analyzer-*")
+            off = [] if is_analysed((build / entry["file"]).resolve()) else ["-clang-analyzer-*"]
             if entry["file"].endswith("cuda/declarations.c"):  # NVIDIA names parameters otherwise
-                tidy.append("--checks=-readability-inconsistent-declaration-parameter-name")
+                off.append("-readability-inconsistent-declaration-parameter-name")
+            tidy += [f"--checks={','.join(off)}"] if off else []
             done = subprocess.run([*tidy, build / entry["file"]], capture_output=True, text=True)
             if done.returncode:
                 print(done.stdout or done.stderr, flush=True)
